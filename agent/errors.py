@@ -1,0 +1,47 @@
+"""The failures that are told to an operator in a line, and never as a traceback."""
+
+
+def printable(text: str) -> str:
+    """`text` with escapes for whatever could steer a terminal or break UTF-8."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(text: str) -> str:
+    """The start of a piece of bad input, to show in a message."""
+    return repr(text if len(text) <= 40 else text[:40] + "...")
+
+
+def cause(error: OSError) -> str:
+    """The system's reason, without the number and the path that `str` would add."""
+    return error.strerror or str(error)
+
+
+class AgentError(Exception):
+    """Its message names the file, the place and the cause."""
+
+    exit_status = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
+
+class SourceError(AgentError):
+    """A file or a program gave no usable answer."""
+
+
+class MissingError(SourceError):
+    """A file is not there, or went while it was read."""
+
+
+class UsageError(AgentError):
+    """An argument or a setting is wrong."""
+
+    exit_status = 2
+
+
+class NoAgentError(AgentError):
+    """No daemon answers on the socket."""
+
+    exit_status = 3

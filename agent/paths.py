@@ -1,0 +1,5 @@
+"""Where an installed agent keeps things. Light enough for every command to import."""
+
+CONFIG = "/etc/node-agent/agent.yaml"
+SOCKET = "/run/node-agent/agent.sock"
+SOCKET_VARIABLE = "NODE_AGENT_SOCKET"

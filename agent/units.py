@@ -1,0 +1,59 @@
+"""Counts, sizes and durations as people write them, in flags, queries and the config alike.
+
+Each parser raises `ValueError` with what it expected.
+"""
+
+import math
+import re
+
+from agent.errors import quoted
+
+KIB = 1024
+MIB = 1024 * KIB
+
+_AMOUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{0,15})?|\.[0-9]{1,15}) ?([a-z]*)")
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_MEBIBYTES = {"": 1.0} | {
+    prefix + suffix: 1024.0**power
+    for power, prefix in enumerate("kmgt", start=-1)
+    for suffix in ("", "b", "ib")
+}
+_MOST_MEBIBYTES = 2**40
+_SHORTEST, _LONGEST = 0.01, 366 * 86400
+
+
+def parse_count(text: str) -> int:
+    """A whole number that fits Slurm's 32 bits."""
+    if not re.fullmatch(r"[0-9]{1,10}", text.strip()) or int(text) >= 2**32:
+        raise ValueError(f"expected a whole number from 0 to {2**32 - 1}, found {quoted(text)}")
+    return int(text)
+
+
+def parse_positive(text: str) -> int:
+    """A count that is not 0."""
+    if (count := parse_count(text)) == 0:
+        raise ValueError("expected 1 or more, found 0")
+    return count
+
+
+def parse_size(text: str) -> int:
+    """The MiB, rounded up, of a size as Slurm writes it: ``512`` (MiB), ``8G``."""
+    mebibytes = _amount(text, _MEBIBYTES)
+    if mebibytes is None or mebibytes > _MOST_MEBIBYTES:
+        raise ValueError(f"expected a size such as 512 (MiB) or 8G, found {quoted(text)}")
+    return math.ceil(mebibytes)
+
+
+def parse_duration(text: str) -> float:
+    """The seconds of ``0.5``, ``30s``, ``5m``, ``2h`` or ``7d``."""
+    seconds = _amount(text, _SECONDS)
+    if seconds is None:
+        raise ValueError(f"expected a duration such as 0.5, 30s or 5m, found {quoted(text)}")
+    if not _SHORTEST <= seconds <= _LONGEST:
+        raise ValueError(f"expected a duration from 10ms to 366d, found {quoted(text)}")
+    return seconds
+
+
+def _amount(text: str, units: dict[str, float]) -> float | None:
+    match = _AMOUNT.fullmatch(text.strip().lower())
+    return float(match[1]) * units[match[2]] if match and match[2] in units else None
