@@ -1,0 +1,107 @@
+"""Reads a config file into the settings, or says where and why it is wrong.
+
+Values are taken from YAML's node tree as the text that was typed, and read by what each setting
+expects. That keeps clear of YAML's own guesses (``0660``, ``12:30``, ``off``), and shows a
+repeated key and the line of each.
+"""
+
+import difflib
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+import msgspec
+import yaml
+
+from agent.config.settings import Config, Section
+from agent.errors import UsageError, cause
+from agent.units import KIB
+
+MAX_BYTES = 256 * KIB
+
+S = TypeVar("S", bound=Section)
+
+
+class _RefusedError(Exception):
+    def __init__(self, reason: str, mark: yaml.Mark | None = None) -> None:
+        super().__init__(f"line {mark.line + 1}: {reason}" if mark else reason)
+
+
+def load(file: str | None) -> Config:
+    """The settings in `file`, or the defaults for None. Raises `UsageError`."""
+    if file is None:
+        return Config()
+    try:
+        with open(file, "rb") as stream:
+            document = _compose(stream.read(MAX_BYTES + 1))
+        return Config() if _is_null(document) else _section(document, Config, "")
+    except OSError as error:
+        raise UsageError(f"{file}: {cause(error)}") from None
+    except _RefusedError as error:
+        raise UsageError(f"{file}: {error}") from None
+
+
+def dump(config: Config) -> str:
+    """`config` as a file that `load` reads back."""
+    return yaml.safe_dump(msgspec.to_builtins(config), sort_keys=False, allow_unicode=True)
+
+
+def _compose(data: bytes) -> Any:
+    if len(data) > MAX_BYTES:
+        raise _RefusedError(f"larger than the limit of {MAX_BYTES // KIB} KiB")
+    try:
+        return yaml.compose(data, yaml.SafeLoader)
+    except RecursionError:
+        raise _RefusedError("nested too deeply") from None
+    except yaml.reader.ReaderError as error:
+        raise _RefusedError(f"byte {error.position}: not UTF-8 text: {error.reason}") from None
+    except yaml.MarkedYAMLError as error:
+        hint = "; quote a value that starts with *" if "alias" in str(error) else ""
+        reason = ", ".join(filter(None, (error.context, error.problem)))
+        raise _RefusedError(f"not valid YAML: {reason}{hint}", error.problem_mark) from None
+
+
+def _is_null(node: yaml.Node | None) -> bool:
+    return node is None or node.tag == "tag:yaml.org,2002:null"
+
+
+def _section(node: yaml.Node, section: type[S], prefix: str) -> S:
+    if not isinstance(node, yaml.MappingNode):
+        place = prefix.rstrip(".") or "the file"
+        example = section.__struct_fields__[0]
+        raise _RefusedError(f"{place} must hold keys, such as '{example}: ...'", node.start_mark)
+    kinds = get_type_hints(section, include_extras=True)
+    lines: dict[str, int] = {}
+    values = {}
+    for key_node, value_node in node.value:
+        mark = key_node.start_mark
+        if not isinstance(key_node, yaml.ScalarNode):
+            raise _RefusedError("a key must be a single word", mark)
+        key = key_node.value.lower()
+        if key not in section.__struct_fields__:
+            close = difflib.get_close_matches(key, section.__struct_fields__, n=1)
+            known = ", ".join(section.__struct_fields__)
+            hint = f"did you mean {close[0]}?" if close else f"the keys here are {known}"
+            raise _RefusedError(f"{prefix}{key[:60]}: unknown key; {hint}", mark)
+        if key in lines:
+            raise _RefusedError(f"{prefix}{key}: repeated key, first on line {lines[key]}", mark)
+        lines[key] = mark.line + 1
+        if not _is_null(value_node):
+            values[key] = _value(value_node, kinds[key], prefix + key)
+    try:
+        return section(**values)
+    except ValueError as error:
+        raise _RefusedError(str(error)) from None
+
+
+def _value(node: yaml.Node, kind: Any, key: str) -> object:
+    if get_origin(kind) is tuple:
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        return tuple(_value(item, get_args(kind)[0], key) for item in items)
+    if get_origin(kind) is None:
+        return _section(node, kind, key + ".")
+    if not isinstance(node, yaml.ScalarNode):
+        raise _RefusedError(f"{key}: expected one value, found a list or keys", node.start_mark)
+    parse = get_args(kind)[1]
+    try:
+        return parse(node.value.strip())
+    except ValueError as error:
+        raise _RefusedError(f"{key}: {error}", node.start_mark) from None

@@ -1,0 +1,151 @@
+"""Every setting, with its default. config/agent.yaml describes them to users.
+
+A value is annotated with the function that reads it from its text.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Annotated
+
+from msgspec import Struct
+
+from agent import paths
+from agent.cron import parse_cron
+from agent.errors import quoted
+from agent.scaling import Bounds
+from agent.units import parse_count, parse_duration, parse_positive, parse_size
+
+_SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+def _text(text: str) -> str:
+    if not text or not text.isprintable() or len(text) > 4096:
+        raise ValueError(f"expected one line of 1 to 4096 characters, found {quoted(text)}")
+    return text
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in _SWITCH:
+        raise ValueError(f"expected true or false, found {quoted(text)}")
+    return _SWITCH[text.lower()]
+
+
+def _one_of(*words: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in words:
+            raise ValueError(f"expected one of {', '.join(words)}, found {quoted(text)}")
+        return text.lower()
+
+    return parse
+
+
+def _cron(text: str) -> str:
+    parse_cron(text)
+    return text
+
+
+def _pci_id(text: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{4}(:[0-9a-f]{4})?", text.lower()):
+        raise ValueError(f"expected a PCI id such as 10de:2330 or 10de, found {quoted(text)}")
+    return text.lower()
+
+
+def _cgroup_pattern(text: str) -> str:
+    literal = re.sub(r"\{(job|step|uid)\}", "", _text(text))
+    if "{" in literal or "}" in literal:
+        raise ValueError(f"only {{job}}, {{step}} and {{uid}} may be in braces: {quoted(text)}")
+    if text.count("{job}") != 1 or text.count("{step}") > 1 or text.count("{uid}") > 1:
+        raise ValueError(f"expected {{job}} once, and no name twice, found {quoted(text)}")
+    if "{step}" in text and "/" not in text[text.index("{job}") : text.index("{step}")]:
+        raise ValueError(f"expected {{step}} in a directory below {{job}}, found {quoted(text)}")
+    if {"", ".", ".."} & set(text.strip("/").split("/")):
+        raise ValueError(f"expected a path below the cgroup mount, found {quoted(text)}")
+    if any(part.count("*") + part.count("{") > 3 for part in text.split("/")):
+        raise ValueError(f"expected at most three wildcards in a name, found {quoted(text)}")
+    return text.strip("/")
+
+
+Text = Annotated[str, _text]
+OptionalText = Annotated[str | None, _text]
+Count = Annotated[int, parse_count]
+Positive = Annotated[int, parse_positive]
+Seconds = Annotated[float, parse_duration]
+PciIds = tuple[Annotated[str, _pci_id], ...]
+
+
+class Section(Struct, frozen=True, kw_only=True):
+    """A mapping of the config file."""
+
+
+class ScalingSettings(Section, frozen=True):
+    min: Count = Bounds.min
+    max: Count = Bounds.max
+    max_steps_per_node: Positive = Bounds.max_steps_per_node
+
+    def __post_init__(self) -> None:
+        if self.min > self.max:
+            raise ValueError(f"scaling.min ({self.min}) is above scaling.max ({self.max})")
+
+    def bounds(self) -> Bounds:
+        return Bounds(self.min, self.max, self.max_steps_per_node)
+
+
+class StepSettings(Section, frozen=True):
+    cgroup_mount: Text = "/sys/fs/cgroup"
+    patterns: tuple[Annotated[str, _cgroup_pattern], ...] = ()
+    keep_ended: Count = 1000
+    declared_expire: Seconds = 30 * 86400.0
+
+
+class ControllerSettings(Section, frozen=True):
+    enabled: Annotated[bool, _switch] = False
+    scontrol: Text = "scontrol"
+    node_name: OptionalText = None
+    calls_per_minute: Positive = 60
+    timeout: Seconds = 10.0
+
+
+class GpuSettings(Section, frozen=True):
+    include: PciIds = ()
+    exclude: PciIds = ()
+
+
+class TopologySettings(Section, frozen=True):
+    source: Annotated[str, _one_of("auto", "hwloc", "sysfs")] = "auto"
+    file: OptionalText = None
+    interval: Seconds = 300.0
+    cron: Annotated[str | None, _cron] = None
+    lstopo: OptionalText = None
+    timeout: Seconds = 30.0
+    gpus: GpuSettings = GpuSettings()
+
+    def __post_init__(self) -> None:
+        if self.file and self.source != "auto":
+            raise ValueError(f"topology.file cannot go with topology.source: {self.source}")
+
+
+class OutputSettings(Section, frozen=True):
+    file: OptionalText = None
+    step_samples_every: Count = 1
+    buffer: Annotated[int, parse_size] = 16
+
+    def __post_init__(self) -> None:
+        if self.buffer == 0:
+            raise ValueError("output.buffer must be 1M or more")
+
+
+class SocketSettings(Section, frozen=True):
+    path: Text = paths.SOCKET
+    group: OptionalText = None
+
+
+class Config(Section, frozen=True):
+    root: Text = "/"
+    host: OptionalText = None
+    interval: Seconds = 30.0
+    scaling: ScalingSettings = ScalingSettings()
+    steps: StepSettings = StepSettings()
+    controller: ControllerSettings = ControllerSettings()
+    topology: TopologySettings = TopologySettings()
+    output: OutputSettings = OutputSettings()
+    socket: SocketSettings = SocketSettings()

@@ -1,0 +1,49 @@
+# node-agent's settings, each at its default. The agent reads /etc/node-agent/agent.yaml if it is
+# there, or the file given to --config. Flags win over the file.
+#
+#   node-agent config check FILE    says what is wrong with a file
+#   systemctl reload node-agent     puts it in force; a bad file changes nothing
+#
+# Durations are 0.5, 30s, 5m, 2h or 7d. Sizes are as in Slurm: 512 is MiB, or 8G.
+
+root: /                  # where sys/ and proc/ are read; needs a restart
+host: null               # the name on every line; null is the kernel's host name under the root
+interval: 30s            # between samples
+
+scaling:
+  min: 1                 # a lower percentage is raised to this, and flagged
+  max: 100               # a higher one is lowered to this, and flagged
+  max_steps_per_node: 4  # a step with no memory limit gets max divided by this
+
+steps:
+  cgroup_mount: /sys/fs/cgroup  # under the root; needs a restart
+  patterns: []           # more cgroups to treat as steps: ["system.slice/run-{job}.scope"]
+  keep_ended: 1000       # ended steps that `node-agent steps --ended` remembers
+  declared_expire: 30d   # a declared job or step that was never removed ends after this
+
+controller:              # ask Slurm for the figures that unconstrained cgroups do not hold
+  enabled: false
+  scontrol: scontrol     # the program, by name or path
+  node_name: null        # Slurm's name for this node; null is the cgroup's, else the short host name
+  calls_per_minute: 60   # the most that this node asks of the controller
+  timeout: 10s           # for one call
+
+topology:
+  source: auto           # hwloc, sysfs, or auto: hwloc where lstopo is installed and the root is /
+  file: null             # a topology file, such as hwloc XML, to report instead of probing
+  interval: 5m           # between reports; the first is at start
+  cron: null             # replaces the interval, in local time: "*/15 * * * *"
+  lstopo: null           # the program; null is lstopo-no-graphics or lstopo, from PATH
+  timeout: 30s           # for one probe
+  gpus:
+    include: []          # PCI ids to count as GPUs, as vendor:device or vendor: ["1af4:1050"]
+    exclude: []          # PCI ids never to count, such as an integrated GPU's
+
+output:
+  file: null             # append the lines here, reopened after rotation; null is standard output
+  step_samples_every: 1  # write step_sample lines on every Nth tick; 0 is never
+  buffer: 16M            # lines kept while the reader stalls; samples may fill half of it
+
+socket:
+  path: /run/node-agent/agent.sock  # needs a restart
+  group: null            # a group, by name or number, that sees every step as root does
