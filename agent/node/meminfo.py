@@ -1,0 +1,33 @@
+"""The two lines of `/proc/meminfo` that the agent needs. No other line can fail it."""
+
+import re
+from typing import NamedTuple
+
+from agent.errors import quoted
+from agent.node.root import Root
+
+_LINE = re.compile(r"^[ \t]*(MemTotal|MemAvailable)[ \t]*:(.*)", re.MULTILINE | re.IGNORECASE)
+_KIBIBYTES = re.compile(r"([0-9]{1,15})[ \t]*kB", re.IGNORECASE)
+
+
+class Meminfo(NamedTuple):
+    total_kb: int
+    available_kb: int | None
+
+
+def parse_meminfo(text: str) -> Meminfo:
+    values = {key.lower(): value.strip() for key, value in _LINE.findall(text)}
+    if "memtotal" not in values:
+        raise ValueError("has no MemTotal line")
+    if not (total := _kibibytes(values["memtotal"])):
+        raise ValueError(f"MemTotal: expected a size in kB, found {quoted(values['memtotal'])}")
+    return Meminfo(total, _kibibytes(values.get("memavailable", "")))
+
+
+def _kibibytes(value: str) -> int | None:
+    match = _KIBIBYTES.fullmatch(value)
+    return int(match[1]) if match else None
+
+
+def meminfo(root: Root) -> Meminfo:
+    return root.read("proc/meminfo", parse_meminfo)

@@ -1,0 +1,139 @@
+"""The only door to the node's files."""
+
+import errno
+import fcntl
+import os
+import stat
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from agent.errors import MissingError, SourceError, UsageError, cause
+from agent.units import KIB, MIB
+
+MAX_FILE_BYTES = MIB
+
+T = TypeVar("T")
+
+# A cgroup that is removed mid-read gives ENODEV, and a process that exits gives ESRCH.
+_GONE = (errno.ENOENT, errno.ENOTDIR, errno.ENODEV, errno.ESRCH)
+_CHUNK = 64 * KIB
+_FS_IOC_GETVERSION = 0x80087601
+
+
+class Root:
+    """A directory that holds a node's `sys/` and `proc/`; paths are relative to it.
+
+    Any root but ``/`` may be a stranger's, so there a link that leads out, a FIFO and a device
+    are refused before they are opened. Every method raises `SourceError`, and `MissingError` if
+    the path is not there.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path = os.path.realpath(path)
+        self.is_real = self.path == "/"
+        self._prefix = os.path.join(self.path, "")
+
+    def exists(self) -> bool:
+        return self.is_real or os.path.isdir(self.path)
+
+    def require_node(self) -> None:
+        """Raise `UsageError` unless this looks like a node."""
+        if not self.exists():
+            raise UsageError(f"{self.path}: no such directory")
+        signs = ("proc/meminfo", "sys/devices/system/cpu")
+        if not any(os.path.lexists(self.full(sign)) for sign in signs):
+            raise UsageError(
+                f"{self.path} is not a node's root: it has neither {' nor '.join(signs)}"
+            )
+
+    def full(self, path: str) -> str:
+        """`path` as this machine names it."""
+        return self._prefix + path
+
+    def read(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T:
+        """What `parse` makes of a file, or with `head` of its first 64 KiB."""
+        data = self._use(path, stat.S_IFREG, _head if head else _whole)
+        try:
+            if len(data) > MAX_FILE_BYTES:
+                raise ValueError(f"larger than the limit of {MAX_FILE_BYTES // MIB} MiB")
+            # Some kernels end a sysfs file with a NUL.
+            return parse(data.rstrip(b"\0").decode("utf-8-sig", errors="replace"))
+        except ValueError as error:
+            raise SourceError(f"{self.full(path)}: {error}") from None
+
+    def optional(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T | None:
+        """As `read`, but None if the file is not there."""
+        try:
+            return self.read(path, parse, head=head)
+        except MissingError:
+            return None
+
+    def modified(self, path: str) -> float:
+        """When a file was last written, in seconds since the epoch."""
+        return self._use(path, stat.S_IFREG, os.fstat).st_mtime
+
+    def names(self, path: str, *, directories: bool = False) -> list[str]:
+        """The sorted entries of a directory, or only its own subdirectories; none if it is gone."""
+        try:
+            return sorted(self._use(path, stat.S_IFDIR, _children if directories else os.listdir))
+        except MissingError:
+            return []
+
+    def identity(self, path: str) -> int | None:
+        """A number that differs once a directory is removed and made again; None if it is gone."""
+        try:
+            return self._use(path, stat.S_IFDIR, _identity)
+        except MissingError:
+            return None
+
+    def _use(self, path: str, kind: int, use: Callable[[int], T]) -> T:
+        try:
+            descriptor = self._open(path, kind)
+            try:
+                return use(descriptor)
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            failure = MissingError if error.errno in _GONE else SourceError
+            raise failure(f"{self.full(path)}: {cause(error)}") from None
+
+    def _open(self, path: str, kind: int) -> int:
+        flags = os.O_RDONLY | (os.O_DIRECTORY if kind == stat.S_IFDIR else os.O_NONBLOCK)
+        if self.is_real:
+            return os.open(self.full(path), flags)
+        # O_PATH pins the file without opening it, so that what is checked is what is read.
+        pinned = os.open(self.full(path), os.O_PATH)
+        try:
+            handle = f"/proc/self/fd/{pinned}"
+            if not (os.readlink(handle) + "/").startswith(self._prefix):
+                raise SourceError(f"{self.full(path)}: a link leads out of the root")
+            if kind == stat.S_IFREG and not stat.S_ISREG(os.fstat(pinned).st_mode):
+                raise SourceError(f"{self.full(path)}: not a regular file")
+            return os.open(handle, flags)
+        finally:
+            os.close(pinned)
+
+
+def _head(descriptor: int) -> bytes:
+    return os.read(descriptor, _CHUNK)
+
+
+def _whole(descriptor: int) -> bytes:
+    data = b""
+    while len(data) <= MAX_FILE_BYTES and (more := os.read(descriptor, _CHUNK)):
+        data += more
+    return data
+
+
+def _children(descriptor: int) -> list[str]:
+    with os.scandir(descriptor) as entries:
+        return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+
+
+def _identity(descriptor: int) -> int:
+    # cgroupfs and tmpfs count their inodes up; a disk reuses them, with a new generation.
+    generation = bytes(8)
+    with suppress(OSError):
+        generation = fcntl.ioctl(descriptor, _FS_IOC_GETVERSION, generation)
+    return int.from_bytes(generation, "little") << 64 | os.fstat(descriptor).st_ino
