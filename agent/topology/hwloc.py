@@ -1,0 +1,80 @@
+"""hwloc's XML, of any version. The objects are counted, and the version is never asked."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from agent.errors import printable, quoted
+from agent.records import TopologySource
+from agent.topology.hardware import Hardware, PciDevice
+from agent.topology.xml import Tag
+
+MAX_PCI_DEVICES = 65536
+
+_PCI_TYPE = re.compile(r"\s*([0-9a-f]{4}) +\[([0-9a-f]{4}):([0-9a-f]{4})\]")
+_ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f]")
+_MODEL_INFOS = ("GPUModel", "LevelZeroModel", "PCIDevice")  # the best first
+
+
+def read_hwloc(tags: Iterable[Tag], source: TopologySource) -> Hardware:
+    """The hardware below a `<topology>` element. Raises `ValueError`."""
+    counts: Counter[str] = Counter()
+    devices: list[PciDevice] = []
+    models: list[dict[str, str]] = []
+    ancestors: list[Tag] = []
+    for tag in tags:
+        while ancestors and ancestors[-1].depth >= tag.depth:
+            ancestors.pop()
+        if tag.name == "object":
+            kind = _kind(tag)
+            if kind in ("socket", "package", "core", "pu", "numanode", "machine", "system"):
+                counts[kind] += 1
+            elif kind == "pcidev":
+                if len(devices) >= MAX_PCI_DEVICES:
+                    raise ValueError(f"line {tag.line}: over {MAX_PCI_DEVICES:,} PCI devices")
+                devices.append(_pci_device(tag, ancestors))
+                models.append({})
+            ancestors.append(tag)
+        elif tag.name == "info" and tag.attributes.get("name") in _MODEL_INFOS:
+            model = tag.attributes.get("value", "").strip()
+            if model and any(_kind(ancestor) == "pcidev" for ancestor in ancestors):
+                models[-1].setdefault(tag.attributes["name"], printable(model[:200]))
+    if not counts:
+        raise ValueError("the topology has no machine, CPU or memory objects")
+    return Hardware(
+        source=source,
+        sockets=counts["socket"] + counts["package"],
+        cores=counts["core"],
+        threads=counts["pu"],
+        numa_nodes=max(1, counts["numanode"]),  # hwloc 1 leaves a lone node out
+        pci=tuple(
+            device._replace(model=next(filter(None, map(named.get, _MODEL_INFOS)), None))
+            for device, named in zip(devices, models, strict=True)
+        ),
+    )
+
+
+def _kind(tag: Tag) -> str:
+    return tag.attributes.get("type", "").lower()
+
+
+def _pci_device(tag: Tag, ancestors: list[Tag]) -> PciDevice:
+    address = tag.attributes.get("pci_busid", "").lower()
+    pci_type = tag.attributes.get("pci_type", "").lower()
+    if not _ADDRESS.fullmatch(address):
+        raise ValueError(f"line {tag.line}: pci_busid is not a PCI address: {quoted(address)}")
+    if not (ids := _PCI_TYPE.match(pci_type)):
+        raise ValueError(f"line {tag.line}: pci_type is not a class and ids: {quoted(pci_type)}")
+    nodesets = (
+        each.attributes["nodeset"] for each in reversed(ancestors) if "nodeset" in each.attributes
+    )
+    return PciDevice(address, ids[1], ids[2], ids[3], numa_node=_lone_index(next(nodesets, "")))
+
+
+def _lone_index(bitmap: str) -> int | None:
+    """The index in an hwloc bitmap such as ``0x00000001,,0x0``, if it has just one."""
+    try:
+        bits = int("".join(word.removeprefix("0x").zfill(8) for word in bitmap.split(",")), 16)
+    except ValueError:
+        return None
+    return bits.bit_length() - 1 if bits.bit_count() == 1 else None

@@ -1,0 +1,103 @@
+"""Takes the node's topology from the source that the config chooses, off the event loop."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from agent.config.settings import TopologySettings
+from agent.errors import SourceError
+from agent.node.lanes import Lane
+from agent.node.programs import output_of
+from agent.node.root import Root
+from agent.node.sources import Sources
+from agent.records import Topology
+from agent.topology.files import read_file, read_xml
+from agent.topology.hardware import Hardware, describe
+from agent.topology.sysfs import is_virtual_function, read_sysfs
+
+T = TypeVar("T")
+
+_LSTOPO_NAMES = ("lstopo-no-graphics", "lstopo")
+# All of the machine, whatever cpuset the agent is in, and every PCI device.
+_LSTOPO_FLAGS = ("--whole-system", "--whole-io", "--of", "xml")
+# Other backends run on each CPU in turn and load GPUs' libraries. Before hwloc 2.1, the part of
+# the Linux one that reads PCI had a name of its own.
+_LINUX_ONLY = "linux,linuxio,linuxpci,stop"
+
+
+class Probe:
+    def __init__(self, root: Root, sources: Sources) -> None:
+        self._root = root
+        self._sources = sources
+        self._program_lane = Lane()
+        self._reading_lane = Lane()
+
+    async def take(self, settings: TopologySettings) -> Topology | None:
+        """The topology now; None, with the source `topology` failed, if there is none."""
+        try:
+            topology = await self._take(settings)
+        except SourceError as error:
+            self._sources.report("topology", str(error))
+            return None
+        self._sources.report("topology", None)
+        return topology
+
+    async def _take(self, settings: TopologySettings) -> Topology:
+        if settings.file:
+            return await self._read(partial(read_file, settings.file, settings.gpus), settings)
+        hardware = await self._ask_hwloc(settings)
+        if hardware is None:
+            hardware = await self._read(partial(read_sysfs, self._root), settings)
+        self._sources.report("pci", hardware.problem)
+        return describe(hardware, settings.gpus)
+
+    async def _ask_hwloc(self, settings: TopologySettings) -> Hardware | None:
+        """None if sysfs is to answer instead."""
+        if settings.source == "hwloc":
+            return await self._lstopo(
+                await self._find_lstopo(settings) or _LSTOPO_NAMES[0], settings
+            )
+        hardware = failure = None
+        try:
+            wanted = settings.source == "auto" and self._root.is_real
+            if wanted and (program := await self._find_lstopo(settings)):
+                hardware = await self._lstopo(program, settings)
+        except SourceError as error:
+            failure = f"{error}; reading sysfs instead"
+        self._sources.report("lstopo", failure)
+        return hardware
+
+    async def _find_lstopo(self, settings: TopologySettings) -> str | None:
+        found = filter(None, map(shutil.which, _LSTOPO_NAMES))
+        return settings.lstopo or await self._read(lambda: next(found, None), settings)
+
+    async def _lstopo(self, program: str, settings: TopologySettings) -> Hardware:
+        # Any HWLOC_ variable could point hwloc at another machine.
+        env = {name: value for name, value in os.environ.items() if not name.startswith("HWLOC_")}
+        other_root = () if self._root.is_real else ("--if", "fsroot", "--input", self._root.path)
+        output = await output_of(
+            [program, *other_root, *_LSTOPO_FLAGS],
+            env=env | {"HWLOC_COMPONENTS": _LINUX_ONLY},
+            timeout=settings.timeout,
+            lane=self._program_lane,
+        )
+
+        def parse() -> Hardware:
+            try:
+                hardware = read_xml([output], "hwloc")
+            except ValueError as error:
+                raise SourceError(f"the output of {program}: {error}") from None
+            physical = (d for d in hardware.pci if not is_virtual_function(self._root, d.address))
+            return hardware._replace(pci=tuple(physical))
+
+        return await self._read(parse, settings)
+
+    async def _read(self, reader: Callable[[], T], settings: TopologySettings) -> T:
+        try:
+            return await asyncio.wait_for(self._reading_lane.call(reader), settings.timeout)
+        except asyncio.TimeoutError:
+            place = settings.file or self._root.full("sys")
+            raise SourceError(f"{place}: not read in {settings.timeout:g} s") from None

@@ -1,0 +1,126 @@
+"""The topology from the kernel's own files, by rules that give hwloc's counts."""
+
+import re
+
+from agent.errors import SourceError, printable, quoted
+from agent.node.cpus import ONLINE, parse_cpu_list, parse_cpu_mask
+from agent.node.root import Root
+from agent.topology.hardware import NVIDIA, Hardware, PciDevice
+
+PCI = "sys/bus/pci/devices"
+
+_CPUS = "sys/devices/system/cpu"
+_NODES = "sys/devices/system/node"
+_NVIDIA_GPUS = "proc/driver/nvidia/gpus"
+# Ids can be -1, shared or reused on each die, so packages and cores are told apart by their CPUs.
+_SAME_PACKAGE = ("package_cpus", "core_siblings")
+_SAME_CORE = ("core_cpus", "thread_siblings")
+
+
+def read_sysfs(root: Root) -> Hardware:
+    """Raises `SourceError`, unless it is only the PCI devices that cannot be read."""
+    cpus = _online_cpus(root)
+    packages, cores = set(), set()
+    for cpu in cpus:
+        directory = f"{_CPUS}/cpu{cpu}/topology"
+        if package := _cpu_set(root, directory, _SAME_PACKAGE) & cpus:
+            packages.add(package)
+        if siblings := _cpu_set(root, directory, _SAME_CORE) & cpus:
+            # AMD's Bulldozer lists the two cores of a module as siblings.
+            cores.add((siblings, root.optional(f"{directory}/core_id", str.strip)))
+    nodes = _numa_nodes(root)
+    pci: tuple[PciDevice, ...] = ()
+    problem = None
+    try:
+        pci = _pci_devices(root, only_node=nodes[0] if len(nodes) == 1 else None)
+    except SourceError as error:
+        problem = str(error)
+    numa_nodes = max(1, len(nodes)) if cpus else len(nodes)
+    return Hardware("sysfs", len(packages), len(cores), len(cpus), numa_nodes, pci, problem)
+
+
+def is_virtual_function(root: Root, address: str) -> bool:
+    return "physfn" in root.names(f"{PCI}/{address}")
+
+
+def _numbered(root: Root, directory: str, prefix: str) -> list[int]:
+    matches = (re.fullmatch(rf"{prefix}([0-9]{{1,9}})", name) for name in root.names(directory))
+    return sorted(int(match[1]) for match in matches if match)
+
+
+def _online_cpus(root: Root) -> frozenset[int]:
+    listed = root.optional(ONLINE, parse_cpu_list)
+    return frozenset(
+        cpu
+        for cpu in _numbered(root, _CPUS, "cpu")
+        if (listed is None or cpu in listed)
+        and root.optional(f"{_CPUS}/cpu{cpu}/online", str.strip) != "0"
+        and root.identity(f"{_CPUS}/cpu{cpu}/topology") is not None
+    )
+
+
+def _cpu_set(root: Root, directory: str, names: tuple[str, ...]) -> frozenset[int]:
+    """The first of these files that is there, as a list or, on old kernels, as a mask."""
+    for name in names:
+        for file, parse in ((f"{name}_list", parse_cpu_list), (name, parse_cpu_mask)):
+            if (cpus := root.optional(f"{directory}/{file}", parse)) is not None:
+                return cpus
+    return frozenset()
+
+
+def _numa_nodes(root: Root) -> list[int]:
+    """The nodes that are neither a GPU's memory nor, by a firmware bug, another node again."""
+    of_gpus = {_labelled(root, gpu, "numa_status", "Node") for gpu in root.names(_NVIDIA_GPUS)}
+    nodes: dict[object, int] = {}
+    for node in _numbered(root, _NODES, "node"):
+        if str(node) not in of_gpus:
+            cpus = root.optional(f"{_NODES}/node{node}/cpumap", parse_cpu_mask)
+            nodes.setdefault(cpus or node, node)
+    return list(nodes.values())
+
+
+def _pci_devices(root: Root, only_node: int | None) -> tuple[PciDevice, ...]:
+    devices = {}
+    for address in root.names(PCI):
+        class_id, vendor_id, device_id = (
+            root.optional(f"{PCI}/{address}/{name}", _parse_id)
+            for name in ("class", "vendor", "device")
+        )
+        if class_id and vendor_id and not is_virtual_function(root, address):
+            node = root.optional(f"{PCI}/{address}/numa_node", _parse_node)
+            devices[address] = PciDevice(
+                printable(address),
+                class_id,
+                vendor_id,
+                device_id,
+                numa_node=only_node if node is None else node,
+            )
+    # NVIDIA's driver lists its GPUs even where the PCI files are hidden, and names their model.
+    for name in root.names(_NVIDIA_GPUS):
+        address = name.lower()
+        if not is_virtual_function(root, address):
+            device = devices.get(address) or PciDevice(printable(address), "0302", NVIDIA, None)
+            devices[address] = device._replace(model=_labelled(root, name, "information", "Model"))
+    return tuple(devices.values())
+
+
+def _labelled(root: Root, gpu: str, file: str, label: str) -> str | None:
+    """The value on a `Label: value` line of the NVIDIA driver's file, which a sick GPU can fail."""
+    try:
+        text = root.read(f"{_NVIDIA_GPUS}/{gpu}/{file}", str, head=True)
+    except SourceError:
+        return None
+    match = re.search(rf"^{label}:[ \t]*(\S.{{0,200}})", text, re.MULTILINE)
+    return printable(match[1].strip()) if match else None
+
+
+def _parse_id(text: str) -> str:
+    """The first four digits of ``0x030200`` or ``0x10de``."""
+    if not (match := re.fullmatch(r"0x([0-9a-f]{4})(?:[0-9a-f]{2})?", text.strip().lower())):
+        raise ValueError(f"expected a hex id such as 0x10de, found {quoted(text.strip())}")
+    return match[1]
+
+
+def _parse_node(text: str) -> int | None:
+    """The kernel writes -1 where the firmware does not say."""
+    return int(text) if re.fullmatch(r"[0-9]{1,9}", text.strip()) else None

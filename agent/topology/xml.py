@@ -1,0 +1,71 @@
+"""XML from anywhere, as a stream of start tags, in constant memory."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+from xml.parsers import expat
+
+MAX_DEPTH = 128
+MAX_TOKEN_BYTES = 1024 * 1024
+
+
+class Tag(NamedTuple):
+    name: str
+    attributes: dict[str, str]
+    depth: int  # the outermost element's is 0
+    line: int
+
+
+class XmlError(ValueError):
+    def __init__(self, line: int, column: int, reason: str) -> None:
+        super().__init__(f"line {line}, column {column}: {reason}")
+        self.line = line
+        self.column = column
+
+
+def start_tags(chunks: Iterable[bytes]) -> Iterator[Tag]:
+    """Every start tag up to the first fault, at which it raises `XmlError`."""
+    parser = expat.ParserCreate()
+    tags: list[Tag] = []
+    depth = fed = 0
+
+    def refusal(reason: str) -> XmlError:
+        return XmlError(parser.CurrentLineNumber, parser.CurrentColumnNumber, reason)
+
+    def enter(name: str, attributes: dict[str, str]) -> None:
+        nonlocal depth
+        if depth >= MAX_DEPTH:
+            raise refusal(f"nested deeper than the limit of {MAX_DEPTH}")
+        tags.append(Tag(name, attributes, depth, parser.CurrentLineNumber))
+        depth += 1
+
+    def leave(_name: str) -> None:
+        nonlocal depth
+        depth -= 1
+
+    def declare(*_: object) -> None:
+        raise refusal("declares an entity or an attribute's default, which no topology file does")
+
+    parser.StartElementHandler, parser.EndElementHandler = enter, leave
+    parser.EntityDeclHandler = parser.AttlistDeclHandler = declare
+    try:
+        for chunk in chunks:
+            parser.Parse(chunk)
+            # expat reads an unfinished token again with each chunk, which takes quadratic time.
+            if fed - max(0, parser.CurrentByteIndex) > MAX_TOKEN_BYTES:
+                raise refusal("a tag or comment is longer than the limit of 1 MiB")
+            fed += len(chunk)
+            yield from tags
+            tags.clear()
+        parser.Parse(b"", True)
+    except expat.ExpatError as error:
+        reason = expat.ErrorString(error.code)
+        if depth and reason in (
+            expat.errors.XML_ERROR_NO_ELEMENTS,
+            expat.errors.XML_ERROR_UNCLOSED_TOKEN,
+        ):
+            reason = "the file ends before its XML does; is it truncated?"
+        yield from tags
+        raise XmlError(error.lineno, error.offset, reason) from None
+    except LookupError as error:  # an encoding that Python does not know
+        raise refusal(str(error)) from None
+    yield from tags

@@ -1,0 +1,105 @@
+import gzip
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent.topology.files import read_xml
+from tests.support import hwloc
+from tests.support.running import parse_lines, pick
+
+MODEL = '<object type="OSDev"><info name="GPUModel" value="H100 [bold]&#155;"/></object>'
+CLEAN = hwloc.document(hwloc.pci(inside=MODEL), hwloc.pci("0000:03:00.0", "1a03:2000", "0300"))
+ENTITIES = '<!DOCTYPE topology [\n<!ENTITY a "aaaa"><!ENTITY b "&a;&a;">]><topology>&b;</topology>'
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(content, name="node"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / name
+
+    return write
+
+
+def test_each_gpu_is_listed(cli, file):
+    (topology,) = cli("topology", "--json", file(CLEAN)).records
+    assert pick(topology, "sockets", "cores", "threads", "gpus", "licenses") == (2, 2, 4, 1, 1)
+    assert topology["gpu_devices"] == [
+        {
+            "address": "0000:17:00.0",
+            "vendor": "nvidia",
+            "vendor_id": "10de",
+            "device_id": "2330",
+            "model": "H100 [bold]\\x9b",
+            "numa_node": 1,
+        }
+    ]
+    assert "H100 [bold]\\x9b" in cli("topology", file(CLEAN)).out
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\ufeff" + CLEAN,
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\n\n"),
+        CLEAN.replace("10de", "10DE"),
+        gzip.compress(CLEAN.encode(), mtime=0),
+    ],
+    ids=["bom", "utf-16", "crlf", "blank-lines", "upper-case", "gzip"],
+)
+def test_a_file_as_people_save_it_is_the_clean_one(cli, file, content):
+    assert (
+        cli("topology", "--json", file(content)).records
+        == cli("topology", "--json", file(CLEAN)).records
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        pytest.param(CLEAN[:400], "is it truncated?", id="truncated"),
+        pytest.param(ENTITIES, "line 2, column", id="entities"),
+        pytest.param(
+            "<topology>" + "<object>" * 100_000, "nested deeper than the limit of 128", id="deep"
+        ),
+        pytest.param(
+            "<topology><!--" + "x" * 3_000_000, "longer than the limit of 1 MiB", id="token"
+        ),
+        pytest.param(
+            gzip.compress(b"<topology>" + b" " * 65 * 2**20, 1, mtime=0),
+            "limit of 64 MiB",
+            id="bomb",
+        ),
+        pytest.param(gzip.compress(CLEAN.encode(), mtime=0)[:-30], "damaged gzip data", id="gzip"),
+        pytest.param("<html/>", "line 1: expected <topology>", id="other-xml"),
+        pytest.param("<topology/>", "has no machine", id="hollow"),
+        pytest.param(CLEAN.replace("0302 [", "x ["), "line 12: pci_type", id="pci"),
+        pytest.param(
+            '<?xml version="1.0" encoding="x"?><topology/>', "unknown encoding", id="encoding"
+        ),
+    ],
+)
+def test_a_bad_file_is_refused_and_the_others_still_print(cli, file, content, message):
+    bad = file(content, "bad")
+    outcome = cli("topology", "--json", bad, "absent", file(CLEAN))
+    assert (outcome.status, len(parse_lines(outcome.out))) == (1, 1)
+    refusal, absent = outcome.err.splitlines()
+    assert refusal.startswith(f"node-agent: {bad}: ")
+    assert message in refusal
+    assert absent == "node-agent: absent: No such file or directory"
+
+
+@given(st.integers(0, len(CLEAN) - 2))
+def test_a_file_cut_anywhere_never_gives_a_count(length):
+    with pytest.raises(ValueError, match="line"):
+        read_xml([CLEAN[:length].encode()], "xml")
+
+
+@given(st.integers(1, 50))
+def test_how_the_bytes_arrive_makes_no_difference(size):
+    data = CLEAN.encode()
+    chunks = [data[start : start + size] for start in range(0, len(data), size)]
+    assert read_xml(chunks, "xml") == read_xml([data], "xml")
