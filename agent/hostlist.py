@@ -1,0 +1,64 @@
+"""Slurm's hostlist expressions, such as ``gpu[01-16,20],login1``."""
+
+import math
+import re
+from itertools import product
+
+from agent.errors import quoted
+
+MAX_RANGE = 65536  # Slurm's own limit
+MAX_HOSTS = 1_000_000
+MAX_NAME = 255
+
+_ITEM = re.compile(r"(?:[^\s,\[]|\[[^\]]*\]?)+")
+_BRACKET = re.compile(r"\[([^\[\]]*)\]")
+_RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
+
+_Bracket = list[tuple[range, int]]  # each range, with the width that its numbers are padded to
+
+
+def expand(expression: str) -> list[str]:
+    """The hosts, in Slurm's order and with duplicates kept. Raises `ValueError`."""
+    items = [_parse(item) for item in _ITEM.findall(expression)]
+    total = sum(
+        math.prod(sum(len(numbers) for numbers, _ in bracket) for bracket in brackets)
+        for _, brackets in items
+    )
+    if total > MAX_HOSTS:
+        raise ValueError(f"{quoted(expression)} names more than the limit of {MAX_HOSTS:,} hosts")
+    return [host for texts, brackets in items for host in _hosts(texts, brackets)]
+
+
+def _parse(item: str) -> tuple[list[str], list[_Bracket]]:
+    pieces = _BRACKET.split(item)
+    texts = pieces[::2]
+    if any("[" in text or "]" in text for text in texts):
+        raise ValueError(f"{quoted(item)} has a bracket without its partner")
+    brackets = [[_range(text, item) for text in inside.split(",")] for inside in pieces[1::2]]
+    digits = (max(max(width, len(str(span[-1]))) for span, width in each) for each in brackets)
+    if sum(map(len, texts)) + sum(digits) > MAX_NAME:
+        raise ValueError(f"{quoted(item)} names a host of more than {MAX_NAME} characters")
+    return texts, brackets
+
+
+def _range(text: str, item: str) -> tuple[range, int]:
+    if not (match := _RANGE.fullmatch(text)):
+        raise ValueError(f"{quoted(item)}: expected a number or a range, found {quoted(text)}")
+    numbers = range(int(match[1]), int(match[2] or match[1]) + 1)
+    if not numbers:
+        raise ValueError(f"{quoted(item)}: the range {text} runs backwards")
+    if len(numbers) > MAX_RANGE:
+        raise ValueError(f"{quoted(item)}: the range {text} is over the limit of {MAX_RANGE:,}")
+    return numbers, len(match[1])
+
+
+def _hosts(texts: list[str], brackets: list[_Bracket]) -> list[str]:
+    if not brackets:
+        return texts
+    *earlier, last = (
+        [f"{text}{number:0{width}}" for numbers, width in bracket for number in numbers]
+        for text, bracket in zip(texts, brackets, strict=False)
+    )
+    # In Slurm the last bracket varies fastest, then the first, then the second, and so on.
+    heads = ("".join(reversed(head)) for head in product(*reversed(earlier)))
+    return [head + tail + texts[-1] for head in heads for tail in last]

@@ -1,0 +1,111 @@
+"""The files of a cgroup, in v1 and v2, and how to read each."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from agent.errors import quoted
+from agent.node.cpus import parse_cpu_list
+from agent.steps.mounts import UNIFIED
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+# v1 writes "no limit" as 2**63 or 2**64, less up to a page. v2 writes "max".
+NO_LIMIT = 2**62
+
+_NUMBER = re.compile(r"\s*([0-9]{1,20})\s*")
+_PRESSURE = re.compile(r"^some avg10=([0-9]{1,3}(?:\.[0-9]+)?)\s", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class File(Generic[T_co]):
+    hierarchy: str
+    name: str
+    parse: Callable[[str], T_co]
+
+
+class MemoryKinds(NamedTuple):
+    anon: int | None
+    shared: int | None
+    cache: int | None
+
+
+def parse_number(text: str) -> int:
+    if not (match := _NUMBER.fullmatch(text)):
+        raise ValueError(f"expected a number, found {quoted(text.strip())}")
+    return int(match[1])
+
+
+def parse_limit(text: str) -> int:
+    return NO_LIMIT if text.strip().lower() in ("max", "-1") else min(parse_number(text), NO_LIMIT)
+
+
+def parse_pressure(text: str) -> float:
+    """The percentage of the last ten seconds in which some task was kept waiting."""
+    if not (match := _PRESSURE.search(text)):
+        raise ValueError(f"expected a line 'some avg10=...', found {quoted(text.strip())}")
+    return float(match[1])
+
+
+def parse_pids(text: str) -> list[int]:
+    """The first few processes. The kernel writes 0 for one in another namespace."""
+    return [int(pid) for pid in text.split(maxsplit=8)[:8] if _NUMBER.fullmatch(pid) and int(pid)]
+
+
+def _keyed(key: str) -> Callable[[str], int | None]:
+    """A reader of one line of a file of keys and numbers. Older kernels lack some keys."""
+    line = re.compile(rf"^{key} (.*)", re.MULTILINE)
+    return lambda text: parse_number(match[1]) if (match := line.search(text)) else None
+
+
+def _memory_kinds(anon: str, shared: str, file_backed: str) -> Callable[[str], MemoryKinds]:
+    readers = _keyed(anon), _keyed(shared), _keyed(file_backed)
+
+    def parse(text: str) -> MemoryKinds:
+        anon, shared, file_backed = (read(text) for read in readers)
+        if shared is None or file_backed is None:
+            return MemoryKinds(anon, shared, None)
+        # The kernel counts shared memory among the files' pages too.
+        return MemoryKinds(anon, shared, max(0, file_backed - shared))
+
+    return parse
+
+
+_usage_usec = _keyed("usage_usec")
+
+
+def _parse_cpu_stat(text: str) -> float:
+    if (microseconds := _usage_usec(text)) is None:
+        raise ValueError("has no usage_usec line")
+    return microseconds / 1e6
+
+
+def _parse_cpuacct(text: str) -> float:
+    return parse_number(text) / 1e9
+
+
+def _either(controller: str, v1: str, v2: str, parse: Callable[[str], T]) -> tuple[File[T], ...]:
+    return File(controller, v1, parse), File(UNIFIED, v2, parse)
+
+
+# Each figure is read from the first of its files that is there.
+CPUSET = _either("cpuset", "cpuset.cpus", "cpuset.cpus", parse_cpu_list)
+EFFECTIVE_CPUS = _either("cpuset", "cpuset.effective_cpus", "cpuset.cpus.effective", parse_cpu_list)
+HARD_LIMIT = _either("memory", "memory.limit_in_bytes", "memory.max", parse_limit)
+SOFT_LIMIT = _either("memory", "memory.soft_limit_in_bytes", "memory.high", parse_limit)
+MEMORY_USED = _either("memory", "memory.usage_in_bytes", "memory.current", parse_number)
+MEMORY_PEAK = _either("memory", "memory.max_usage_in_bytes", "memory.peak", parse_number)
+OOM_KILLS = _either("memory", "memory.oom_control", "memory.events", _keyed("oom_kill"))
+MEMORY_KINDS = (
+    File("memory", "memory.stat", _memory_kinds("total_rss", "total_shmem", "total_cache")),
+    File(UNIFIED, "memory.stat", _memory_kinds("anon", "shmem", "file")),
+)
+CPU_SECONDS = (
+    File("cpuacct", "cpuacct.usage", _parse_cpuacct),
+    File(UNIFIED, "cpu.stat", _parse_cpu_stat),
+)
+CPU_PRESSURE = (File(UNIFIED, "cpu.pressure", parse_pressure),)
+MEMORY_PRESSURE = (File(UNIFIED, "memory.pressure", parse_pressure),)
+POPULATED = (File(UNIFIED, "cgroup.events", _keyed("populated")),)

@@ -1,0 +1,68 @@
+"""Where each scheduler keeps its jobs and steps below a cgroup mount."""
+
+import re
+from typing import Literal, NamedTuple
+
+SLICES = r".+\.slice"  # as a part of a layout: any number of systemd slices, one inside another
+
+_SLUID = r"s[0-9A-HJKMNP-TV-Z]{13}"
+_SLURM_STEP = r"step_(?P<step>(?:[0-9]+|batch|extern|interactive)(?:\+[0-9]+)?)"
+_WILDCARDS = {
+    "*": ".*",
+    "{job}": "(?P<job>.+)",
+    "{step}": "(?P<step>.+)",
+    "{uid}": "(?P<uid>[0-9]{1,10})",
+}
+
+
+class Layout(NamedTuple):
+    """The path of a step's cgroup, as a regular expression for each directory on the way.
+
+    The groups `job` and, where the path has them, `step`, `uid` and `node` name the step. A
+    `sluid` is Slurm's stand-in for a job id.
+    """
+
+    scheduler: str
+    parts: tuple[str, ...]
+    only_on: Literal["v1", "v2"] | None = None
+    workload: str = ""  # the child cgroup with the tasks and limits, if not the step's own
+    runs_once: bool = False  # a step that has emptied is over; others can be given new tasks
+
+
+BUILT_IN = (
+    Layout(
+        "slurm",
+        (
+            r"slurm(?:_(?P<node>.+))?",
+            r"uid_(?P<uid>[0-9]{1,10})",
+            r"job_(?P<job>[0-9]+)",
+            _SLURM_STEP,
+        ),
+        only_on="v1",
+        runs_once=True,
+    ),
+    Layout(
+        "slurm",
+        (
+            SLICES,
+            r"(?:(?P<node>.+)_)?slurmstepd\.scope",
+            rf"job_(?P<job>[0-9]+)|(?P<sluid>{_SLUID})",
+            _SLURM_STEP,
+        ),
+        only_on="v2",
+        workload="/user",
+        runs_once=True,
+    ),
+    Layout("pbs", (r".+\.service", r"jobid|jobs", r"(?!.*\.orphan$)(?P<job>[0-9].*)")),
+    Layout("torque", ("torque", r"(?P<job>[0-9].*)")),
+    Layout("lsf", ("lsf", r".+", r"job\.(?P<job>[0-9]+(?:\[[0-9]+\])?)(?:\..+)?")),
+)
+
+
+def from_pattern(pattern: str) -> Layout:
+    """The layout of a config pattern such as ``system.slice/run-{job}.scope``."""
+    parts = (re.split(r"(\*|\{\w+\})", name) for name in pattern.split("/"))
+    return Layout(
+        "cgroup",
+        tuple("".join(_WILDCARDS.get(word, re.escape(word)) for word in part) for part in parts),
+    )

@@ -1,0 +1,194 @@
+"""Follows each step from its start line to its closing one."""
+
+import asyncio
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+
+from agent.config import Config
+from agent.node.root import Root
+from agent.node.sources import Sources
+from agent.records import Emit, StepEnded, StepSample
+from agent.steps import figures
+from agent.steps.controller import Controller
+from agent.steps.finder import Finder
+from agent.steps.grants import Allocation, choose
+from agent.steps.model import Job, Step
+from agent.steps.naming import Naming
+
+PATIENCE_SECONDS = 1.0  # how long a start or an end is held for ids and names on their way
+
+_ASK_TASKS_EVERY = 0.004  # `srun true` is its user's for about this long
+
+
+class Tracker:
+    """The steps of a node. With `watch`, each gets exactly one start and one end through `emit`."""
+
+    def __init__(
+        self,
+        root: Root,
+        config: Config,
+        sources: Sources,
+        emit: Emit,
+        *,
+        watch: bool,
+        host: Callable[[], str | None],
+    ) -> None:
+        self.node = figures.Capacity()
+        self._running: dict[Step, StepSample] = {}  # each announced step's latest record
+        self.ended: deque[StepEnded] = deque(maxlen=config.steps.keep_ended)
+        self.changes = 0  # counts up whenever the steps or the jobs' allocations may differ
+        self.finder = Finder(
+            root, config.steps, sources, watch=watch, on_found=self._found, on_declared=self._touch
+        )
+        self._sources = sources
+        self._emit: Emit = emit if watch else lambda record: None
+        self._naming = Naming(root)
+        self._controller = Controller(config.controller, sources, host)
+        self._followers: dict[Step, asyncio.Task[None]] = {}
+        self._source_names: dict[Step, str] = {}
+        self._patience = PATIENCE_SECONDS
+        if not watch and config.controller.enabled:
+            self._patience += config.controller.timeout  # there is no later sample to tell it in
+
+    def configure(self, config: Config) -> None:
+        self.finder.settings = config.steps
+        self._controller.settings = config.controller
+        self.ended = deque(self.ended, maxlen=config.steps.keep_ended)
+
+    async def sample(self, node: figures.Capacity) -> list[StepSample]:
+        """Find every step, and read each afresh."""
+        self.node = node
+        known = set(self._followers)
+        self.finder.scan()
+        for step in self._followers.keys() - self._running.keys():
+            self._look(step)
+            step.life.hurry()
+        await self._until_told(self._followers.keys() - known)
+
+        steps = [step for step in self._visible() if not step.life.over.done()]
+        for job in {step.job for step in steps}:
+            job.look()
+        for step in steps:
+            self._look(step)
+            self._enquire(step)
+            self._running[step] = figures.sample(step, node, self._naming.user(step))
+            step.cpu_sampled = step.cpu_read
+            self._sources.report(self._source_names[step], step.trouble())
+        self._touch()
+        return [self._running[step] for step in steps]
+
+    def latest(self) -> list[StepSample]:
+        """The newest record of each running step."""
+        return [self._running[step] for step in self._visible()]
+
+    def jobs(self) -> list[Allocation]:
+        """What each job on the node holds."""
+        by_job: dict[Job, list[Step]] = defaultdict(list)
+        for step in self._running:
+            by_job[step.job].append(step)
+        held = [job.allocation() for job in by_job if job.cgroup]
+        counted = {job.id for job in by_job if job.cgroup}
+        for job_id, grant in self.finder.declared_jobs().items():
+            if job_id not in counted:
+                counted.add(job_id)
+                held.append(choose([("declared_job", grant)]))
+        # Steps may overlap, so of a job that is only declared steps, just a lone one tells.
+        held += (
+            steps[0].allocation() if len(steps) == 1 else job.allocation()
+            for job, steps in by_job.items()
+            if job.id not in counted
+        )
+        return held
+
+    def close(self) -> None:
+        """Stop, writing the starts and ends that were being held."""
+        self.finder.close()
+        for step, follower in list(self._followers.items()):
+            follower.cancel()
+            if step.life.begun.done() and step not in self._running:
+                self._start(step)
+            if step.life.is_leaving and step in self._running:
+                self._end(step)
+
+    def _found(self, step: Step) -> None:
+        self._followers[step] = asyncio.create_task(self._follow(step))
+
+    async def _follow(self, step: Step) -> None:
+        self._naming.seek_job_id(step)
+        await asyncio.shield(step.life.begun)
+        await self._learn(step)
+        step.job.look()
+        self._look(step)
+        self._start(step)
+        await asyncio.shield(step.life.over)
+        await self._learn(step)
+        self._end(step)
+
+    async def _learn(self, step: Step) -> None:
+        """Wait, but not for long, until all that can be told of who runs `step` is known."""
+        began = time.monotonic()
+        while (waited := time.monotonic() - began) < self._patience:
+            if self._naming.seek_owner(step):
+                await asyncio.sleep(_ASK_TASKS_EVERY)
+            elif self._enquire(step):
+                await asyncio.sleep(max(0.001, min(waited / 4, 0.1)))
+            else:
+                return
+
+    def _enquire(self, step: Step) -> bool:
+        """Ask for whatever is still unknown. Whether an answer is on its way."""
+        self.finder.apply_declarations(step)
+        self._naming.seek_owner(step)
+        awaited = (
+            self._naming.seek_job_id(step) is not None,
+            self._naming.expects_name(step),
+            self._controller.expects(step),
+        )
+        return any(awaited)
+
+    async def _until_told(self, steps: Iterable[Step]) -> None:
+        """Let the steps that a scan found be announced, so that its tick has them."""
+        held = [(step, self._followers[step]) for step in steps if step.life.begun.done()]
+        while any(step not in self._running and not follower.done() for step, follower in held):
+            await asyncio.sleep(0.005)
+
+    def _visible(self) -> list[Step]:
+        is_blind = self.finder.is_blind
+        steps = (step for step in self._running if not (is_blind and step.cgroup))
+        return sorted(steps, key=Step.rank)
+
+    def _look(self, step: Step) -> None:
+        if step.cgroup and not step.life.over.done():
+            step.look(timely=self.finder.timely)
+
+    def _start(self, step: Step) -> None:
+        self.finder.apply_declarations(step)
+        twin = self.finder.take_declared_twin(step)
+        is_announced = twin in self._running
+        if twin:
+            step.key = twin.key
+            self._followers[twin].cancel()
+            self._forget(twin)
+        user = self._naming.user(step)
+        self._running[step] = figures.sample(step, self.node, user)
+        self._source_names[step] = f"step {step.name}"
+        self._touch()
+        if not is_announced:
+            self._emit(figures.started(step, self.node, user))
+
+    def _end(self, step: Step) -> None:
+        record = figures.ended(step, self.node, self._naming.user(step))
+        self.ended.append(record)
+        self._forget(step)
+        self._emit(record)
+
+    def _forget(self, step: Step) -> None:
+        del self._followers[step]
+        self._controller.forget(step)
+        if self._running.pop(step, None):
+            self._sources.forget(self._source_names.pop(step))
+        self._touch()
+
+    def _touch(self) -> None:
+        self.changes += 1

@@ -1,0 +1,9 @@
+#!/bin/sh
+# A Slurm Epilog that withdraws what prolog.sh declared.
+# It always exits 0: an Epilog that fails drains the node.
+
+PATH=${PATH:+$PATH:}/usr/local/bin:/usr/bin:/bin # Slurm sets none
+export PATH
+
+timeout 20 node-agent declare --job "$SLURM_JOB_ID" --remove
+exit 0

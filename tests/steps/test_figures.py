@@ -1,0 +1,268 @@
+"""What is found under a root, and where each figure comes from."""
+
+import errno
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent.steps import cgroup_files
+from tests.support.nodes import GIB, MIB, Node, write
+from tests.support.running import pick
+
+SLUID = "s5K1KKYAYG5D00"
+CPU = ("cpus", "cpus_source", "cpu_scaling")
+MEMORY = ("mem_allocated_bytes", "mem_source", "mem_scaling")
+
+
+@pytest.fixture(params=["v1", "v2", "hybrid"])
+def any_node(request, tmp_path):
+    return Node(tmp_path / "root", cgroup=request.param)
+
+
+def test_every_kind_of_step_is_found_with_its_jobs_owner(any_node, steps_of):
+    job = any_node.job(7, uid=1002, cpus="0-3", mem_mb=16384)
+    names = ["0", "0+1", "12", "batch", "extern", "interactive"]
+    for name in names:
+        job.step(name, cpu_seconds=2.5, peak=GIB, kinds=(30, 20, 10))
+    steps = steps_of(any_node)
+    assert {step["step"] for step in steps.values()} == set(names)
+    for step in steps.values():
+        assert pick(step, "scheduler", "job", "uid", "user") == ("slurm", "7", "1002", "bob")
+        assert pick(step, *CPU, *MEMORY) == (4, "step", 25, 16 * GIB, "step", 25)
+        assert pick(step, "cpu_seconds", "mem_used_bytes", "mem_peak_bytes") == (
+            2.5,
+            100 * MIB,
+            GIB,
+        )
+        assert pick(step, "mem_anon_bytes", "mem_shared_bytes", "mem_cache_bytes") == (30, 20, 10)
+
+
+def test_a_step_without_limits_takes_its_jobs(any_node, steps_of):
+    any_node.job(7, cpus="0-7", mem_mb=32768).step(0, cpus="", mem_mb=None)
+    assert pick(steps_of(any_node)["7.0"], *CPU, *MEMORY) == (8, "job", 50, 32 * GIB, "job", 50)
+
+
+def test_an_unconstrained_step_has_no_cpus_and_the_no_limit_figure(any_node, steps_of):
+    any_node.job(7).step(0)
+    step = steps_of(any_node, "scaling: {max: 90, max_steps_per_node: 3}")["7.0"]
+    assert pick(step, *CPU, *MEMORY) == (None, "none", None, None, "unlimited", 30)
+
+
+@pytest.mark.parametrize("number", [2**63 - 4096, 2**63 - 65536, 2**63 - 1, 2**64 - 1])
+def test_each_of_v1s_huge_numbers_is_no_limit(tmp_path, steps_of, number):
+    node = Node(tmp_path / "root", cgroup="v1")
+    write(node.job(7).step(0).file("memory.limit_in_bytes"), number)
+    assert pick(steps_of(node)["7.0"], *MEMORY) == (None, "unlimited", 25)
+
+
+def test_the_lower_memory_limit_counts_and_a_tiny_one_is_still_a_limit(node, steps_of):
+    job = node.job(7)
+    write(job.step(0, mem_mb=8192).file("memory.max"), 9 * GIB)
+    write(job.step(1, mem_mb=8192).file("memory.max"), 4096)
+    steps = steps_of(node)
+    assert pick(steps["7.0"], *MEMORY, "mem_clamped") == (8 * GIB, "step", 12, False)
+    assert pick(steps["7.1"], *MEMORY, "mem_clamped") == (4096, "step", 1, True)
+
+
+def test_without_a_memory_controller_memory_is_unknown(node, steps_of):
+    node.job(7, cpus="0").step(0)
+    for path in list(node.mount.rglob("memory.*")):
+        path.unlink()
+    step = steps_of(node)["7.0"]
+    assert pick(step, *MEMORY, "mem_used_bytes", "oom_kills", "cpus") == (
+        None,
+        "none",
+        None,
+        None,
+        None,
+        1,
+    )
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "scope"),
+    [
+        ("v2", "system.slice/gpu1.example.org_slurmstepd.scope"),
+        ("v2", "hpc.slice/slurmstepd.scope"),
+        ("v2", "hpc.slice/hpc-slurm.slice/n_1_slurmstepd.scope"),
+        ("v1", "slurm_gpu1.example.org"),
+    ],
+)
+def test_scopes_are_found_under_any_name_and_slice(tmp_path, steps_of, cgroup, scope):
+    node = Node(tmp_path / "root", cgroup=cgroup)
+    node.job(7, scope=scope).step(0)
+    node.job(8).step(0)
+    assert list(steps_of(node)) == ["7.0", "8.0"]
+
+
+def test_a_user_cannot_pass_their_own_cgroups_off_as_slurms(node, steps_of):
+    node.job(7, scope="user.slice/user-1001.slice/user@1001.service/a.slice/slurmstepd.scope").step(
+        0
+    )
+    node.cgroup_at("system.slice/slurmstepd.scope/system")
+    assert steps_of(node) == {}
+
+
+def test_a_sluid_gives_way_to_the_job_id_if_that_can_be_read(node, steps_of):
+    job = node.job(4711, directory=SLUID)
+    job.step("extern")
+    job.step(0)
+    keys = {name: step["step_key"] for name, step in steps_of(node).items()}
+    assert list(keys) == ["4711.0", "4711.extern"]
+    for title in node.path.glob("proc/*/cmdline"):
+        title.unlink()
+    assert steps_of(node)[f"{SLUID}.0"]["step_key"] == keys["4711.0"]
+
+
+def test_a_tasks_title_cannot_name_the_job(node, steps_of):
+    node.job(1, directory=SLUID).step(0, pid=node.process(1001, title="slurmstepd: [666.0]"))
+    assert list(steps_of(node)) == ["1.0"]
+
+
+def test_the_owner_is_root_only_if_a_task_of_its_own_is(node, steps_of):
+    node.job(1).step("extern")
+    node.job(2, uid=0).step("batch")
+    node.job(3).step(0, pid=node.process(0, "slurmstepd"))
+    assert [step["user"] for step in steps_of(node).values()] == [None, "root", None]
+
+
+@pytest.mark.parametrize(
+    "file", ["memory.max", "memory.current", "cpu.stat", "cpuset.cpus", "memory.events"]
+)
+def test_a_garbled_file_is_named_and_touches_no_other_step(node, cli, steps_of, file):
+    garbled = node.job(7).step(0).file(file)
+    node.job(8, cpus="0-3", mem_mb=1024).step(0)
+    before = steps_of(node)["8.0"]
+    garbled.write_bytes(b"oom_kill \xff\x1b[2J")
+    outcome = cli("steps", "--json", "--root", node)
+    assert outcome.records[1] == before
+    assert f"{garbled}: " in outcome.err
+    assert "\x1b" not in outcome.err
+    if file == "memory.max":
+        assert pick(outcome.records[0], *MEMORY) == (None, "none", None)
+
+
+@pytest.mark.parametrize("code", [errno.ENOENT, errno.ENODEV])
+def test_a_cgroup_that_vanishes_mid_read_is_ordinary(node, cli, steps_of, monkeypatch, code):
+    for job in (7, 8):
+        node.job(job, cpus="0-3", mem_mb=1024).step(0)
+    before, read = steps_of(node)["8.0"], os.read
+
+    def vanishing(descriptor, size):
+        if "job_7/step_0" in os.readlink(f"/proc/self/fd/{descriptor}"):
+            raise OSError(code, os.strerror(code))
+        return read(descriptor, size)
+
+    monkeypatch.setattr(os, "read", vanishing)
+    outcome = cli("steps", "--json", "--root", node)
+    assert (outcome.records[1], outcome.err) == (before, "")
+    assert pick(outcome.records[0], "cpu_seconds", "mem_used_bytes") == (None, None)
+
+
+def test_v1_counts_the_oom_kills_of_a_steps_tasks(tmp_path, steps_of):
+    node = Node(tmp_path / "root", cgroup="v1")
+    step = node.job(7).step(0, oom_kills=1)
+    write(step.file("task_3/memory.oom_control"), "oom_kill_disable 0\noom_kill 2")
+    assert steps_of(node)["7.0"]["oom_kills"] == 3
+
+
+def test_pressure_is_given_where_the_kernel_has_it(node, steps_of):
+    job = node.job(7)
+    job.step(0, pressure=(12.5, 0.25))
+    job.step(1)
+    pressures = [
+        pick(step, "cpu_pressure_percent", "mem_pressure_percent")
+        for step in steps_of(node).values()
+    ]
+    assert pressures == [(12.5, 0.25), (None, None)]
+
+
+def test_totals_count_each_job_once(any_node, cli):
+    first = any_node.job(7, cpus="0-7", mem_mb=8192)
+    for name in ("batch", "extern", 0, 1):
+        first.step(name)
+    any_node.job(8, cpus="8-9", mem_mb=1024).step(0)
+    any_node.online("1-15")
+    totals = (
+        "jobs",
+        "steps",
+        "cpus_allocated",
+        "cpus_free",
+        "mem_allocated_bytes",
+        "mem_free_bytes",
+    )
+    (sample,) = cli("node", "--json", "--root", any_node).records
+    assert pick(sample, *totals) == (2, 5, 10, 6, 9 * GIB, 55 * GIB)
+
+    any_node.job(9).step(0)
+    (sample,) = cli("node", "--json", "--root", any_node).records
+    assert pick(sample, *totals) == (3, 6, None, None, None, None)
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "path", "scheduler", "job"),
+    [
+        ("v1", "pbs_jobs.service/jobid/123[4].server", "pbs", "123[4].server"),
+        ("v2", "pbs_jobs.service/jobs/123", "pbs", "123"),
+        ("v1", "torque/1182724.batch", "torque", "1182724.batch"),
+        ("v1", "lsf/cluster1/job.5301.26144.1671", "lsf", "5301"),
+        ("v2", "lsf/cluster1/job.5301.26144.1671", "lsf", "5301"),
+    ],
+)
+def test_other_schedulers_jobs_are_steps(tmp_path, steps_of, cgroup, path, scheduler, job):
+    node = Node(tmp_path / "root", cgroup=cgroup)
+    node.cgroup_at(path, cpus="0-7", mem_mb=16384, pid=node.process(1002))
+    node.cgroup_at("pbs_jobs.service/jobid/9.server.orphan")
+    (step,) = steps_of(node).values()
+    assert pick(step, "scheduler", "job", "step", "user") == (scheduler, job, None, "bob")
+    assert pick(step, *CPU, *MEMORY) == (8, "job", 50, 16 * GIB, "job", 25)
+
+
+def test_a_pattern_makes_any_cgroups_steps(any_node, steps_of):
+    any_node.cgroup_at("system.slice/run-r1f.scope", mem_mb=16384)
+    any_node.cgroup_at("system.slice/runXr2Xscope")
+    any_node.cgroup_at("launcher/u1001/a/part-\udcff\x1b", cpus="0-3")
+    steps = steps_of(
+        any_node,
+        "steps: {patterns: ['system.slice/run-{job}.scope', '/l*/u{uid}/{job}/part-{step}']}",
+    )
+    assert set(steps) == {"r1f", "a.\\udcff\\x1b"}
+    assert pick(steps["r1f"], "scheduler", "mem_scaling") == ("cgroup", 25)
+    assert pick(steps["a.\\udcff\\x1b"], "user", "cpus") == ("alice", 4)
+
+
+def test_cgroups_can_be_mounted_elsewhere(node, steps_of):
+    node.job(7).step(0)
+    node.mount.rename(node.path / "cgroup")
+    assert list(steps_of(node, "steps: {cgroup_mount: /cgroup}")) == ["7.0"]
+
+
+FILES = [
+    file for name, files in vars(cgroup_files).items() if type(files) is tuple for file in files
+]
+WORDS = [
+    "max",
+    "-1",
+    "9" * 30,
+    "7",
+    "\n",
+    " ",
+    "\0",
+    "oom_kill",
+    "usage_usec",
+    "some avg10=",
+    "file",
+    "nan",
+]
+
+
+@given(st.sampled_from(FILES), st.lists(st.sampled_from(WORDS)).map("".join))
+def test_any_cgroup_file_gives_a_figure_that_is_not_negative_or_a_reason(file, text):
+    try:
+        value = file.parse(text)
+    except ValueError as error:
+        value = len(str(error))
+    figures = value if isinstance(value, tuple | frozenset) else [value]
+    assert all(figure is None or 0 <= figure < 10**21 for figure in figures)

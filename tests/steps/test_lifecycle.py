@@ -1,0 +1,274 @@
+"""Starts and ends, from the real daemon. At an interval of an hour only inotify can tell."""
+
+import os
+import shutil
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from tests.support.nodes import GIB, MIB, SCOPE, Node, write
+from tests.support.running import pick, until
+
+HOUR = 3600
+
+
+def lives(daemon):
+    """How many starts and ends each step has had."""
+    starts, ends = (
+        Counter(f"{line['job']}.{line['step']}" for line in daemon.lines(event))
+        for event in ("step_started", "step_ended")
+    )
+    return {name: (starts[name], ends[name]) for name in starts | ends}
+
+
+def catch_up(daemon, node, job=999):
+    """Wait until the daemon has dealt with all that happened before now."""
+    step = node.job(job).step("0")
+    daemon.wait_for("step_started", job=str(job))
+    step.remove()
+    daemon.wait_for("step_ended", job=str(job))
+
+
+def test_a_step_starts_when_populated_and_ends_with_its_final_counters(node, start):
+    daemon = start(node, interval=HOUR)
+    step = node.job(7, cpus="0-7", mem_mb=8192).unborn_step(0)
+    catch_up(daemon, node)
+    assert daemon.lines("step_started", job="7") == []
+
+    step.set(cpus="0-1", mem_mb=1024, pid=node.process(1001), populated=True)
+    started = daemon.wait_for("step_started", job="7")
+    assert pick(started, "cpus", "mem_allocated_bytes", "user") == (2, GIB, "alice")
+    assert not started["already_running"]
+    assert pick(daemon.get("node"), "steps", "cpus_allocated") == (1, 8)
+
+    step.finish(cpu_seconds=0.01, peak=256 * MIB, oom_kills=2)
+    ended = daemon.wait_for("step_ended", job="7")
+    assert pick(ended, "step_key", "cpu_seconds", "oom_kills") == (started["step_key"], 0.01, 2)
+    assert pick(ended, "mem_peak_sampled", "mem_efficiency_percent", "complete") == (
+        False,
+        25,
+        True,
+    )
+    efficiency = 100 * 0.01 / (ended["wall_seconds"] * 2)
+    assert ended["cpu_efficiency_percent"] == pytest.approx(efficiency, rel=0.2, abs=0.1)
+    assert daemon.get("steps")["steps"] == []
+    assert daemon.get("ended?job=7")["steps"][0].items() <= ended.items()
+
+    step.remove()
+    catch_up(daemon, node, 1000)
+    assert lives(daemon)["7.0"] == (1, 1)
+
+
+def test_a_step_that_is_built_in_plain_sight_is_followed(node, start):
+    daemon = start(node, interval=HOUR)
+    user = node.mount / SCOPE / "job_7/step_0/user"
+    for directory in reversed([user, *list(user.parents)[:4]]):
+        directory.mkdir()
+        daemon.get("status")  # so that it has seen each directory empty
+    write(user / "cpuset.cpus", "0-3")
+    write(user / "cgroup.events", "populated 1")
+    assert daemon.wait_for("step_started")["cpus"] == 4
+
+
+def test_an_empty_step_with_cpu_time_has_run(node, start):
+    daemon = start(node, interval=HOUR)
+    node.job(7, cpus="0").step(0, cpu_seconds=0.004, populated=False)
+    ended = daemon.wait_for("step_ended")
+    assert pick(ended, "cpus", "cpu_seconds", "complete", "wall_seconds") == (1, 0.004, True, None)
+    assert lives(daemon) == {"7.0": (1, 1)}
+
+
+def test_a_missed_final_read_and_a_sampled_peak_are_said(node, start):
+    step = node.job(7, mem_mb=1024).step(0, used=512 * MIB)
+    daemon = start(node)
+    step.set(used=MIB, cpu_seconds=5)
+    daemon.wait_for("step_sample", cpu_seconds=5)
+    step.remove()
+    ended = daemon.wait_for("step_ended")
+    assert pick(ended, "mem_peak_bytes", "mem_peak_sampled", "complete") == (512 * MIB, True, False)
+    assert pick(ended, "cpu_seconds", "mem_allocated_bytes") == (5, GIB)
+
+
+def test_a_step_from_before_the_agent_is_marked_and_has_no_wall_time(node, start):
+    step = node.job(7).step(0)
+    daemon = start(node, interval=HOUR)
+    assert daemon.wait_for("step_started")["already_running"]
+    step.finish()
+    ended = daemon.wait_for("step_ended")
+    assert pick(ended, "wall_seconds", "cpu_efficiency_percent", "complete") == (None, None, True)
+
+
+def test_the_owner_is_asked_again_while_the_task_is_roots(node, start):
+    daemon = start(node, interval=HOUR)
+    pid = node.process(0, "slurmstepd")
+    step = node.job(7).step(0, pid=pid)
+    catch_up(daemon, node)
+    node.process(1002, pid=pid)
+    assert daemon.wait_for("step_started", job="7")["user"] in ("bob", None)
+    daemon.reload("")
+    step.finish()
+    assert daemon.wait_for("step_ended", job="7")["user"] == "bob"
+
+
+def test_an_extern_step_starts_empty_and_outlives_its_visitors(node, start):
+    daemon = start(node, interval=HOUR)
+    job = node.job(7, cpus="0-3")
+    extern = job.unborn_step("extern")
+    assert daemon.wait_for("step_started")["cpus"] == 4
+    extern.set(populated=True, cpu_seconds=1)
+    daemon.get("status")
+    extern.finish()
+    job.step(0).finish()
+    daemon.wait_for("step_ended", step="0")
+    assert lives(daemon)["7.extern"] == (1, 0)
+    job.remove()
+    assert daemon.wait_for("step_ended", step="extern")["cpu_seconds"] == 1
+
+
+def test_v1_steps_start_and_end_once_and_are_not_complete(tmp_path, start):
+    node = Node(tmp_path / "root", cgroup="v1")
+    daemon = start(node, interval=HOUR)
+    step = node.job(7, cpus="0-7", mem_mb=8192).step(0, cpus="0-1")
+    assert pick(daemon.wait_for("step_started"), "cpus", "user") == (2, "alice")
+    step.remove()
+    assert pick(daemon.wait_for("step_ended"), "cpus", "complete") == (2, False)
+    assert lives(daemon) == {"7.0": (1, 1)}
+
+
+@pytest.mark.parametrize("cgroup", ["v1", "v2"])
+def test_steps_that_come_and_go_unseen_still_get_both_lines(tmp_path, start, cgroup):
+    node = Node(tmp_path / "root", cgroup=cgroup)
+    job = node.job(7)
+    daemon = start(node, interval=HOUR)
+    daemon.freeze()
+    for number in range(20):
+        job.step(number).remove()
+    daemon.thaw()
+    for number in range(20, 100):
+        job.step(number).remove()
+    daemon.wait_for("step_ended", 100)
+    assert lives(daemon) == {f"7.{number}": (1, 1) for number in range(100)}
+    assert daemon.lines("step_ended", step="0")[0]["cpu_seconds"] is None
+
+
+def test_a_whole_job_that_came_and_went_unseen_is_reported_as_a_loss(node, start):
+    node.job(1)
+    daemon = start(node, interval=HOUR)
+    daemon.freeze()
+    job = node.job(7)
+    job.step(0)
+    job.remove()
+    daemon.thaw()
+    assert "job_7 came and went" in daemon.wait_for("source_failed", source="inotify")["error"]
+
+
+def test_a_requeued_job_is_another_step_with_another_key(node, start):
+    job = node.job(7)
+    job.step(0, cpu_seconds=50)
+    daemon = start(node, interval=HOUR)
+    daemon.freeze()
+    job.remove()
+    node.job(7).step(0, cpu_seconds=1)
+    daemon.thaw()
+    second = daemon.wait_for("step_started", 2)
+    ended = daemon.wait_for("step_ended")
+    assert ended["step_key"] == daemon.lines("step_started")[0]["step_key"] != second["step_key"]
+    assert (ended["cpu_seconds"], second["cpu_seconds"]) == (50, 1)
+
+
+def test_a_sluids_start_line_has_the_job_id(node, start):
+    daemon = start(node, interval=HOUR)
+    node.job(4711, directory="s5K1KKYAYG5D00").step(0)
+    assert daemon.wait_for("step_started")["job"] == "4711"
+
+
+def test_use_is_measured_against_the_effective_cpus(node, start):
+    job = node.job(7, cpus="0-3")
+    steps = job.step(0, effective="0-3"), job.step(1, effective="0")
+    daemon = start(node, interval=HOUR)
+    for step in steps:
+        step.set(cpu_seconds=101)
+    daemon.reload("")  # which ticks
+    assert daemon.lines("step_sample")[0]["cpu_used_percent"] is None
+    of_four, of_one = (step["cpu_used_percent"] for step in daemon.get("steps")["steps"])
+    assert of_one == pytest.approx(4 * of_four, rel=0.4)
+    assert of_four > 0
+
+
+def test_only_so_many_ended_steps_are_kept(node, start, cli):
+    job = node.job(7)
+    daemon = start(node, "steps: {keep_ended: 2}", HOUR)
+    for number in range(3):
+        job.step(number).remove()
+        daemon.wait_for("step_ended", number + 1)
+    kept = cli("steps", "--ended", "--json", "--socket", daemon.socket).records
+    assert [step["step"] for step in kept] == ["1", "2"]
+    assert "7.2" in cli("steps", "--ended", "--socket", daemon.socket).out
+
+
+def test_an_end_that_is_being_held_is_written_at_stop(node, start):
+    step = node.job(7).step(0)
+    daemon = start(node, interval=HOUR)
+    step.finish()
+    assert daemon.stop() == 0
+    assert lives(daemon) == {"7.0": (1, 1)}
+
+
+def test_no_watch_outlives_its_step(node, start):
+    def watches():
+        infos = Path(f"/proc/{daemon.process.pid}/fdinfo").glob("*")
+        return sum(info.read_text().count("inotify wd:") for info in infos if int(info.name) < 12)
+
+    node.job(1)
+    daemon = start(node, interval=HOUR)
+    before = watches()
+    job = node.job(7)
+    for number in range(10):
+        job.step(number)
+    daemon.wait_for("step_started", 10)
+    assert watches() == before + 11
+    (node.mount / job.path).rename(node.path / "kept-elsewhere")
+    daemon.wait_for("step_ended", 10)
+    assert watches() == before
+
+
+def test_an_overflow_is_said_and_made_good_by_a_rescan(node, start):
+    queue = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    if queue > 100_000:
+        pytest.skip("this kernel's inotify queue is too long to fill")
+    job = node.job(7)
+    leaving = job.step(0)
+    daemon = start(node, interval=HOUR)
+    daemon.freeze()
+    for _ in range(queue // 2 + 1):
+        os.mkdir(node.mount / "noise")
+        os.rmdir(node.mount / "noise")
+    leaving.remove()
+    job.step(1)
+    daemon.thaw()
+    assert "overflowed" in daemon.wait_for("source_failed", source="inotify")["error"]
+    daemon.wait_for("source_recovered", source="inotify")
+    until(lambda: lives(daemon) == {"7.0": (1, 1), "7.1": (1, 0)})
+
+
+@pytest.mark.parametrize(("limit", "value"), [("watches", 2), ("instances", 0)])
+def test_without_enough_of_inotify_it_rescans_and_says_so(node, start, limit, value):
+    # The limit is lowered in a user namespace of the daemon's own, and nowhere else.
+    script = f'echo {value} >/proc/sys/user/max_inotify_{limit} && exec "$@"'
+    wrapper = ["unshare", "--user", "--map-root-user", "sh", "-c", script, "-"]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*wrapper, "true"], capture_output=True).returncode
+    ):
+        pytest.skip("needs a user namespace")
+    job = node.job(7)
+    daemon = start(node, wrapper=wrapper)
+    step = job.step(0)
+    daemon.wait_for("step_started")
+    step.remove()
+    assert daemon.wait_for("step_ended")["wall_seconds"] is None
+    (failure,) = daemon.lines("source_failed")
+    assert f"fs.inotify.max_user_{limit}" in failure["error"]
+    assert lives(daemon) == {"7.0": (1, 1)}
