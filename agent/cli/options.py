@@ -1,0 +1,95 @@
+"""The flags that several commands share."""
+
+import argparse
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from agent import paths
+from agent.units import parse_count, parse_size
+
+if TYPE_CHECKING:
+    from agent.config import Origin
+
+T = TypeVar("T")
+
+
+def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """`parse` as an argument's type, keeping its own words for what is wrong."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _filled(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("cannot be empty")
+    return text
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--config",
+        metavar="FILE",
+        type=_filled,
+        help=f"the settings (default {paths.CONFIG}, if it is there)",
+    )
+
+
+def add_root(parser: argparse.ArgumentParser, purpose: str) -> None:
+    parser.add_argument("--root", metavar="DIR", type=_filled, help=purpose)
+
+
+def add_socket(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--socket",
+        metavar="PATH",
+        type=_filled,
+        default=os.environ.get(paths.SOCKET_VARIABLE) or None,
+        help=f"the daemon's socket (default ${paths.SOCKET_VARIABLE}, or {paths.SOCKET})",
+    )
+
+
+def add_query(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON record a line")
+    add_root(parser, "read this root (/ is this node) and not ask the daemon")
+    add_socket(parser)
+    add_config(parser)
+
+
+def add_step_size(parser: argparse.ArgumentParser) -> None:
+    """The inputs of the scaling rule."""
+    count = checked(parse_count)
+    parser.add_argument("--cpus", metavar="N", type=count, help="CPUs on this node")
+    parser.add_argument(
+        "--tasks", metavar="N", type=count, help="tasks on this node, used without --cpus"
+    )
+    parser.add_argument(
+        "--cpus-per-task", metavar="N", type=count, help="CPUs of each task (default 1)"
+    )
+    parser.add_argument(
+        "--mem",
+        metavar="SIZE",
+        type=checked(parse_size),
+        help="memory on this node: 512 (MiB), 8G, or 0 for no limit",
+    )
+
+
+def origin(args: argparse.Namespace) -> "Origin":
+    from agent.config import Origin
+
+    given = vars(args)
+    return Origin(args.config, given.get("root"), given.get("socket"), given.get("interval"))
+
+
+def socket_path(args: argparse.Namespace) -> str:
+    """Where the daemon is. One in the usual place is found even while its config is broken."""
+    is_usual = os.path.exists(paths.SOCKET) or not os.path.lexists(paths.CONFIG)
+    if args.config is None and (args.socket or is_usual):
+        return str(args.socket or paths.SOCKET)
+    return origin(args).load().socket.path

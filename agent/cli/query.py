@@ -1,0 +1,49 @@
+"""Gets an answer from the daemon, or with `--root` from the root itself."""
+
+import argparse
+import json
+import os
+from collections.abc import Iterable
+
+from agent import client
+from agent.cli import complain, options
+from agent.client import Fields
+
+
+def ask(args: argparse.Namespace, route: str, **parameters: object) -> Fields:
+    target = f"/v1/{route}"
+    if given := {name: value for name, value in parameters.items() if value is not None}:
+        from urllib.parse import urlencode
+
+        target += "?" + urlencode(given, errors="replace")
+    if args.root is None:
+        return client.ask(options.socket_path(args), target)
+    return _read_root(args, target)
+
+
+def print_json(records: Iterable[Fields]) -> None:
+    for record in records:
+        print(json.dumps(record, separators=(",", ":")))
+
+
+def _read_root(args: argparse.Namespace, target: str) -> Fields:
+    import asyncio
+
+    from agent.daemon.routes import Routes, Viewer
+    from agent.daemon.sampler import Sampler
+
+    async def read() -> Fields:
+        sampler = Sampler(options.origin(args).load(), emit=lambda record: None, watch=False)
+        if not target.startswith(("/v1/steps", "/v1/scale")):
+            await sampler.probe()
+        if not target.startswith("/v1/topology"):
+            await sampler.tick()
+        sampler.tracker.close()
+        reply = Routes(sampler, lambda: None).answer(target, Viewer(os.geteuid(), sees_all=True))
+        fields = client.checked(*reply)
+        if not target.startswith("/v1/status"):
+            for error in sampler.sources.failures.values():
+                complain(error)
+        return fields
+
+    return asyncio.run(read())

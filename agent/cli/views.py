@@ -1,0 +1,212 @@
+"""How each answer looks on a terminal. Imported only when it is not to be JSON."""
+
+from collections.abc import Iterator
+
+from agent.cli.display import (
+    Cell,
+    counted,
+    duration,
+    facts,
+    number,
+    percent,
+    show,
+    size,
+    table,
+    text,
+)
+from agent.client import Fields
+
+
+def show_status(status: Fields) -> None:
+    show(facts(_status_rows(status)))
+
+
+def show_node(node: Fields) -> None:
+    show(facts([("Node", text(node["host"])), *_node_rows(node)]))
+
+
+def show_share(share: Fields) -> None:
+    def line(part: str, whole: str, scaling: int | None, clamped: bool | None) -> str:
+        return f"{percent(scaling):>4}  {part} of {whole}{', clamped' if clamped else ''}"
+
+    rows = []
+    if share["cpus"]:
+        cpus = number(share["cpus"]), counted(share["cpus_online"], "CPU")
+        rows.append(("CPU scaling", line(*cpus, share["cpu_scaling"], share["cpu_clamped"])))
+    limit = share["mem_allocated_bytes"]
+    memory = size(limit) if limit else "no limit, on a node", size(share["mem_total_bytes"])
+    rows.append(("Memory scaling", line(*memory, share["mem_scaling"], share["mem_clamped"])))
+    show(facts(rows))
+
+
+def show_steps(steps: list[Fields]) -> None:
+    headings = (
+        "STEP",
+        "USER",
+        "CPUS",
+        "SHARE",
+        "BUSY",
+        "CPU TIME",
+        "MEMORY",
+        "SHARE",
+        "USED",
+        "GPUS",
+    )
+    rows = (
+        (
+            *_step_and_user(step),
+            number(step["cpus"]),
+            percent(step["cpu_scaling"], step["cpu_clamped"]),
+            percent(step["cpu_used_percent"]),
+            duration(step["cpu_seconds"]),
+            _limit(step),
+            percent(step["mem_scaling"], step["mem_clamped"]),
+            size(step["mem_used_bytes"]),
+            number(step["gpus"]),
+        )
+        for step in steps
+    )
+    show(table(headings, rows, left=(0, 1)), *map(text, _step_notes(steps)))
+
+
+def show_ended(steps: list[Fields]) -> None:
+    headings = (
+        "STEP",
+        "USER",
+        "WALL",
+        "CPUS",
+        "CPU TIME",
+        "EFFIC.",
+        "MEMORY",
+        "PEAK",
+        "EFFIC.",
+        "FINAL",
+    )
+    rows = (
+        (
+            *_step_and_user(step),
+            duration(step["wall_seconds"]),
+            number(step["cpus"]),
+            duration(step["cpu_seconds"]),
+            percent(step["cpu_efficiency_percent"]),
+            _limit(step),
+            size(step["mem_peak_bytes"]),
+            percent(step["mem_efficiency_percent"]),
+            "yes" if step["complete"] else "no",
+        )
+        for step in steps
+    )
+    show(table(headings, rows, left=(0, 1)), *map(text, _oom_notes(steps)))
+
+
+def show_topology(name: str | None, topology: Fields) -> None:
+    show(text(f"{name or 'node'}: {_hardware(topology)} (from {topology['source']})"))
+    if gpus := topology["gpu_devices"]:
+        rows = (
+            (
+                gpu["address"],
+                text(gpu["vendor"]),
+                f"{gpu['vendor_id']}:{gpu['device_id'] or '?'}",
+                number(gpu["numa_node"]),
+                text(gpu["model"]),
+            )
+            for gpu in gpus
+        )
+        show(table(("GPU", "VENDOR", "PCI ID", "NUMA", "MODEL"), rows, left=(0, 1, 2, 4)))
+
+
+def _status_rows(status: Fields) -> Iterator[tuple[str, Cell]]:
+    cgroup = f"cgroup {status['cgroup']}" if status["cgroup"] else "no cgroups"
+    yield "Node", f"{status['host'] or 'unnamed'}, {cgroup}, read under {status['root']}"
+    if daemon := status["daemon"]:
+        up, cost = duration(daemon["uptime_seconds"]), duration(daemon["cpu_seconds"])
+        memory, age = size(daemon["rss_bytes"]), duration(status["sample_age_seconds"])
+        yield "Agent", f"{status['version']}, pid {daemon['pid']}, up {up}, {cost} of CPU, {memory}"
+        yield "Config", daemon["config_file"] or "defaults"
+        yield "Sampled", f"{age} ago, every {duration(daemon['interval_seconds'])}"
+    yield from _node_rows(status["node"])
+    yield "Hardware", _hardware(status["topology"]) if status["topology"] else "unknown"
+    for source, error in status["failed_sources"].items():
+        yield "Failing", text(f"{source}: {error}", "red")
+    if daemon and daemon["config_error"]:
+        yield "Refused", text(daemon["config_error"], "red")
+    if daemon and daemon["lines_dropped"]:
+        yield "Dropped", text(counted(daemon["lines_dropped"], "line"), "red")
+
+
+def _node_rows(node: Fields) -> Iterator[tuple[str, Cell]]:
+    def known(*figures: tuple[str, str]) -> str:
+        return (
+            ", ".join(f"{figure} {word}" for figure, word in figures if figure != number(None))
+            or "unknown"
+        )
+
+    yield "Running", f"{counted(node['steps'], 'step')} of {counted(node['jobs'], 'job')}"
+    yield (
+        "CPUs",
+        known(
+            (number(node["cpus_online"]), "online"),
+            (number(node["cpus_allocated"]), "allocated"),
+            (number(node["cpus_free"]), "free"),
+            (percent(node["cpu_used_percent"]), "busy"),
+        ),
+    )
+    yield (
+        "Memory",
+        known(
+            (size(node["mem_total_bytes"]), "in all"),
+            (size(node["mem_allocated_bytes"]), "allocated"),
+            (size(node["mem_free_bytes"]), "free"),
+            (size(node["mem_available_bytes"]), "not in use"),
+        ),
+    )
+    if node["gpus_allocated"] or node["gpus_free"]:
+        yield (
+            "GPUs",
+            known(
+                (number(node["gpus_allocated"]), "allocated"), (number(node["gpus_free"]), "free")
+            ),
+        )
+
+
+def _hardware(topology: Fields) -> str:
+    nouns = {
+        "sockets": "socket",
+        "cores": "core",
+        "threads": "thread",
+        "numa_nodes": "NUMA node",
+        "gpus": "GPU",
+    }
+    counts = [counted(topology[field], noun) for field, noun in nouns.items()]
+    if topology["mics"]:
+        counts.append(counted(topology["mics"], "Xeon Phi card"))
+    return ", ".join(counts)
+
+
+def _name(step: Fields) -> str:
+    return ".".join(filter(None, (step["array_id"] or step["job"], step["step"])))
+
+
+def _step_and_user(step: Fields) -> tuple[Cell, Cell]:
+    return text(_name(step), "bold red" if step["oom_kills"] else ""), text(
+        step["user"] or step["uid"]
+    )
+
+
+def _limit(step: Fields) -> str:
+    has_no_limit = step["mem_allocated_bytes"] is None and step["mem_source"] != "none"
+    return "no limit" if has_no_limit else size(step["mem_allocated_bytes"])
+
+
+def _step_notes(steps: list[Fields]) -> Iterator[str]:
+    if any(step["cpu_clamped"] or step["mem_clamped"] for step in steps):
+        yield "* clamped to the bounds of scaling.min and scaling.max"
+    if any(step["cpus_source"] == "none" and step["scheduler"] == "slurm" for step in steps):
+        yield "Without ConstrainCores=yes Slurm's cgroups hold no CPUs; see controller.enabled."
+    yield from _oom_notes(steps)
+
+
+def _oom_notes(steps: list[Fields]) -> Iterator[str]:
+    for step in steps:
+        if step["oom_kills"]:
+            yield f"{_name(step)} ran out of memory: {counted(step['oom_kills'], 'OOM kill')}"

@@ -1,0 +1,1 @@
+"""The daemon: sampling on a schedule, lines out, the socket, and systemd."""

@@ -1,0 +1,91 @@
+"""Where lines are written, whole or not at all. Every call here can block."""
+
+import os
+import select
+import stat
+from contextlib import suppress
+
+from agent.errors import UsageError, cause
+
+_STDOUT = 1
+
+
+class Destination:
+    """Standard output, or a file that is reopened when it has been rotated away."""
+
+    def __init__(self, path: str | None) -> None:
+        self.name = path or "standard output"
+        self._path = path
+        self._unfinished = b""  # the rest of a line that could neither be written nor taken back
+        try:
+            self._descriptor = _STDOUT if path is None else _open(path)
+        except OSError as error:
+            raise UsageError(f"output.file: cannot open {path}: {cause(error)}") from None
+
+    def close(self) -> None:
+        if self._path is not None:
+            os.close(self._descriptor)
+
+    def write(self, lines: list[bytes]) -> int:
+        """Write the first of `lines`, or more, and return how many. Raises `OSError` for none."""
+        self._follow_rotation()
+        while self._unfinished:
+            self._unfinished = self._unfinished[self._write(self._unfinished) :]
+        is_file = stat.S_ISREG(os.fstat(self._descriptor).st_mode)
+        data = b"".join(lines if is_file else _one_atomic_write(lines))
+        written = self._write(data)
+        whole = data.rfind(b"\n", 0, written) + 1
+        if whole < written and not (is_file and self._take_back(written - whole)):
+            whole = data.index(b"\n", written) + 1
+            self._unfinished = data[written:whole]
+        elif whole == 0:
+            raise OSError("there is no room for a whole line")
+        return data.count(b"\n", 0, whole)
+
+    def _write(self, data: bytes) -> int:
+        while True:
+            try:
+                return os.write(self._descriptor, data)
+            except BlockingIOError:
+                select.select([], [self._descriptor], [])
+
+    def _take_back(self, size: int) -> bool:
+        """Remove the start of a line that a full disk cut short."""
+        try:
+            os.ftruncate(self._descriptor, os.lseek(self._descriptor, -size, os.SEEK_CUR))
+        except OSError:
+            os.lseek(self._descriptor, 0, os.SEEK_END)
+            return False
+        return True
+
+    def _follow_rotation(self) -> None:
+        if self._path is None:
+            return
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.stat(self._path), os.fstat(self._descriptor)):
+                return
+        rotated, self._descriptor = self._descriptor, _open(self._path)
+        self._unfinished = b""
+        os.close(rotated)
+
+
+def _open(path: str) -> int:
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o640)
+    # A crash can leave half a line, which must not spoil the next one too.
+    with suppress(OSError):
+        status = os.fstat(descriptor)
+        if stat.S_ISREG(status.st_mode) and status.st_size:
+            with open(path, "rb") as stream:
+                if os.pread(stream.fileno(), 1, status.st_size - 1) != b"\n":
+                    os.write(descriptor, b"\n")
+    return descriptor
+
+
+def _one_atomic_write(lines: list[bytes]) -> list[bytes]:
+    """As many as a pipe takes all at once, so that exit during a stall leaves no half line."""
+    size = 0
+    for count, line in enumerate(lines):
+        if count and (size + len(line)) > select.PIPE_BUF:
+            return lines[:count]
+        size += len(line)
+    return lines

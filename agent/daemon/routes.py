@@ -1,0 +1,154 @@
+"""The questions that the agent answers, and who may see what."""
+
+import time
+from collections.abc import Callable, Iterable
+from http import HTTPStatus
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from agent import __version__
+from agent.daemon.sampler import Sampler
+from agent.errors import printable, quoted
+from agent.records import DaemonStatus, Share, Status, StepRecord
+from agent.scaling import step_cpus
+from agent.steps.mounts import version_of
+from agent.units import KIB, MIB, parse_count, parse_size
+
+R = TypeVar("R", bound=StepRecord)
+Fields = dict[str, Any]
+
+
+class Reply(NamedTuple):
+    status: HTTPStatus
+    body: Fields
+
+
+class Viewer(NamedTuple):
+    uid: int
+    sees_all: bool
+
+
+class Question(NamedTuple):
+    viewer: Viewer
+    parameters: dict[str, str]
+
+
+class RefusalError(Exception):
+    def __init__(self, status: HTTPStatus, reason: str) -> None:
+        super().__init__(reason)
+        self.reply = Reply(status, {"error": printable(reason)})
+
+
+class Routes:
+    def __init__(self, sampler: Sampler, daemon: Callable[[], DaemonStatus | None]) -> None:
+        self._sampler = sampler
+        self._daemon = daemon
+        self._table: dict[str, tuple[Callable[[Question], object], tuple[str, ...]]] = {
+            "/v1/status": (self._status, ()),
+            "/v1/node": (lambda question: sampler.snapshot.node, ()),
+            "/v1/steps": (self._steps, ("job", "user")),
+            "/v1/ended": (self._ended, ("job", "user")),
+            "/v1/topology": (self._topology, ()),
+            "/v1/scale": (self._scale, ("cpus", "tasks", "cpus_per_task", "mem")),
+        }
+
+    def answer(self, target: str, viewer: Viewer) -> Reply:
+        """The reply to a path and query, such as ``/v1/steps?job=12``."""
+        path, _, query = target.partition("?")
+        try:
+            if path not in self._table:
+                reason = f"no route {quoted(path)}; there are {', '.join(self._table)}"
+                raise RefusalError(HTTPStatus.NOT_FOUND, reason)
+            route, names = self._table[path]
+            found = route(Question(viewer, _parameters(query, names)))
+        except RefusalError as refusal:
+            return refusal.reply
+        fields = msgspec.to_builtins(found)
+        return Reply(
+            HTTPStatus.OK, {"host": self._sampler.host, **fields, "filtered": not viewer.sees_all}
+        )
+
+    def _status(self, question: Question) -> Status:
+        sampler = self._sampler
+        return Status(
+            version=__version__,
+            root=printable(sampler.root.path),
+            cgroup=version_of(sampler.tracker.finder.mounts),
+            sample_age_seconds=round(time.monotonic() - sampler.sampled_at, 3),
+            failed_sources={
+                source: error
+                for source, error in sampler.sources.failures.items()
+                # A source of two words is one job's, such as "step 12.0".
+                if question.viewer.sees_all or " " not in source
+            },
+            daemon=self._daemon(),
+            node=sampler.snapshot.node,
+            topology=sampler.topology,
+        )
+
+    def _steps(self, question: Question) -> Fields:
+        return {"steps": _chosen(self._sampler.snapshot.steps, question)}
+
+    def _ended(self, question: Question) -> Fields:
+        return {"steps": _chosen(self._sampler.tracker.ended, question)}
+
+    def _topology(self, question: Question) -> object:
+        if self._sampler.topology is None:
+            reason = self._sampler.sources.failures.get("topology", "the first probe is under way")
+            raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, f"no topology: {reason}")
+        return self._sampler.topology
+
+    def _scale(self, question: Question) -> Share:
+        def given(name: str, parse: Callable[[str], int]) -> int:
+            try:
+                return parse(question.parameters.get(name, "0"))
+            except ValueError as error:
+                raise RefusalError(HTTPStatus.BAD_REQUEST, f"{name}: {error}") from None
+
+        counts = (given(name, parse_count) for name in ("cpus", "tasks", "cpus_per_task"))
+        cpus, mem_bytes = step_cpus(*counts), given("mem", parse_size) * MIB
+        asked = question.parameters.keys()
+        if not cpus and (asked & {"cpus", "tasks", "cpus_per_task"} or "mem" not in asked):
+            reason = "a step has at least one CPU or task: give cpus or tasks, or mem alone"
+            raise RefusalError(HTTPStatus.BAD_REQUEST, reason)
+        node = self._sampler.tracker.node
+        cpu_percent, cpu_clamped = node.cpu_share(cpus)
+        mem_percent, mem_clamped = node.mem_share(mem_bytes)
+        return Share(
+            cpus_online=len(node.online) if node.online else None,
+            cpus=cpus or None,
+            cpu_scaling=cpu_percent,
+            cpu_clamped=cpu_clamped,
+            mem_total_bytes=node.mem_total_kb * KIB if node.mem_total_kb else None,
+            mem_allocated_bytes=mem_bytes or None,
+            mem_scaling=mem_percent,
+            mem_clamped=mem_clamped,
+        )
+
+
+def _parameters(query: str, names: tuple[str, ...]) -> dict[str, str]:
+    """A parameter left empty is one not given."""
+    parameters: dict[str, str] = {}
+    for name, value in parse_qsl(query):
+        if name not in names:
+            takes = ", ".join(names) or "none"
+            reason = f"unknown parameter {quoted(name)}; this route takes {takes}"
+            raise RefusalError(HTTPStatus.BAD_REQUEST, reason)
+        if name in parameters:
+            raise RefusalError(HTTPStatus.BAD_REQUEST, f"{name} is given twice")
+        parameters[name] = value
+    return parameters
+
+
+def _chosen(steps: Iterable[R], question: Question) -> list[R]:
+    viewer = question.viewer
+    job, user = question.parameters.get("job"), question.parameters.get("user")
+    return [
+        step
+        for step in steps
+        if (viewer.sees_all or step.uid == str(viewer.uid))
+        and (job is None or job in (step.job, step.array_id))
+        and (user is None or user in (step.user, step.uid))
+    ]

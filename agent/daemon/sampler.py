@@ -1,0 +1,102 @@
+"""Reads a root into snapshots: for the daemon, and for commands that need none."""
+
+import time
+from typing import NamedTuple
+
+from agent.config import Config
+from agent.node import cpus, kernel
+from agent.node.meminfo import Meminfo, meminfo
+from agent.node.root import Root
+from agent.node.sources import Sources
+from agent.records import Emit, NodeSample, StepSample, Topology
+from agent.steps import figures
+from agent.steps.tracker import Tracker
+from agent.topology.probe import Probe
+from agent.units import KIB
+
+
+class Snapshot(NamedTuple):
+    node: NodeSample
+    steps: tuple[StepSample, ...]
+
+
+class Sampler:
+    """The node as last seen. With `watch`, steps' starts and ends are emitted as they happen."""
+
+    def __init__(self, config: Config, emit: Emit, *, watch: bool) -> None:
+        self.config = config
+        self.root = Root(config.root)
+        self.root.require_node()
+        self.sources = Sources(emit)
+        self.tracker = Tracker(
+            self.root, config, self.sources, emit, watch=watch, host=lambda: self.host
+        )
+        self.topology: Topology | None = None
+        self.sampled_at = time.monotonic()
+        self._emit = emit
+        self._kernel_host = kernel.host_name(self.root)
+        self._probe = Probe(self.root, self.sources)
+        self._memory: Meminfo | None = None
+        self._cpu_times: cpus.CpuTimes | None = None
+        self._cpu_used: float | None = None
+        self._snapshot: tuple[object, Snapshot] | None = None
+
+    @property
+    def host(self) -> str | None:
+        return self.config.host or self._kernel_host
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """Made when first asked for after a tick, a start or an end."""
+        state = (self.tracker.changes, self.topology)
+        if self._snapshot is None or self._snapshot[0] != state:
+            steps = tuple(self.tracker.latest())
+            self._snapshot = state, Snapshot(self._node_sample(len(steps)), steps)
+        return self._snapshot[1]
+
+    def configure(self, config: Config) -> None:
+        self.config = config
+        self.tracker.configure(config)
+
+    async def tick(self, *, step_lines: bool = True) -> None:
+        root, read = self.root, self.sources.read
+        self._kernel_host = kernel.host_name(root) or self._kernel_host
+        online = read("cpus_online", lambda: cpus.online_cpus(root))
+        self._memory = memory = read("meminfo", lambda: meminfo(root))
+        times = read("cpu_times", lambda: cpus.cpu_times(root), optional=True)
+        self._cpu_used, self._cpu_times = cpus.busy_percent(self._cpu_times, times), times
+        total_kb = memory.total_kb if memory else None
+        samples = await self.tracker.sample(
+            figures.Capacity(online, total_kb, self.config.scaling.bounds())
+        )
+        self.sampled_at = time.monotonic()
+        self._emit(self.snapshot.node)
+        for sample in samples if step_lines else ():
+            self._emit(sample)
+
+    async def probe(self) -> None:
+        """Report the topology. After a failure the last one stands."""
+        if topology := await self._probe.take(self.config.topology):
+            self.topology = topology
+            self._emit(topology)
+
+    async def once(self) -> None:
+        """One topology and one tick, and no more."""
+        await self.probe()
+        await self.tick()
+        self.tracker.close()
+
+    def _node_sample(self, steps: int) -> NodeSample:
+        node, memory = self.tracker.node, self._memory
+        is_blind = self.tracker.finder.is_blind
+        gpus = self.topology.gpus if self.topology else None
+        totals = figures.Totals() if is_blind else figures.totals(self.tracker.jobs(), node, gpus)
+        available_kb = memory.available_kb if memory else None
+        return NodeSample(
+            cpus_online=len(node.online) if node.online else None,
+            mem_total_bytes=memory.total_kb * KIB if memory else None,
+            mem_available_bytes=None if available_kb is None else available_kb * KIB,
+            cpu_used_percent=self._cpu_used,
+            steps=None if is_blind else steps,
+            **totals._asdict(),
+        )

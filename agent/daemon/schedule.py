@@ -1,0 +1,85 @@
+"""The daemon's timetable: APScheduler, kept on course when the clock is set."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta, timezone
+
+from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from apscheduler.triggers.base import BaseTrigger
+from apscheduler.triggers.interval import IntervalTrigger
+
+from agent.cron import Cron
+
+_SMALLEST_JUMP = 0.1
+
+
+class Schedule:
+    """A late run still happens, and one that comes due while the last is at work is left out."""
+
+    def __init__(self) -> None:
+        # Naming the zone keeps APScheduler from reading TZ, most forms of which it cannot.
+        self._scheduler = _SteadyScheduler(
+            timezone=timezone.utc, job_defaults={"misfire_grace_time": None, "coalesce": True}
+        )
+        self._runs: dict[str, asyncio.Future[None]] = {}
+        self._is_stopped = False
+        self._scheduler.start()
+
+    def set(self, name: str, work: Callable[[], Awaitable[None]], when: float | Cron) -> None:
+        """Run `work` every so many seconds from now, or at a cron expression's times."""
+
+        async def job() -> None:
+            if not self._is_stopped:
+                self.run(name, work)
+
+        trigger = (
+            _CronTrigger(when)
+            if isinstance(when, Cron)
+            else IntervalTrigger(seconds=when, timezone=timezone.utc)
+        )
+        self._scheduler.add_job(
+            job, trigger, id=name, name=name, replace_existing=True, max_instances=2
+        )
+
+    def run(self, name: str, work: Callable[[], Awaitable[None]]) -> asyncio.Future[None]:
+        """Start `work` now, unless its last run is still going."""
+        if name not in self._runs or self._runs[name].done():
+            self._runs[name] = asyncio.ensure_future(work())
+        return self._runs[name]
+
+    def stop(self) -> None:
+        self._is_stopped = True  # the scheduler itself stops only at the loop's next turn
+        self._scheduler.shutdown(wait=False)
+        for run in self._runs.values():
+            run.cancel()
+
+
+class _SteadyScheduler(AsyncIOScheduler):
+    """APScheduler sleeps by the monotonic clock, but its due times are the wall clock's.
+
+    Set back an hour, it would sleep for an hour; set forward, it would list every missed run. So
+    at each waking the due times move as far as the wall clock has jumped.
+    """
+
+    _clock_offset: float | None = None
+
+    def wakeup(self) -> None:
+        offset = time.time() - time.monotonic()
+        jump = 0.0 if self._clock_offset is None else offset - self._clock_offset
+        self._clock_offset = offset
+        for job in self.get_jobs() if abs(jump) > _SMALLEST_JUMP else ():
+            due = job.next_run_time + timedelta(seconds=jump)
+            if isinstance(job.trigger, _CronTrigger):
+                due = job.trigger.get_next_fire_time(None, datetime.now(timezone.utc))
+            job.modify(next_run_time=due)
+        super().wakeup()
+
+
+class _CronTrigger(BaseTrigger):
+    def __init__(self, cron: Cron) -> None:
+        self._cron = cron
+
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
+        after = max(now, previous_fire_time or now)
+        return datetime.fromtimestamp(self._cron.next_after(after.timestamp()), timezone.utc)

@@ -1,0 +1,219 @@
+"""The daemon's life: start, tick, reload, stop."""
+
+import asyncio
+import os
+import signal
+import socket
+import time
+from itertools import count
+
+import psutil
+from msgspec.structs import replace
+
+from agent import __version__
+from agent.config import Config, Origin
+from agent.cron import parse_cron
+from agent.daemon.access import Access
+from agent.daemon.destination import Destination
+from agent.daemon.lines import Lines
+from agent.daemon.listener import listening
+from agent.daemon.outbox import Outbox
+from agent.daemon.routes import Routes
+from agent.daemon.sampler import Sampler
+from agent.daemon.schedule import Schedule
+from agent.daemon.server import Server
+from agent.daemon.systemd import Systemd
+from agent.errors import AgentError, UsageError, printable
+from agent.node.lanes import Lane
+from agent.node.root import Root
+from agent.records import AgentStarted, AgentStopped, ConfigRejected, ConfigReloaded, DaemonStatus
+from agent.units import MIB
+
+FLUSH_SECONDS = 2.0
+RELOAD_SECONDS = 10.0
+STALE_MARGIN_SECONDS = 5.0  # sampling has died when it is two ticks and this much late
+
+_FIRST_PROBE_SECONDS = 0.5  # how long the first tick waits to learn the number of GPUs
+
+
+async def run(origin: Origin) -> None:
+    """Run until SIGTERM or SIGINT. Raises `UsageError` if it cannot start."""
+    signals = _Signals()
+    config = origin.load()
+    Root(config.root).require_node()
+    with listening(config.socket.path) as listener:
+        await _Service(origin, config).run(listener, signals)
+
+
+async def run_once(origin: Origin) -> None:
+    """Print the topology and one tick."""
+    config = origin.load()
+    outbox = Outbox(Destination(None), capacity=2**40)
+    lines = Lines(outbox, host=lambda: sampler.host)
+    lines.capture_logging()
+    sampler: Sampler = Sampler(config, lines.emit, watch=False)
+    await sampler.once()
+    if outbox.flush(timeout=None) and not outbox.reader_has_left:
+        raise AgentError(f"cannot write to {outbox.error}")
+
+
+class _Signals:
+    def __init__(self) -> None:
+        self.stop: asyncio.Queue[signal.Signals] = asyncio.Queue()
+        self.reload = asyncio.Event()
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self.stop.put_nowait, number)
+        loop.add_signal_handler(signal.SIGHUP, self.reload.set)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, (signal.SIGHUP, signal.SIGTERM))
+
+
+class _Service:
+    def __init__(self, origin: Origin, config: Config) -> None:
+        self._origin = origin
+        self._systemd = Systemd()
+        self._outbox = Outbox(Destination(config.output.file), config.output.buffer * MIB)
+        self._lines = Lines(self._outbox, host=lambda: self._sampler.host)
+        self._sampler: Sampler = Sampler(config, self._lines.emit, watch=True)
+        self._access = Access(config.socket.group, self._sampler.sources)
+        self._schedule = Schedule()
+        self._config_lane = Lane()
+        self._config_file = origin.current_file()
+        self._config_error: str | None = None
+        self._reloads = 0
+        self._ticks = count()
+        self._started_at = time.monotonic()
+
+    @property
+    def _config(self) -> Config:
+        return self._sampler.config
+
+    async def run(self, listener: socket.socket, signals: _Signals) -> None:
+        self._lines.capture_logging()
+        await self._start()
+        server = Server(self._access.viewer, Routes(self._sampler, self._status).answer)
+        tasks = (
+            asyncio.create_task(server.serve(listener)),
+            asyncio.create_task(self._systemd.feed_watchdog(self._is_sampling)),
+            asyncio.create_task(self._reload_when(signals.reload)),
+        )
+        self._systemd.ready("sampling")
+        stop_signal = await signals.stop.get()
+        self._systemd.stopping()
+        for task in tasks:
+            task.cancel()
+        self._stop(stop_signal)
+        await asyncio.wait(tasks)
+
+    async def _start(self) -> None:
+        self._lines.emit(
+            AgentStarted(
+                version=__version__,
+                pid=os.getpid(),
+                root=printable(self._sampler.root.path),
+                socket=printable(self._config.socket.path),
+                config_file=self._config_file and printable(self._config_file),
+                interval_seconds=self._config.interval,
+            )
+        )
+        first_probe = self._schedule.run("topology", self._sampler.probe)
+        await asyncio.wait([first_probe], timeout=_FIRST_PROBE_SECONDS)
+        await self._tick()
+        self._set_timetable()
+
+    def _stop(self, stop_signal: signal.Signals) -> None:
+        self._schedule.stop()
+        self._sampler.tracker.close()
+        deadline = time.monotonic() + FLUSH_SECONDS
+        self._outbox.flush(FLUSH_SECONDS / 2)  # room for the last line, and word of any losses
+        self._lines.emit(AgentStopped(signal=stop_signal.name, lines_dropped=self._outbox.dropped))
+        self._outbox.flush(deadline - time.monotonic())
+
+    def _set_timetable(self) -> None:
+        topology = self._config.topology
+        self._schedule.set("tick", self._tick, self._config.interval)
+        when = parse_cron(topology.cron) if topology.cron else topology.interval
+        self._schedule.set("topology", self._sampler.probe, when)
+
+    async def _tick(self) -> None:
+        every, tick = self._config.output.step_samples_every, next(self._ticks)
+        self._sampler.sources.report("output", self._outbox.error)
+        self._access.check_group()
+        await self._sampler.tick(step_lines=every > 0 and tick % every == 0)
+
+    def _is_sampling(self) -> bool:
+        age = time.monotonic() - self._sampler.sampled_at
+        return age < 2 * self._config.interval + STALE_MARGIN_SECONDS
+
+    async def _reload_when(self, wanted: asyncio.Event) -> None:
+        while await wanted.wait():
+            wanted.clear()
+            self._systemd.reloading()
+            try:
+                await self._reload()
+                self._config_error = None
+            except UsageError as error:
+                self._config_error = str(error)
+                self._lines.emit(ConfigRejected(error=str(error)))
+            self._reloads += 1
+            self._systemd.ready(
+                f"sampling; reload refused: {self._config_error}"
+                if self._config_error
+                else "sampling"
+            )
+
+    async def _reload(self) -> None:
+        def read() -> tuple[str | None, Config, Destination]:
+            config = self._origin.load()
+            return self._origin.current_file(), config, Destination(config.output.file)
+
+        try:
+            file, wanted, destination = await asyncio.wait_for(
+                self._config_lane.call(read), RELOAD_SECONDS
+            )
+        except asyncio.TimeoutError:
+            raise UsageError(f"{self._config_file}: not read in {RELOAD_SECONDS:g} s") from None
+        config, needs_restart = _keep_fixed_settings(wanted, self._config)
+        self._config_file = file
+        self._sampler.configure(config)
+        self._access.group = config.socket.group
+        self._outbox.capacity = config.output.buffer * MIB
+        self._outbox.redirect(destination)
+        self._lines.emit(
+            ConfigReloaded(config_file=file and printable(file), needs_restart=needs_restart)
+        )
+        self._set_timetable()
+        self._schedule.run("topology", self._sampler.probe)
+        await asyncio.wait([self._schedule.run("tick", self._tick)])
+
+    def _status(self) -> DaemonStatus:
+        process = psutil.Process()
+        return DaemonStatus(
+            pid=process.pid,
+            run_id=self._lines.run_id,
+            config_file=self._config_file and printable(self._config_file),
+            uptime_seconds=round(time.monotonic() - self._started_at, 1),
+            interval_seconds=self._config.interval,
+            cpu_seconds=round(sum(process.cpu_times()[:4]), 2),  # its own and its children's
+            rss_bytes=process.memory_info().rss,
+            lines_dropped=self._outbox.dropped,
+            output_error=self._outbox.error,
+            reloads=self._reloads,
+            config_error=self._config_error,
+        )
+
+
+def _keep_fixed_settings(wanted: Config, running: Config) -> tuple[Config, tuple[str, ...]]:
+    """`wanted` but for what only a restart changes, and the keys that this leaves out."""
+    differs = {
+        "root": wanted.root != running.root,
+        "steps.cgroup_mount": wanted.steps.cgroup_mount != running.steps.cgroup_mount,
+        "socket.path": wanted.socket.path != running.socket.path,
+    }
+    config = replace(
+        wanted,
+        root=running.root,
+        steps=replace(wanted.steps, cgroup_mount=running.steps.cgroup_mount),
+        socket=replace(wanted.socket, path=running.socket.path),
+    )
+    return config, tuple(key for key in differs if differs[key])

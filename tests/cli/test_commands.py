@@ -1,0 +1,170 @@
+"""The commands as a person meets them, on the bundled nodes."""
+
+import os
+import re
+import socket
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from agent.cli import COMMANDS
+from agent.cli.display import duration, size
+from tests.support.running import node_agent, parse_lines, pick
+from tests.support.shared import PROJECT
+
+GPU_NODE = PROJECT / "fake_sysfs/gpu-node"
+GOLDEN = Path(__file__).parent / "golden"
+OF_THE_RUN = ("timestamp", "run_id", "step_key")
+QUERIES = (["status"], ["node"], ["steps"], ["topology"], ["scale", "--cpus", "4", "--mem", "8G"])
+
+
+@pytest.mark.parametrize("name", ["gpu-node", "cgroup-v1-node", "idle-node"])
+def test_each_bundled_node_gives_its_golden_lines(name):
+    done = node_agent(
+        "run", "--once", "--root", PROJECT / "fake_sysfs" / name, "--config", os.devnull
+    )
+    lines = [
+        {key: line[key] for key in line if key not in OF_THE_RUN}
+        for line in parse_lines(done.stdout)
+    ]
+    assert lines == parse_lines((GOLDEN / f"{name}.jsonl").read_text())
+
+
+def test_the_readme_shows_the_real_table(cli):
+    assert cli("steps", "--root", GPU_NODE).out in (PROJECT / "README.md").read_text()
+
+
+@pytest.mark.parametrize("query", QUERIES[1:], ids=lambda query: query[0])
+def test_the_daemon_and_the_root_give_the_same_answer(cli, start, monkeypatch, query):
+    daemon = start(GPU_NODE, interval=3600)
+    daemon.wait_for("topology")
+    monkeypatch.setenv("NODE_AGENT_SOCKET", str(daemon.socket))
+    for form in ([], ["--json"]):
+        asked = cli(*query, *form)
+        assert asked == cli(*query, *form, "--root", GPU_NODE)
+        assert (asked.status, asked.err) == (0, "")
+
+
+def test_status_tells_of_the_daemon_and_what_fails(cli, node, start):
+    (node.path / "proc/meminfo").write_text("\x1b[2J")
+    daemon = start(node)
+    out = cli("status", config=f"socket: {{path: {daemon.socket}}}").out
+    assert f"pid {daemon.process.pid}" in out
+    assert re.search(r"Failing +meminfo: .*has no MemTotal line", out)
+
+
+def test_scale_flags_a_clamped_figure(cli):
+    out = cli(
+        "scale", "--cpus", "40", "--mem", "64G", "--root", GPU_NODE, config="scaling: {max: 90}"
+    ).out
+    assert (
+        out == "CPU scaling      90%  40 of 32 CPUs, clamped\nMemory scaling   25%  64G of 252G\n"
+    )
+
+
+def test_scale_says_no_when_the_node_is_unknown(cli, node):
+    (node.path / "proc/meminfo").unlink()
+    outcome = cli("scale", "--cpus", "4", "--json", "--root", node)
+    assert (outcome.status, *pick(parse_lines(outcome.out)[0], "cpu_scaling", "mem_scaling")) == (
+        1,
+        25,
+        None,
+    )
+
+
+@pytest.mark.parametrize("query", [*QUERIES, ["reload"]], ids=lambda query: query[0])
+def test_no_daemon_is_status_3_with_advice(cli, tmp_path, query):
+    advice = "start it, or read this node directly with --root /"
+    assert cli(*query) == (3, "", f"node-agent: no agent at {tmp_path}/none.sock; {advice}\n")
+
+
+@pytest.mark.parametrize(
+    "reply", [b"", b"hello", b"HTTP/1.1 200 OK\r\n\r\n[]", b'HTTP/1.1 200 OK\r\n\r\n{"ho']
+)
+def test_something_else_on_the_socket_is_no_daemon(cli, short_path, reply):
+    def answer():
+        with server.accept()[0] as connection:
+            connection.recv(4096)
+            connection.sendall(reply)
+
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(str(short_path / "s"))
+        server.listen()
+        threading.Thread(target=answer).start()
+        outcome = cli("status", "--socket", short_path / "s")
+    assert outcome.status == 3
+    assert "is not an agent" in outcome.err
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "",
+        "nonsense",
+        "scale",
+        "scale --cpus -1",
+        "scale --mem lots",
+        f"scale --cpus 0 --root {GPU_NODE}",
+        "run --interval 0",
+        "steps --root=",
+        "steps --ended --root /",
+        "topology a --root /",
+        "status --config absent.yaml",
+        "config check absent.yaml",
+    ],
+)
+def test_bad_usage_is_status_2(cli, arguments):
+    outcome = cli(*arguments.split())
+    assert (outcome.status, outcome.out) == (2, "")
+    assert "node-agent" in outcome.err
+
+
+def test_config_check_and_show(cli, tmp_path):
+    shown = cli("config", "show", config="interval: 5m\noutput: {buffer: 1G}\nhost: 'no'").out
+    assert "interval: 300" in shown
+    (tmp_path / "shown.yaml").write_text(shown)
+    assert cli("config", "check", tmp_path / "shown.yaml") == (
+        0,
+        f"{tmp_path}/shown.yaml: ok\n",
+        "",
+    )
+    assert cli("config", "show", tmp_path / "shown.yaml").out == shown
+    assert "defaults are in force" in cli("config", "check").out
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_help_has_an_example_of_its_own_command(cli, command):
+    assert f"example:\n  node-agent {command}" in cli(command, "--help").out
+
+
+@pytest.mark.parametrize("command", [["steps"], ["steps", "--json"], ["run", "--once"]])
+def test_a_closed_pipe_is_silent_and_a_full_disk_is_not(command):
+    arguments = (*command, "--root", GPU_NODE, "--config", os.devnull)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed, open("/dev/full", "wb") as full:
+        quiet, loud = (
+            node_agent(*arguments, stdout=to, stderr=subprocess.PIPE) for to in (closed, full)
+        )
+    assert (quiet.returncode, quiet.stderr) == (0, "")
+    assert loud.returncode == 1
+    assert re.fullmatch(r"node-agent: .*No space left on device\n", loud.stderr)
+
+
+def test_figures_read_well():
+    assert [size(n) for n in (0, 1023, 2**20 - 1, 3 * 2**29, 200 * 2**20)] == [
+        "0",
+        "1023",
+        "1M",
+        "1.5G",
+        "200M",
+    ]
+    assert [duration(n) for n in (0.44, 59.97, 725, 3599.6, 273600)] == [
+        "0.4s",
+        "1m00s",
+        "12m05s",
+        "1h00m",
+        "3d04h",
+    ]

@@ -1,0 +1,131 @@
+"""Whatever happens to the log, sampling and the socket go on, and no line is cut."""
+
+import os
+import resource
+import shutil
+import subprocess
+import threading
+
+import pytest
+
+from tests.support.running import matching, parse_lines, pick, until
+
+SMALL = "output: {buffer: 1M}"
+
+
+@pytest.fixture
+def busy(node):
+    job = node.job(1)
+    for number in range(100):
+        job.step(number)
+    return node
+
+
+def lines_in(path):
+    return parse_lines(path.read_text().rpartition("\n")[0]) if path.exists() else []
+
+
+def dropped(daemon):
+    return daemon.get("status")["daemon"]["lines_dropped"]
+
+
+def test_a_stalled_reader_loses_samples_but_no_events_and_is_told(busy, start):
+    daemon = start(busy, SMALL, stdout=subprocess.PIPE)
+    until(lambda: dropped(daemon) > 200)
+    busy.job(7).step(0).finish()
+    until(lambda: daemon.get("ended")["steps"])
+
+    data = []
+    reader = threading.Thread(target=lambda: data.extend(daemon.process.stdout))
+    reader.start()
+    until(lambda: any(b"lines_dropped" in line for line in list(data)))
+    assert daemon.stop() == 0
+    reader.join()
+    daemon.process.stdout.close()
+    lines = parse_lines(b"".join(data).decode())
+    assert [len(matching(lines, event, job="7")) for event in ("step_started", "step_ended")] == [
+        1,
+        1,
+    ]
+    losses = matching(lines, "lines_dropped")
+    assert sum(loss["events"] for loss in losses) == 0
+    gaps = lines[-1]["seq"] - len(lines)
+    assert sum(loss["count"] for loss in losses) == lines[-1]["lines_dropped"] == gaps
+
+
+def test_a_stop_during_a_stall_leaves_only_whole_lines(busy, start):
+    daemon = start(busy, SMALL, stdout=subprocess.PIPE)
+    until(lambda: dropped(daemon))
+    assert daemon.stop() == 0
+    with daemon.process.stdout as pipe:
+        text = pipe.read().decode()
+    assert text.endswith("\n")
+    assert parse_lines(text)[0]["event"] == "agent_started"
+
+
+def test_a_reader_that_leaves_stops_nothing(node, start):
+    daemon = start(node, stdout=subprocess.PIPE)
+    daemon.process.stdout.close()
+    until(lambda: "Broken pipe" in daemon.get("status")["failed_sources"].get("output", ""))
+    node.job(7).step(0)
+    until(lambda: daemon.get("steps")["steps"])
+    assert daemon.stop() == 0
+
+
+def test_a_full_disk_gets_no_half_line_and_loses_nothing(node, start, short_path):
+    log = short_path / "log"
+    node.job(7).step(0)
+    daemon = start(node, f"output: {{file: {log}}}")
+    # To the daemon, a limit on a file's size is a disk that fills in the middle of a write.
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (50_001, resource.RLIM_INFINITY))
+    until(lambda: "output" in daemon.get("status")["failed_sources"])
+    daemon.freeze()
+    assert len(lines_in(log)) > 20
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    daemon.thaw()
+    until(lambda: matching(lines_in(log), "source_recovered", source="output"))
+    daemon.stop()
+    lines = parse_lines(log.read_text())
+    assert [line["seq"] for line in lines] == list(range(1, len(lines) + 1))
+
+
+def test_a_disk_with_no_room_at_all_stops_nothing(node, start):
+    daemon = start(node, "output: {file: /dev/full}")
+    until(lambda: "No space left" in daemon.get("status")["failed_sources"].get("output", ""))
+    assert daemon.stop() == 0
+
+
+@pytest.mark.skipif(
+    not (shutil.which("logrotate") or os.environ.get("CI")), reason="needs logrotate"
+)
+def test_every_line_is_in_one_file_or_the_next_across_logrotate(node, start, short_path):
+    log = short_path / "log"
+    daemon = start(node, f"output: {{file: {log}}}")
+    rule = short_path / "rule"
+    rule.write_text(f"{log} {{\nrotate 5\nnocreate\n}}\n")
+    rule.chmod(0o644)
+    for _ in range(2):
+        until(lambda: lines_in(log))
+        subprocess.run(["logrotate", "--force", "--state", short_path / "state", rule], check=True)
+    until(lambda: lines_in(log))
+    daemon.stop()
+    lines = [line for name in ("log.2", "log.1", "log") for line in lines_in(short_path / name)]
+    assert [line["seq"] for line in lines] == list(range(1, len(lines) + 1))
+    assert daemon.output.read_text() == ""
+
+
+def test_half_a_line_from_a_crash_does_not_spoil_the_next(node, start, short_path):
+    log = short_path / "log"
+    log.write_text('{"half')
+    start(node, f"output: {{file: {log}}}").stop()
+    half, rest = log.read_text().split("\n", 1)
+    assert (half, *pick(parse_lines(rest)[0], "event", "seq")) == ('{"half', "agent_started", 1)
+
+
+def test_a_reload_moves_the_output(node, start, short_path):
+    daemon = start(node)
+    daemon.reload(f"output: {{file: {short_path}/log}}")
+    until(lambda: matching(lines_in(short_path / "log"), "config_reloaded"))
+    daemon.stop()
+    lines = daemon.lines() + lines_in(short_path / "log")
+    assert [line["seq"] for line in lines] == list(range(1, len(lines) + 1))

@@ -1,0 +1,160 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.nodes import GIB
+from tests.support.running import exchange, pick
+
+HOUR = 3600
+ROUTES = ("status", "node", "steps", "ended", "topology", "scale?cpus=1")
+AS_ANOTHER_USER = """
+import json, os, socket, sys
+path, uid, gid, groups, routes = json.loads(sys.argv[1])
+os.setgroups(groups), os.setgid(gid), os.setuid(uid)
+for route in routes:
+    connection = socket.socket(socket.AF_UNIX)
+    connection.connect(path)
+    connection.sendall(f"GET /v1/{route} HTTP/1.0\\r\\n\\r\\n".encode())
+    print(connection.makefile().read().splitlines()[-1])
+"""
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can take a second uid")
+
+
+@pytest.fixture
+def daemon(node, start):
+    for job, uid in ((7, 1001), (8, 1002)):
+        made = node.job(job, uid=uid, cpus="0-3", mem_mb=1024)
+        made.step(0)
+        made.step(1).finish()
+    made.step(2).file("cpu.stat").write_text("garbled")
+    node.job(9).step("extern")
+    daemon = start(node, "socket: {group: 4242}", HOUR)
+    daemon.wait_for("step_ended", 2)
+    return daemon
+
+
+def ask_as(daemon, uid, routes, gid=65534, groups=()):
+    question = json.dumps([str(daemon.socket), uid, gid, groups, routes])
+    output = subprocess.check_output([sys.executable, "-c", AS_ANOTHER_USER, question])
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def jobs_in(answer):
+    return sorted({step["job"] for step in answer["steps"]})
+
+
+def test_replies_hold_the_same_records_as_the_lines(daemon):
+    assert daemon.get("steps?job=7")["steps"][0].items() <= daemon.lines("step_sample")[0].items()
+    topology = daemon.get("topology")
+    assert topology.pop("filtered") is False
+    assert topology.items() <= daemon.wait_for("topology").items()
+    assert pick(daemon.get("node"), "cpus_online", "steps", "host") == (16, 4, "n1")
+
+
+@pytest.mark.parametrize(
+    ("query", "jobs"),
+    [
+        ("job=8", ["8"]),
+        ("user=alice", ["7"]),
+        ("user=1002", ["8"]),
+        ("job=7&user=bob", []),
+        ("job=&user=", ["7", "8", "9"]),
+    ],
+)
+def test_steps_can_be_chosen(daemon, query, jobs):
+    assert jobs_in(daemon.get(f"steps?{query}")) == jobs
+
+
+def test_scale_answers_for_a_step_that_is_not_running(daemon):
+    share = daemon.get("scale?tasks=3&cpus_per_task=2&mem=128G")
+    assert pick(share, "cpus", "cpu_scaling", "cpu_clamped") == (6, 38, False)
+    assert pick(share, "mem_allocated_bytes", "mem_scaling", "mem_clamped") == (
+        128 * GIB,
+        100,
+        True,
+    )
+    assert pick(daemon.get("scale?cpus=2&tasks=9"), "cpu_scaling", "mem_scaling") == (13, 25)
+    assert pick(daemon.get("scale?mem=16384"), "cpu_scaling", "mem_scaling") == (None, 25)
+
+
+def test_a_bad_request_gets_an_error_with_a_fitting_status(daemon):
+    requests = {
+        b"GET /v2/steps HTTP/1.0\r\n\r\n": 404,
+        b"GET /v1/steps?jobs=1 HTTP/1.0\r\n\r\n": 400,
+        b"GET /v1/steps?job=1&job=2 HTTP/1.0\r\n\r\n": 400,
+        b"GET /v1/scale HTTP/1.0\r\n\r\n": 400,
+        b"GET /v1/scale?cpus=0 HTTP/1.0\r\n\r\n": 400,
+        b"GET /v1/scale?cpus=-1 HTTP/1.0\r\n\r\n": 400,
+        b"GET /v1/scale?cpus=1&mem=%ff HTTP/1.0\r\n\r\n": 400,
+        b"POST /v1/steps HTTP/1.1\r\nHost: x\r\nContent-Length: 99999999\r\n\r\n": 405,
+        b"\x00\xff garbage\r\n\r\n": 400,
+        b"GET /" + b"x" * 5_000_000: 431,
+    }
+    for request, expected in requests.items():
+        status, body = exchange(daemon.socket, request)
+        assert (status, list(json.loads(body))) == (expected, ["error"]), request[:40]
+    assert exchange(daemon.socket, b"HEAD /v1/node HTTP/1.0\r\n\r\n") == (200, b"")
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_curl_is_a_client(daemon):
+    output = subprocess.check_output(
+        ["curl", "-sSf", "--unix-socket", daemon.socket, "http://localhost/v1/steps"]
+    )
+    assert jobs_in(json.loads(output)) == ["7", "8", "9"]
+
+
+@needs_root
+def test_another_user_sees_the_node_and_only_their_own_steps(daemon):
+    answers = dict(zip(ROUTES, ask_as(daemon, 1001, ROUTES), strict=True))
+    assert all(answer["filtered"] for answer in answers.values())
+    assert jobs_in(answers["steps"]) == jobs_in(answers["ended"]) == ["7"]
+    assert answers["node"]["cpus_online"] == 16
+    assert answers["status"]["failed_sources"] == {}
+    assert list(daemon.get("status")["failed_sources"]) == ["step 8.2"]
+    assert [
+        jobs_in(answer) for answer in ask_as(daemon, 1001, ["steps?job=8", "steps?user=bob"])
+    ] == [[], []]
+
+
+@needs_root
+def test_the_configured_group_sees_every_step(daemon):
+    for membership in ({"gid": 4242}, {"groups": [5, 4242]}):
+        (answer,) = ask_as(daemon, 1001, ["steps"], **membership)
+        assert (jobs_in(answer), answer["filtered"]) == (["7", "8", "9"], False)
+    daemon.reload("socket: {group: no-such-group}")
+    assert jobs_in(*ask_as(daemon, 1001, ["steps"], gid=4242)) == ["7"]
+    daemon.reload("socket: {group: no-such-group}")
+    assert "no-such-group" in daemon.wait_for("source_failed", source="group")["error"]
+
+
+@needs_root
+def test_one_users_flood_of_requests_is_slowed_and_others_are_not(daemon):
+    assert any(
+        "requests a second" in answer.get("error", "")
+        for answer in ask_as(daemon, 1001, ["node"] * 2000)
+    )
+    assert ask_as(daemon, 1002, ["node"])[0]["cpus_online"] == 16
+
+
+def test_hundreds_of_silent_clients_and_one_that_never_reads_hold_up_nobody(node, start):
+    job = node.job(7)
+    for number in range(400):
+        job.step(number)
+    daemon = start(node, interval=0.3, wrapper=["sh", "-c", 'ulimit -n 256 && exec "$@"', "-"])
+    with ExitStack() as stack:
+        for number in range(400):
+            connection = stack.enter_context(socket.socket(socket.AF_UNIX))
+            connection.connect(str(daemon.socket))
+            if number % 40 == 39:
+                connection.sendall(b"GET /v1/steps HTTP/1.0\r\n\r\n")
+        assert len(daemon.get("steps")["steps"]) == 400
+        assert daemon.ticks()["steps"] == 400
+        assert daemon.lines("source_failed") == []
+        assert daemon.stop() == 0

@@ -1,0 +1,1 @@
+"""What the tests share: fake nodes, the real command, and other projects' data."""

@@ -1,0 +1,21 @@
+"""Small hwloc documents."""
+
+
+def pci(address="0000:17:00.0", pci_id="10de:2330", class_id="0302", inside=""):
+    pci_type = f"{class_id} [{pci_id}] [0000:0000] a1"
+    return f'<object type="PCIDev" pci_busid="{address}" pci_type="{pci_type}">{inside}</object>'
+
+
+def document(*devices, sockets=2):
+    """Sockets of one core and two threads, each a NUMA node. The devices are on the last."""
+    packages = "".join(
+        f'<object type="Package" os_index="{n}" nodeset="0x{1 << n:08x}" cpuset="0x{3 << 2 * n:08x}">\n'
+        f'<object type="NUMANode" os_index="{n}" nodeset="0x{1 << n:08x}" cpuset="0x{3 << 2 * n:08x}"/>\n'
+        '<object type="Core"><object type="PU"/><object type="PU"/></object>\n'
+        f"{''.join(devices) if n == sockets - 1 else ''}</object>\n"
+        for n in range(sockets)
+    )
+    return (
+        '<?xml version="1.0"?>\n<!DOCTYPE topology SYSTEM "hwloc2.dtd">\n<topology version="2.0">\n'
+        f'<object type="Machine">\n{packages}</object>\n</topology>\n'
+    )

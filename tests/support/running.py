@@ -1,0 +1,129 @@
+"""The real command, and the real daemon in a process of its own."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+from tests.support.shared import PROJECT
+
+COMMAND = [sys.executable, "-m", "agent"]
+ENV = {name: value for name, value in os.environ.items() if not name.startswith("NODE_AGENT")}
+ENV["PYTHONPATH"] = str(PROJECT)
+
+
+def until(condition, what="a condition", timeout=30):
+    deadline = time.monotonic() + timeout
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+    return found
+
+
+def node_agent(*arguments, env=None, **options):
+    options = {"capture_output": "stdout" not in options, "text": True, "timeout": 60} | options
+    argv = [*COMMAND, *map(os.fspath, arguments)]
+    return subprocess.run(argv, env=ENV | (env or {}), **options)
+
+
+def parse_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def matching(lines, event, **fields):
+    return [line for line in lines if (fields | {"event": event}).items() <= line.items()]
+
+
+def pick(record, *names):
+    return tuple(record[name] for name in names)
+
+
+def program(path, script):
+    """A shell script that stands in for lstopo or scontrol."""
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path
+
+
+def exchange(path, request):
+    """The status and body of the reply to raw bytes."""
+    reply = b""
+    with socket.socket(socket.AF_UNIX) as connection, suppress(ConnectionResetError):
+        connection.connect(os.fspath(path))
+        connection.settimeout(30)
+        with suppress(BrokenPipeError):
+            connection.sendall(request)
+        while data := connection.recv(65536):
+            reply += data
+    head, _, body = reply.partition(b"\r\n\r\n")
+    return int(head.split()[1]), body
+
+
+class Daemon:
+    def __init__(self, directory, root, config, interval, *, env=None, wrapper=(), **options):
+        self.socket = directory / "agent.sock"
+        self.config = directory / "agent.yaml"
+        self.output = directory / "lines.jsonl"
+        self.errors = directory / "stderr"
+        self.config.write_text(config)
+        flags = ["--config", self.config, "--root", root, "--socket", self.socket]
+        if interval:
+            flags += ["--interval", str(interval)]
+        with self.output.open("wb") as output, self.errors.open("wb") as errors:
+            self.process = subprocess.Popen(
+                [*wrapper, *COMMAND, "run", *flags],
+                env=ENV | (env or {}),
+                **({"stdout": output, "stderr": errors} | options),
+            )
+
+    def wait_until_serving(self):
+        def serves():
+            assert self.process.poll() is None, self.errors.read_text()
+            with suppress(FileNotFoundError, ConnectionRefusedError):
+                return self.get("status")
+
+        until(serves, "the daemon to serve")
+        return self
+
+    def ask(self, target):
+        status, body = exchange(self.socket, f"GET {target} HTTP/1.0\r\n\r\n".encode())
+        return status, json.loads(body)
+
+    def get(self, route):
+        status, fields = self.ask(f"/v1/{route}")
+        assert status == 200, fields
+        return fields
+
+    def lines(self, event=None, **fields):
+        lines = parse_lines(self.output.read_text().rpartition("\n")[0])
+        return lines if event is None else matching(lines, event, **fields)
+
+    def wait_for(self, event, count=1, **fields):
+        """The `count`th such line."""
+        found = until(lambda: self.lines(event, **fields)[count - 1 :], f"{event} with {fields}")
+        return found[0]
+
+    def ticks(self, count=2):
+        """Let a whole tick pass, or more, and return the last one's node sample."""
+        return self.wait_for("node_sample", len(self.lines("node_sample")) + count)
+
+    def reload(self, config):
+        self.config.write_text(config)
+        before = self.get("status")["daemon"]["reloads"]
+        self.process.send_signal(signal.SIGHUP)
+        until(lambda: self.get("status")["daemon"]["reloads"] > before, "the reload")
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitpid(self.process.pid, os.WUNTRACED)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(timeout=30)
