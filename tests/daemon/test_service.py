@@ -291,7 +291,8 @@ def test_the_watchdog_is_not_fed_once_sampling_has_died(node, start, short_path,
         "from agent.daemon import sampler, service\n"
         "service.STALE_MARGIN_SECONDS = 0.2\n"
         "first = [sampler.Sampler.tick]\n"
-        "sampler.Sampler.tick = lambda *a, **k: first.pop()(*a, **k) if first else asyncio.Future()\n"
+        "tick = lambda *a, **k: first.pop()(*a, **k) if first else asyncio.Future()\n"
+        "sampler.Sampler.tick = tick\n"
     )
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as systemd:
         systemd.bind(str(short_path / "notify"))

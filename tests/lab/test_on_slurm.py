@@ -186,9 +186,7 @@ def test_the_watchdog_restarts_a_frozen_agent_and_steps_keep_their_keys():
 
 def test_a_pattern_makes_a_systemd_scope_a_step():
     configure("steps: {patterns: ['system.slice/work-{job}.scope']}")
-    sh(
-        "systemd-run --scope --unit work-77 -p MemoryMax=300M -p CPUAccounting=yes --uid bob sleep 5"
-    )
+    sh("systemd-run --scope -u work-77 -p MemoryMax=300M -p CPUAccounting=yes --uid bob sleep 5")
     (end,) = until(lambda: lines("step_ended", job="77", scheduler="cgroup"), "the scope's end")
     assert (end["user"], end["mem_allocated_bytes"], end["step"]) == ("bob", 300 * MIB, None)
 

@@ -29,7 +29,7 @@ def job_text(job=7, name="train", comment="", array="", gres="gpu:a100:2(IDX:0,2
 
 
 def step_text(tres, name="a"):
-    return f"StepId=7.0 UserId=1002\n   Nodes=1 CPUs=2 Tasks=1 Name={name} Network=(null)\n   TRES={tres}\n"
+    return f"StepId=7.0 UserId=1002\n   Nodes=1 CPUs=2 Name={name} Network=(null)\n   TRES={tres}\n"
 
 
 class Slurm:

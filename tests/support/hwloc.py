@@ -8,9 +8,11 @@ def pci(address="0000:17:00.0", pci_id="10de:2330", class_id="0302", inside=""):
 
 def document(*devices, sockets=2):
     """Sockets of one core and two threads, each a NUMA node. The devices are on the last."""
+    sets = [
+        f'os_index="{n}" nodeset="{1 << n:#x}" cpuset="{3 << 2 * n:#x}"' for n in range(sockets)
+    ]
     packages = "".join(
-        f'<object type="Package" os_index="{n}" nodeset="0x{1 << n:08x}" cpuset="0x{3 << 2 * n:08x}">\n'
-        f'<object type="NUMANode" os_index="{n}" nodeset="0x{1 << n:08x}" cpuset="0x{3 << 2 * n:08x}"/>\n'
+        f'<object type="Package" {sets[n]}>\n<object type="NUMANode" {sets[n]}/>\n'
         '<object type="Core"><object type="PU"/><object type="PU"/></object>\n'
         f"{''.join(devices) if n == sockets - 1 else ''}</object>\n"
         for n in range(sockets)

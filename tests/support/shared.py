@@ -1,4 +1,4 @@
-"""Other projects' test data. It lies beside the checkout, in ../shared, or its tests are skipped."""
+"""Other projects' test data. Where it is not at ../shared, its tests are skipped."""
 
 import csv
 import shutil
