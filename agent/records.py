@@ -14,7 +14,7 @@ SCHEMA = 1
 CpusSource = Literal["declared", "step", "job", "controller", "declared_job", "none"]
 MemSource = CpusSource | Literal["unlimited"]
 CgroupVersion = Literal["v1", "v2", "hybrid"]
-TopologySource = Literal["hwloc", "sysfs", "xml"]
+TopologySource = Literal["hwloc", "sysfs", "xml", "basil", "windows"]
 
 
 class Record(Struct, frozen=True, kw_only=True, tag_field="event"):
@@ -89,12 +89,24 @@ class StepEnded(StepRecord, frozen=True, tag="step_ended"):
 
 
 class Gpu(Struct, frozen=True, kw_only=True):
-    address: str
+    address: str | None
     vendor: str | None
-    vendor_id: str
+    vendor_id: str | None
     device_id: str | None
     model: str | None
     numa_node: int | None
+
+    @property
+    def pci_id(self) -> str:
+        return f"{self.vendor_id or '?'}:{self.device_id or '?'}"
+
+
+class Domain(Struct, frozen=True, kw_only=True):
+    """The CPUs that are in one socket and one NUMA node."""
+
+    socket: int | None
+    numa_node: int | None
+    cpus: str
 
 
 class Topology(Record, frozen=True, tag="topology"):
@@ -107,6 +119,22 @@ class Topology(Record, frozen=True, tag="topology"):
     gpu_devices: tuple[Gpu, ...] | None
     mics: int | None
     licenses: int | None
+    layout: tuple[Domain, ...] | None
+
+
+class TopologyChanged(Topology, frozen=True, tag="topology_changed"):
+    level = "warning"
+
+    changes: tuple[str, ...]
+
+
+class Health(Record, frozen=True, tag="health"):
+    healthy: bool
+    problems: tuple[str, ...]
+
+    @property
+    def level(self) -> str:  # type: ignore[override]
+        return "info" if self.healthy else "warning"
 
 
 class AgentStarted(Record, frozen=True, tag="agent_started"):

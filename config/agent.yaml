@@ -39,6 +39,14 @@ topology:
     include: []          # PCI ids to count as GPUs, as vendor:device or vendor: ["1af4:1050"]
     exclude: []          # PCI ids never to count, such as an integrated GPU's
 
+expect:                  # the node is unhealthy if it differs; `node-agent health --learn` writes this
+  sockets: null
+  cores: null
+  threads: null
+  gpus: null             # each must also have a driver bound
+  gpu_pci_id: []         # what every GPU must be, or a list of what it may be: "10de:2330"
+  min_memory: null       # the least MemTotal
+
 output:
   file: null             # append the lines here, reopened after rotation; null is standard output
   step_samples_every: 1  # write step_sample lines on every Nth tick; 0 is never

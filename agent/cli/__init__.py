@@ -18,6 +18,8 @@ COMMANDS = {
     "node": "show the node's CPUs and memory, allocated and free",
     "steps": "list job steps, each with its share and its use",
     "topology": "count sockets, cores and GPUs",
+    "health": "check the hardware against what the config expects",
+    "pbs-topologyinfo": "stand in for PBS's pbs_topologyinfo, and count right",
     "scale": "work out the percentages of a step that is not running",
     "declare": "tell the agent of a job or a step, from a prolog or a launcher",
     "config": "check a config file, or show the settings in force",
@@ -28,7 +30,7 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else list(argv)
     try:
-        args = _parser(arguments[0] if arguments else None).parse_args(arguments)
+        args = _parse(arguments)
         status: int = args.run(args)
         sys.stdout.flush()
     except AgentError as error:
@@ -50,21 +52,30 @@ def complain(message: object) -> None:
     print(f"node-agent: {message}", file=sys.stderr)
 
 
-def _parser(wanted: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="node-agent",
-        description="What each job step holds of this node, what it uses, and the hardware.",
-        epilog="example:\n  node-agent steps --root /",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    if not arguments or arguments[0] not in COMMANDS:
+        _overview().parse_args(arguments)  # which prints help or an error, and exits
+    module = import_module(f"agent.cli.{arguments[0].replace('-', '_')}")
+    parser = _parser(f"node-agent {arguments[0]}", module.__doc__, module.EXAMPLE)
+    parser.set_defaults(run=module.run)
+    module.add_arguments(parser)
+    return parser.parse_intermixed_args(arguments[1:])
+
+
+def _overview() -> argparse.ArgumentParser:
+    purpose = "What each job step holds of this node, what it uses, and the hardware."
+    parser = _parser("node-agent", purpose, "node-agent steps --root /")
     parser.add_argument("--version", action="version", version=f"node-agent {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
-        command = commands.add_parser(name, help=summary, formatter_class=parser.formatter_class)
-        if name == wanted:
-            module = import_module(f"agent.cli.{name.replace('-', '_')}")
-            command.description = module.__doc__
-            command.epilog = f"example:\n  {module.EXAMPLE}"
-            command.set_defaults(run=module.run)
-            module.add_arguments(command)
+        commands.add_parser(name, help=summary)
     return parser
+
+
+def _parser(name: str, description: str | None, example: str) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        prog=name,
+        description=description,
+        epilog=f"example:\n  {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )

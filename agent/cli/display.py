@@ -1,4 +1,4 @@
-"""Figures and tables for people. Whatever a node or a user named is shown as text, never obeyed."""
+"""Tables for people. Whatever a node or a user named is shown as text, never obeyed."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,8 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from agent.errors import printable
-
-UNKNOWN = "-"
+from agent.words import UNKNOWN
 
 Cell = str | Text
 
@@ -19,9 +18,9 @@ class _Console(Console):
         raise BrokenPipeError
 
 
-def show(*parts: RenderableType) -> None:
-    """Print tables at their natural width: a wrapped line is better than a figure cut short."""
-    console = _Console(markup=False, highlight=False, emoji=False, width=100_000)
+def show(*parts: RenderableType, fit: bool = False) -> None:
+    """Unless told to `fit` the terminal, tables keep their width: better wrapped than cut short."""
+    console = _Console(markup=False, highlight=False, emoji=False, width=None if fit else 100_000)
     for part in parts:
         console.print(part)
 
@@ -48,43 +47,6 @@ def facts(rows: Iterable[tuple[str, Cell]]) -> Text:
     return Text("\n").join(
         Text.assemble((label.ljust(width), "bold"), _cell(value)) for label, value in listed
     )
-
-
-def number(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:.0f}"
-
-
-def counted(count: int | None, noun: str) -> str:
-    """``1 socket``, ``2 sockets`` or ``unknown sockets``."""
-    return f"{'unknown' if count is None else count} {noun}{'' if count == 1 else 's'}"
-
-
-def percent(value: float | None, clamped: bool | None = False) -> str:
-    return UNKNOWN if value is None else f"{'*' if clamped else ''}{value:.0f}%"
-
-
-def size(size_bytes: float | None) -> str:
-    """As Slurm writes sizes: ``512M``, ``1.5G``."""
-    if size_bytes is None:
-        return UNKNOWN
-    for unit in ("", "K", "M", "G", "T", "P"):  # noqa: B007
-        if size_bytes < 1023.5:
-            break
-        size_bytes /= 1024
-    return f"{size_bytes:.{1 if size_bytes < 99.95 else 0}f}".removesuffix(".0") + unit
-
-
-def duration(seconds: float | None) -> str:
-    """The two largest units: ``0.4s``, ``12m05s``, ``3d04h``."""
-    if seconds is None:
-        return UNKNOWN
-    if seconds < 59.95:
-        return f"{seconds:.1f}".removesuffix(".0") + "s"
-    minutes, rest = divmod(round(seconds), 60)
-    hours, days = minutes // 60, minutes // 1440
-    if days:
-        return f"{days}d{hours % 24:02}h"
-    return f"{hours}h{minutes % 60:02}m" if hours else f"{minutes}m{rest:02}s"
 
 
 def _cell(value: Cell) -> Text:

@@ -18,7 +18,7 @@ def ask(args: argparse.Namespace, route: str, **parameters: object) -> Fields:
         target += "?" + urlencode(given, errors="replace")
     if args.root is None:
         return client.ask(options.socket_path(args), target)
-    return _read_root(args, target)
+    return _read_root(args, route, target)
 
 
 def print_json(records: Iterable[Fields]) -> None:
@@ -26,7 +26,7 @@ def print_json(records: Iterable[Fields]) -> None:
         print(json.dumps(record, separators=(",", ":")))
 
 
-def _read_root(args: argparse.Namespace, target: str) -> Fields:
+def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
     import asyncio
 
     from agent.daemon.routes import Routes, Viewer
@@ -34,14 +34,16 @@ def _read_root(args: argparse.Namespace, target: str) -> Fields:
 
     async def read() -> Fields:
         sampler = Sampler(options.origin(args).load(), emit=lambda record: None, watch=False)
-        if not target.startswith(("/v1/steps", "/v1/scale")):
+        if route not in ("steps", "scale"):
             await sampler.probe()
-        if not target.startswith("/v1/topology"):
+        if route in ("health", "scale"):
+            sampler.read_node()
+        elif route != "topology":
             await sampler.tick()
         sampler.tracker.close()
         reply = Routes(sampler, lambda: None).answer(target, Viewer(os.geteuid(), sees_all=True))
         fields = client.checked(*reply)
-        if not target.startswith("/v1/status"):
+        if route not in ("status", "health"):  # which tell of failures themselves
             for error in sampler.sources.failures.values():
                 complain(error)
         return fields

@@ -11,7 +11,12 @@ EXAMPLE = "node-agent topology --root /"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", metavar="FILE", nargs="*", help="hwloc XML, plain or gzipped")
+    parser.add_argument(
+        "files",
+        metavar="FILE",
+        nargs="*",
+        help="hwloc XML, Cray BASIL or PBS's Windows text; may be gzipped",
+    )
     options.add_query(parser)
 
 
@@ -45,6 +50,6 @@ def _print(name: str | None, topology: Fields, args: argparse.Namespace) -> None
     if args.json:
         print_json([topology])
     else:
-        from agent.cli.views import show_topology
+        from agent.cli.drawing import show_topology
 
         show_topology(name, topology)

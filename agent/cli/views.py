@@ -2,19 +2,10 @@
 
 from collections.abc import Iterator
 
-from agent.cli.display import (
-    Cell,
-    counted,
-    duration,
-    facts,
-    number,
-    percent,
-    show,
-    size,
-    table,
-    text,
-)
+from agent.cli.display import Cell, facts, show, table, text
+from agent.cli.drawing import summary
 from agent.client import Fields
+from agent.words import counted, duration, number, percent, size
 
 
 def show_status(status: Fields) -> None:
@@ -99,22 +90,6 @@ def show_ended(steps: list[Fields]) -> None:
     show(table(headings, rows, left=(0, 1)), *map(text, _oom_notes(steps)))
 
 
-def show_topology(name: str | None, topology: Fields) -> None:
-    show(text(f"{name or 'node'}: {_hardware(topology)} (from {topology['source']})"))
-    if gpus := topology["gpu_devices"]:
-        rows = (
-            (
-                gpu["address"],
-                text(gpu["vendor"]),
-                f"{gpu['vendor_id']}:{gpu['device_id'] or '?'}",
-                number(gpu["numa_node"]),
-                text(gpu["model"]),
-            )
-            for gpu in gpus
-        )
-        show(table(("GPU", "VENDOR", "PCI ID", "NUMA", "MODEL"), rows, left=(0, 1, 2, 4)))
-
-
 def _status_rows(status: Fields) -> Iterator[tuple[str, Cell]]:
     cgroup = f"cgroup {status['cgroup']}" if status["cgroup"] else "no cgroups"
     yield "Node", f"{status['host'] or 'unnamed'}, {cgroup}, read under {status['root']}"
@@ -125,7 +100,7 @@ def _status_rows(status: Fields) -> Iterator[tuple[str, Cell]]:
         yield "Config", daemon["config_file"] or "defaults"
         yield "Sampled", f"{age} ago, every {duration(daemon['interval_seconds'])}"
     yield from _node_rows(status["node"])
-    yield "Hardware", _hardware(status["topology"]) if status["topology"] else "unknown"
+    yield "Hardware", summary(status["topology"]) if status["topology"] else "unknown"
     for source, error in status["failed_sources"].items():
         yield "Failing", text(f"{source}: {error}", "red")
     if daemon and daemon["config_error"]:
@@ -167,20 +142,6 @@ def _node_rows(node: Fields) -> Iterator[tuple[str, Cell]]:
                 (number(node["gpus_allocated"]), "allocated"), (number(node["gpus_free"]), "free")
             ),
         )
-
-
-def _hardware(topology: Fields) -> str:
-    nouns = {
-        "sockets": "socket",
-        "cores": "core",
-        "threads": "thread",
-        "numa_nodes": "NUMA node",
-        "gpus": "GPU",
-    }
-    counts = [counted(topology[field], noun) for field, noun in nouns.items()]
-    if topology["mics"]:
-        counts.append(counted(topology["mics"], "Xeon Phi card"))
-    return ", ".join(counts)
 
 
 def _name(step: Fields) -> str:

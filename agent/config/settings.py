@@ -124,6 +124,15 @@ class TopologySettings(Section, frozen=True):
             raise ValueError(f"topology.file cannot go with topology.source: {self.source}")
 
 
+class Expectations(Section, frozen=True):
+    sockets: Annotated[int | None, parse_positive] = None
+    cores: Annotated[int | None, parse_positive] = None
+    threads: Annotated[int | None, parse_positive] = None
+    gpus: Annotated[int | None, parse_count] = None
+    gpu_pci_id: PciIds = ()
+    min_memory: Annotated[int | None, parse_size] = None
+
+
 class OutputSettings(Section, frozen=True):
     file: OptionalText = None
     step_samples_every: Count = 1
@@ -147,5 +156,6 @@ class Config(Section, frozen=True):
     steps: StepSettings = StepSettings()
     controller: ControllerSettings = ControllerSettings()
     topology: TopologySettings = TopologySettings()
+    expect: Expectations = Expectations()
     output: OutputSettings = OutputSettings()
     socket: SocketSettings = SocketSettings()

@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl
 import msgspec
 
 from agent import __version__
+from agent.config.settings import Expectations
 from agent.daemon.sampler import Sampler
 from agent.errors import printable, quoted
 from agent.records import DaemonStatus, Share, Status, StepRecord
@@ -51,6 +52,7 @@ class Routes:
             "/v1/steps": (self._steps, ("job", "user")),
             "/v1/ended": (self._ended, ("job", "user")),
             "/v1/topology": (self._topology, ()),
+            "/v1/health": (self._health, ()),
             "/v1/scale": (self._scale, ("cpus", "tasks", "cpus_per_task", "mem")),
         }
 
@@ -99,6 +101,14 @@ class Routes:
             reason = self._sampler.sources.failures.get("topology", "the first probe is under way")
             raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, f"no topology: {reason}")
         return self._sampler.topology
+
+    def _health(self, question: Question) -> Fields:
+        if (health := self._sampler.health()) is None:
+            raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, "the first probe is under way")
+        return {
+            **msgspec.to_builtins(health),
+            "has_expectations": self._sampler.config.expect != Expectations(),
+        }
 
     def _scale(self, question: Question) -> Share:
         def given(name: str, parse: Callable[[str], int]) -> int:

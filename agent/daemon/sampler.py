@@ -8,11 +8,17 @@ from agent.node import cpus, kernel
 from agent.node.meminfo import Meminfo, meminfo
 from agent.node.root import Root
 from agent.node.sources import Sources
-from agent.records import Emit, NodeSample, StepSample, Topology
+from agent.records import Emit, Health, NodeSample, StepSample, Topology
 from agent.steps import figures
 from agent.steps.tracker import Tracker
-from agent.topology.probe import Probe
+from agent.topology import health
+from agent.topology.inspector import Inspector
 from agent.units import KIB
+from agent.words import duration
+
+STALE_MARGIN_SECONDS = 5.0  # sampling has stopped when it is two ticks and this much late
+
+_ESSENTIAL = ("cpus_online", "meminfo")
 
 
 class Snapshot(NamedTuple):
@@ -31,11 +37,12 @@ class Sampler:
         self.tracker = Tracker(
             self.root, config, self.sources, emit, watch=watch, host=lambda: self.host
         )
-        self.topology: Topology | None = None
+        self.inspector = Inspector(self.root, self.sources, emit)
         self.sampled_at = time.monotonic()
         self._emit = emit
         self._kernel_host = kernel.host_name(self.root)
-        self._probe = Probe(self.root, self.sources)
+        self._has_ticked = False
+        self._reported_health = Health(healthy=True, problems=())
         self._memory: Meminfo | None = None
         self._cpu_times: cpus.CpuTimes | None = None
         self._cpu_used: float | None = None
@@ -44,6 +51,15 @@ class Sampler:
     @property
     def host(self) -> str | None:
         return self.config.host or self._kernel_host
+
+    @property
+    def topology(self) -> Topology | None:
+        return self.inspector.topology
+
+    @property
+    def is_stale(self) -> bool:
+        age = time.monotonic() - self.sampled_at
+        return self._has_ticked and age > 2 * self.config.interval + STALE_MARGIN_SECONDS
 
     @property
     def snapshot(self) -> Snapshot:
@@ -58,7 +74,8 @@ class Sampler:
         self.config = config
         self.tracker.configure(config)
 
-    async def tick(self, *, step_lines: bool = True) -> None:
+    def read_node(self) -> None:
+        """Sample the CPUs and the memory, but not the steps."""
         root, read = self.root, self.sources.read
         self._kernel_host = kernel.host_name(root) or self._kernel_host
         online = read("cpus_online", lambda: cpus.online_cpus(root))
@@ -66,25 +83,49 @@ class Sampler:
         times = read("cpu_times", lambda: cpus.cpu_times(root), optional=True)
         self._cpu_used, self._cpu_times = cpus.busy_percent(self._cpu_times, times), times
         total_kb = memory.total_kb if memory else None
-        samples = await self.tracker.sample(
-            figures.Capacity(online, total_kb, self.config.scaling.bounds())
-        )
+        self.tracker.node = figures.Capacity(online, total_kb, self.config.scaling.bounds())
+
+    async def tick(self, *, step_lines: bool = True) -> None:
+        self.read_node()
+        samples = await self.tracker.sample()
         self.sampled_at = time.monotonic()
+        self._has_ticked = True
         self._emit(self.snapshot.node)
         for sample in samples if step_lines else ():
             self._emit(sample)
+        self._report_health()
 
     async def probe(self) -> None:
-        """Report the topology. After a failure the last one stands."""
-        if topology := await self._probe.take(self.config.topology):
-            self.topology = topology
-            self._emit(topology)
+        await self.inspector.inspect(self.config.topology)
+        if self._has_ticked:
+            self._report_health()
+
+    def health(self) -> Health | None:
+        """None while it waits for the first topology."""
+        node, failures = self.tracker.node, self.sources.failures
+        expect = self.config.expect
+        if self.topology is None and "topology" not in failures and health.needs_topology(expect):
+            return None
+        problems = [
+            *health.hardware_problems(expect, self.topology, self.root),
+            *health.memory_problems(expect, node.mem_total_kb),
+            *(f"cannot sample the node: {failures[s]}" for s in _ESSENTIAL if s in failures),
+        ]
+        if self.is_stale:
+            every = duration(self.config.interval)
+            problems.append(f"expected a sample every {every}, but sampling has stopped")
+        return Health(healthy=not problems, problems=tuple(problems))
 
     async def once(self) -> None:
         """One topology and one tick, and no more."""
         await self.probe()
         await self.tick()
         self.tracker.close()
+
+    def _report_health(self) -> None:
+        if (now := self.health()) and now != self._reported_health:
+            self._reported_health = now
+            self._emit(now)
 
     def _node_sample(self, steps: int) -> NodeSample:
         node, memory = self.tracker.node, self._memory

@@ -31,7 +31,6 @@ from agent.units import MIB
 
 FLUSH_SECONDS = 2.0
 RELOAD_SECONDS = 10.0
-STALE_MARGIN_SECONDS = 5.0  # sampling has died when it is two ticks and this much late
 
 _FIRST_PROBE_SECONDS = 0.5  # how long the first tick waits to learn the number of GPUs
 
@@ -94,7 +93,7 @@ class _Service:
         server = Server(self._access.viewer, Routes(self._sampler, self._status).answer)
         tasks = (
             asyncio.create_task(server.serve(listener)),
-            asyncio.create_task(self._systemd.feed_watchdog(self._is_sampling)),
+            asyncio.create_task(self._systemd.feed_watchdog(lambda: not self._sampler.is_stale)),
             asyncio.create_task(self._reload_when(signals.reload)),
         )
         self._systemd.ready("sampling")
@@ -140,10 +139,9 @@ class _Service:
         self._sampler.sources.report("output", self._outbox.error)
         self._access.check_group()
         await self._sampler.tick(step_lines=every > 0 and tick % every == 0)
-
-    def _is_sampling(self) -> bool:
-        age = time.monotonic() - self._sampler.sampled_at
-        return age < 2 * self._config.interval + STALE_MARGIN_SECONDS
+        node = self._sampler.tracker.node
+        if self._sampler.inspector.is_behind(node.online, node.mem_total_kb):
+            self._schedule.run("topology", self._sampler.probe)
 
     async def _reload_when(self, wanted: asyncio.Event) -> None:
         while await wanted.wait():

@@ -56,9 +56,8 @@ class Tracker:
         self._controller.settings = config.controller
         self.ended = deque(self.ended, maxlen=config.steps.keep_ended)
 
-    async def sample(self, node: figures.Capacity) -> list[StepSample]:
+    async def sample(self) -> list[StepSample]:
         """Find every step, and read each afresh."""
-        self.node = node
         known = set(self._followers)
         self.finder.scan()
         for step in self._followers.keys() - self._running.keys():
@@ -72,7 +71,7 @@ class Tracker:
         for step in steps:
             self._look(step)
             self._enquire(step)
-            self._running[step] = figures.sample(step, node, self._naming.user(step))
+            self._running[step] = figures.sample(step, self.node, self._naming.user(step))
             step.cpu_sampled = step.cpu_read
             self._sources.report(self._source_names[step], step.trouble())
         self._touch()

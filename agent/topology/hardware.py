@@ -1,10 +1,11 @@
 """What any reader finds, and the one rule that makes a `Topology` of it."""
 
-import math
+from collections import defaultdict
 from typing import NamedTuple
 
 from agent.config.settings import GpuSettings
-from agent.records import Gpu, Topology, TopologySource
+from agent.node.cpus import format_cpu_list
+from agent.records import Domain, Gpu, Topology, TopologySource
 
 NVIDIA, AMD, INTEL = "10de", "1002", "8086"
 DEVICES_PER_LICENSE = 4
@@ -31,6 +32,12 @@ class PciDevice(NamedTuple):
         return f"{self.vendor_id}:{self.device_id}"
 
 
+class Cpu(NamedTuple):
+    number: int
+    socket: int | None  # counted from 0, since sockets' own ids can be missing or repeated
+    numa_node: int | None
+
+
 class Hardware(NamedTuple):
     """A count of 0 means that the source has no such objects, and no `pci` that it lists none."""
 
@@ -39,6 +46,7 @@ class Hardware(NamedTuple):
     cores: int
     threads: int
     numa_nodes: int
+    cpus: tuple[Cpu, ...]
     pci: tuple[PciDevice, ...]
     problem: str | None = None  # why a part is missing
 
@@ -56,7 +64,7 @@ def is_gpu(device: PciDevice, rule: GpuSettings) -> bool:
 
 def licenses(devices: int) -> int:
     """What PBS charges for a node with this many sockets, GPUs and Xeon Phi cards."""
-    return math.ceil(devices / DEVICES_PER_LICENSE)
+    return -(-devices // DEVICES_PER_LICENSE)  # rounded up
 
 
 def describe(hardware: Hardware, rule: GpuSettings) -> Topology:
@@ -77,6 +85,17 @@ def describe(hardware: Hardware, rule: GpuSettings) -> Topology:
         gpu_devices=gpus if devices else None,
         mics=mics if devices else None,
         licenses=licenses(hardware.sockets + len(gpus) + mics) if is_countable else None,
+        layout=_layout(hardware.cpus) or None,
+    )
+
+
+def _layout(cpus: tuple[Cpu, ...]) -> tuple[Domain, ...]:
+    domains: dict[tuple[int | None, int | None], set[int]] = defaultdict(set)
+    for cpu in sorted(cpus, key=lambda cpu: (cpu.socket or 0, cpu.numa_node or 0)):
+        domains[cpu.socket, cpu.numa_node].add(cpu.number)
+    return tuple(
+        Domain(socket=socket, numa_node=node, cpus=format_cpu_list(numbers))
+        for (socket, node), numbers in domains.items()
     )
 
 

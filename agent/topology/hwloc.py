@@ -5,20 +5,23 @@ from collections import Counter
 from collections.abc import Iterable
 
 from agent.errors import printable, quoted
+from agent.node.cpus import MAX_CPUS
 from agent.records import TopologySource
-from agent.topology.hardware import Hardware, PciDevice
+from agent.topology.hardware import Cpu, Hardware, PciDevice
 from agent.topology.xml import Tag
 
 MAX_PCI_DEVICES = 65536
 
 _PCI_TYPE = re.compile(r"\s*([0-9a-f]{4}) +\[([0-9a-f]{4}):([0-9a-f]{4})\]")
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f]")
+_INDEX = re.compile(r"[0-9]{1,9}")
 _MODEL_INFOS = ("GPUModel", "LevelZeroModel", "PCIDevice")  # the best first
 
 
 def read_hwloc(tags: Iterable[Tag], source: TopologySource) -> Hardware:
     """The hardware below a `<topology>` element. Raises `ValueError`."""
     counts: Counter[str] = Counter()
+    cpus: list[Cpu] = []
     devices: list[PciDevice] = []
     models: list[dict[str, str]] = []
     ancestors: list[Tag] = []
@@ -29,6 +32,14 @@ def read_hwloc(tags: Iterable[Tag], source: TopologySource) -> Hardware:
             kind = _kind(tag)
             if kind in ("socket", "package", "core", "pu", "numanode", "machine", "system"):
                 counts[kind] += 1
+            if kind == "pu" and _INDEX.fullmatch(index := tag.attributes.get("os_index", "")):
+                if len(cpus) >= MAX_CPUS:
+                    raise ValueError(f"line {tag.line}: over {MAX_CPUS:,} CPUs")
+                sockets = counts["socket"] + counts["package"]
+                # Of ordinary and high-bandwidth memory, the ordinary has the lower number.
+                nodes = _nodes([*ancestors, tag])
+                node = (nodes & -nodes).bit_length() - 1 if nodes else None
+                cpus.append(Cpu(int(index), sockets - 1 if sockets else None, node))
             elif kind == "pcidev":
                 if len(devices) >= MAX_PCI_DEVICES:
                     raise ValueError(f"line {tag.line}: over {MAX_PCI_DEVICES:,} PCI devices")
@@ -47,6 +58,7 @@ def read_hwloc(tags: Iterable[Tag], source: TopologySource) -> Hardware:
         cores=counts["core"],
         threads=counts["pu"],
         numa_nodes=max(1, counts["numanode"]),  # hwloc 1 leaves a lone node out
+        cpus=tuple(cpus),
         pci=tuple(
             device._replace(model=next(filter(None, map(named.get, _MODEL_INFOS)), None))
             for device, named in zip(devices, models, strict=True)
@@ -65,16 +77,17 @@ def _pci_device(tag: Tag, ancestors: list[Tag]) -> PciDevice:
         raise ValueError(f"line {tag.line}: pci_busid is not a PCI address: {quoted(address)}")
     if not (ids := _PCI_TYPE.match(pci_type)):
         raise ValueError(f"line {tag.line}: pci_type is not a class and ids: {quoted(pci_type)}")
-    nodesets = (
-        each.attributes["nodeset"] for each in reversed(ancestors) if "nodeset" in each.attributes
-    )
-    return PciDevice(address, ids[1], ids[2], ids[3], numa_node=_lone_index(next(nodesets, "")))
+    nodes = _nodes(ancestors)
+    node = nodes.bit_length() - 1 if nodes.bit_count() == 1 else None
+    return PciDevice(address, ids[1], ids[2], ids[3], numa_node=node)
 
 
-def _lone_index(bitmap: str) -> int | None:
-    """The index in an hwloc bitmap such as ``0x00000001,,0x0``, if it has just one."""
-    try:
-        bits = int("".join(word.removeprefix("0x").zfill(8) for word in bitmap.split(",")), 16)
-    except ValueError:
-        return None
-    return bits.bit_length() - 1 if bits.bit_count() == 1 else None
+def _nodes(objects: list[Tag]) -> int:
+    """The bits of the innermost `nodeset`, a bitmap such as ``0x00000001,,0x0``; 0 for none."""
+    nodesets = (tag.attributes.get("nodeset") for tag in reversed(objects))
+    bitmap = next(filter(None, nodesets), "")
+    if len(bitmap) > 4096 or not re.fullmatch(
+        r"(0x[0-9a-fA-F]{1,8})?(,(0x[0-9a-fA-F]{1,8})?)*", bitmap
+    ):
+        return 0
+    return int("".join(word.removeprefix("0x").zfill(8) for word in bitmap.split(",")), 16)

@@ -14,9 +14,11 @@ from agent.node.programs import output_of
 from agent.node.root import Root
 from agent.node.sources import Sources
 from agent.records import Topology
-from agent.topology.files import read_file, read_xml
+from agent.topology.files import read_file
 from agent.topology.hardware import Hardware, describe
+from agent.topology.hwloc import read_hwloc
 from agent.topology.sysfs import is_virtual_function, read_sysfs
+from agent.topology.xml import start_tags
 
 T = TypeVar("T")
 
@@ -87,7 +89,7 @@ class Probe:
 
         def parse() -> Hardware:
             try:
-                hardware = read_xml([output], "hwloc")
+                hardware = read_hwloc(start_tags([output]), "hwloc")
             except ValueError as error:
                 raise SourceError(f"the output of {program}: {error}") from None
             physical = (d for d in hardware.pci if not is_virtual_function(self._root, d.address))

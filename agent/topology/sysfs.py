@@ -5,7 +5,7 @@ import re
 from agent.errors import SourceError, printable, quoted
 from agent.node.cpus import ONLINE, parse_cpu_list, parse_cpu_mask
 from agent.node.root import Root
-from agent.topology.hardware import NVIDIA, Hardware, PciDevice
+from agent.topology.hardware import NVIDIA, Cpu, Hardware, PciDevice
 
 PCI = "sys/bus/pci/devices"
 
@@ -19,24 +19,44 @@ _SAME_CORE = ("core_cpus", "thread_siblings")
 
 def read_sysfs(root: Root) -> Hardware:
     """Raises `SourceError`, unless it is only the PCI devices that cannot be read."""
-    cpus = _online_cpus(root)
-    packages, cores = set(), set()
-    for cpu in cpus:
+    online = _online_cpus(root)
+    nodes = _numa_nodes(root)
+    node_of = {cpu: node for node, members in nodes.items() for cpu in members}
+    packages: dict[frozenset[int], int] = {}
+    cores, cpus = set(), []
+    for cpu in sorted(online):
         directory = f"{_CPUS}/cpu{cpu}/topology"
-        if package := _cpu_set(root, directory, _SAME_PACKAGE) & cpus:
-            packages.add(package)
-        if siblings := _cpu_set(root, directory, _SAME_CORE) & cpus:
+        package = _cpu_set(root, directory, _SAME_PACKAGE) & online
+        socket = packages.setdefault(package, len(packages)) if package else None
+        cpus.append(Cpu(cpu, socket, node_of.get(cpu)))
+        if siblings := _cpu_set(root, directory, _SAME_CORE) & online:
             # AMD's Bulldozer lists the two cores of a module as siblings.
             cores.add((siblings, root.optional(f"{directory}/core_id", str.strip)))
-    nodes = _numa_nodes(root)
     pci: tuple[PciDevice, ...] = ()
     problem = None
     try:
-        pci = _pci_devices(root, only_node=nodes[0] if len(nodes) == 1 else None)
+        pci = _pci_devices(root, only_node=min(nodes) if len(nodes) == 1 else None)
     except SourceError as error:
         problem = str(error)
-    numa_nodes = max(1, len(nodes)) if cpus else len(nodes)
-    return Hardware("sysfs", len(packages), len(cores), len(cpus), numa_nodes, pci, problem)
+    return Hardware(
+        source="sysfs",
+        sockets=len(packages),
+        cores=len(cores),
+        threads=len(cpus),
+        numa_nodes=max(1, len(nodes)) if cpus else len(nodes),
+        cpus=tuple(cpus),
+        pci=pci,
+        problem=problem,
+    )
+
+
+def lacks_driver(root: Root, address: str) -> bool:
+    """Whether sysfs shows a device at `address`, and no driver bound to it."""
+    try:
+        names = root.names(f"{PCI}/{address}")
+    except SourceError:
+        return False
+    return "vendor" in names and "driver" not in names
 
 
 def is_virtual_function(root: Root, address: str) -> bool:
@@ -68,15 +88,15 @@ def _cpu_set(root: Root, directory: str, names: tuple[str, ...]) -> frozenset[in
     return frozenset()
 
 
-def _numa_nodes(root: Root) -> list[int]:
-    """The nodes that are neither a GPU's memory nor, by a firmware bug, another node again."""
+def _numa_nodes(root: Root) -> dict[int, frozenset[int]]:
+    """Each node's CPUs, but for a GPU's memory and, by a firmware bug, another node again."""
     of_gpus = {_labelled(root, gpu, "numa_status", "Node") for gpu in root.names(_NVIDIA_GPUS)}
-    nodes: dict[object, int] = {}
+    nodes: dict[int, frozenset[int]] = {}
     for node in _numbered(root, _NODES, "node"):
-        if str(node) not in of_gpus:
-            cpus = root.optional(f"{_NODES}/node{node}/cpumap", parse_cpu_mask)
-            nodes.setdefault(cpus or node, node)
-    return list(nodes.values())
+        cpus = root.optional(f"{_NODES}/node{node}/cpumap", parse_cpu_mask) or frozenset()
+        if str(node) not in of_gpus and not (cpus and cpus in nodes.values()):
+            nodes[node] = cpus
+    return nodes
 
 
 def _pci_devices(root: Root, only_node: int | None) -> tuple[PciDevice, ...]:

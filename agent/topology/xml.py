@@ -22,20 +22,20 @@ class XmlError(ValueError):
         self.column = column
 
 
-def start_tags(chunks: Iterable[bytes]) -> Iterator[Tag]:
+def start_tags(chunks: Iterable[bytes], lines_before: int = 0) -> Iterator[Tag]:
     """Every start tag up to the first fault, at which it raises `XmlError`."""
     parser = expat.ParserCreate()
     tags: list[Tag] = []
     depth = fed = 0
 
     def refusal(reason: str) -> XmlError:
-        return XmlError(parser.CurrentLineNumber, parser.CurrentColumnNumber, reason)
+        return XmlError(lines_before + parser.CurrentLineNumber, parser.CurrentColumnNumber, reason)
 
     def enter(name: str, attributes: dict[str, str]) -> None:
         nonlocal depth
         if depth >= MAX_DEPTH:
             raise refusal(f"nested deeper than the limit of {MAX_DEPTH}")
-        tags.append(Tag(name, attributes, depth, parser.CurrentLineNumber))
+        tags.append(Tag(name, attributes, depth, lines_before + parser.CurrentLineNumber))
         depth += 1
 
     def leave(_name: str) -> None:
@@ -65,7 +65,7 @@ def start_tags(chunks: Iterable[bytes]) -> Iterator[Tag]:
         ):
             reason = "the file ends before its XML does; is it truncated?"
         yield from tags
-        raise XmlError(error.lineno, error.offset, reason) from None
+        raise XmlError(lines_before + error.lineno, error.offset, reason) from None
     except LookupError as error:  # an encoding that Python does not know
         raise refusal(str(error)) from None
     yield from tags

@@ -10,14 +10,21 @@ from pathlib import Path
 import pytest
 
 from agent.cli import COMMANDS
-from agent.cli.display import duration, size
+from agent.words import duration, size
 from tests.support.running import node_agent, parse_lines, pick
 from tests.support.shared import PROJECT
 
 GPU_NODE = PROJECT / "fake_sysfs/gpu-node"
 GOLDEN = Path(__file__).parent / "golden"
 OF_THE_RUN = ("timestamp", "run_id", "step_key")
-QUERIES = (["status"], ["node"], ["steps"], ["topology"], ["scale", "--cpus", "4", "--mem", "8G"])
+QUERIES = (
+    ["status"],
+    ["node"],
+    ["steps"],
+    ["topology"],
+    ["health", "--learn"],
+    ["scale", "--cpus", "4", "--mem", "8G"],
+)
 
 
 @pytest.mark.parametrize("name", ["gpu-node", "cgroup-v1-node", "idle-node"])

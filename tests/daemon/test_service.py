@@ -284,12 +284,14 @@ def test_systemd_hears_of_readiness_reloads_and_the_stop(node, start, short_path
         assert hears("STOPPING=1")
 
 
-def test_the_watchdog_is_not_fed_once_sampling_has_died(node, start, short_path, tmp_path):
+def test_once_sampling_has_died_the_watchdog_goes_unfed_and_health_fails(
+    node, start, short_path, tmp_path
+):
     # Every tick but the first waits for ever, while the loop and the socket go on.
     (tmp_path / "sitecustomize.py").write_text(
         "import asyncio\n"
-        "from agent.daemon import sampler, service\n"
-        "service.STALE_MARGIN_SECONDS = 0.2\n"
+        "from agent.daemon import sampler\n"
+        "sampler.STALE_MARGIN_SECONDS = 0.2\n"
         "first = [sampler.Sampler.tick]\n"
         "tick = lambda *a, **k: first.pop()(*a, **k) if first else asyncio.Future()\n"
         "sampler.Sampler.tick = tick\n"
@@ -305,6 +307,9 @@ def test_the_watchdog_is_not_fed_once_sampling_has_died(node, start, short_path,
         until(lambda: daemon.get("status")["sample_age_seconds"] > 1.5)
         with pytest.raises(BlockingIOError):
             systemd.recv(4096)
+    assert daemon.get("health")["problems"] == [
+        "expected a sample every 0.1s, but sampling has stopped"
+    ]
 
 
 def test_once_opens_no_socket_and_prints_whatever_the_config_says_of_output(node, short_path):

@@ -30,11 +30,18 @@ def idle_node():
 
 
 @pytest.fixture
-def unconstrained():
+def slurm_conf():
+    """Changes Slurm's config, for the length of one check."""
     files = {path: path.read_text() for path in Path("/etc/slurm").glob("*.conf")}
-    Path("/etc/slurm/cgroup.conf").write_text("ConstrainCores=no\nConstrainRAMSpace=no\n")
-    guest.restart_slurm()
-    yield
+
+    def change(more="", constrain=True):
+        main = Path("/etc/slurm/slurm.conf")
+        main.write_text(files[main] + more)
+        if not constrain:
+            Path("/etc/slurm/cgroup.conf").write_text("ConstrainCores=no\nConstrainRAMSpace=no\n")
+        guest.restart_slurm()
+
+    yield change
     guest.clear()
     for path, text in files.items():
         path.write_text(text)
@@ -191,7 +198,8 @@ def test_a_pattern_makes_a_systemd_scope_a_step():
     assert (end["user"], end["mem_allocated_bytes"], end["step"]) == ("bob", 300 * MIB, None)
 
 
-def test_the_controller_gives_unconstrained_steps_slurms_numbers(unconstrained):
+def test_the_controller_gives_unconstrained_steps_slurms_numbers(slurm_conf):
+    slurm_conf(constrain=False)
     configure("interval: 5s\ncontroller: {enabled: true, timeout: 60s}")
     job = submit("alice", "-n2 -c2 --mem=1000 --gres=gpu:1", TWO_STEPS)
     forger = submit(
@@ -212,11 +220,9 @@ def test_the_controller_gives_unconstrained_steps_slurms_numbers(unconstrained):
     assert running(forger, 2)["batch"]["cpus"] is None
 
 
-def test_the_example_prolog_and_epilog_declare_a_job(unconstrained):
+def test_the_example_prolog_and_epilog_declare_a_job(slurm_conf):
     sh("install /share/config/slurm/prolog.sh /share/config/slurm/epilog.sh /etc/slurm/")
-    with Path("/etc/slurm/slurm.conf").open("a") as conf:
-        conf.write("Prolog=/etc/slurm/prolog.sh\nEpilog=/etc/slurm/epilog.sh\n")
-    guest.restart_slurm()
+    slurm_conf("Prolog=/etc/slurm/prolog.sh\nEpilog=/etc/slurm/epilog.sh\n", constrain=False)
     configure("interval: 5s")
     job = submit("bob", "-c4 --mem=100 --gres=gpu:2", "sleep 900")
     batch = running(job, 2)["batch"]
@@ -231,6 +237,33 @@ def test_the_example_prolog_and_epilog_declare_a_job(unconstrained):
     assert sh("sinfo -ho %T") == "idle"
 
 
+def test_a_gpu_that_is_removed_is_reported_fails_the_check_and_drains_the_node(slurm_conf):
+    counting = "interval: 2s\ntopology: {interval: 5s, gpus: {include: ['1af4:1050']}}\n"
+    configure(counting)
+    address = until(lambda: get("topology")["gpu_devices"], "the GPUs")[1]["address"]
+    configure(counting + sh("node-agent health --learn"))
+    assert (get("topology")["gpus"], sh("node-agent health")) == (2, "healthy")
+    sh("install /share/config/slurm/health-check.sh /etc/slurm/")
+    slurm_conf("HealthCheckProgram=/etc/slurm/health-check.sh\nHealthCheckInterval=20\n")
+    sh("/etc/slurm/health-check.sh")
+    assert sh("sinfo -ho %T") == "idle"
+
+    sh(f"echo 1 >/sys/bus/pci/devices/{address}/remove")
+    try:
+        (changed,) = until(lambda: lines("topology_changed"), "the change")
+        assert changed["changes"] == [f"lost GPU {address} (1af4:1050)"]
+        until(lambda: lines("health", problems=["expected 2 GPUs, found 1"]), "the failed check")
+        assert sh("node-agent health; echo $?").splitlines() == ["expected 2 GPUs, found 1", "1"]
+        until(lambda: sh("sinfo -ho %T") == "drained", "the drain")
+        assert sh("sinfo -ho %E") == "node-agent: expected 2 GPUs, found 1"
+    finally:
+        sh("echo 1 >/sys/bus/pci/rescan")
+        until(lambda: sh("node-agent health", check=False) == "healthy", "the GPU's return")
+        sh("scontrol update NodeName=node1 State=RESUME", check=False)
+    assert [line["changes"][0][:6] for line in lines("topology_changed")] == ["lost G", "gained"]
+    assert lines("health")[-1]["healthy"]
+
+
 def test_a_cpu_taken_offline_shows_in_the_next_percentages():
     configure("interval: 2s")
     job = submit("alice", "-c2 --mem=100", "sleep 900")
@@ -239,6 +272,7 @@ def test_a_cpu_taken_offline_shows_in_the_next_percentages():
     try:
         until(lambda: get("node")["cpus_online"] == 7, "seven CPUs")
         until(lambda: running(job, 2)["batch"]["cpu_scaling"] == 29, "2 of 7 CPUs")
+        until(lambda: lines("topology_changed", changes=["lost CPU 7"], threads=7), "the change")
     finally:
         sh("echo 1 >/sys/devices/system/cpu/cpu7/online")
 

@@ -6,6 +6,10 @@ def pci(address="0000:17:00.0", pci_id="10de:2330", class_id="0302", inside=""):
     return f'<object type="PCIDev" pci_busid="{address}" pci_type="{pci_type}">{inside}</object>'
 
 
+def thread(number):
+    return f'<object type="PU" os_index="{number}"/>'
+
+
 def document(*devices, sockets=2):
     """Sockets of one core and two threads, each a NUMA node. The devices are on the last."""
     sets = [
@@ -13,7 +17,7 @@ def document(*devices, sockets=2):
     ]
     packages = "".join(
         f'<object type="Package" {sets[n]}>\n<object type="NUMANode" {sets[n]}/>\n'
-        '<object type="Core"><object type="PU"/><object type="PU"/></object>\n'
+        f'<object type="Core">{thread(2 * n)}{thread(2 * n + 1)}</object>\n'
         f"{''.join(devices) if n == sockets - 1 else ''}</object>\n"
         for n in range(sockets)
     )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -127,3 +128,24 @@ class Daemon:
     def stop(self):
         self.process.terminate()
         return self.process.wait(timeout=30)
+
+
+def on_terminal(*arguments, env=None, columns=80):
+    """All that the command writes to a terminal, control sequences included."""
+    screen, terminal = os.openpty()
+    env = ENV | {"COLUMNS": str(columns), "TERM": "xterm", "PYTHONUTF8": "1"} | (env or {})
+    argv = [*COMMAND, *map(os.fspath, arguments)]
+    with subprocess.Popen(
+        argv, env=env, stdin=subprocess.DEVNULL, stdout=terminal, stderr=terminal
+    ):
+        os.close(terminal)
+        written = b""
+        with suppress(OSError):  # EIO is a terminal's end
+            while data := os.read(screen, 65536):
+                written += data
+    os.close(screen)
+    return written.decode().replace("\r\n", "\n")
+
+
+def plain(text):
+    return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", text)

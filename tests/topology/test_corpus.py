@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from agent.node.cpus import parse_cpu_list
 from tests.support import shared
 
 COLUMNS = ("sockets", "numa_nodes", "cores", "threads", "gpus", "mics")
@@ -16,11 +17,15 @@ def assert_is_right(topology, row):
     if row["kind"] in ("hwloc-xml", "sysfs"):  # there, 0 is a source without such objects
         expected |= {name: expected[name] or None for name in ("sockets", "cores", "threads")}
     assert {name: topology[name] for name in expected} == expected
+    in_layout = [
+        cpu for domain in topology["layout"] or () for cpu in parse_cpu_list(domain["cpus"])
+    ]
+    assert len(set(in_layout)) == len(in_layout) == (topology["threads"] or 0)
     vendors = {gpu["vendor"] for gpu in topology["gpu_devices"] or ()}
     assert topology["gpu_devices"] is None or "+".join(sorted(vendors)) == row["gpu_vendor"]
 
 
-@pytest.mark.parametrize("row", shared.topology_rows("hwloc-xml"))
+@pytest.mark.parametrize("row", shared.topology_rows("hwloc-xml", "basil", "windows"))
 def test_files(cli, row):
     (topology,) = cli("topology", "--json", str(shared.SHARED / "topology" / row["file"])).records
     assert_is_right(topology, row)

@@ -4,13 +4,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.topology.files import read_xml
+from agent.config.settings import GpuSettings
+from agent.topology.files import read_topology
 from tests.support import hwloc
 from tests.support.running import parse_lines, pick
 
 MODEL = '<object type="OSDev"><info name="GPUModel" value="H100 [bold]&#155;"/></object>'
 CLEAN = hwloc.document(hwloc.pci(inside=MODEL), hwloc.pci("0000:03:00.0", "1a03:2000", "0300"))
 ENTITIES = '<!DOCTYPE topology [\n<!ENTITY a "aaaa"><!ENTITY b "&a;&a;">]><topology>&b;</topology>'
+
+
+def read(*chunks):
+    return read_topology(iter(chunks), GpuSettings())
+
+
+def basil(*nodes, protocol="1.4"):
+    """Each node is a number of sockets and of GPUs."""
+    gpu = '<Accelerator type="GPU" family="Tesla_K20X"/>'
+    inside = "".join(f"<Node>{'<Socket/>' * sockets}{gpu * gpus}</Node>" for sockets, gpus in nodes)
+    return f'<BasilResponse protocol="{protocol}">{inside}</BasilResponse>'.encode()
 
 
 @pytest.fixture
@@ -44,7 +56,7 @@ def test_each_gpu_is_listed(cli, file):
         "\ufeff" + CLEAN,
         CLEAN.encode("utf-16"),
         CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", "\n\n"),
+        "\n \n" + CLEAN.replace("\n", "\n\n"),
         CLEAN.replace("10de", "10DE"),
         gzip.compress(CLEAN.encode(), mtime=0),
     ],
@@ -75,6 +87,10 @@ def test_a_file_as_people_save_it_is_the_clean_one(cli, file, content):
         ),
         pytest.param(gzip.compress(CLEAN.encode(), mtime=0)[:-30], "damaged gzip data", id="gzip"),
         pytest.param("<html/>", "line 1: expected <topology>", id="other-xml"),
+        pytest.param("", "the file is empty", id="empty"),
+        pytest.param("\nsockets:two", "line 2: expected XML, or text such as", id="text"),
+        pytest.param("sockets:2,sockets:4", "sockets is given twice", id="twice"),
+        pytest.param("\n\n<topology><a></b>", "line 3, column", id="blank-lines"),
         pytest.param("<topology/>", "has no machine", id="hollow"),
         pytest.param(CLEAN.replace("0302 [", "x ["), "line 12: pci_type", id="pci"),
         pytest.param(
@@ -92,14 +108,45 @@ def test_a_bad_file_is_refused_and_the_others_still_print(cli, file, content, me
     assert absent == "node-agent: absent: No such file or directory"
 
 
-@given(st.integers(0, len(CLEAN) - 2))
+@given(st.integers(1, len(CLEAN) - 2))
 def test_a_file_cut_anywhere_never_gives_a_count(length):
     with pytest.raises(ValueError, match="line"):
-        read_xml([CLEAN[:length].encode()], "xml")
+        read(CLEAN[:length].encode())
 
 
 @given(st.integers(1, 50))
 def test_how_the_bytes_arrive_makes_no_difference(size):
     data = CLEAN.encode()
     chunks = [data[start : start + size] for start in range(0, len(data), size)]
-    assert read_xml(chunks, "xml") == read_xml([data], "xml")
+    assert read(*chunks) == read(data)
+
+
+def test_basil_is_licensed_node_by_node():
+    topology = read(basil((2, 0), (1, 4), (2, 2), (4, 5)))
+    assert (topology.sockets, topology.gpus, topology.licenses) == (9, 11, 7)
+    assert {(gpu.vendor, gpu.model) for gpu in topology.gpu_devices} == {("nvidia", "Tesla_K20X")}
+
+
+@pytest.mark.parametrize(
+    ("protocol", "sockets"), [("1.2", 2), ("1.3", None), ("1.10", None), ("", None)]
+)
+def test_only_an_old_basil_node_has_two_sockets_unless_told(protocol, sockets):
+    assert read(basil((0, 0), protocol=protocol)).sockets == sockets
+    assert read(basil((1, 0), protocol=protocol)).sockets == 1
+
+
+@given(
+    st.permutations([("sockets", 4), ("GPUs", 3), ("mics", 2)]),
+    st.sampled_from(["", "\ufeff", "Windows:", "\r\n"]),
+    st.sampled_from([",", ", ", ",\r\n"]),
+)
+def test_windows_text_is_read_however_it_is_typed(items, start, comma):
+    topology = read(
+        (start + comma.join(f"{key}:{count}" for key, count in items) + "\r\n").encode()
+    )
+    assert (topology.sockets, topology.gpus, topology.mics, topology.licenses) == (4, 3, 2, 3)
+
+
+def test_what_windows_text_leaves_out_is_unknown():
+    topology = read(b"sockets:2")
+    assert (topology.sockets, topology.gpus, topology.licenses) == (2, None, None)

@@ -1,0 +1,22 @@
+"""A bar for work that can take a while, shown only to a person at a terminal."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def progress(what: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with each further amount done. The bar is gone afterwards."""
+    if not sys.stderr.isatty():
+        yield lambda amount: None
+        return
+
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True, soft_wrap=True)
+    # On the same terminal, output has to pass through rich, which keeps the bar below it.
+    with Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda amount: bar.advance(task, amount)

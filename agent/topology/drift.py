@@ -1,0 +1,103 @@
+"""What hardware went or came between two readings of a node."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from agent.node.cpus import format_cpu_list
+from agent.records import Gpu, Topology
+from agent.units import KIB
+from agent.words import size
+
+
+class Reading(NamedTuple):
+    online: frozenset[int] | None
+    mem_total_kb: int | None
+    topology: Topology
+
+    @property
+    def sockets(self) -> int | None:
+        """None if the topology and the online list disagree, as they do during a hot-plug."""
+        agrees = self.online is not None and self.topology.threads == len(self.online)
+        return self.topology.sockets if agrees else None
+
+
+class _Parts(NamedTuple):
+    sockets: int | None = None
+    gpus: tuple[Gpu, ...] | None = None
+
+
+class Drift:
+    """The last that was known of each part. A part that is unknown in a reading has not changed.
+
+    Sources can differ in what they count, so a topology is compared only with one of its own.
+    """
+
+    def __init__(self) -> None:
+        self._online: frozenset[int] | None = None
+        self._mem_total_kb: int | None = None
+        self._parts: dict[str, _Parts] = {}
+
+    def changes(self, reading: Reading) -> tuple[str, ...]:
+        return (
+            *_cpus(self._online, reading.online),
+            *_memory(self._mem_total_kb, reading.mem_total_kb),
+            *self._changed_parts(reading),
+        )
+
+    def accept(self, reading: Reading) -> None:
+        source = reading.topology.source
+        known = self._parts.get(source, _Parts())
+        if self._changed_parts(reading):
+            self.forget_topology()  # or another source would tell of the same change again
+        gpus = reading.topology.gpu_devices
+        self._parts[source] = _Parts(
+            reading.sockets or known.sockets, known.gpus if gpus is None else gpus
+        )
+        self._online = reading.online or self._online
+        self._mem_total_kb = reading.mem_total_kb or self._mem_total_kb
+
+    def forget_topology(self) -> None:
+        self._parts.clear()
+
+    def _changed_parts(self, reading: Reading) -> list[str]:
+        known = self._parts.get(reading.topology.source, _Parts())
+        return [
+            *_sockets(known.sockets, reading.sockets),
+            *_gpus(known.gpus, reading.topology.gpu_devices),
+        ]
+
+
+def _cpus(before: frozenset[int] | None, after: frozenset[int] | None) -> Iterator[str]:
+    if before and after:
+        for verb, cpus in (("lost", before - after), ("gained", after - before)):
+            if cpus:
+                yield f"{verb} CPU{'s' * (len(cpus) > 1)} {format_cpu_list(cpus)}"
+
+
+def _memory(before: int | None, after: int | None) -> Iterator[str]:
+    if before and after and before != after:
+        amount, total = size(abs(after - before) * KIB), size(after * KIB)
+        yield f"{_verb(before, after)} memory: {amount}, which makes {total}"
+
+
+def _sockets(before: int | None, after: int | None) -> Iterator[str]:
+    if before and after and before != after:
+        yield f"{_verb(before, after)} sockets: {abs(after - before)}, which makes {after}"
+
+
+def _gpus(before: tuple[Gpu, ...] | None, after: tuple[Gpu, ...] | None) -> Iterator[str]:
+    if before is not None and after is not None:
+        for verb, these, others in (("lost", before, after), ("gained", after, before)):
+            for gpu in these:
+                if not any(_is_same(gpu, other) for other in others):
+                    yield f"{verb} GPU {gpu.address} ({gpu.model or gpu.pci_id})"
+
+
+def _is_same(one: Gpu, other: Gpu) -> bool:
+    """The model's name comes and goes with the driver, and so is no part of this."""
+    ids = {one.device_id, other.device_id}
+    return one.address == other.address and (len(ids) == 1 or None in ids)
+
+
+def _verb(before: int, after: int) -> str:
+    return "lost" if after < before else "gained"

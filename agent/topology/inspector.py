@@ -1,0 +1,71 @@
+"""Reports the topology, and once, any change in the hardware."""
+
+import asyncio
+from contextlib import suppress
+
+from msgspec.structs import asdict
+
+from agent.config.settings import TopologySettings
+from agent.errors import SourceError
+from agent.node.cpus import online_cpus
+from agent.node.meminfo import meminfo
+from agent.node.root import Root
+from agent.node.sources import Sources
+from agent.records import Emit, Topology, TopologyChanged
+from agent.topology.drift import Drift, Reading
+from agent.topology.probe import Probe
+
+SETTLE_SECONDS = 0.5  # a change is one that two readings this far apart agree on
+
+_MOST_READINGS = 10
+
+
+class Inspector:
+    def __init__(self, root: Root, sources: Sources, emit: Emit) -> None:
+        self.topology: Topology | None = None
+        self._root = root
+        self._emit = emit
+        self._probe = Probe(root, sources)
+        self._drift = Drift()
+        self._counted_by: object = None
+        self._probed_at: tuple[frozenset[int] | None, int | None] | None = None
+
+    def is_behind(self, online: frozenset[int] | None, mem_total_kb: int | None) -> bool:
+        """Whether the node's CPUs or memory differ from those at the last probe."""
+        return self._probed_at is not None and any(
+            now not in (None, then)
+            for now, then in zip((online, mem_total_kb), self._probed_at, strict=True)
+        )
+
+    async def inspect(self, settings: TopologySettings) -> None:
+        """After a failure, or while the hardware is still changing, the last topology stands."""
+        if self._counted_by != (settings.gpus, settings.file):
+            self._counted_by = (settings.gpus, settings.file)
+            self._drift.forget_topology()  # counting in another way is no change
+        earlier = None
+        for _ in range(_MOST_READINGS):
+            if (reading := await self._read(settings)) is None:
+                return
+            changes = self._drift.changes(reading)
+            if not changes or reading == earlier:
+                self._report(reading, changes)
+                return
+            earlier = reading
+            await asyncio.sleep(SETTLE_SECONDS)
+
+    def _report(self, reading: Reading, changes: tuple[str, ...]) -> None:
+        self._drift.accept(reading)
+        self.topology = reading.topology
+        self._emit(reading.topology)
+        if changes:
+            self._emit(TopologyChanged(**asdict(reading.topology), changes=changes))
+
+    async def _read(self, settings: TopologySettings) -> Reading | None:
+        online = mem_total_kb = None
+        with suppress(SourceError):  # the tick tells of these
+            online = online_cpus(self._root)
+        with suppress(SourceError):
+            mem_total_kb = meminfo(self._root).total_kb
+        self._probed_at = online, mem_total_kb
+        topology = await self._probe.take(settings)
+        return Reading(online, mem_total_kb, topology) if topology else None

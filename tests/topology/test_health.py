@@ -1,0 +1,124 @@
+import subprocess
+
+import pytest
+
+from tests.support.running import pick, program
+from tests.support.shared import PROJECT
+
+
+@pytest.fixture
+def gpus(node):
+    node.processors(2, 2, 2)
+    return [node.pci(f"0000:0{slot}:00.0") for slot in range(4)]
+
+
+@pytest.mark.parametrize("name", ["gpu-node", "cgroup-v1-node", "idle-node"])
+def test_a_node_is_healthy_by_what_was_learned_from_it(cli, name):
+    root = PROJECT / "fake_sysfs" / name
+    learned = cli("health", "--learn", "--root", root).out
+    assert all(
+        f"\n  {key}: " in learned for key in ("sockets", "cores", "threads", "gpus", "min_memory")
+    )
+    assert cli("health", "--root", root, config=learned) == (0, "healthy\n", "")
+
+
+def test_what_was_learned_allows_a_new_kernel_but_not_a_lost_dimm(cli, node, gpus):
+    learned = cli("health", "--learn", "--root", node).out
+    for lost_kb, status in ((200_000, 0), (2 * 1024 * 1024, 1)):
+        node.memory(64 * 1024 * 1024 - lost_kb)
+        assert cli("health", "--root", node, config=learned).status == status
+
+
+@pytest.mark.parametrize(
+    ("expect", "problems"),
+    [
+        ("gpus: 5", ["expected 5 GPUs, found 4"]),
+        (
+            "sockets: 1, cores: 8, threads: 8",
+            ["expected 1 socket, found 2", "expected 8 cores, found 4"],
+        ),
+        ("gpus: 0", ["expected 0 GPUs, found 4"]),
+        ("min_memory: 128G", ["expected at least 128G of memory, found 64G"]),
+        ("min_memory: 65537", ["expected at least 65537M of memory, found 65536M"]),
+        ("min_memory: 64G, gpus: 4, gpu_pci_id: [10DE]", []),
+        (
+            "gpu_pci_id: '10de:20b5'",
+            [f"expected GPU 0000:0{n}:00.0 to be 10de:20b5, found 10de:2330" for n in range(4)],
+        ),
+    ],
+)
+def test_each_problem_is_a_line(cli, node, gpus, expect, problems):
+    outcome = cli("health", "--root", node, config=f"expect: {{{expect}}}")
+    assert (outcome.status, outcome.out.splitlines()) == (
+        int(bool(problems)),
+        problems or ["healthy"],
+    )
+
+
+def test_an_expected_gpu_needs_a_driver(cli, node, gpus):
+    (gpus[2] / "driver").unlink()
+    assert cli("health", "--root", node).status == 0
+    outcome = cli("health", "--root", node, config="expect: {gpus: 4}")
+    assert outcome[:2] == (
+        1,
+        "expected a driver on GPU 0000:02:00.0, found none; is it off the bus?\n",
+    )
+
+
+def test_what_cannot_be_counted_is_not_taken_for_right(cli, node):
+    assert cli("health", "--root", node, config="expect: {gpus: 0}")[:2] == (
+        1,
+        "expected 0 GPUs, but cannot count them\n",
+    )
+    assert "gpus" not in cli("health", "--learn", "--root", node).out
+
+
+def test_each_turn_is_one_event_and_the_socket_agrees(node, start, cli, gpus):
+    daemon = start(node, "expect: {gpus: 4}\ntopology: {interval: 0.05}")
+    assert cli("health", "--socket", daemon.socket) == (0, "healthy\n", "")
+    gpus[0].rename(node.path / "pulled")
+    assert pick(daemon.wait_for("health"), "healthy", "problems", "level") == (
+        False,
+        ["expected 4 GPUs, found 3"],
+        "warning",
+    )
+    assert cli("health", "--socket", daemon.socket) == (1, "expected 4 GPUs, found 3\n", "")
+    daemon.ticks(3)
+    (node.path / "pulled").rename(gpus[0])
+    daemon.wait_for("health", healthy=True, problems=[], level="info")
+    daemon.ticks(3)
+    assert len(daemon.lines("health")) == 2
+
+
+def test_a_node_that_cannot_be_sampled_is_unhealthy(node, start):
+    daemon = start(node)
+    (node.path / "proc/meminfo").unlink()
+    assert daemon.wait_for("health")["problems"][0].startswith("cannot sample the node: ")
+
+
+def test_there_is_no_verdict_before_the_first_probe(node, start, cli, tmp_path):
+    lstopo = program(tmp_path / "lstopo", "exec sleep 600")
+    daemon = start(node, f"expect: {{gpus: 4}}\ntopology: {{source: hwloc, lstopo: {lstopo}}}")
+    daemon.ticks()
+    assert cli("health", "--socket", daemon.socket)[:2] == (1, "")
+    assert daemon.lines("health") == []
+    assert daemon.stop() == 0
+
+
+@pytest.mark.parametrize(
+    ("answer", "state", "drains"),
+    [
+        ("echo 'expected $(4) GPUs'; echo more; exit 1", "mixed", True),
+        ("echo 'expected 4 GPUs'; exit 1", "draining", False),
+        ("echo healthy", "idle", False),
+        ("echo bad config >&2; exit 2", "idle", False),
+        ("exit 1", "idle", False),
+    ],
+)
+def test_the_example_script_drains_only_on_a_verdict(tmp_path, answer, state, drains):
+    program(tmp_path / "node-agent", answer)
+    program(tmp_path / "sinfo", f"echo {state}")
+    program(tmp_path / "scontrol", "printf '%s|' \"$@\"")
+    env = {"PATH": str(tmp_path), "SLURMD_NODENAME": "n1"}
+    asked = subprocess.check_output([PROJECT / "config/slurm/health-check.sh"], env=env, text=True)
+    assert asked == drains * "update|NodeName=n1|State=DRAIN|Reason=node-agent: expected $(4) GPUs|"
