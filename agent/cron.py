@@ -83,6 +83,8 @@ def _values(item: str, field: str, low: int, high: int, names: tuple[str, ...]) 
         last = number(end) if end else first if start and not step else high
         if end == "sun" and first > 0:
             last = 7
+        if low <= last < first <= high:
+            raise ValueError(f"the {field}s {quoted(item)} run backwards; write two ranges")
         if low <= first <= last <= high:
             return range(first, last + 1, int(step or 1))
     raise ValueError(f"the {field} must be from {low} to {high}, found {quoted(item)}")

@@ -2,6 +2,7 @@
 
 import math
 import re
+import string
 from itertools import product
 
 from agent.errors import quoted
@@ -27,6 +28,24 @@ def expand(expression: str) -> list[str]:
     if total > MAX_HOSTS:
         raise ValueError(f"{quoted(expression)} names more than the limit of {MAX_HOSTS:,} hosts")
     return [host for texts, brackets in items for host in _hosts(texts, brackets)]
+
+
+def contains(expression: str, host: str) -> bool:
+    """Whether `host` is among the hosts, however many they are. Raises `ValueError`."""
+    return any(_matches(host, *_parse(item)) for item in _ITEM.findall(expression))
+
+
+def _matches(host: str, texts: list[str], brackets: list[_Bracket]) -> bool:
+    rests = {host}  # what is left of the name, by each way to have read it so far
+    for text, bracket in zip(texts, brackets, strict=False):
+        rests = {
+            rest[end:]
+            for rest in (rest[len(text) :] for rest in rests if rest.startswith(text))
+            for end in range(1, len(rest) - len(rest.lstrip(string.digits)) + 1)
+            for numbers, width in bracket
+            if (number := int(rest[:end])) in numbers and f"{number:0{width}}" == rest[:end]
+        }
+    return texts[-1] in rests
 
 
 def _parse(item: str) -> tuple[list[str], list[_Bracket]]:

@@ -3,3 +3,4 @@
 CONFIG = "/etc/node-agent/agent.yaml"
 SOCKET = "/run/node-agent/agent.sock"
 SOCKET_VARIABLE = "NODE_AGENT_SOCKET"
+MAX_SOCKET_BYTES = 107

@@ -147,7 +147,7 @@ class AgentStarted(Record, frozen=True, tag="agent_started"):
 
 
 class AgentStopped(Record, frozen=True, tag="agent_stopped"):
-    signal: str
+    signal: str | None
     lines_dropped: int
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.hostlist import expand
+from agent.hostlist import contains, expand
 
 VECTORS = json.loads((Path(__file__).parent / "data/hostlist.json").read_text())
 
@@ -32,3 +32,12 @@ def test_a_huge_product_is_refused_before_it_is_expanded():
 def test_no_host_has_a_bracket_or_a_separator(expression):
     with suppress(ValueError):
         assert not set("".join(expand(expression))) & set("[], ")
+
+
+@given(
+    st.sampled_from([case for case in VECTORS["expand"] if hosts_or_none(case["expr"])]), st.data()
+)
+def test_contains_agrees_with_expand(case, data):
+    others = [host for each in VECTORS["expand"] for host in each["hosts"] or ()]
+    host = data.draw(st.sampled_from(case["hosts"]) | st.sampled_from(others))
+    assert contains(case["expr"], host) == (host in case["hosts"])

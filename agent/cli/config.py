@@ -1,9 +1,13 @@
 """Check a config file, or show every setting as it would be in force."""
 
 import argparse
+import os
+import shutil
+from collections.abc import Iterator
 
 from agent import paths
 from agent.cli import complain, options
+from agent.config import Config
 from agent.config.loader import dump
 from agent.errors import UsageError, printable
 from agent.node.accounts import group_id
@@ -29,9 +33,24 @@ def run(args: argparse.Namespace) -> int:
     elif (file := origin.current_file()) is None:
         print(f"There is no {paths.CONFIG}; the defaults are in force.")
     else:
-        if config.socket.group and group_id(config.socket.group) is None:
-            complain(
-                printable(f"{file}: socket.group: this machine has no group {config.socket.group}")
-            )
+        for key, lack in _lacks(config):
+            complain(printable(f"{file}: {key}: this machine has no {lack}"))
         print(f"{printable(file)}: ok")
     return 0
+
+
+def _lacks(config: Config) -> Iterator[tuple[str, str]]:
+    """What the config names and is not here. That is no error: it may be meant for another node."""
+    output, topology, controller = config.output, config.topology, config.controller
+    if not os.path.isdir(config.root):
+        yield "root", f"directory {config.root}"
+    if output.file and not os.path.isdir(os.path.dirname(output.file) or "."):
+        yield "output.file", f"directory {os.path.dirname(output.file)}"
+    if topology.file and not os.path.exists(topology.file):
+        yield "topology.file", f"file {topology.file}"
+    if topology.lstopo and not shutil.which(topology.lstopo):
+        yield "topology.lstopo", f"program {topology.lstopo}"
+    if controller.enabled and not shutil.which(controller.scontrol):
+        yield "controller.scontrol", f"program {controller.scontrol}"
+    if config.socket.group and group_id(config.socket.group) is None:
+        yield "socket.group", f"group {config.socket.group}"

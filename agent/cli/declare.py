@@ -44,15 +44,17 @@ def run(args: argparse.Namespace) -> int:
     if args.remove:
         declarations.withdraw(root, subject)
         return 0
-    if args.cpus_per_task and not (args.tasks or args.cpus):
-        raise UsageError("--cpus-per-task needs --tasks")
-    declaration = declarations.Declaration(
-        cpus=args.cpus or 0,
-        node_tasks=args.tasks or 0,
-        cpus_per_task=args.cpus_per_task or 0,
-        mem_mb=args.mem,
-        uid=args.uid,
-        gpus=args.gpus,
-    )
+    options.check_step_size(args)
+    try:
+        declaration = declarations.Declaration(
+            cpus=args.cpus or 0,
+            node_tasks=args.tasks or 0,
+            cpus_per_task=args.cpus_per_task or 0,
+            mem_mb=args.mem,
+            uid=args.uid,
+            gpus=args.gpus,
+        )
+    except ValueError as error:
+        raise UsageError(str(error)) from None
     declarations.declare(root, subject, declaration)
     return 0

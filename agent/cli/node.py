@@ -18,4 +18,4 @@ def run(args: argparse.Namespace) -> int:
         from agent.cli.views import show_node
 
         show_node(node)
-    return 0
+    return 1 if None in (node["cpus_online"], node["mem_total_bytes"], node["steps"]) else 0

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from agent import paths
+from agent.errors import UsageError
 from agent.units import parse_count, parse_size
 
 if TYPE_CHECKING:
@@ -78,6 +79,11 @@ def add_step_size(parser: argparse.ArgumentParser) -> None:
         type=checked(parse_size),
         help="memory on this node: 512 (MiB), 8G, or 0 for no limit",
     )
+
+
+def check_step_size(args: argparse.Namespace) -> None:
+    if args.cpus_per_task and not (args.tasks or args.cpus):
+        raise UsageError("--cpus-per-task needs --tasks")
 
 
 def origin(args: argparse.Namespace) -> "Origin":

@@ -29,6 +29,8 @@ def print_json(records: Iterable[Fields]) -> None:
 def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
     import asyncio
 
+    import msgspec
+
     from agent.daemon.routes import Routes, Viewer
     from agent.daemon.sampler import Sampler
 
@@ -42,10 +44,11 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
             await sampler.tick()
         sampler.tracker.close()
         reply = Routes(sampler, lambda: None).answer(target, Viewer(os.geteuid(), sees_all=True))
-        fields = client.checked(*reply)
+        fields = client.checked(reply.status, msgspec.to_builtins(reply.body))
         if route not in ("status", "health"):  # which tell of failures themselves
             for error in sampler.sources.failures.values():
-                complain(error)
+                if error != fields.get("problem"):
+                    complain(error)
         return fields
 
     return asyncio.run(read())

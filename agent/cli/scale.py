@@ -2,7 +2,7 @@
 
 import argparse
 
-from agent.cli import options
+from agent.cli import complain, options
 from agent.cli.query import ask, print_json
 from agent.errors import UsageError
 
@@ -15,6 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    options.check_step_size(args)
     if args.cpus is args.tasks is args.mem is None:
         raise UsageError("say how large the step is, with --cpus, --tasks or --mem")
     share = ask(
@@ -32,4 +33,6 @@ def run(args: argparse.Namespace) -> int:
 
         show_share(share)
     is_unknown = share["mem_scaling"] is None or (share["cpus"] and share["cpu_scaling"] is None)
+    if is_unknown:
+        complain("the node's CPUs or memory cannot be read; see node-agent status")
     return 1 if is_unknown else 0

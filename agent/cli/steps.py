@@ -8,13 +8,15 @@ import argparse
 
 from agent.cli import complain, options
 from agent.cli.query import ask, print_json
-from agent.errors import UsageError
+from agent.errors import AgentError, UsageError
 
 EXAMPLE = "node-agent steps --user alice"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--job", metavar="J", help="only this job, by id or array id (4_1)")
+    parser.add_argument(
+        "--job", metavar="J", help="only these: 12, 12.0, 4_1, or a list with commas"
+    )
     parser.add_argument("--user", metavar="U", help="only this user's, by name or uid")
     parser.add_argument(
         "--ended", action="store_true", help="the steps that ended lately, oldest first"
@@ -26,16 +28,18 @@ def run(args: argparse.Namespace) -> int:
     if args.ended and args.root:
         raise UsageError("only the daemon remembers ended steps; leave out --root")
     answer = ask(args, "ended" if args.ended else "steps", job=args.job, user=args.user)
-    steps = answer["steps"]
+    steps, problem = answer["steps"], answer.get("problem")
     if args.json:
         print_json({"host": answer["host"], **step} for step in steps)
     elif steps:
         from agent.cli.views import show_ended, show_steps
 
         (show_ended if args.ended else show_steps)(steps)
-    else:
+    elif not problem:
         which = "matching steps" if args.job or args.user else "steps"
         print(f"No {which} have ended lately." if args.ended else f"No {which} are running.")
     if answer["filtered"]:
         complain("only your own steps are shown")
+    if problem:
+        raise AgentError(f"steps may be missing: {problem}")
     return 0

@@ -5,7 +5,7 @@ import argparse
 from agent.cli import complain, options
 from agent.cli.query import ask, print_json
 from agent.client import Fields
-from agent.errors import SourceError, UsageError
+from agent.errors import AgentError, SourceError, UsageError
 
 EXAMPLE = "node-agent topology --root /"
 
@@ -27,6 +27,8 @@ def run(args: argparse.Namespace) -> int:
         return _print_files(args)
     topology = ask(args, "topology")
     _print(topology["host"], topology, args)
+    if topology["problem"]:
+        raise AgentError(f"that is the last topology, as probing now fails: {topology['problem']}")
     return 0
 
 

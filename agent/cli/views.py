@@ -163,7 +163,7 @@ def _step_notes(steps: list[Fields]) -> Iterator[str]:
     if any(step["cpu_clamped"] or step["mem_clamped"] for step in steps):
         yield "* clamped to the bounds of scaling.min and scaling.max"
     if any(step["cpus_source"] == "none" and step["scheduler"] == "slurm" for step in steps):
-        yield "Without ConstrainCores=yes Slurm's cgroups hold no CPUs; see controller.enabled."
+        yield "CPUs need ConstrainCores=yes, or controller.enabled; `status` shows what is failing."
     yield from _oom_notes(steps)
 
 

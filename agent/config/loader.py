@@ -17,6 +17,11 @@ from agent.units import KIB
 
 MAX_BYTES = 256 * KIB
 
+_YAML_HINTS = {
+    "alias": "; quote a value that starts with *",
+    "but got '{'": "; quote a value that holds {",
+}
+
 S = TypeVar("S", bound=Section)
 
 
@@ -54,7 +59,8 @@ def _compose(data: bytes) -> Any:
     except yaml.reader.ReaderError as error:
         raise _RefusedError(f"byte {error.position}: not UTF-8 text: {error.reason}") from None
     except yaml.MarkedYAMLError as error:
-        hint = "; quote a value that starts with *" if "alias" in str(error) else ""
+        hints = (hint for sign, hint in _YAML_HINTS.items() if sign in str(error))
+        hint = next(hints, "")
         reason = ", ".join(filter(None, (error.context, error.problem)))
         raise _RefusedError(f"not valid YAML: {reason}{hint}", error.problem_mark) from None
 
@@ -80,6 +86,8 @@ def _section(node: yaml.Node, section: type[S], prefix: str) -> S:
             close = difflib.get_close_matches(key, section.__struct_fields__, n=1)
             known = ", ".join(section.__struct_fields__)
             hint = f"did you mean {close[0]}?" if close else f"the keys here are {known}"
+            if "." in key:
+                hint = "write each part of the name on a line of its own, indented below the last"
             raise _RefusedError(f"{prefix}{key[:60]}: unknown key; {hint}", mark)
         if key in lines:
             raise _RefusedError(f"{prefix}{key}: repeated key, first on line {lines[key]}", mark)

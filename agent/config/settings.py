@@ -3,6 +3,7 @@
 A value is annotated with the function that reads it from its text.
 """
 
+import os
 import re
 from collections.abc import Callable
 from typing import Annotated
@@ -37,6 +38,20 @@ def _one_of(*words: str) -> Callable[[str], str]:
         return text.lower()
 
     return parse
+
+
+def _buffer(text: str) -> int:
+    if not 1 <= (mebibytes := parse_size(text)) <= 4096:
+        raise ValueError(
+            f"expected a size from 1M to 4G, found {quoted(text)} (a bare number is MiB)"
+        )
+    return mebibytes
+
+
+def _socket_path(text: str) -> str:
+    if len(os.fsencode(_text(text))) > paths.MAX_SOCKET_BYTES:
+        raise ValueError(f"a socket's path has at most {paths.MAX_SOCKET_BYTES} bytes")
+    return text
 
 
 def _cron(text: str) -> str:
@@ -136,15 +151,11 @@ class Expectations(Section, frozen=True):
 class OutputSettings(Section, frozen=True):
     file: OptionalText = None
     step_samples_every: Count = 1
-    buffer: Annotated[int, parse_size] = 16
-
-    def __post_init__(self) -> None:
-        if self.buffer == 0:
-            raise ValueError("output.buffer must be 1M or more")
+    buffer: Annotated[int, _buffer] = 16
 
 
 class SocketSettings(Section, frozen=True):
-    path: Text = paths.SOCKET
+    path: Annotated[str, _socket_path] = paths.SOCKET
     group: OptionalText = None
 
 

@@ -24,7 +24,7 @@ class Destination:
 
     def close(self) -> None:
         if self._path is not None:
-            os.close(self._descriptor)
+            _close(self._descriptor)
 
     def write(self, lines: list[bytes]) -> int:
         """Write the first of `lines`, or more, and return how many. Raises `OSError` for none."""
@@ -34,13 +34,14 @@ class Destination:
         is_file = stat.S_ISREG(os.fstat(self._descriptor).st_mode)
         data = b"".join(lines if is_file else _one_atomic_write(lines))
         written = self._write(data)
-        whole = data.rfind(b"\n", 0, written) + 1
-        if whole < written and not (is_file and self._take_back(written - whole)):
-            whole = data.index(b"\n", written) + 1
-            self._unfinished = data[written:whole]
-        elif whole == 0:
+        whole = data.count(b"\n", 0, written)
+        cut = written - (data.rfind(b"\n", 0, written) + 1)  # how much of the next line got out
+        if cut and not (is_file and self._take_back(cut)):
+            self._unfinished = lines[whole][cut:]
+            return whole + 1
+        if not whole:
             raise OSError("there is no room for a whole line")
-        return data.count(b"\n", 0, whole)
+        return whole
 
     def _write(self, data: bytes) -> int:
         while True:
@@ -66,7 +67,7 @@ class Destination:
                 return
         rotated, self._descriptor = self._descriptor, _open(self._path)
         self._unfinished = b""
-        os.close(rotated)
+        _close(rotated)
 
 
 def _open(path: str) -> int:
@@ -79,6 +80,11 @@ def _open(path: str) -> int:
                 if os.pread(stream.fileno(), 1, status.st_size - 1) != b"\n":
                     os.write(descriptor, b"\n")
     return descriptor
+
+
+def _close(descriptor: int) -> None:
+    with suppress(OSError):  # NFS tells of a full disk here, and closes all the same
+        os.close(descriptor)
 
 
 def _one_atomic_write(lines: list[bytes]) -> list[bytes]:

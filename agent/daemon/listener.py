@@ -9,17 +9,18 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from agent.errors import UsageError, cause
-
-MAX_PATH_BYTES = 107
+from agent.paths import MAX_SOCKET_BYTES
 
 
 @contextmanager
 def listening(path: str) -> Iterator[socket.socket]:
     """A socket that anyone may connect to. A stale one is replaced, and a live one refused."""
-    if not 0 < (size := len(os.fsencode(path))) <= MAX_PATH_BYTES:
-        raise UsageError(f"{path}: a socket's path has 1 to {MAX_PATH_BYTES} bytes, not {size}")
+    if not 0 < (size := len(os.fsencode(path))) <= MAX_SOCKET_BYTES:
+        raise UsageError(f"{path}: a socket's path has 1 to {MAX_SOCKET_BYTES} bytes, not {size}")
     with ExitStack() as stack:
         try:
+            if os.path.lexists(path) and not stat.S_ISSOCK(os.lstat(path).st_mode):
+                raise UsageError(f"{path}: a file that is not a socket is in the way")
             os.makedirs(os.path.dirname(path) or ".", mode=0o755, exist_ok=True)
             # The lock settles which of two daemons that start together gets the path.
             lock = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
@@ -44,8 +45,6 @@ def listening(path: str) -> Iterator[socket.socket]:
 def _remove_stale(path: str) -> None:
     if not os.path.lexists(path):
         return
-    if not stat.S_ISSOCK(os.lstat(path).st_mode):
-        raise UsageError(f"{path}: a file that is not a socket is in the way")
     with socket.socket(socket.AF_UNIX) as probe:
         probe.setblocking(False)
         if probe.connect_ex(path) != errno.ECONNREFUSED:

@@ -3,18 +3,24 @@
 import asyncio
 import threading
 from collections import deque
-from itertools import islice
+from typing import NamedTuple
 
 from agent.daemon.destination import Destination
 from agent.errors import cause, printable
 from agent.records import LinesDropped
 
-_LINES_AT_ONCE = 512
+_LINES_AT_ONCE = 128
+
+
+class _Line(NamedTuple):
+    data: bytes
+    sheddable: bool
 
 
 class Outbox:
-    """Samples may fill half of `capacity` bytes, which keeps the rest for starts, ends and other
-    events. Lines that cannot be written wait, and are tried again with the next ones.
+    """Samples may fill half of `capacity` bytes, and give up even that to other events.
+
+    Lines that cannot be written wait, and are tried again with the next ones.
     """
 
     def __init__(self, destination: Destination, capacity: int) -> None:
@@ -22,26 +28,26 @@ class Outbox:
         self.dropped = 0
         self.error: str | None = None
         self.reader_has_left = False
-        self._destination = destination
-        self._successor: Destination | None = None
-        self._lines: deque[bytes] = deque()
-        self._size = 0
+        self._lines: deque[_Line] = deque()
+        self._size = 0  # with the lines that are being written
+        self._may_hold_samples = False
         self._dropped_samples = self._dropped_events = 0
         self._wake_is_due = False
         self._has_work = False
         self._state = threading.Condition()
-        threading.Thread(target=self._work, name="output", daemon=True).start()
+        self.redirect(destination)
 
     def put(self, line: bytes, *, sheddable: bool) -> None:
         room = self.capacity // 2 if sheddable else self.capacity
         with self._state:
+            if not sheddable and self._size + len(line) > room and self._may_hold_samples:
+                self._shed_samples()
             if self._size + len(line) <= room:
-                self._lines.append(line)
+                self._lines.append(_Line(line, sheddable))
                 self._size += len(line)
+                self._may_hold_samples |= sheddable
             else:
-                self.dropped += 1
-                self._dropped_samples += sheddable
-                self._dropped_events += not sheddable
+                self._count_loss(sheddable)
         if not self._wake_is_due:  # once for all of a tick's lines
             self._wake_is_due = True
             asyncio.get_running_loop().call_soon(self._wake)
@@ -55,17 +61,31 @@ class Outbox:
         return LinesDropped(count=samples + events, samples=samples, events=events)
 
     def redirect(self, destination: Destination) -> None:
+        """Each destination has a thread of its own, so one that is stuck holds up no other."""
         with self._state:
-            unused, self._successor = self._successor, destination
-        if unused:
-            unused.close()
+            self._destination = destination
+            self._state.notify_all()
+        threading.Thread(target=self._work, args=[destination], name="output", daemon=True).start()
 
-    def flush(self, timeout: float | None) -> int:
-        """Block until all is written or fails, or the time is up. How many lines are left."""
+    def flush(self, timeout: float | None) -> bool:
+        """Block until all is written or fails, or the time is up. Whether all is written."""
         self._wake()
         with self._state:
             self._state.wait_for(lambda: not self._has_work, timeout)
-            return len(self._lines)
+            return self._size == 0
+
+    def _shed_samples(self) -> None:
+        for line in self._lines:
+            if line.sheddable:
+                self._size -= len(line.data)
+                self._count_loss(sheddable=True)
+        self._lines = deque(line for line in self._lines if not line.sheddable)
+        self._may_hold_samples = False
+
+    def _count_loss(self, sheddable: bool) -> None:
+        self.dropped += 1
+        self._dropped_samples += sheddable
+        self._dropped_events += not sheddable
 
     def _wake(self) -> None:
         self._wake_is_due = False
@@ -73,28 +93,31 @@ class Outbox:
             self._has_work = True
             self._state.notify_all()
 
-    def _work(self) -> None:
-        while True:
+    def _work(self, destination: Destination) -> None:
+        while (batch := self._take(destination)) is not None:
+            written = self._write(destination, batch) if batch else 0
             with self._state:
-                self._state.wait_for(lambda: self._has_work)
-                lines = list(islice(self._lines, _LINES_AT_ONCE))
-                successor, self._successor = self._successor, None
-            if successor:
-                self._destination.close()
-                self._destination = successor
-            written = self._write(lines) if lines else 0
-            with self._state:
-                for _ in range(written):
-                    self._size -= len(self._lines.popleft())
-                if not self._lines or (lines and not written):
+                self._size -= sum(len(line.data) for line in batch[:written])
+                self._lines.extendleft(reversed(batch[written:]))
+                is_done = not self._lines or (batch and not written)
+                if is_done and destination is self._destination:
                     self._has_work = False
                     self._state.notify_all()
+        destination.close()
 
-    def _write(self, lines: list[bytes]) -> int:
+    def _take(self, destination: Destination) -> list[_Line] | None:
+        """The next lines to write, when there is work; None once there is another destination."""
+        with self._state:
+            self._state.wait_for(lambda: self._has_work or destination is not self._destination)
+            if destination is not self._destination:
+                return None
+            return [self._lines.popleft() for _ in range(min(len(self._lines), _LINES_AT_ONCE))]
+
+    def _write(self, destination: Destination, batch: list[_Line]) -> int:
         try:
-            written = self._destination.write(lines)
+            written = destination.write([line.data for line in batch])
         except OSError as error:
-            self.error = printable(f"{self._destination.name}: {cause(error)}")
+            self.error = printable(f"{destination.name}: {cause(error)}")
             self.reader_has_left = isinstance(error, BrokenPipeError)
             return 0
         self.error = None

@@ -14,6 +14,7 @@ from agent.daemon.sampler import Sampler
 from agent.errors import printable, quoted
 from agent.records import DaemonStatus, Share, Status, StepRecord
 from agent.scaling import step_cpus
+from agent.steps.grants import NO_LIMIT
 from agent.steps.mounts import version_of
 from agent.units import KIB, MIB, parse_count, parse_size
 
@@ -67,7 +68,7 @@ class Routes:
             found = route(Question(viewer, _parameters(query, names)))
         except RefusalError as refusal:
             return refusal.reply
-        fields = msgspec.to_builtins(found)
+        fields = found if isinstance(found, dict) else msgspec.to_builtins(found)
         return Reply(
             HTTPStatus.OK, {"host": self._sampler.host, **fields, "filtered": not viewer.sees_all}
         )
@@ -82,8 +83,7 @@ class Routes:
             failed_sources={
                 source: error
                 for source, error in sampler.sources.failures.items()
-                # A source of two words is one job's, such as "step 12.0".
-                if question.viewer.sees_all or " " not in source
+                if question.viewer.sees_all or source not in sampler.sources.private
             },
             daemon=self._daemon(),
             node=sampler.snapshot.node,
@@ -91,7 +91,10 @@ class Routes:
         )
 
     def _steps(self, question: Question) -> Fields:
-        return {"steps": _chosen(self._sampler.snapshot.steps, question)}
+        return {
+            "steps": _chosen(self._sampler.snapshot.steps, question),
+            "problem": self._sampler.tracker.finder.blind_spot,
+        }
 
     def _ended(self, question: Question) -> Fields:
         return {"steps": _chosen(self._sampler.tracker.ended, question)}
@@ -100,7 +103,8 @@ class Routes:
         if self._sampler.topology is None:
             reason = self._sampler.sources.failures.get("topology", "the first probe is under way")
             raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, f"no topology: {reason}")
-        return self._sampler.topology
+        problem = self._sampler.sources.failures.get("topology")
+        return {**msgspec.to_builtins(self._sampler.topology), "problem": problem}
 
     def _health(self, question: Question) -> Fields:
         if (health := self._sampler.health()) is None:
@@ -125,7 +129,7 @@ class Routes:
             raise RefusalError(HTTPStatus.BAD_REQUEST, reason)
         node = self._sampler.tracker.node
         cpu_percent, cpu_clamped = node.cpu_share(cpus)
-        mem_percent, mem_clamped = node.mem_share(mem_bytes)
+        mem_percent, mem_clamped = node.mem_share(mem_bytes or NO_LIMIT)
         return Share(
             cpus_online=len(node.online) if node.online else None,
             cpus=cpus or None,
@@ -159,6 +163,12 @@ def _chosen(steps: Iterable[R], question: Question) -> list[R]:
         step
         for step in steps
         if (viewer.sees_all or step.uid == str(viewer.uid))
-        and (job is None or job in (step.job, step.array_id))
+        and (job is None or not _names(step).isdisjoint(job.split(",")))
         and (user is None or user in (step.user, step.uid))
     ]
+
+
+def _names(step: StepRecord) -> set[str]:
+    """A step answers to its job's ids, alone or with its own: ``12``, ``12.0``, ``4_1``."""
+    jobs = {step.job, step.array_id or step.job}
+    return jobs | {f"{job}.{step.step}" for job in jobs if step.step}

@@ -129,15 +129,18 @@ class Sampler:
 
     def _node_sample(self, steps: int) -> NodeSample:
         node, memory = self.tracker.node, self._memory
-        is_blind = self.tracker.finder.is_blind
+        finder = self.tracker.finder
+        has_all = finder.blind_spot is None
         gpus = self.topology.gpus if self.topology else None
-        totals = figures.Totals() if is_blind else figures.totals(self.tracker.jobs(), node, gpus)
+        totals = figures.Totals()
+        if has_all and finder.can_see_jobs:
+            totals = figures.totals(self.tracker.jobs(), node, gpus)
         available_kb = memory.available_kb if memory else None
         return NodeSample(
             cpus_online=len(node.online) if node.online else None,
             mem_total_bytes=memory.total_kb * KIB if memory else None,
             mem_available_bytes=None if available_kb is None else available_kb * KIB,
             cpu_used_percent=self._cpu_used,
-            steps=None if is_blind else steps,
+            steps=steps if has_all else None,
             **totals._asdict(),
         )

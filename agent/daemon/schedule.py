@@ -33,6 +33,7 @@ class Schedule:
             if not self._is_stopped:
                 self.run(name, work)
 
+        self._scheduler.follow_clock()  # or an earlier jump would move this job too
         trigger = (
             _CronTrigger(when)
             if isinstance(when, Cron)
@@ -65,6 +66,10 @@ class _SteadyScheduler(AsyncIOScheduler):
     _clock_offset: float | None = None
 
     def wakeup(self) -> None:
+        self.follow_clock()
+        super().wakeup()
+
+    def follow_clock(self) -> None:
         offset = time.time() - time.monotonic()
         jump = 0.0 if self._clock_offset is None else offset - self._clock_offset
         self._clock_offset = offset
@@ -73,7 +78,6 @@ class _SteadyScheduler(AsyncIOScheduler):
             if isinstance(job.trigger, _CronTrigger):
                 due = job.trigger.get_next_fire_time(None, datetime.now(timezone.utc))
             job.modify(next_run_time=due)
-        super().wakeup()
 
 
 class _CronTrigger(BaseTrigger):

@@ -12,10 +12,11 @@ import h11
 import msgspec
 
 from agent.daemon.routes import RefusalError, Reply, Viewer
-from agent.units import KIB
+from agent.units import KIB, MIB
 
 MAX_CONNECTIONS = 128
 MAX_REQUEST_BYTES = 8 * KIB
+MAX_UNSENT_BYTES = 32 * MIB
 CONNECTION_SECONDS = 10.0
 REQUESTS_PER_SECOND = 20  # for each user who does not see all
 REQUEST_BURST = 200
@@ -28,6 +29,7 @@ class Server:
         self._identify = identify
         self._answer = answer
         self._clients: dict[asyncio.Task[None], int] = {}  # the oldest first, each with its uid
+        self._unsent: dict[asyncio.Task[None], int] = {}  # the size of each reply on its way
         self._spent_until: dict[int, float] = {}
 
     async def serve(self, listener: socket.socket) -> None:
@@ -38,7 +40,7 @@ class Server:
                 try:
                     connection, _ = await loop.sock_accept(listener)
                 except OSError:  # out of descriptors or memory, for the moment
-                    self._evict()
+                    self._evict(dict.fromkeys(self._clients, 1))
                     await asyncio.sleep(0.1)
                     continue
                 self._admit(connection)
@@ -49,7 +51,7 @@ class Server:
 
     def _admit(self, connection: socket.socket) -> None:
         if len(self._clients) >= MAX_CONNECTIONS:
-            self._evict()
+            self._evict(dict.fromkeys(self._clients, 1))
         viewer = self._identify(connection)
         client = asyncio.create_task(self._converse(connection, viewer))
         self._clients[client] = viewer.uid
@@ -58,31 +60,43 @@ class Server:
         def finish(_: object) -> None:
             deadline.cancel()
             connection.close()
-            self._clients.pop(client, None)
+            self._forget(client)
 
         client.add_done_callback(finish)
 
-    def _evict(self) -> None:
-        """Hang up the oldest connection of the user who has the most."""
-        for greediest, _ in Counter(self._clients.values()).most_common(1):
-            oldest = next(client for client, uid in self._clients.items() if uid == greediest)
-            del self._clients[oldest]
+    def _evict(self, weights: dict[asyncio.Task[None], int]) -> None:
+        """Hang up the oldest of these connections of the user whose weigh the most."""
+        of_user: Counter[int] = Counter()
+        for client, weight in weights.items():
+            of_user[self._clients[client]] += weight
+        for greediest, _ in of_user.most_common(1):
+            oldest = next(client for client in weights if self._clients[client] == greediest)
+            self._forget(oldest)
             oldest.cancel()
 
+    def _forget(self, client: asyncio.Task[None]) -> None:
+        self._clients.pop(client, None)
+        self._unsent.pop(client, None)
+
     async def _converse(self, connection: socket.socket, viewer: Viewer) -> None:
-        http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
-        wants_body = True
         with suppress(OSError):  # the client has gone
-            try:
-                if (request := await _receive(http, connection)) is None:
-                    return
-                wants_body = request.method != b"HEAD"
-                reply = self._reply(request, viewer)
-            except RefusalError as refusal:
-                reply = refusal.reply
-            await asyncio.get_running_loop().sock_sendall(
-                connection, _frame(http, reply, wants_body)
-            )
+            response = await self._respond(connection, viewer)
+            while self._unsent and sum(self._unsent.values()) + len(response) > MAX_UNSENT_BYTES:
+                self._evict(self._unsent)
+            if client := asyncio.current_task():
+                self._unsent[client] = len(response)
+            await asyncio.get_running_loop().sock_sendall(connection, response)
+
+    async def _respond(self, connection: socket.socket, viewer: Viewer) -> bytes:
+        http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
+        request = None
+        try:
+            if (request := await _receive(http, connection)) is None:
+                return b""
+            reply = self._reply(request, viewer)
+        except RefusalError as refusal:
+            reply = refusal.reply
+        return _frame(http, reply, wants_body=request is None or request.method != b"HEAD")
 
     def _reply(self, request: h11.Request, viewer: Viewer) -> Reply:
         if request.method not in (b"GET", b"HEAD"):
@@ -121,7 +135,7 @@ async def _receive(http: h11.Connection, connection: socket.socket) -> h11.Reque
     return event if isinstance(event, h11.Request) else None
 
 
-def _frame(http: h11.Connection, reply: Reply, wants_body: bool) -> bytes:
+def _frame(http: h11.Connection, reply: Reply, *, wants_body: bool) -> bytes:
     body = msgspec.json.encode(reply.body) + b"\n"
     headers = [
         ("Content-Type", "application/json"),

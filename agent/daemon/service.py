@@ -52,7 +52,7 @@ async def run_once(origin: Origin) -> None:
     lines.capture_logging()
     sampler: Sampler = Sampler(config, lines.emit, watch=False)
     await sampler.once()
-    if outbox.flush(timeout=None) and not outbox.reader_has_left:
+    if not outbox.flush(timeout=None) and not outbox.reader_has_left:
         raise AgentError(f"cannot write to {outbox.error}")
 
 
@@ -97,12 +97,15 @@ class _Service:
             asyncio.create_task(self._reload_when(signals.reload)),
         )
         self._systemd.ready("sampling")
-        stop_signal = await signals.stop.get()
+        stop = asyncio.create_task(signals.stop.get())
+        done, pending = await asyncio.wait([stop, *tasks], return_when=asyncio.FIRST_COMPLETED)
         self._systemd.stopping()
-        for task in tasks:
+        for task in pending:
             task.cancel()
-        self._stop(stop_signal)
-        await asyncio.wait(tasks)
+        self._stop(stop.result().name if stop in done else None)
+        await asyncio.wait(pending)
+        for task in done:
+            task.result()  # a part that has crashed takes the daemon down, for systemd to restart
 
     async def _start(self) -> None:
         self._lines.emit(
@@ -120,12 +123,12 @@ class _Service:
         await self._tick()
         self._set_timetable()
 
-    def _stop(self, stop_signal: signal.Signals) -> None:
+    def _stop(self, stop_signal: str | None) -> None:
         self._schedule.stop()
         self._sampler.tracker.close()
         deadline = time.monotonic() + FLUSH_SECONDS
         self._outbox.flush(FLUSH_SECONDS / 2)  # room for the last line, and word of any losses
-        self._lines.emit(AgentStopped(signal=stop_signal.name, lines_dropped=self._outbox.dropped))
+        self._lines.emit(AgentStopped(signal=stop_signal, lines_dropped=self._outbox.dropped))
         self._outbox.flush(deadline - time.monotonic())
 
     def _set_timetable(self) -> None:
@@ -161,9 +164,14 @@ class _Service:
             )
 
     async def _reload(self) -> None:
-        def read() -> tuple[str | None, Config, Destination]:
+        def read() -> tuple[str | None, Config, Destination | None]:
             config = self._origin.load()
-            return self._origin.current_file(), config, Destination(config.output.file)
+            has_moved = config.output.file != self._config.output.file
+            return (
+                self._origin.current_file(),
+                config,
+                Destination(config.output.file) if has_moved else None,
+            )
 
         try:
             file, wanted, destination = await asyncio.wait_for(
@@ -176,7 +184,8 @@ class _Service:
         self._sampler.configure(config)
         self._access.group = config.socket.group
         self._outbox.capacity = config.output.buffer * MIB
-        self._outbox.redirect(destination)
+        if destination:
+            self._outbox.redirect(destination)
         self._lines.emit(
             ConfigReloaded(config_file=file and printable(file), needs_restart=needs_restart)
         )

@@ -31,6 +31,7 @@ class Systemd:
             if is_alive():
                 self._send("WATCHDOG=1")
             await asyncio.sleep(self._watchdog / 3)
+        await asyncio.Future()
 
     def _send(self, *lines: str) -> None:
         if not self._address:

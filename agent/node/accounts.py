@@ -40,7 +40,7 @@ class Lookup(Generic[K, V]):
         """Whether a first answer is on its way, and worth a moment's wait."""
         return (
             self.get(key) is None
-            and key in self._asking
+            and key not in self._expiry
             and time.monotonic() - self._asking[key][0] < _QUICK
         )
 

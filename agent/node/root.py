@@ -40,7 +40,9 @@ class Root:
     def require_node(self) -> None:
         """Raise `UsageError` unless this looks like a node."""
         if not self.exists():
-            raise UsageError(f"{self.path}: no such directory")
+            raise UsageError(
+                f"{self.path}: {'not a' if os.path.exists(self.path) else 'no such'} directory"
+            )
         signs = ("proc/meminfo", "sys/devices/system/cpu")
         if not any(os.path.lexists(self.full(sign)) for sign in signs):
             raise UsageError(

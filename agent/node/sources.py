@@ -14,6 +14,7 @@ class Sources:
 
     def __init__(self, emit: Emit) -> None:
         self.failures: dict[str, str] = {}
+        self.private: set[str] = set()  # the failing ones that are some user's job's
         self._emit = emit
         self._have_worked: set[str] = set()
 
@@ -29,15 +30,19 @@ class Sources:
         self.report(source, None)
         return value
 
-    def report(self, source: str, error: str | None) -> None:
+    def report(self, source: str, error: str | None, *, private: bool = False) -> None:
         """Note that `source` has this error now, or none."""
         if error is not None:
             if source not in self.failures:
                 self._emit(SourceFailed(source=source, error=error))
             self.failures[source] = error
-        elif self.failures.pop(source, None) is not None:
+            if private:
+                self.private.add(source)
+        elif source in self.failures:
+            self.forget(source)
             self._emit(SourceRecovered(source=source))
 
     def forget(self, source: str) -> None:
         """Drop a source that no longer exists, and so cannot recover."""
         self.failures.pop(source, None)
+        self.private.discard(source)

@@ -31,7 +31,7 @@ class Watcher:
 
     def __init__(self, root: Root, sources: Sources, on_overflow: Callable[[], None]) -> None:
         self.trouble: str | None = None
-        self.rounds = 0  # how often the kernel's queue has been emptied
+        self.rounds = 0  # counts up with each batch of events, and each rescan
         self._root = root
         self._sources = sources
         self._on_overflow = on_overflow
@@ -41,6 +41,7 @@ class Watcher:
     def resume(self) -> None:
         """Start, or try again after trouble. The caller then rescans and renews its lookouts."""
         self.trouble = None
+        self.rounds += 1
         if self._inotify is None:
             try:
                 self._inotify = Inotify(sync_timeout=0)
@@ -62,8 +63,7 @@ class Watcher:
         events = list(islice(self._inotify or (), _MOST_EVENTS_AT_ONCE))
         if len(events) == _MOST_EVENTS_AT_ONCE:
             asyncio.get_running_loop().call_soon(self.deliver)
-        elif events:
-            self.rounds += 1
+        self.rounds += bool(events)
         for event in events:
             overflowed |= Mask.Q_OVERFLOW in event.mask
             if event.watch is not None:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from agent.errors import MissingError, SourceError
 from agent.node.root import Root
 from agent.steps import cgroup_files as files
-from agent.steps.grants import SILENT, Grant
+from agent.steps.grants import NO_LIMIT, SILENT, Grant
 from agent.steps.mounts import Mounts
 
 T = TypeVar("T")
@@ -34,7 +34,8 @@ class Cgroup:
         self.path = path
         self.grant = SILENT
         self.unlimited = False
-        self.is_sound = True  # no limit's file was broken
+        # Where `grant` is silent, it may yet have a limit of its own, which could not be read.
+        self.may_hide_cpus = self.may_hide_memory = False
         self.effective_cpus: int | None = None
         self.problem: str | None = None
         self._root = root
@@ -46,16 +47,16 @@ class Cgroup:
     def read_limits(self) -> None:
         """Update `grant`. A limit outlives its file, which goes a moment before the step does."""
         self.problem = None
-        self._cpuset = _latest(self._read(files.CPUSET), self._cpuset)
-        self._hard = _latest(self._read(files.HARD_LIMIT), self._hard)
-        self._soft = _latest(self._read(files.SOFT_LIMIT), self._soft)
+        self._cpuset, self.may_hide_cpus = self._reread(files.CPUSET, self._cpuset)
+        self._hard, hard_is_broken = self._reread(files.HARD_LIMIT, self._hard)
+        self._soft, soft_is_broken = self._reread(files.SOFT_LIMIT, self._soft)
+        self.may_hide_memory = hard_is_broken or soft_is_broken
         limit = min((each for each in (self._hard, self._soft) if each is not None), default=None)
-        self.is_sound = self.problem is None
-        self.unlimited = self._hard == limit == files.NO_LIMIT
+        self.unlimited = self._hard == limit == NO_LIMIT
         self.grant = Grant(
             cpus=len(self._cpuset) if self._cpuset else None,
             cpuset=self._cpuset or None,
-            mem_bytes=None if limit in (None, files.NO_LIMIT) else limit or 1,
+            mem_bytes=None if limit == NO_LIMIT else limit,
         )
 
     def read_usage(self) -> Usage:
@@ -112,10 +113,27 @@ class Cgroup:
         except SourceError:
             return []
 
+    def _reread(self, figure: tuple[files.File[T], ...], old: T | None) -> tuple[T | None, bool]:
+        """The figure, or `old` if its file has gone; and whether the file is broken."""
+        try:
+            new = self._first_of(figure)
+        except SourceError as error:
+            self.problem = self.problem or str(error)
+            return None, True
+        return old if new is None else new, False
+
     def _read(
         self, figure: tuple[files.File[T], ...], *, below: str = "", optional: bool = False
     ) -> T | None:
         """With `optional`, a kernel may have the file and refuse to read it, as with `psi=0`."""
+        try:
+            return self._first_of(figure, below)
+        except SourceError as error:
+            if not optional:
+                self.problem = self.problem or str(error)
+            return None
+
+    def _first_of(self, figure: tuple[files.File[T], ...], below: str = "") -> T | None:
         for file in figure:
             if mount := self._mounts.get(file.hierarchy):
                 try:
@@ -123,12 +141,4 @@ class Cgroup:
                     return self._root.read(path, file.parse, head=True)
                 except MissingError:
                     continue
-                except SourceError as error:
-                    if not optional:
-                        self.problem = self.problem or str(error)
-                    break
         return None
-
-
-def _latest(new: T | None, old: T | None) -> T | None:
-    return old if new is None else new

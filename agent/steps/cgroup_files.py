@@ -7,13 +7,11 @@ from typing import Generic, NamedTuple, TypeVar
 
 from agent.errors import quoted
 from agent.node.cpus import parse_cpu_list
+from agent.steps.grants import NO_LIMIT
 from agent.steps.mounts import UNIFIED
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
-
-# v1 writes "no limit" as 2**63 or 2**64, less up to a page. v2 writes "max".
-NO_LIMIT = 2**62
 
 _NUMBER = re.compile(r"\s*([0-9]{1,20})\s*")
 _PRESSURE = re.compile(r"^some avg10=([0-9]{1,3}(?:\.[0-9]+)?)\s", re.MULTILINE)
@@ -39,6 +37,7 @@ def parse_number(text: str) -> int:
 
 
 def parse_limit(text: str) -> int:
+    """v2 writes "no limit" as ``max``, and v1 as 2**63 or 2**64, less up to a page."""
     return NO_LIMIT if text.strip().lower() in ("max", "-1") else min(parse_number(text), NO_LIMIT)
 
 

@@ -1,7 +1,9 @@
 """Asks Slurm's controller what the cgroups do not say, as seldom as will do."""
 
 import asyncio
+import math
 import os
+import re
 import time
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
@@ -17,7 +19,7 @@ from agent.steps.model import Job, Step
 RETRY_SECONDS = 300.0  # after a call for a job got no answer
 
 _BURST_SECONDS = 30  # this many seconds' worth of calls may come at once
-_NO_SUCH = ("not found", "Invalid job id")
+_HAS_ENDED = re.compile(r"Job step \S+ not found|Invalid job id")
 
 
 class Controller:
@@ -35,6 +37,17 @@ class Controller:
         self._not_before: WeakKeyDictionary[Job | Step, float] = WeakKeyDictionary()
         self._worker: asyncio.Task[None] | None = None
         self._spent_until = 0.0
+
+    def configure(self, settings: ControllerSettings) -> None:
+        """New settings may mend what failed, so that is asked again."""
+        if settings != self.settings:
+            self.settings = settings
+            for subject in list(self._not_before):
+                if subject.problem or self._not_before[subject] < math.inf:
+                    subject.problem = None
+                    del self._not_before[subject]
+            self._waiting.clear()
+            self._sources.report("controller", None)
 
     def expects(self, step: Step) -> bool:
         """Queue whatever is still to be asked about `step`. Whether an answer is on its way."""
@@ -63,7 +76,7 @@ class Controller:
                 break
             self._asking = subject = min(self._waiting, key=lambda each: isinstance(each, Step))
             del self._waiting[subject]
-            self._not_before[subject] = float("inf")
+            self._not_before[subject] = math.inf
             try:
                 await self._ask(subject)
             finally:
@@ -78,7 +91,7 @@ class Controller:
         except ValueError as error:
             subject.problem = printable(f"{self.settings.scontrol}: {error}")
         except SourceError as error:
-            if not any(words in str(error) for words in _NO_SUCH):  # else it has just ended
+            if not _HAS_ENDED.search(str(error)):
                 self._sources.report("controller", str(error))
                 if isinstance(subject, Job):
                     self._not_before[subject] = time.monotonic() + RETRY_SECONDS
@@ -91,7 +104,11 @@ class Controller:
             await asyncio.sleep(self._delay())
             text = await self._show("job", array_id)
         node = self.settings.node_name or job.node_name or (self._host() or "").partition(".")[0]
-        job.controller = scontrol.parse_job(text, job.id, node)
+        try:
+            job.controller = scontrol.parse_job(text, job.id, node)
+        except scontrol.NotHereError:
+            reason = f"Slurm has this node's jobs on no node named {node}; set controller.node_name"
+            raise SourceError(reason) from None
 
     async def _show(self, kind: str, name: str) -> str:
         self._spent_until = max(self._spent_until, time.monotonic()) + self._spacing()

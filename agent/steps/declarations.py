@@ -16,7 +16,7 @@ from msgspec import Meta, Struct
 from agent.errors import AgentError, SourceError, cause, quoted
 from agent.node.root import Root
 from agent.scaling import step_cpus
-from agent.steps.grants import Grant
+from agent.steps.grants import NO_LIMIT, Grant
 from agent.units import MIB
 
 DIRECTORY = "run/node-agent-steps"
@@ -51,10 +51,14 @@ class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     uid: _Count | None = None
     gpus: Annotated[tuple[_GpuId, ...], Meta(max_length=MAX_GPUS)] | None = None
 
+    def __post_init__(self) -> None:
+        if self.node_tasks * self.cpus_per_task >= 2**32:
+            raise ValueError("tasks times CPUs per task is over the limit of 2**32")
+
     def grant(self) -> Grant:
         return Grant(
             cpus=step_cpus(self.cpus, self.node_tasks, self.cpus_per_task) or None,
-            mem_bytes=None if self.mem_mb is None else self.mem_mb * MIB,
+            mem_bytes=None if self.mem_mb is None else self.mem_mb * MIB or NO_LIMIT,
             uid=self.uid,
             gpu_ids=None if self.gpus is None else tuple(dict.fromkeys(self.gpus)),
         )

@@ -36,6 +36,10 @@ class Declared:
         self._broken: set[Subject] = set()
         self._lookout = Lookout(watcher, _CHAIN, self._entry_changed)
 
+    @property
+    def has_directory(self) -> bool:
+        return os.path.lexists(self._root.full(DIRECTORY))
+
     def scan(self, expire_seconds: float) -> None:
         self._expire_seconds = expire_seconds
         self._lookout.renew()
@@ -65,7 +69,7 @@ class Declared:
             if was_written and subject not in self.standing:  # it came and went unread
                 self._set(subject, Declaration(instance=os.urandom(8).hex()))
         except SourceError as error:
-            self._sources.report(source, str(error))
+            self._sources.report(source, str(error), private=True)
             self._broken.add(subject)
             return
         self._broken.discard(subject)

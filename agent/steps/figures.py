@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from agent.records import StepEnded, StepSample, StepStarted
 from agent.scaling import Bounds, cpu_scaling, mem_scaling
 from agent.steps.cgroup import Usage
-from agent.steps.grants import Allocation
+from agent.steps.grants import NO_LIMIT, Allocation
 from agent.steps.model import Step
 from agent.units import KIB, MIB
 
@@ -27,7 +27,7 @@ class Capacity(NamedTuple):
         if not self.mem_total_kb or mem_bytes is None:
             return None, None
         # The rule takes whole MiB, and a limit below one is still a limit.
-        mebibytes = max(1, mem_bytes // MIB) if mem_bytes else 0
+        mebibytes = 0 if mem_bytes == NO_LIMIT else max(1, mem_bytes // MIB)
         return mem_scaling(self.mem_total_kb, mebibytes, bounds=self.bounds)
 
 
@@ -76,7 +76,7 @@ def totals(jobs: Sequence[Allocation], node: Capacity, gpus: int | None) -> Tota
     if cpus is not None and node.online:
         unpinned = node.online.difference(*(job.cpuset for job in jobs if job.cpuset))
         cpus_free = _left(len(unpinned), sum(job.cpus or 0 for job in jobs if not job.cpuset))
-    memory = _sum(job.mem_bytes or None for job in jobs)
+    memory = _sum(job.mem_limit for job in jobs)
     gpus_held = None
     if all(job.gpu_ids is not None for job in jobs):
         gpus_held = len({gpu for job in jobs for gpu in job.gpu_ids or ()})
@@ -109,7 +109,7 @@ def _fields(step: Step, usage: Usage, node: Capacity, user: str | None) -> dict[
         "cpus_source": given.cpus_source,
         "cpu_scaling": cpu_percent,
         "cpu_clamped": cpu_clamped,
-        "mem_allocated_bytes": given.mem_bytes or None,
+        "mem_allocated_bytes": given.mem_limit,
         "mem_source": given.mem_source,
         "mem_scaling": mem_percent,
         "mem_clamped": mem_clamped,

@@ -4,9 +4,10 @@ import hashlib
 import os
 from collections.abc import Callable
 from functools import partial
+from weakref import WeakValueDictionary
 
 from agent.config.settings import StepSettings
-from agent.errors import SourceError
+from agent.errors import printable
 from agent.node.kernel import boot_id
 from agent.node.root import Root
 from agent.node.sources import Sources
@@ -45,38 +46,57 @@ class Finder:
         self._watch = watch
         self._on_found = on_found
         self._on_declared = on_declared
-        self._watcher = Watcher(root, sources, on_overflow=self.scan)
+        self._watcher = Watcher(root, sources, on_overflow=self.rescan)
         self._tree = Tree(root, self._watcher, sources, self)
         self._declared = Declared(root, self._watcher, sources, self._declaration_changed)
         self._jobs: dict[str, Job] = {}  # by the path of the job's cgroup
         self._in_cgroups: dict[Directory, Step] = {}
         self._only_declared: dict[Subject, Step] = {}
+        self._only_declared_jobs: WeakValueDictionary[str, Job] = WeakValueDictionary()
         self._boot_id: str | None = None
-        self._first_scan = True
-        self._scanning = False
+        self._is_first_look = True  # at the node, its mounts or the patterns
+        self._is_catching_up = False
 
     @property
     def timely(self) -> bool:
         """Whether what is seen now has only just happened."""
-        return self._watch and not self._scanning and self._watcher.trouble is None
+        return self._watch and not self._is_catching_up and self._watcher.trouble is None
 
     @property
     def is_blind(self) -> bool:
-        """Whether the cgroups cannot be read, so that nothing can be said of the steps."""
+        """Whether no cgroup can be read, so that nothing can be said of their steps."""
         return "cgroups" in self._sources.failures or not self._root.exists()
+
+    @property
+    def blind_spot(self) -> str | None:
+        """Why there may be steps that were not found."""
+        if not self._root.exists():
+            return printable(f"{self._root.path}: no such directory")
+        return self._sources.failures.get("cgroups") or next(
+            iter(self._tree.unreadable.values()), None
+        )
+
+    @property
+    def can_see_jobs(self) -> bool:
+        """Whether jobs would show if there were any: in a cgroup mount, or as declarations."""
+        return bool(self.mounts) or self._declared.has_directory
 
     def scan(self) -> None:
         self._watcher.deliver()
+        self.rescan()
+
+    def rescan(self) -> None:
+        self._is_catching_up = self._is_first_look or self._watcher.trouble is not None
         if self._watch:
             self._watcher.resume()
-        self._scanning = True
         try:
             self._boot_id = boot_id(self._root) or self._boot_id
-            self._sources.read("cgroups", self._scan_cgroups, optional=True)
+            is_usual = self.settings.cgroup_mount == StepSettings().cgroup_mount
+            self._sources.read("cgroups", self._scan_cgroups, optional=is_usual)
             if self._root.exists():  # a root that is away for a while ends no step
                 self._declared.scan(self.settings.declared_expire)
         finally:
-            self._scanning = self._first_scan = False
+            self._is_catching_up = self._is_first_look = False
         self._sources.report("inotify", self._watcher.trouble)
 
     def close(self) -> None:
@@ -127,7 +147,7 @@ class Finder:
         self._on_found(step)
         self.stirred(directory)
 
-    def stirred(self, directory: Directory) -> None:
+    def stirred(self, directory: Directory, *, tasks_moved: bool = False) -> None:
         step = self._in_cgroups[directory]
         if step.life.over.done() or not directory.identities:
             return
@@ -135,46 +155,58 @@ class Finder:
             step.key = self._key(directory.path, next(iter(directory.identities.values())))
             step.job.look()
         step.look(timely=self.timely)
+        if tasks_moved and step.usage.cpu_seconds is None:
+            step.life.missed_tasks()
 
     def vanished(self, directory: Directory) -> None:
         self._jobs.pop(directory.path, None)
         if step := self._in_cgroups.pop(directory, None):
-            step.life.end(timely=self.timely)
+            step.end(timely=self.timely)
 
     def _scan_cgroups(self) -> None:
-        try:
-            mounts = find_mounts(self._root, self.settings.cgroup_mount.strip("/"))
-        except SourceError:
-            self.mounts = {}
-            raise
-        self.mounts = mounts
-        self._tree.scan(mounts, [*BUILT_IN, *map(from_pattern, self.settings.patterns)])
+        base = self.settings.cgroup_mount.strip("/")
+        was_blind, self.mounts = not self.mounts, {}
+        self.mounts = find_mounts(self._root, base)
+        patterns = (pattern.removeprefix(f"{base}/") for pattern in self.settings.patterns)
+        if self._tree.aim(self.mounts, [*BUILT_IN, *map(from_pattern, patterns)]) or was_blind:
+            self._is_catching_up = self._is_first_look = True
+        self._tree.scan()
 
     def _declaration_changed(self, subject: Subject, declaration: Declaration | None) -> None:
-        relatives = [
-            step
-            for step in (*self._in_cgroups.values(), *self._only_declared.values())
-            if step.job.id == subject.job and not step.life.over.done()
-        ]
         if declaration is None:
             if gone := self._only_declared.pop(subject, None):
-                gone.life.end(timely=self.timely)
-        elif subject.step is not None and all(step.id != subject.step for step in relatives):
-            step = self._only_declared[subject] = Step(
-                job=relatives[0].job if relatives else Job("declared", subject.job),
-                id=subject.step,
-                key=self._key(subject.file, declaration.instance),
-                life=self._life(runs_once=False),
+                gone.end(timely=self.timely)
+        elif subject.step is None:
+            for step in (*self._in_cgroups.values(), *self._only_declared.values()):
+                if step.job.id == subject.job:
+                    self.apply_declarations(step)
+        else:
+            self.apply_declarations(
+                self._only_declared.get(subject) or self._step_for(subject, declaration)
             )
-            relatives.append(step)
-            self._on_found(step)
-            step.life.saw(populated=True, cpu_seconds=None, timely=self.timely)
-        for step in relatives:
-            self.apply_declarations(step)
         self._on_declared()
 
+    def _step_for(self, subject: Subject, declaration: Declaration) -> Step:
+        """The cgroup step that is declared, or else a new one that has no cgroup."""
+        job = None
+        for step in self._in_cgroups.values():
+            if step.job.id == subject.job and not step.life.over.done():
+                if step.id == subject.step:
+                    return step
+                job = step.job
+        step = self._only_declared[subject] = Step(
+            job=job
+            or self._only_declared_jobs.setdefault(subject.job, Job("declared", subject.job)),
+            id=subject.step,
+            key=self._key(subject.file, declaration.instance),
+            life=self._life(runs_once=False),
+        )
+        self._on_found(step)
+        step.life.saw(populated=True, cpu_seconds=None, timely=self.timely)
+        return step
+
     def _life(self, *, runs_once: bool) -> Life:
-        return Life(runs_once=runs_once, timely=self.timely, before_agent=self._first_scan)
+        return Life(runs_once=runs_once, timely=self.timely, is_old=self._is_first_look)
 
     def _key(self, place: str, identity: object) -> str:
         return hashlib.blake2b(

@@ -6,13 +6,15 @@ from msgspec import Struct
 
 from agent.records import CpusSource, MemSource
 
+NO_LIMIT = 2**62  # as an amount of memory
+
 
 class Grant(Struct, frozen=True, kw_only=True):
     """One source's word on a job or a step. None is no word."""
 
     cpus: int | None = None
     cpuset: frozenset[int] | None = None  # which CPUs, where the source is a cgroup
-    mem_bytes: int | None = None  # 0 is no limit, as in the scaling rule
+    mem_bytes: int | None = None
     uid: int | None = None
     gpu_ids: tuple[str, ...] | None = None
     array_id: str | None = None
@@ -32,6 +34,11 @@ class Allocation(Struct, frozen=True, kw_only=True):
     uid: int | None
     gpu_ids: tuple[str, ...] | None
 
+    @property
+    def mem_limit(self) -> int | None:
+        """None if there is none, or it is not known."""
+        return None if self.mem_bytes == NO_LIMIT else self.mem_bytes
+
 
 def choose(grants: Sequence[tuple[CpusSource, Grant]], *, unlimited: bool = False) -> Allocation:
     """Each figure from the first of `grants` that has one.
@@ -46,7 +53,7 @@ def choose(grants: Sequence[tuple[CpusSource, Grant]], *, unlimited: bool = Fals
         cpus=cpus.cpus,
         cpuset=cpus.cpuset,
         cpus_source=cpus_source,
-        mem_bytes=0 if no_limit else mem.mem_bytes,
+        mem_bytes=NO_LIMIT if no_limit else mem.mem_bytes,
         mem_source="unlimited" if no_limit else mem_source,
         uid=next((grant.uid for _, grant in grants if grant.uid is not None), None),
         gpu_ids=next((grant.gpu_ids for _, grant in grants if grant.gpu_ids is not None), None),

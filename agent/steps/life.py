@@ -1,6 +1,7 @@
 """When a step began and ended, as far as looks at its cgroup can tell."""
 
 import asyncio
+from enum import Enum, auto
 
 # A cgroup's limits are written up to 0.3 s after it is made. Where no file says when the tasks
 # enter, this much later is late enough.
@@ -9,25 +10,30 @@ SETTLE_SECONDS = 1.0
 LINGER_SECONDS = 0.5
 
 
+class _Tasks(Enum):
+    NONE_SEEN = auto()
+    INSIDE = auto()
+    LEFT = auto()
+
+
 class Life:
     """Times are the event loop's. One is noted only if the look was `timely`: prompted by the
     kernel, and not by a scan that came some unknown time after the fact.
     """
 
-    def __init__(self, *, runs_once: bool, timely: bool, before_agent: bool) -> None:
+    def __init__(self, *, runs_once: bool, timely: bool, is_old: bool) -> None:
         self._loop = asyncio.get_running_loop()
         self.begun: asyncio.Future[None] = self._loop.create_future()
         self.over: asyncio.Future[None] = self._loop.create_future()
         self.found_at = self._loop.time()
-        self.already_running = False
+        self.already_running = is_old
         self.first_in = self.found_at if timely else None
         self.last_out: float | None = None
         self.complete = False  # the counters were read after the last task left
         self._runs_once = runs_once
-        self._before_agent = before_agent
-        self._has_run = False
-        self._emptied = False
-        self._timer: asyncio.TimerHandle | None = None
+        self._tasks = _Tasks.NONE_SEEN
+        self._settling: asyncio.TimerHandle | None = None
+        self._lingering: asyncio.TimerHandle | None = None
 
     @property
     def age(self) -> float:
@@ -35,64 +41,80 @@ class Life:
 
     @property
     def is_leaving(self) -> bool:
-        return self.over.done() or (self._runs_once and self._emptied)
+        return self.over.done() or self._is_spent
+
+    @property
+    def _is_spent(self) -> bool:
+        return self._runs_once and self._tasks is _Tasks.LEFT
 
     def saw(self, *, populated: bool | None, cpu_seconds: float | None, timely: bool) -> None:
         """Take in one look: `cgroup.events`, where there is one, and then the CPU time."""
         now = self._loop.time() if timely else None
         if populated:
-            if not self._has_run:
-                self.first_in = now
-            self._has_run = True
-            self._emptied = self.complete = False
-            self.last_out = None
-            self._begin()
-        elif populated is False and (self._has_run or cpu_seconds):
-            # Empty is also a cgroup's first state; CPU time shows that tasks came and went.
-            if not self._has_run:
-                self.first_in = None
-                self._has_run = True
-                self._begin()
-            if not self._emptied:
-                self._emptied = True
-                self.last_out = now
-                if self._runs_once:
-                    self._set_timer(LINGER_SECONDS, self.over)
-        elif populated is False and self._runs_once:
-            self._set_timer(None, self.begun)  # it will say when
-        elif self.first_in is None:
-            self._begin()
-        elif self._timer is None and not self.begun.done():
-            self._set_timer(SETTLE_SECONDS, self.begun)
-        if populated is False and cpu_seconds is not None:
-            self.complete = True
-        self._before_agent = False
+            self._tasks_are_inside(now)
+        elif populated is None:
+            self._await_settling()
+        # Empty is also a cgroup's first state; CPU time shows that tasks came and went.
+        elif self._tasks is not _Tasks.NONE_SEEN or cpu_seconds:
+            self._tasks_have_left(now)
+            self.complete |= cpu_seconds is not None
+        elif self._runs_once:  # its first task will say when it begins
+            _cancel(self._settling)
+            self._settling = None
+            self.already_running = False
+        else:
+            self._await_settling()
+            self.complete |= cpu_seconds is not None
+
+    def missed_tasks(self) -> None:
+        """Tasks came or went, and the cgroup was gone before it could be read."""
+        self.complete &= self._is_spent
 
     def hurry(self) -> None:
         """Begin now, if all that is awaited is the passing of time."""
-        if self._timer is not None:
+        if self._settling:
             _resolve(self.begun)
 
     def end(self, *, timely: bool) -> None:
         """The step is gone."""
-        if not self._emptied:
+        if self._tasks is not _Tasks.LEFT:
             self.last_out = self._loop.time() if timely else None
-        if not timely and not (self._runs_once and self._emptied):
-            self.complete = False  # tasks may have come and gone since the last look
-        self._begin()
+        if not timely:
+            self.missed_tasks()
+        _resolve(self.begun)
         _resolve(self.over)
 
-    def _begin(self) -> None:
-        self.already_running |= self._before_agent
-        self._set_timer(None, self.begun)
+    def _tasks_are_inside(self, now: float | None) -> None:
+        if self._tasks is _Tasks.NONE_SEEN:
+            self.first_in = now
+        self._tasks = _Tasks.INSIDE
+        _cancel(self._lingering)
+        self.last_out, self.complete = None, False
         _resolve(self.begun)
 
-    def _set_timer(self, delay: float | None, moment: asyncio.Future[None]) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer = None if delay is None else self._loop.call_later(delay, _resolve, moment)
+    def _tasks_have_left(self, now: float | None) -> None:
+        if self._tasks is _Tasks.LEFT:
+            return
+        if self._tasks is _Tasks.NONE_SEEN:
+            self.first_in = None
+        self._tasks = _Tasks.LEFT
+        self.last_out = now
+        _resolve(self.begun)
+        if self._runs_once:
+            self._lingering = self._loop.call_later(LINGER_SECONDS, _resolve, self.over)
+
+    def _await_settling(self) -> None:
+        if self.first_in is None:  # it has been there for a while
+            _resolve(self.begun)
+        elif not (self._settling or self.begun.done()):
+            self._settling = self._loop.call_later(SETTLE_SECONDS, _resolve, self.begun)
 
 
 def _resolve(moment: asyncio.Future[None]) -> None:
     if not moment.done():
         moment.set_result(None)
+
+
+def _cancel(timer: asyncio.TimerHandle | None) -> None:
+    if timer:
+        timer.cancel()

@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from agent.records import CpusSource
 from agent.steps.cgroup import Cgroup, Usage
 from agent.steps.grants import SILENT, Allocation, Grant, choose
@@ -79,14 +81,31 @@ class Step:
             self._keep(self.cgroup.read_usage())
         self.life.saw(populated=populated, cpu_seconds=self.usage.cpu_seconds, timely=timely)
 
+    def end(self, *, timely: bool) -> None:
+        """The step is gone."""
+        if self.cgroup and not self.life.begun.done() and not self.known.cpu_seconds:
+            # Any look came before its tasks did, and perhaps before its limits.
+            self.usage = self.known = _UNREAD
+            self.most_used = self.cpu_read = None
+            self.cgroup.may_hide_cpus = self.cgroup.may_hide_memory = True
+            self.life.complete = False
+        self.life.end(timely=timely)
+
     def allocation(self) -> Allocation:
         grants: list[tuple[CpusSource, Grant]] = [("declared", self.declared)]
+        (_, of_job), *weaker = self.job.grants()
         if self.cgroup and self.cgroup is not self.job.cgroup:
             grants.append(("step", self.cgroup.grant))
-        of_job, *others = self.job.grants()
-        grants += [of_job, ("controller", self.controller), *others]
+            # The job's figure is the step's only if the step is known to have none.
+            if self.cgroup.may_hide_cpus:
+                of_job = replace(of_job, cpus=None, cpuset=None)
+            if self.cgroup.may_hide_memory:
+                of_job = replace(of_job, mem_bytes=None)
+        grants += [("job", of_job), ("controller", self.controller), *weaker]
         cgroups = [cgroup for cgroup in (self.cgroup, self.job.cgroup) if cgroup]
-        unlimited = any(c.unlimited for c in cgroups) and all(c.is_sound for c in cgroups)
+        unlimited = any(c.unlimited for c in cgroups) and not any(
+            c.may_hide_memory for c in cgroups
+        )
         return choose(grants, unlimited=unlimited)
 
     def trouble(self) -> str | None:

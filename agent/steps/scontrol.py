@@ -6,6 +6,7 @@ that should stand once and stands twice spoils the whole answer.
 """
 
 import re
+from itertools import pairwise
 
 from agent import hostlist
 from agent.node.cpus import parse_cpu_list
@@ -24,6 +25,10 @@ _TRES = re.compile(r"^ +TRES=(\S*)", re.MULTILINE)
 # A job in any other state has handed its GPUs back, and no longer lists them.
 _HOLDING = ("RUNNING", "SUSPENDED", "CONFIGURING")
 _NOT_PLACED = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT")
+
+
+class NotHereError(ValueError):
+    """The job runs, but on no node of the given name."""
 
 
 def task_in_listing(text: str, job: str) -> str | None:
@@ -48,9 +53,13 @@ def parse_job(text: str, job: str, node: str) -> Grant:
     array_id = f"{array}_{task}" if array else None
     if state in _NOT_PLACED:
         return Grant(uid=int(uid), array_id=array_id)
-    shares = [share for share in _SHARE.findall(text) if node in hostlist.expand(share[0])]
+    lines = list(_SHARE.finditer(text))
+    # Slurm prints these lines together, so one that stands apart is a user's.
+    if any(text.count("\n", one.end(), other.start()) > 1 for one, other in pairwise(lines)):
+        raise _forged("Nodes")
+    shares = [line.groups("") for line in lines if hostlist.contains(line[1], node)]
     if not shares:
-        raise ValueError(f"the job has nothing on a node named {node}; set controller.node_name")
+        raise NotHereError(f"the job has nothing on {node}")
     if len(shares) > 1:
         raise _forged("Nodes")
     _, cpu_ids, mebibytes, gres = shares[0]

@@ -1,9 +1,10 @@
 """Follows each step from its start line to its closing one."""
 
 import asyncio
+import logging
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from agent.config import Config
 from agent.node.root import Root
@@ -46,6 +47,7 @@ class Tracker:
         self._naming = Naming(root)
         self._controller = Controller(config.controller, sources, host)
         self._followers: dict[Step, asyncio.Task[None]] = {}
+        self._held: dict[Step, asyncio.Future[None]] = {}  # done once the step is announced
         self._source_names: dict[Step, str] = {}
         self._patience = PATIENCE_SECONDS
         if not watch and config.controller.enabled:
@@ -53,17 +55,20 @@ class Tracker:
 
     def configure(self, config: Config) -> None:
         self.finder.settings = config.steps
-        self._controller.settings = config.controller
+        self._controller.configure(config.controller)
         self.ended = deque(self.ended, maxlen=config.steps.keep_ended)
 
     async def sample(self) -> list[StepSample]:
         """Find every step, and read each afresh."""
-        known = set(self._followers)
+        known = set(self._held)
         self.finder.scan()
-        for step in self._followers.keys() - self._running.keys():
+        for step in self._held:
             self._look(step)
             step.life.hurry()
-        await self._until_told(self._followers.keys() - known)
+        # Let the steps that this scan found be announced, so that its tick has them.
+        found = [step for step in self._held.keys() - known if step.life.begun.done()]
+        if found:
+            await asyncio.wait([self._held[step] for step in found])
 
         steps = [step for step in self._visible() if not step.life.over.done()]
         for job in {step.job for step in steps}:
@@ -73,7 +78,7 @@ class Tracker:
             self._enquire(step)
             self._running[step] = figures.sample(step, self.node, self._naming.user(step))
             step.cpu_sampled = step.cpu_read
-            self._sources.report(self._source_names[step], step.trouble())
+            self._sources.report(self._source_names[step], step.trouble(), private=True)
         self._touch()
         return [self._running[step] for step in steps]
 
@@ -111,18 +116,24 @@ class Tracker:
                 self._end(step)
 
     def _found(self, step: Step) -> None:
+        self._held[step] = asyncio.get_running_loop().create_future()
         self._followers[step] = asyncio.create_task(self._follow(step))
 
     async def _follow(self, step: Step) -> None:
-        self._naming.seek_job_id(step)
-        await asyncio.shield(step.life.begun)
-        await self._learn(step)
-        step.job.look()
-        self._look(step)
-        self._start(step)
-        await asyncio.shield(step.life.over)
-        await self._learn(step)
-        self._end(step)
+        try:
+            self._naming.seek_job_id(step)
+            await asyncio.shield(step.life.begun)
+            await self._learn(step)
+            if not step.life.over.done():
+                step.job.look()
+                self._look(step)
+            self._start(step)
+            await asyncio.shield(step.life.over)
+            await self._learn(step)
+            self._end(step)
+        except Exception:  # a fault of our own must cost only this step, and be heard of
+            logging.getLogger(__name__).exception("lost track of step %s", step.name)
+            self._forget(step)
 
     async def _learn(self, step: Step) -> None:
         """Wait, but not for long, until all that can be told of who runs `step` is known."""
@@ -146,12 +157,6 @@ class Tracker:
         )
         return any(awaited)
 
-    async def _until_told(self, steps: Iterable[Step]) -> None:
-        """Let the steps that a scan found be announced, so that its tick has them."""
-        held = [(step, self._followers[step]) for step in steps if step.life.begun.done()]
-        while any(step not in self._running and not follower.done() for step, follower in held):
-            await asyncio.sleep(0.005)
-
     def _visible(self) -> list[Step]:
         is_blind = self.finder.is_blind
         steps = (step for step in self._running if not (is_blind and step.cgroup))
@@ -172,6 +177,7 @@ class Tracker:
         user = self._naming.user(step)
         self._running[step] = figures.sample(step, self.node, user)
         self._source_names[step] = f"step {step.name}"
+        self._held.pop(step).set_result(None)
         self._touch()
         if not is_announced:
             self._emit(figures.started(step, self.node, user))
@@ -183,8 +189,10 @@ class Tracker:
         self._emit(record)
 
     def _forget(self, step: Step) -> None:
-        del self._followers[step]
+        self._followers.pop(step, None)
         self._controller.forget(step)
+        if held := self._held.pop(step, None):
+            held.set_result(None)
         if self._running.pop(step, None):
             self._sources.forget(self._source_names.pop(step))
         self._touch()

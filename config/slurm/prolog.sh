@@ -5,9 +5,10 @@
 PATH=${PATH:+$PATH:}/usr/local/bin:/usr/bin:/bin # Slurm sets none
 export PATH
 
-# SLURM_JOB_CPUS_PER_NODE, such as 24(x2),12, follows the order of the job's nodes.
+# SLURM_JOB_CPUS_PER_NODE, such as 24(x2),12, follows the order of the job's nodes. Slurm 22.05
+# has only the older name for their list.
 cpus_here() {
-    timeout 5 scontrol show hostnames "$SLURM_JOB_NODELIST" | awk '
+    timeout 5 scontrol show hostnames "${SLURM_JOB_NODELIST:-$SLURM_NODELIST}" | awk '
         $0 == ENVIRON["SLURMD_NODENAME"] {
             runs = split(ENVIRON["SLURM_JOB_CPUS_PER_NODE"], run, ",")
             for (i = 1; i <= runs; i++) {

@@ -138,6 +138,11 @@ def test_config_check_and_show(cli, tmp_path):
         "",
     )
     assert cli("config", "show", tmp_path / "shown.yaml").out == shown
+    elsewhere = cli("config", "check", config="root: /absent\noutput: {file: /absent/log}")
+    assert (elsewhere.status, elsewhere.err.count("this machine has no directory /absent")) == (
+        0,
+        2,
+    )
     assert "defaults are in force" in cli("config", "check").out
 
 

@@ -1,5 +1,6 @@
 """Whatever happens to the log, sampling and the socket go on, and no line is cut."""
 
+import asyncio
 import os
 import resource
 import shutil
@@ -8,6 +9,7 @@ import threading
 
 import pytest
 
+from agent.daemon.outbox import Outbox
 from tests.support.running import matching, parse_lines, pick, until
 
 SMALL = "output: {buffer: 1M}"
@@ -79,10 +81,8 @@ def test_a_full_disk_gets_no_half_line_and_loses_nothing(node, start, short_path
     # To the daemon, a limit on a file's size is a disk that fills in the middle of a write.
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (50_001, resource.RLIM_INFINITY))
     until(lambda: "output" in daemon.get("status")["failed_sources"])
-    daemon.freeze()
-    assert len(lines_in(log)) > 20
+    until(lambda: log.read_text().endswith("\n"), "the cut line to be taken back")
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
-    daemon.thaw()
     until(lambda: matching(lines_in(log), "source_recovered", source="output"))
     daemon.stop()
     lines = parse_lines(log.read_text())
@@ -129,3 +129,36 @@ def test_a_reload_moves_the_output(node, start, short_path):
     daemon.stop()
     lines = daemon.lines() + lines_in(short_path / "log")
     assert [line["seq"] for line in lines] == list(range(1, len(lines) + 1))
+
+
+def test_queued_samples_give_way_to_events():
+    class Stalled:
+        def write(self, lines):
+            is_stuck.set()
+            is_free.wait()
+            written.extend(lines)
+            return len(lines)
+
+    async def scenario():
+        outbox = Outbox(Stalled(), capacity=100)
+        outbox.put(b"first", sheddable=False)
+        outbox.flush(0)
+        is_stuck.wait()
+        for line in [b"sample...."] * 9 + [b"event....."] * 10:
+            outbox.put(line, sheddable=line.startswith(b"s"))
+        is_free.set()
+        assert outbox.flush(30)
+        return outbox.take_losses()
+
+    is_stuck, is_free, written = threading.Event(), threading.Event(), []
+    losses = asyncio.run(scenario())
+    assert written == [b"first"] + [b"event....."] * 9
+    assert (losses.samples, losses.events) == (9, 1)
+
+
+def test_a_reload_rescues_a_stalled_output(busy, start, short_path):
+    daemon = start(busy, SMALL, stdout=subprocess.PIPE)
+    until(lambda: dropped(daemon))
+    daemon.reload(f"output: {{file: {short_path}/log}}")
+    until(lambda: matching(lines_in(short_path / "log"), "config_reloaded"))
+    daemon.process.stdout.close()

@@ -82,3 +82,17 @@ def test_a_run_that_is_still_going_is_not_piled_upon():
         return len(started)
 
     assert asyncio.run(asyncio.wait_for(scenario(), 30)) == 1
+
+
+def test_a_job_that_is_set_after_a_jump_is_not_moved_by_it(move_clock):
+    async def scenario():
+        timetable, runs = Schedule(), asyncio.Queue()
+        timetable.set("work", lambda: runs.put(1), 3600)
+        await asyncio.sleep(0)
+        move_clock(3600)
+        timetable.set("work", lambda: runs.put(2), 0.02)
+        run = await runs.get()
+        timetable.stop()
+        return run
+
+    assert asyncio.run(asyncio.wait_for(scenario(), 30)) == 2

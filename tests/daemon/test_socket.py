@@ -52,7 +52,7 @@ def jobs_in(answer):
 def test_replies_hold_the_same_records_as_the_lines(daemon):
     assert daemon.get("steps?job=7")["steps"][0].items() <= daemon.lines("step_sample")[0].items()
     topology = daemon.get("topology")
-    assert topology.pop("filtered") is False
+    assert (topology.pop("filtered"), topology.pop("problem")) == (False, None)
     assert topology.items() <= daemon.wait_for("topology").items()
     assert pick(daemon.get("node"), "cpus_online", "steps", "host") == (16, 4, "n1")
 
@@ -61,6 +61,7 @@ def test_replies_hold_the_same_records_as_the_lines(daemon):
     ("query", "jobs"),
     [
         ("job=8", ["8"]),
+        ("job=7.0,9,8.5", ["7", "9"]),
         ("user=alice", ["7"]),
         ("user=1002", ["8"]),
         ("job=7&user=bob", []),

@@ -24,7 +24,7 @@ def job_text(job=7, name="train", comment="", array="", gres="gpu:a100:2(IDX:0,2
         "   JobState=RUNNING Reason=None Dependency=(null)\n"
         "     Nodes=m[1-3] CPU_IDs=0-1 Mem=100 GRES=\n"
         f"     Nodes=n[1-2] CPU_IDs=0-3,8-11 Mem=16384 GRES={gres}\n"
-        f"   Comment={comment}\n\n"
+        f"   MinCPUsNode=2\n   Comment={comment}\n\n"
     )
 
 
@@ -135,6 +135,7 @@ FORGERIES = st.lists(
             "\r",
             " ",
             FORGED_SHARE,
+            FORGED_SHARE.replace("n1", "x[0-999][0-999][0-999],x9"),
             "   UserId=root(0) GroupId=root(0)",
             "   JobState=RUNNING",
             "JobId=7 ArrayJobId=1 ArrayTaskId=1 ",
@@ -160,6 +161,7 @@ def test_no_name_or_comment_can_change_a_figure(name, comment):
     )
     job = or_refusal(scontrol.parse_job, job_text(name=name, comment=comment), "7", "n1")
     step = or_refusal(scontrol.parse_step, step_text("cpu=2,node=1", name))
+    assert or_refusal(scontrol.parse_job, job_text(name=name, comment=comment), "7", "x9") is None
     may_be_refused = [None] if "\n" in name + comment else []
     assert job in [true_job, *may_be_refused]
     assert step in [true_step, *may_be_refused]
@@ -195,3 +197,17 @@ def test_real_answers_give_slurms_own_figures(archive, tmp_path):
         figures = (own.cpus or job.cpus, (own.mem_bytes or job.mem_bytes) // MIB, job.uid)
         assert figures == (step["slurm"]["cpus"], step["slurm"]["mem_mb"], step["uid"])
         assert (job.array_id or str(step["job"])) == step["slurm_step_id"].partition(".")[0]
+
+
+@pytest.mark.parametrize("fault", ["node_name: other", "scontrol: /bin/sh"])
+def test_a_wrong_setting_is_one_failure_that_a_reload_mends(node, start, slurm, fault):
+    for job in (7, 8):
+        slurm.knows(f"job-{job}", job_text(job))
+        node.job(job).step("batch")
+    wrong = slurm.config(fault).replace(f"scontrol: {slurm.program}, scontrol", "scontrol")
+    daemon = start(node, wrong)
+    daemon.ticks()
+    assert [line["source"] for line in daemon.lines("source_failed")] == ["controller"]
+    daemon.reload(slurm.config())
+    until(lambda: daemon.get("node")["cpus_allocated"] == 16)
+    assert daemon.get("status")["failed_sources"] == {}

@@ -173,11 +173,11 @@ def test_gpu_ids_read_back(numbers):
     ("host", "cpus"), [("n1", 24), ("n2", 24), ("n3", 12), ("n4", 6), ("other", 0)]
 )
 def test_the_example_prolog_declares_this_nodes_cpus(node, tmp_path, directory, host, cpus):
-    program(tmp_path / "scontrol", "printf '%s\\n' n1 n2 n3 n4")
+    program(tmp_path / "scontrol", "[ \"$3\" = 'n[1-4]' ] && printf '%s\\n' n1 n2 n3 n4")
     program(tmp_path / "node-agent", f'exec {" ".join(COMMAND)} "$@" --root {node.path}')
     env = {"PATH": str(tmp_path), "PYTHONPATH": ENV["PYTHONPATH"], "SLURMD_NODENAME": host}
     env |= {"SLURM_JOB_ID": "7", "SLURM_JOB_UID": "1001", "SLURM_JOB_GPUS": "0,3"}
-    env |= {"SLURM_JOB_NODELIST": "n[1-4]", "SLURM_JOB_CPUS_PER_NODE": "24(x2),12,6"}
+    env |= {"SLURM_NODELIST": "n[1-4]", "SLURM_JOB_CPUS_PER_NODE": "24(x2),12,6"}
     subprocess.run([PROJECT / "config/slurm/prolog.sh"], env=env, check=True)
     declared = json.loads((directory / "7.json").read_text())
     assert pick(declared, "cpus", "uid", "gpus") == (cpus, 1001, ["0", "3"])

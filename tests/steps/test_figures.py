@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 
 import pytest
 from hypothesis import given
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 
 from agent.steps import cgroup_files
 from tests.support.nodes import GIB, MIB, Node, write
-from tests.support.running import pick
+from tests.support.running import parse_lines, pick
 
 SLUID = "s5K1KKYAYG5D00"
 CPU = ("cpus", "cpus_source", "cpu_scaling")
@@ -61,7 +62,9 @@ def test_the_lower_memory_limit_counts_and_a_tiny_one_is_still_a_limit(node, ste
     job = node.job(7)
     write(job.step(0, mem_mb=8192).file("memory.max"), 9 * GIB)
     write(job.step(1, mem_mb=8192).file("memory.max"), 4096)
+    write(job.step(2).file("memory.high"), 0)
     steps = steps_of(node)
+    assert pick(steps["7.2"], *MEMORY) == (0, "step", 1)
     assert pick(steps["7.0"], *MEMORY, "mem_clamped") == (8 * GIB, "step", 12, False)
     assert pick(steps["7.1"], *MEMORY, "mem_clamped") == (4096, "step", 1, True)
 
@@ -140,8 +143,47 @@ def test_a_garbled_file_is_named_and_touches_no_other_step(node, cli, steps_of, 
     assert outcome.records[1] == before
     assert f"{garbled}: " in outcome.err
     assert "\x1b" not in outcome.err
-    if file == "memory.max":
-        assert pick(outcome.records[0], *MEMORY) == (None, "none", None)
+
+
+def test_a_garbled_limit_is_unknown_and_not_the_jobs(node, steps_of):
+    step = node.job(7, cpus="0-7", mem_mb=8192).step(0, cpus="0", mem_mb=100)
+    for name in ("cpuset.cpus", "memory.max", "memory.high"):
+        step.file(name).write_text("junk")
+    assert pick(steps_of(node)["7.0"], *CPU, *MEMORY) == (None, "none", None) * 2
+
+
+def test_a_pattern_cannot_hide_slurms_steps_and_may_start_with_the_mount(node, steps_of):
+    node.job(7).step(0)
+    node.cgroup_at("system.slice/mine.scope")
+    config = "steps: {patterns: ['/sys/fs/cgroup/system.slice/{job}.scope']}"
+    assert list(steps_of(node, config)) == ["7.0", "mine"]
+
+
+def test_a_node_whose_jobs_cannot_all_be_seen_is_not_free(node, cli, monkeypatch):
+    def totals(config=""):
+        (sample,) = parse_lines(cli("node", "--json", "--root", node, config=config).out)
+        return pick(sample, "steps", "cpus_allocated", "cpus_free")
+
+    for job in (7, 8):
+        node.job(job, cpus=job).step(0)
+    assert totals() == (2, 2, 14)
+    assert totals("steps: {cgroup_mount: /sys/fs/cgrop}") == (None, None, None)
+
+    def forbidding(path, flags):
+        if "job_7" in path:
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        return real_open(path, flags)
+
+    real_open = os.open
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", forbidding)
+        assert totals() == (None, None, None)
+        outcome = cli("steps", "--root", node)
+    assert (outcome.status, "8.0" in outcome.out) == (1, True)
+    assert outcome.err.endswith("job_7: Permission denied\n")
+
+    shutil.rmtree(node.mount)
+    assert totals() == (0, None, None)
 
 
 @pytest.mark.parametrize("code", [errno.ENOENT, errno.ENODEV])

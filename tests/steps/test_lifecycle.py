@@ -153,15 +153,17 @@ def test_steps_that_come_and_go_unseen_still_get_both_lines(tmp_path, start, cgr
     assert daemon.lines("step_ended", step="0")[0]["cpu_seconds"] is None
 
 
-def test_a_whole_job_that_came_and_went_unseen_is_reported_as_a_loss(node, start):
+@pytest.mark.parametrize(("cgroup", "top"), [("v2", "job_7"), ("v1", "uid_1002")])
+def test_a_whole_job_that_came_and_went_unseen_is_reported_as_a_loss(tmp_path, start, cgroup, top):
+    node = Node(tmp_path / "root", cgroup=cgroup)
     node.job(1)
     daemon = start(node, interval=HOUR)
     daemon.freeze()
-    job = node.job(7)
-    job.step(0)
-    job.remove()
+    node.job(7, uid=1002).step(0)
+    for directory in list(node.mount.rglob(top)):
+        shutil.rmtree(directory)
     daemon.thaw()
-    assert "job_7 came and went" in daemon.wait_for("source_failed", source="inotify")["error"]
+    assert f"{top} came and went" in daemon.wait_for("source_failed", source="inotify")["error"]
 
 
 def test_a_requeued_job_is_another_step_with_another_key(node, start):
@@ -218,8 +220,11 @@ def test_an_end_that_is_being_held_is_written_at_stop(node, start):
 
 def test_no_watch_outlives_its_step(node, start):
     def watches():
+        daemon.freeze()
         infos = Path(f"/proc/{daemon.process.pid}/fdinfo").glob("*")
-        return sum(info.read_text().count("inotify wd:") for info in infos if int(info.name) < 12)
+        count = sum(info.read_text().count("inotify wd:") for info in infos)
+        daemon.thaw()
+        return count
 
     node.job(1)
     daemon = start(node, interval=HOUR)
@@ -272,3 +277,57 @@ def test_without_enough_of_inotify_it_rescans_and_says_so(node, start, limit, va
     (failure,) = daemon.lines("source_failed")
     assert f"fs.inotify.max_user_{limit}" in failure["error"]
     assert lives(daemon) == {"7.0": (1, 1)}
+
+
+@pytest.mark.parametrize("name", ["0", "extern"])
+def test_a_step_that_ran_wholly_unseen_is_not_complete(node, start, name):
+    daemon = start(node, interval=HOUR)
+    step = node.job(7, cpus="0-7").unborn_step(name)
+    if name == "extern":
+        daemon.wait_for("step_started")
+    catch_up(daemon, node)
+    daemon.freeze()
+    step.set(cpus="0", mem_mb=100, cpu_seconds=5, populated=True).finish().remove()
+    daemon.thaw()
+    ended = daemon.wait_for("step_ended", job="7")
+    assert not ended["complete"]
+    if name == "0":
+        assert pick(ended, "cpus", "mem_scaling", "cpu_seconds", "oom_kills") == (None,) * 4
+
+
+def test_a_v1_parent_that_is_remade_in_one_hierarchy_ends_no_step(tmp_path, start):
+    node = Node(tmp_path / "root", cgroup="v1")
+    node.job(8).step(0)
+    parent = node.mount / "cpuset/slurm/uid_1001"
+    parent.mkdir(parents=True)
+    daemon = start(node, interval=HOUR)
+    daemon.freeze()
+    parent.rmdir()
+    parent.mkdir()
+    daemon.thaw()
+    catch_up(daemon, node)
+    assert lives(daemon)["8.0"] == (1, 0)
+
+
+def test_a_root_that_is_swapped_for_a_copy_gives_each_key_one_start(node, start, tmp_path):
+    for job in range(3):
+        node.job(job).step(0)
+    shutil.copytree(node.path, tmp_path / "copy")
+    daemon = start(node, interval=HOUR)
+    node.path.rename(tmp_path / "old")
+    (tmp_path / "copy").rename(node.path)
+    shutil.rmtree(tmp_path / "old")
+    daemon.wait_for("step_started", 6)
+    catch_up(daemon, node)
+    assert lives(daemon) == {"0.0": (2, 1), "1.0": (2, 1), "2.0": (2, 1), "999.0": (1, 1)}
+
+
+def test_a_step_that_a_routine_scan_finds_first_still_has_its_wall_time(node, start):
+    job = node.job(7)
+    daemon = start(node, interval=0.01)
+    for number in range(30):
+        step = job.step(number)
+        daemon.wait_for("step_started", step=str(number))
+        step.remove()
+    daemon.wait_for("step_ended", 30)
+    assert None not in [line["wall_seconds"] for line in daemon.lines("step_ended")]
