@@ -3,6 +3,9 @@
 import json
 import socket
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
 from typing import Any
 
 from agent.errors import AgentError, NoAgentError, UsageError, cause
@@ -10,28 +13,54 @@ from agent.errors import AgentError, NoAgentError, UsageError, cause
 TIMEOUT_SECONDS = 10.0
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 
+_MOST_HEADERS = 100
+
 Fields = dict[str, Any]
 
 
 def ask(path: str, target: str) -> Fields:
     """The daemon's answer to a path and query, such as ``/v1/steps?job=12``."""
-    with _connect(path) as connection:
+    with _requested(path, target) as (_, status, stream):
+        return checked(status, _object(stream.read(MAX_REPLY_BYTES), status, path))
+
+
+def follow(path: str, target: str) -> Iterator[Fields]:
+    """Each line of a stream, for as long as it lasts."""
+    with _requested(path, target) as (connection, status, stream):
+        if status != 200:
+            checked(status, _object(stream.read(MAX_REPLY_BYTES), status, path))
+        connection.settimeout(None)
+        while (line := stream.readline(MAX_REPLY_BYTES)).endswith(b"\n"):
+            yield _object(line, status, path)
+
+
+@contextmanager
+def _requested(path: str, target: str) -> Iterator[tuple[socket.socket, int, BufferedReader]]:
+    """The reply's status, and its body to read. HTTP/1.0 keeps that free of chunks."""
+    with _connect(path) as connection, connection.makefile("rb") as stream:
         try:
             connection.sendall(f"GET {target} HTTP/1.0\r\n\r\n".encode())
-            with connection.makefile("rb") as stream:
-                head, _, body = stream.read(MAX_REPLY_BYTES).partition(b"\r\n\r\n")
+            status = stream.readline(1024)[9:12]
+            for _ in range(_MOST_HEADERS):
+                if not stream.readline(1024).strip():
+                    break
+            yield connection, int(status) if status.isdigit() else 0, stream
         except TimeoutError:
             raise NoAgentError(
                 f"the agent at {path} gave no answer in {TIMEOUT_SECONDS:g} s"
             ) from None
         except OSError as error:
             raise NoAgentError(f"the agent at {path} hung up: {cause(error)}") from None
+
+
+def _object(body: bytes, status: int, path: str) -> Fields:
     try:
-        status, fields = int(head[9:12]), json.loads(body)
-        fields["host" if status == 200 else "error"]
-    except (ValueError, TypeError, KeyError, RecursionError):
-        raise NoAgentError(f"what answers at {path} is not an agent, or was cut off") from None
-    return checked(status, fields)
+        fields = json.loads(body)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict) or ("host" if status == 200 else "error") not in fields:
+        raise NoAgentError(f"what answers at {path} is not an agent, or was cut off")
+    return fields
 
 
 def checked(status: int, fields: Fields) -> Fields:

@@ -4,3 +4,4 @@ CONFIG = "/etc/node-agent/agent.yaml"
 SOCKET = "/run/node-agent/agent.sock"
 SOCKET_VARIABLE = "NODE_AGENT_SOCKET"
 MAX_SOCKET_BYTES = 107
+SNAPSHOT_MARK = "node-agent-snapshot.json"  # at the top of a root that `snapshot` made

@@ -209,6 +209,7 @@ class DaemonStatus(Struct, frozen=True, kw_only=True):
     interval_seconds: float
     cpu_seconds: float
     rss_bytes: int
+    descriptor_limit: int
     lines_dropped: int
     output_error: str | None
     reloads: int
@@ -221,6 +222,7 @@ class Status(Struct, frozen=True, kw_only=True):
     version: str
     root: str
     cgroup: CgroupVersion | None
+    schedulers: tuple[str, ...]
     sample_age_seconds: float
     failed_sources: dict[str, str]
     daemon: DaemonStatus | None

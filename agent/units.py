@@ -1,10 +1,11 @@
-"""Counts, sizes and durations as people write them, in flags, queries and the config alike.
+"""Counts, sizes, durations and addresses as people write them, in flags, queries and config.
 
 Each parser raises `ValueError` with what it expected.
 """
 
 import math
 import re
+from contextlib import suppress
 
 from agent.errors import quoted
 
@@ -52,6 +53,22 @@ def parse_duration(text: str) -> float:
     if not _SHORTEST <= seconds <= _LONGEST:
         raise ValueError(f"expected a duration from 10ms to 366d, found {quoted(text)}")
     return seconds
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    """The IP address and port of ``127.0.0.1:9817``, ``[::1]:9817`` or, for all, ``:9817``."""
+    from ipaddress import ip_address
+
+    host, colon, port = text.strip().rpartition(":")
+    host = {"": "0.0.0.0", "localhost": "127.0.0.1"}.get(host.lower(), host)
+    with suppress(ValueError):
+        address = ip_address(host.strip("[]"))
+        is_plain = address.version == 4 or host.startswith("[")
+        if colon and is_plain and 0 < parse_count(port) < 65536:
+            return str(address), int(port)
+    raise ValueError(
+        f"expected an IP address and a port, such as 127.0.0.1:9817, found {quoted(text)}"
+    )
 
 
 def _amount(text: str, units: dict[str, float]) -> float | None:

@@ -1,5 +1,8 @@
 """Figures as people read them."""
 
+from collections.abc import Mapping
+from typing import Any
+
 UNKNOWN = "-"
 
 
@@ -38,3 +41,19 @@ def duration(seconds: float | None) -> str:
     if days:
         return f"{days}d{hours % 24:02}h"
     return f"{hours}h{minutes % 60:02}m" if hours else f"{minutes}m{rest:02}s"
+
+
+def step_name(step: Mapping[str, Any]) -> str:
+    """As squeue has it: ``12.batch``, ``4_1.0``."""
+    return ".".join(filter(None, (step["array_id"] or step["job"], step["step"])))
+
+
+def no_steps(schedulers: list[str]) -> str:
+    """Why there are none."""
+    if schedulers:
+        return (
+            f"No steps: the node is idle ({' and '.join(schedulers)} found, with nothing running)."
+        )
+    return (
+        "No steps: no scheduler was found on this node. `node-agent doctor` says where it looked."
+    )

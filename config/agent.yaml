@@ -55,3 +55,6 @@ output:
 socket:
   path: /run/node-agent/agent.sock  # needs a restart
   group: null            # a group, by name or number, that sees every step as root does
+
+metrics:
+  listen: null           # also serve /metrics on TCP, to anyone who can reach it: "127.0.0.1:9817"

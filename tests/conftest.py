@@ -10,6 +10,7 @@ from agent import paths
 from agent.cli import main
 from tests.support.nodes import Node
 from tests.support.running import Daemon, parse_lines
+from tests.support.schema import assert_valid
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -77,7 +78,7 @@ def steps_of(cli):
 
 @pytest.fixture
 def start(short_path):
-    """Starts daemons. None may have met an error of its own."""
+    """Starts daemons. None may meet an error of its own, or write a line outside the schema."""
     daemons = []
 
     def start(root, config="", interval=0.05, *, wait=True, **options):
@@ -91,3 +92,4 @@ def start(short_path):
     for daemon in daemons:
         assert "Traceback" not in daemon.errors.read_text()
         assert daemon.lines("internal_error") == []
+        assert_valid(daemon.lines())

@@ -8,6 +8,8 @@ import pytest
 from agent import records
 from agent.cli import COMMANDS
 from agent.config.loader import load
+from agent.daemon import metrics
+from agent.schema import events, line_schema
 from tests.support.shared import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -17,12 +19,48 @@ def page(name):
     return (PROJECT / "docs" / name).read_text()
 
 
-def test_every_event_and_field_is_described():
-    described = set(re.findall(r"`(\w+)`", page("lines.md") + page("socket.md")))
-    for struct in vars(records).values():
-        tag = getattr(getattr(struct, "__struct_config__", None), "tag", None)
-        names = {*getattr(struct, "__struct_fields__", ()), tag} - {None, "Record", "StepRecord"}
-        assert names <= described
+def names_in(cell):
+    return set(re.findall(r"`(\w+)`", cell))
+
+
+def test_the_tables_of_fields_are_those_of_the_schema():
+    """A section's fields are in its first column, after those that it says it also has."""
+    described = {}
+    for section in page("lines.md").split("\n## ")[1:]:
+        heading, _, text = section.partition("\n")
+        rows = [line.split("|")[1:] for line in text.splitlines() if line.startswith("| `")]
+        if heading == "The agent's own":
+            described |= {row[0].strip(" `"): names_in(row[1]) for row in rows if len(row) == 4}
+        else:
+            also = re.findall(r"The fields of `(\w+)`", text)
+            described[heading.strip("`")] = set().union(
+                *(names_in(row[0]) for row in rows), *map(described.get, also)
+            )
+    definitions = line_schema()["$defs"]
+    expected = {"Every line": {"event", *definitions["Envelope"]["properties"]}}
+    for event, record in events().items():
+        expected[event] = definitions[record.__name__]["properties"].keys() - {"event"}
+    assert described == expected
+
+
+def test_every_field_of_a_reply_and_every_metric_is_described():
+    described = names_in(page("lines.md") + page("socket.md") + page("collectors.md"))
+    for struct in (
+        records.Gpu,
+        records.Domain,
+        records.Share,
+        records.Status,
+        records.DaemonStatus,
+    ):
+        assert set(struct.__struct_fields__) <= described
+    tables = (
+        metrics.OF_NODE,
+        metrics.OF_TOPOLOGY,
+        metrics.OF_TALLY,
+        metrics.OF_DAEMON,
+        metrics.OF_STEP,
+    )
+    assert {metric.name for table in tables for metric in table} <= described
 
 
 def test_every_command_is_listed():

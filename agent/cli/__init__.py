@@ -17,11 +17,16 @@ COMMANDS = {
     "status": "show the agent and its node",
     "node": "show the node's CPUs and memory, allocated and free",
     "steps": "list job steps, each with its share and its use",
+    "top": "watch the CPUs, who holds them, and each step's use",
+    "events": "follow the daemon's lines as they are made",
     "topology": "count sockets, cores and GPUs",
     "health": "check the hardware against what the config expects",
     "pbs-topologyinfo": "stand in for PBS's pbs_topologyinfo, and count right",
     "scale": "work out the percentages of a step that is not running",
     "declare": "tell the agent of a job or a step, from a prolog or a launcher",
+    "doctor": "say what the agent sees of this node, and what to change",
+    "snapshot": "save the files that the agent reads, for a bug report",
+    "schema": "print the JSON Schema of the lines",
     "config": "check a config file, or show the settings in force",
     "reload": "have the daemon read its config again, and wait for the result",
 }
@@ -30,9 +35,11 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else list(argv)
     try:
-        args = _parse(arguments)
-        status: int = args.run(args)
-        sys.stdout.flush()
+        try:
+            args = _parse(arguments)
+            status: int = args.run(args)
+        finally:
+            sys.stdout.flush()
     except AgentError as error:
         complain(error)
         return error.exit_status

@@ -13,16 +13,18 @@ from agent.words import UNKNOWN
 Cell = str | Text
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError
+def console(*, fit: bool) -> Console:
+    """Unless told to `fit` the terminal, tables keep their width: better wrapped than cut short."""
+    return Console(markup=False, highlight=False, emoji=False, width=None if fit else 100_000)
 
 
 def show(*parts: RenderableType, fit: bool = False) -> None:
-    """Unless told to `fit` the terminal, tables keep their width: better wrapped than cut short."""
-    console = _Console(markup=False, highlight=False, emoji=False, width=None if fit else 100_000)
-    for part in parts:
-        console.print(part)
+    screen = console(fit=fit)
+    with screen.capture() as captured:
+        for part in parts:
+            screen.print(part)
+    for line in captured.get().splitlines():
+        print(line.rstrip(" "))
 
 
 def text(value: object, style: str = "") -> Text:

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import os
 from collections.abc import Iterable
 
 from agent import client
@@ -31,7 +30,8 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
 
     import msgspec
 
-    from agent.daemon.routes import Routes, Viewer
+    from agent.daemon.replies import Viewer
+    from agent.daemon.routes import Routes
     from agent.daemon.sampler import Sampler
 
     async def read() -> Fields:
@@ -43,7 +43,7 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
         elif route != "topology":
             await sampler.tick()
         sampler.tracker.close()
-        reply = Routes(sampler, lambda: None).answer(target, Viewer(os.geteuid(), sees_all=True))
+        reply = Routes(sampler).answer(target, Viewer("", sees_all=True, is_metered=False))
         fields = client.checked(reply.status, msgspec.to_builtins(reply.body))
         if route not in ("status", "health"):  # which tell of failures themselves
             for error in sampler.sources.failures.values():

@@ -5,10 +5,13 @@ BUSY is how much of its CPUs it has used since the last sample. A dash is an unk
 """
 
 import argparse
+import sys
 
 from agent.cli import complain, options
 from agent.cli.query import ask, print_json
+from agent.client import Fields
 from agent.errors import AgentError, UsageError
+from agent.words import no_steps
 
 EXAMPLE = "node-agent steps --user alice"
 
@@ -35,11 +38,19 @@ def run(args: argparse.Namespace) -> int:
         from agent.cli.views import show_ended, show_steps
 
         (show_ended if args.ended else show_steps)(steps)
-    elif not problem:
-        which = "matching steps" if args.job or args.user else "steps"
-        print(f"No {which} have ended lately." if args.ended else f"No {which} are running.")
+    if not steps and not problem:
+        print(_why_none(args, answer), file=sys.stderr if args.json else sys.stdout)
     if answer["filtered"]:
         complain("only your own steps are shown")
     if problem:
         raise AgentError(f"steps may be missing: {problem}")
     return 0
+
+
+def _why_none(args: argparse.Namespace, answer: Fields) -> str:
+    which = "matching steps" if args.job or args.user else "steps"
+    if args.ended:
+        return f"No {which} have ended lately."
+    if answer["running"]:
+        return f"No {which}{' of yours' * answer['filtered']}, of {answer['running']} on the node."
+    return no_steps(answer["schedulers"])

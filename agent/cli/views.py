@@ -1,11 +1,18 @@
 """How each answer looks on a terminal. Imported only when it is not to be JSON."""
 
+import sys
 from collections.abc import Iterator
+
+from rich.table import Table
+from rich.text import Text
 
 from agent.cli.display import Cell, facts, show, table, text
 from agent.cli.drawing import summary
 from agent.client import Fields
-from agent.words import counted, duration, number, percent, size
+from agent.errors import printable
+from agent.words import counted, duration, number, percent, size, step_name
+
+_VERDICTS = {"ok": ("ok", "green"), "note": ("note", "yellow"), "gap": ("GAP", "bold red")}
 
 
 def show_status(status: Fields) -> None:
@@ -90,6 +97,20 @@ def show_ended(steps: list[Fields]) -> None:
     show(table(headings, rows, left=(0, 1)), *map(text, _oom_notes(steps)))
 
 
+def show_findings(findings: list[Fields]) -> None:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(no_wrap=True)
+    grid.add_column(style="bold", max_width=16, overflow="fold")
+    grid.add_column(overflow="fold")
+    for finding in findings:
+        more = (
+            f"\n{word}: {printable(finding[word])}" for word in ("costs", "fix") if finding[word]
+        )
+        verdict = text(*_VERDICTS[finding["verdict"]])
+        grid.add_row(verdict, text(finding["check"]), Text.assemble(text(finding["found"]), *more))
+    show(grid, fit=sys.stdout.isatty())
+
+
 def _status_rows(status: Fields) -> Iterator[tuple[str, Cell]]:
     cgroup = f"cgroup {status['cgroup']}" if status["cgroup"] else "no cgroups"
     yield "Node", f"{status['host'] or 'unnamed'}, {cgroup}, read under {status['root']}"
@@ -144,12 +165,8 @@ def _node_rows(node: Fields) -> Iterator[tuple[str, Cell]]:
         )
 
 
-def _name(step: Fields) -> str:
-    return ".".join(filter(None, (step["array_id"] or step["job"], step["step"])))
-
-
 def _step_and_user(step: Fields) -> tuple[Cell, Cell]:
-    return text(_name(step), "bold red" if step["oom_kills"] else ""), text(
+    return text(step_name(step), "bold red" if step["oom_kills"] else ""), text(
         step["user"] or step["uid"]
     )
 
@@ -170,4 +187,4 @@ def _step_notes(steps: list[Fields]) -> Iterator[str]:
 def _oom_notes(steps: list[Fields]) -> Iterator[str]:
     for step in steps:
         if step["oom_kills"]:
-            yield f"{_name(step)} ran out of memory: {counted(step['oom_kills'], 'OOM kill')}"
+            yield f"{step_name(step)} ran out of memory: {counted(step['oom_kills'], 'OOM kill')}"

@@ -24,7 +24,10 @@ class Origin(NamedTuple):
 
     def load(self) -> Config:
         """Raises `UsageError`."""
-        config = load(self.current_file())
+        return self.over(load(self.current_file()))
+
+    def over(self, config: Config) -> Config:
+        """`config`, with the flags in place of its own settings."""
         return replace(
             config,
             root=self.root or config.root,

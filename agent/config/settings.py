@@ -14,7 +14,7 @@ from agent import paths
 from agent.cron import parse_cron
 from agent.errors import quoted
 from agent.scaling import Bounds
-from agent.units import parse_count, parse_duration, parse_positive, parse_size
+from agent.units import parse_address, parse_count, parse_duration, parse_positive, parse_size
 
 _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -51,6 +51,11 @@ def _buffer(text: str) -> int:
 def _socket_path(text: str) -> str:
     if len(os.fsencode(_text(text))) > paths.MAX_SOCKET_BYTES:
         raise ValueError(f"a socket's path has at most {paths.MAX_SOCKET_BYTES} bytes")
+    return text
+
+
+def _address(text: str) -> str:
+    parse_address(text)
     return text
 
 
@@ -159,6 +164,10 @@ class SocketSettings(Section, frozen=True):
     group: OptionalText = None
 
 
+class MetricsSettings(Section, frozen=True):
+    listen: Annotated[str | None, _address] = None
+
+
 class Config(Section, frozen=True):
     root: Text = "/"
     host: OptionalText = None
@@ -170,3 +179,4 @@ class Config(Section, frozen=True):
     expect: Expectations = Expectations()
     output: OutputSettings = OutputSettings()
     socket: SocketSettings = SocketSettings()
+    metrics: MetricsSettings = MetricsSettings()

@@ -5,7 +5,7 @@ import socket
 import struct
 from array import array
 
-from agent.daemon.routes import Viewer
+from agent.daemon.replies import Viewer
 from agent.node.accounts import Lookup, group_id
 from agent.node.sources import Sources
 
@@ -28,9 +28,10 @@ class Access:
         )
         _, uid, gid = _CREDENTIALS.unpack(credentials)
         if uid in (0, os.geteuid()):
-            return Viewer(uid, sees_all=True)
+            return Viewer(str(uid), sees_all=True, is_metered=False)
         trusted = self._gids.get(self.group) if self.group else None
-        return Viewer(uid, sees_all=trusted is not None and trusted in (gid, *_groups(connection)))
+        is_member = trusted is not None and trusted in (gid, *_groups(connection))
+        return Viewer(str(uid), sees_all=is_member, is_metered=not is_member)
 
     def check_group(self) -> None:
         """Look the group up ahead of its members, and say if there is no such group."""

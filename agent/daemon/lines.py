@@ -7,12 +7,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timezone
 from itertools import count
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
 import structlog
 from structlog.typing import EventDict
 
+from agent.daemon.feed import Feed
 from agent.daemon.outbox import Outbox
 from agent.errors import printable
 from agent.records import SCHEMA, InternalError, Record
@@ -21,11 +23,12 @@ from agent.records import SCHEMA, InternalError, Record
 class Lines:
     def __init__(self, outbox: Outbox, host: Callable[[], str | None]) -> None:
         self.run_id = os.urandom(8).hex()
+        self.feed: Feed | None = None
         self._outbox = outbox
         self._host = host
         self._seq = count(1)
         self._log = structlog.wrap_logger(
-            _OutboxLogger(outbox),
+            SimpleNamespace(info=self._put, warning=self._put, error=self._put),
             processors=[self._add_envelope, _render],
             wrapper_class=structlog.BoundLogger,
             context_class=dict,
@@ -40,6 +43,11 @@ class Lines:
         """Turn warnings of the libraries and of the event loop into lines too."""
         logging.captureWarnings(True)
         logging.basicConfig(handlers=[_Handler(self)], level=logging.WARNING, format="%(message)s")
+
+    def _put(self, record: Record, line: bytes) -> None:
+        self._outbox.put(line, sheddable=record.sheddable)
+        if self.feed:
+            self.feed.publish(record, line)
 
     def _add_envelope(self, _: object, level: str, entry: EventDict) -> EventDict:
         now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
@@ -58,14 +66,7 @@ class Lines:
 def _render(_: object, level: str, entry: EventDict) -> dict[str, Any]:
     record = entry["record"]
     line = msgspec.json.encode(entry["line"] | msgspec.structs.asdict(record)) + b"\n"
-    return {"line": line, "sheddable": record.sheddable}
-
-
-class _OutboxLogger:
-    """The end of structlog's chain."""
-
-    def __init__(self, outbox: Outbox) -> None:
-        self.info = self.warning = self.error = outbox.put
+    return {"record": record, "line": line}
 
 
 class _Handler(logging.Handler):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl
@@ -10,6 +11,9 @@ import msgspec
 
 from agent import __version__
 from agent.config.settings import Expectations
+from agent.daemon.feed import Feed
+from agent.daemon.metrics import exposition
+from agent.daemon.replies import Fields, RefusalError, Reply, Stream, Viewer
 from agent.daemon.sampler import Sampler
 from agent.errors import printable, quoted
 from agent.records import DaemonStatus, Share, Status, StepRecord
@@ -19,17 +23,6 @@ from agent.steps.mounts import version_of
 from agent.units import KIB, MIB, parse_count, parse_size
 
 R = TypeVar("R", bound=StepRecord)
-Fields = dict[str, Any]
-
-
-class Reply(NamedTuple):
-    status: HTTPStatus
-    body: Fields
-
-
-class Viewer(NamedTuple):
-    uid: int
-    sees_all: bool
 
 
 class Question(NamedTuple):
@@ -37,17 +30,18 @@ class Question(NamedTuple):
     parameters: dict[str, str]
 
 
-class RefusalError(Exception):
-    def __init__(self, status: HTTPStatus, reason: str) -> None:
-        super().__init__(reason)
-        self.reply = Reply(status, {"error": printable(reason)})
-
-
 class Routes:
-    def __init__(self, sampler: Sampler, daemon: Callable[[], DaemonStatus | None]) -> None:
+    """Without a `daemon` and its `feed`, they answer for a root that a command has just read."""
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        daemon: Callable[[], DaemonStatus | None] = lambda: None,
+        feed: Feed | None = None,
+    ) -> None:
         self._sampler = sampler
         self._daemon = daemon
-        self._table: dict[str, tuple[Callable[[Question], object], tuple[str, ...]]] = {
+        self._table: dict[str, tuple[Callable[[Question], Any], tuple[str, ...]]] = {
             "/v1/status": (self._status, ()),
             "/v1/node": (lambda question: sampler.snapshot.node, ()),
             "/v1/steps": (self._steps, ("job", "user")),
@@ -55,7 +49,10 @@ class Routes:
             "/v1/topology": (self._topology, ()),
             "/v1/health": (self._health, ()),
             "/v1/scale": (self._scale, ("cpus", "tasks", "cpus_per_task", "mem")),
+            "/metrics": (self._metrics, ()),
         }
+        if feed:
+            self._table["/v1/events"] = (partial(_events, feed), ("samples",))
 
     def answer(self, target: str, viewer: Viewer) -> Reply:
         """The reply to a path and query, such as ``/v1/steps?job=12``."""
@@ -65,13 +62,14 @@ class Routes:
                 reason = f"no route {quoted(path)}; there are {', '.join(self._table)}"
                 raise RefusalError(HTTPStatus.NOT_FOUND, reason)
             route, names = self._table[path]
-            found = route(Question(viewer, _parameters(query, names)))
+            body = route(Question(viewer, _parameters(query, names)))
         except RefusalError as refusal:
             return refusal.reply
-        fields = found if isinstance(found, dict) else msgspec.to_builtins(found)
-        return Reply(
-            HTTPStatus.OK, {"host": self._sampler.host, **fields, "filtered": not viewer.sees_all}
-        )
+        if isinstance(body, msgspec.Struct):
+            body = msgspec.to_builtins(body)
+        if isinstance(body, dict):
+            body = {"host": self._sampler.host, **body, "filtered": not viewer.sees_all}
+        return Reply(HTTPStatus.OK, body)
 
     def _status(self, question: Question) -> Status:
         sampler = self._sampler
@@ -79,6 +77,7 @@ class Routes:
             version=__version__,
             root=printable(sampler.root.path),
             cgroup=version_of(sampler.tracker.finder.mounts),
+            schedulers=tuple(sampler.tracker.finder.homes()),
             sample_age_seconds=round(time.monotonic() - sampler.sampled_at, 3),
             failed_sources={
                 source: error
@@ -93,6 +92,8 @@ class Routes:
     def _steps(self, question: Question) -> Fields:
         return {
             "steps": _chosen(self._sampler.snapshot.steps, question),
+            "running": len(self._sampler.snapshot.steps),
+            "schedulers": list(self._sampler.tracker.finder.homes()),
             "problem": self._sampler.tracker.finder.blind_spot,
         }
 
@@ -113,6 +114,18 @@ class Routes:
             **msgspec.to_builtins(health),
             "has_expectations": self._sampler.config.expect != Expectations(),
         }
+
+    def _metrics(self, question: Question) -> str:
+        sampler = self._sampler
+        steps = _chosen(sampler.snapshot.steps, question)
+        filtered = not question.viewer.sees_all
+        return exposition(
+            self._status(question),
+            steps,
+            sampler.tracker.tally,
+            sampler.health(),
+            filtered=filtered,
+        )
 
     def _scale(self, question: Question) -> Share:
         def given(name: str, parse: Callable[[str], int]) -> int:
@@ -142,6 +155,15 @@ class Routes:
         )
 
 
+def _events(feed: Feed, question: Question) -> Stream:
+    samples = question.parameters.get("samples", "yes")
+    if samples not in ("yes", "no"):
+        raise RefusalError(
+            HTTPStatus.BAD_REQUEST, f"samples: expected yes or no, found {quoted(samples)}"
+        )
+    return partial(feed.follow, question.viewer, samples == "yes")
+
+
 def _parameters(query: str, names: tuple[str, ...]) -> dict[str, str]:
     """A parameter left empty is one not given."""
     parameters: dict[str, str] = {}
@@ -162,7 +184,7 @@ def _chosen(steps: Iterable[R], question: Question) -> list[R]:
     return [
         step
         for step in steps
-        if (viewer.sees_all or step.uid == str(viewer.uid))
+        if viewer.sees(step.uid)
         and (job is None or not _names(step).isdisjoint(job.split(",")))
         and (user is None or user in (step.user, step.uid))
     ]

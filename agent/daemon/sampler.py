@@ -29,9 +29,11 @@ class Snapshot(NamedTuple):
 class Sampler:
     """The node as last seen. With `watch`, steps' starts and ends are emitted as they happen."""
 
-    def __init__(self, config: Config, emit: Emit, *, watch: bool) -> None:
+    def __init__(
+        self, config: Config, emit: Emit, *, watch: bool, root: Root | None = None
+    ) -> None:
         self.config = config
-        self.root = Root(config.root)
+        self.root = root or Root(config.root)
         self.root.require_node()
         self.sources = Sources(emit)
         self.tracker = Tracker(

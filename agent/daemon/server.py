@@ -11,26 +11,36 @@ from http import HTTPStatus
 import h11
 import msgspec
 
-from agent.daemon.routes import RefusalError, Reply, Viewer
+from agent.daemon.replies import RefusalError, Reply, Stream, Viewer
 from agent.units import KIB, MIB
 
 MAX_CONNECTIONS = 128
+MAX_FOLLOWERS = 32
 MAX_REQUEST_BYTES = 8 * KIB
 MAX_UNSENT_BYTES = 32 * MIB
 CONNECTION_SECONDS = 10.0
-REQUESTS_PER_SECOND = 20  # for each user who does not see all
+REQUESTS_PER_SECOND = 20  # for each viewer who is metered
 REQUEST_BURST = 200
+
+_Client = asyncio.Task[None]
 
 
 class Server:
     def __init__(
-        self, identify: Callable[[socket.socket], Viewer], answer: Callable[[str, Viewer], Reply]
+        self,
+        identify: Callable[[socket.socket], Viewer],
+        answer: Callable[[str, Viewer], Reply],
+        max_connections: int = MAX_CONNECTIONS,
     ) -> None:
         self._identify = identify
         self._answer = answer
-        self._clients: dict[asyncio.Task[None], int] = {}  # the oldest first, each with its uid
-        self._unsent: dict[asyncio.Task[None], int] = {}  # the size of each reply on its way
-        self._spent_until: dict[int, float] = {}
+        self._max_connections = max_connections
+        self._owners: dict[_Client, str] = {}
+        # Three things that are limited. Each maps a client, the oldest first, to its part.
+        self._askers: dict[_Client, int] = {}
+        self._unsent: dict[_Client, int] = {}
+        self._followers: dict[_Client, int] = {}
+        self._spent_until: dict[str, float] = {}
 
     async def serve(self, listener: socket.socket) -> None:
         """Answer until cancelled."""
@@ -40,81 +50,108 @@ class Server:
                 try:
                     connection, _ = await loop.sock_accept(listener)
                 except OSError:  # out of descriptors or memory, for the moment
-                    self._evict(dict.fromkeys(self._clients, 1))
+                    self._make_room(self._askers, len(self._askers) - 1)
                     await asyncio.sleep(0.1)
                     continue
                 self._admit(connection)
                 await asyncio.sleep(0)  # a flood of connections must not keep the loop to itself
         finally:
-            for client in self._clients:
+            for client in self._owners:
                 client.cancel()
 
     def _admit(self, connection: socket.socket) -> None:
-        if len(self._clients) >= MAX_CONNECTIONS:
-            self._evict(dict.fromkeys(self._clients, 1))
-        viewer = self._identify(connection)
+        try:
+            viewer = self._identify(connection)
+        except OSError:  # it has gone already
+            connection.close()
+            return
+        self._make_room(self._askers, self._max_connections - 1)
         client = asyncio.create_task(self._converse(connection, viewer))
-        self._clients[client] = viewer.uid
-        deadline = asyncio.get_running_loop().call_later(CONNECTION_SECONDS, client.cancel)
+        self._owners[client], self._askers[client] = viewer.who, 1
+
+        def expire() -> None:
+            if client in self._askers:
+                client.cancel()
 
         def finish(_: object) -> None:
             deadline.cancel()
             connection.close()
             self._forget(client)
 
+        deadline = asyncio.get_running_loop().call_later(CONNECTION_SECONDS, expire)
         client.add_done_callback(finish)
 
-    def _evict(self, weights: dict[asyncio.Task[None], int]) -> None:
-        """Hang up the oldest of these connections of the user whose weigh the most."""
-        of_user: Counter[int] = Counter()
-        for client, weight in weights.items():
-            of_user[self._clients[client]] += weight
-        for greediest, _ in of_user.most_common(1):
-            oldest = next(client for client in weights if self._clients[client] == greediest)
+    def _make_room(self, parts: dict[_Client, int], limit: int) -> None:
+        """Until `parts` are within `limit`, hang up the oldest of the user who has the most."""
+        while parts and sum(parts.values()) > limit:
+            of_user: Counter[str] = Counter()
+            for client, part in parts.items():
+                of_user[self._owners[client]] += part
+            greediest = max(of_user, key=of_user.__getitem__)
+            oldest = next(client for client in parts if self._owners[client] == greediest)
             self._forget(oldest)
             oldest.cancel()
 
-    def _forget(self, client: asyncio.Task[None]) -> None:
-        self._clients.pop(client, None)
-        self._unsent.pop(client, None)
+    def _forget(self, client: _Client) -> None:
+        for table in (self._owners, self._askers, self._unsent, self._followers):
+            table.pop(client, None)
 
     async def _converse(self, connection: socket.socket, viewer: Viewer) -> None:
-        with suppress(OSError):  # the client has gone
-            response = await self._respond(connection, viewer)
-            while self._unsent and sum(self._unsent.values()) + len(response) > MAX_UNSENT_BYTES:
-                self._evict(self._unsent)
-            if client := asyncio.current_task():
-                self._unsent[client] = len(response)
-            await asyncio.get_running_loop().sock_sendall(connection, response)
-
-    async def _respond(self, connection: socket.socket, viewer: Viewer) -> bytes:
+        client, loop = asyncio.current_task(), asyncio.get_running_loop()
+        assert client
         http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
+        with suppress(OSError):  # the client has gone
+            response, stream = await self._respond(http, connection, viewer)
+            if stream is None:
+                self._make_room(self._unsent, MAX_UNSENT_BYTES - len(response))
+                self._unsent[client] = len(response)
+                await loop.sock_sendall(connection, response)
+                return
+
+            async def send(data: bytes) -> None:
+                nonlocal response
+                framed = response + (http.send(h11.Data(data)) if data else b"")
+                response = b""  # the head goes once the stream has begun to listen
+                await loop.sock_sendall(connection, framed)
+
+            self._make_room(self._followers, MAX_FOLLOWERS - 1)
+            self._followers[client] = self._askers.pop(client, 1)
+            await stream(send)
+            await loop.sock_sendall(connection, http.send(h11.EndOfMessage()))
+
+    async def _respond(
+        self, http: h11.Connection, connection: socket.socket, viewer: Viewer
+    ) -> tuple[bytes, Stream | None]:
+        """The bytes to send, and the stream that is to follow them, if any."""
         request = None
         try:
             if (request := await _receive(http, connection)) is None:
-                return b""
+                return b"", None
             reply = self._reply(request, viewer)
         except RefusalError as refusal:
             reply = refusal.reply
-        return _frame(http, reply, wants_body=request is None or request.method != b"HEAD")
+        head, body = _frame(http, reply)
+        if request and request.method == b"HEAD":
+            return head, None
+        return head + body, reply.body if callable(reply.body) else None
 
     def _reply(self, request: h11.Request, viewer: Viewer) -> Reply:
         if request.method not in (b"GET", b"HEAD"):
             raise RefusalError(HTTPStatus.METHOD_NOT_ALLOWED, "the agent only reads: use GET")
-        if not viewer.sees_all:
-            self._charge(viewer.uid)
+        if viewer.is_metered:
+            self._charge(viewer.who)
         return self._answer(request.target.decode(errors="replace"), viewer)
 
-    def _charge(self, uid: int) -> None:
+    def _charge(self, who: str) -> None:
         now = time.monotonic()
         self._spent_until = {
             user: until for user, until in self._spent_until.items() if until > now
         }
-        spent_until = self._spent_until.get(uid, now) + 1 / REQUESTS_PER_SECOND
+        spent_until = self._spent_until.get(who, now) + 1 / REQUESTS_PER_SECOND
         if spent_until - now > REQUEST_BURST / REQUESTS_PER_SECOND:
             reason = f"over the limit of {REQUESTS_PER_SECOND} requests a second"
             raise RefusalError(HTTPStatus.TOO_MANY_REQUESTS, reason)
-        self._spent_until[uid] = spent_until
+        self._spent_until[who] = spent_until
 
 
 async def _receive(http: h11.Connection, connection: socket.socket) -> h11.Request | None:
@@ -135,13 +172,16 @@ async def _receive(http: h11.Connection, connection: socket.socket) -> h11.Reque
     return event if isinstance(event, h11.Request) else None
 
 
-def _frame(http: h11.Connection, reply: Reply, *, wants_body: bool) -> bytes:
-    body = msgspec.json.encode(reply.body) + b"\n"
-    headers = [
-        ("Content-Type", "application/json"),
-        ("Content-Length", str(len(body))),
-        ("Allow", "GET, HEAD"),
-        ("Connection", "close"),
-    ]
+def _frame(http: h11.Connection, reply: Reply) -> tuple[bytes, bytes]:
+    """The head and the body, of which a stream has none yet."""
+    if isinstance(reply.body, dict):
+        kind, body = "application/json", msgspec.json.encode(reply.body) + b"\n"
+    elif isinstance(reply.body, str):
+        kind, body = "text/plain; version=0.0.4; charset=utf-8", reply.body.encode()
+    else:
+        kind, body = "application/x-ndjson", b""
+    headers = [("Content-Type", kind), ("Allow", "GET, HEAD"), ("Connection", "close")]
+    if not callable(reply.body):
+        headers.append(("Content-Length", str(len(body))))
     head = h11.Response(status_code=reply.status, reason=reply.status.phrase, headers=headers)
-    return http.send(head) + (body if wants_body else b"")
+    return http.send(head), body

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import signal
 import socket
 import time
@@ -15,6 +16,8 @@ from agent.config import Config, Origin
 from agent.cron import parse_cron
 from agent.daemon.access import Access
 from agent.daemon.destination import Destination
+from agent.daemon.exporter import Exporter
+from agent.daemon.feed import Feed
 from agent.daemon.lines import Lines
 from agent.daemon.listener import listening
 from agent.daemon.outbox import Outbox
@@ -75,6 +78,9 @@ class _Service:
         self._lines = Lines(self._outbox, host=lambda: self._sampler.host)
         self._sampler: Sampler = Sampler(config, self._lines.emit, watch=True)
         self._access = Access(config.socket.group, self._sampler.sources)
+        self._feed = self._lines.feed = Feed(self._sampler.sources.private)
+        self._routes = Routes(self._sampler, self._status, self._feed)
+        self._exporter = Exporter(self._routes.answer, self._sampler.sources)
         self._schedule = Schedule()
         self._config_lane = Lane()
         self._config_file = origin.current_file()
@@ -90,19 +96,21 @@ class _Service:
     async def run(self, listener: socket.socket, signals: _Signals) -> None:
         self._lines.capture_logging()
         await self._start()
-        server = Server(self._access.viewer, Routes(self._sampler, self._status).answer)
+        server = Server(self._access.viewer, self._routes.answer)
         tasks = (
             asyncio.create_task(server.serve(listener)),
             asyncio.create_task(self._systemd.feed_watchdog(lambda: not self._sampler.is_stale)),
-            asyncio.create_task(self._reload_when(signals.reload)),
+            reloader := asyncio.create_task(self._reload_when(signals.reload)),
         )
         self._systemd.ready("sampling")
         stop = asyncio.create_task(signals.stop.get())
         done, pending = await asyncio.wait([stop, *tasks], return_when=asyncio.FIRST_COMPLETED)
         self._systemd.stopping()
+        reloader.cancel()
+        self._stop(stop.result().name if stop in done else None)
+        await self._feed.finish(timeout=0.2)
         for task in pending:
             task.cancel()
-        self._stop(stop.result().name if stop in done else None)
         await asyncio.wait(pending)
         for task in done:
             task.result()  # a part that has crashed takes the daemon down, for systemd to restart
@@ -142,6 +150,7 @@ class _Service:
         self._sampler.sources.report("output", self._outbox.error)
         self._access.check_group()
         await self._sampler.tick(step_lines=every > 0 and tick % every == 0)
+        await self._exporter.listen_on(self._config.metrics.listen)
         node = self._sampler.tracker.node
         if self._sampler.inspector.is_behind(node.online, node.mem_total_kb):
             self._schedule.run("topology", self._sampler.probe)
@@ -203,6 +212,7 @@ class _Service:
             interval_seconds=self._config.interval,
             cpu_seconds=round(sum(process.cpu_times()[:4]), 2),  # its own and its children's
             rss_bytes=process.memory_info().rss,
+            descriptor_limit=resource.getrlimit(resource.RLIMIT_NOFILE)[0],
             lines_dropped=self._outbox.dropped,
             output_error=self._outbox.error,
             reloads=self._reloads,

@@ -55,7 +55,7 @@ class Root:
 
     def read(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T:
         """What `parse` makes of a file, or with `head` of its first 64 KiB."""
-        data = self._use(path, stat.S_IFREG, _head if head else _whole)
+        data = self.content(path, head=head)
         try:
             if len(data) > MAX_FILE_BYTES:
                 raise ValueError(f"larger than the limit of {MAX_FILE_BYTES // MIB} MiB")
@@ -63,6 +63,9 @@ class Root:
             return parse(data.rstrip(b"\0").decode("utf-8-sig", errors="replace"))
         except ValueError as error:
             raise SourceError(f"{self.full(path)}: {error}") from None
+
+    def content(self, path: str, *, head: bool = False) -> bytes:
+        return self._use(path, stat.S_IFREG, _head if head else _whole)
 
     def optional(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T | None:
         """As `read`, but None if the file is not there."""

@@ -33,14 +33,14 @@ class Sources:
     def report(self, source: str, error: str | None, *, private: bool = False) -> None:
         """Note that `source` has this error now, or none."""
         if error is not None:
+            if private:
+                self.private.add(source)
             if source not in self.failures:
                 self._emit(SourceFailed(source=source, error=error))
             self.failures[source] = error
-            if private:
-                self.private.add(source)
         elif source in self.failures:
-            self.forget(source)
             self._emit(SourceRecovered(source=source))
+            self.forget(source)
 
     def forget(self, source: str) -> None:
         """Drop a source that no longer exists, and so cannot recover."""

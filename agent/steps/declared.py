@@ -10,6 +10,7 @@ from agent.errors import MissingError, SourceError
 from agent.node.root import Root
 from agent.node.sources import Sources
 from agent.node.watch import ENTRIES, FINISHED_FILES, Lookout, Watcher
+from agent.paths import SNAPSHOT_MARK
 from agent.steps import declarations
 from agent.steps.declarations import DIRECTORY, Declaration, Subject
 
@@ -41,7 +42,8 @@ class Declared:
         return os.path.lexists(self._root.full(DIRECTORY))
 
     def scan(self, expire_seconds: float) -> None:
-        self._expire_seconds = expire_seconds
+        is_snapshot = os.path.exists(self._root.full(SNAPSHOT_MARK))  # in which time stands still
+        self._expire_seconds = float("inf") if is_snapshot else expire_seconds
         self._lookout.renew()
         names = self._sources.read("declared", lambda: self._root.names(DIRECTORY))
         if names is not None:

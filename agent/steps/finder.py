@@ -103,6 +103,9 @@ class Finder:
         self._watcher.deliver()
         self._watcher.close()
 
+    def homes(self) -> dict[str, list[str]]:
+        return self._tree.homes() if self.mounts else {}
+
     def declared_jobs(self) -> dict[str, Grant]:
         standing = self._declared.standing
         return {each.job: standing[each].grant() for each in standing if each.step is None}

@@ -23,7 +23,9 @@ class Layout(NamedTuple):
     """
 
     scheduler: str
+    shown: str  # the path, for people
     parts: tuple[str, ...]
+    home_depth: int | None = None  # how many parts it takes to know that the scheduler is here
     only_on: Literal["v1", "v2"] | None = None
     workload: str = ""  # the child cgroup with the tasks and limits, if not the step's own
     runs_once: bool = False  # a step that has emptied is over; others can be given new tasks
@@ -32,30 +34,44 @@ class Layout(NamedTuple):
 BUILT_IN = (
     Layout(
         "slurm",
-        (
-            r"slurm(?:_(?P<node>.+))?",
-            r"uid_(?P<uid>[0-9]{1,10})",
-            r"job_(?P<job>[0-9]+)",
-            _SLURM_STEP,
-        ),
-        only_on="v1",
-        runs_once=True,
-    ),
-    Layout(
-        "slurm",
+        "*.slice/*slurmstepd.scope",
         (
             SLICES,
             r"(?:(?P<node>.+)_)?slurmstepd\.scope",
             rf"job_(?P<job>[0-9]+)|(?P<sluid>{_SLUID})",
             _SLURM_STEP,
         ),
+        home_depth=2,
         only_on="v2",
         workload="/user",
         runs_once=True,
     ),
-    Layout("pbs", (r".+\.service", r"jobid|jobs", r"(?!.*\.orphan$)(?P<job>[0-9].*)")),
-    Layout("torque", ("torque", r"(?P<job>[0-9].*)")),
-    Layout("lsf", ("lsf", r".+", r"job\.(?P<job>[0-9]+(?:\[[0-9]+\])?)(?:\..+)?")),
+    Layout(
+        "slurm",
+        "slurm*/uid_*",
+        (
+            r"slurm(?:_(?P<node>.+))?",
+            r"uid_(?P<uid>[0-9]{1,10})",
+            r"job_(?P<job>[0-9]+)",
+            _SLURM_STEP,
+        ),
+        home_depth=1,
+        only_on="v1",
+        runs_once=True,
+    ),
+    Layout(
+        "pbs",
+        "pbs_jobs.service/job*",
+        (r".+\.service", r"jobid|jobs", r"(?!.*\.orphan$)(?P<job>[0-9].*)"),
+        home_depth=2,
+    ),
+    Layout("torque", "torque/*", ("torque", r"(?P<job>[0-9].*)"), home_depth=1),
+    Layout(
+        "lsf",
+        "lsf/*/job.*",
+        ("lsf", r".+", r"job\.(?P<job>[0-9]+(?:\[[0-9]+\])?)(?:\..+)?"),
+        home_depth=1,
+    ),
 )
 
 
@@ -64,5 +80,6 @@ def from_pattern(pattern: str) -> Layout:
     parts = (re.split(r"(\*|\{\w+\})", name) for name in pattern.split("/"))
     return Layout(
         "cgroup",
+        pattern,
         tuple("".join(_WILDCARDS.get(word, re.escape(word)) for word in part) for part in parts),
     )

@@ -61,6 +61,7 @@ class Step:
     cpu_read: CpuReading | None = None
     cpu_sampled: CpuReading | None = None  # `cpu_read` at the last tick
     ran_as_root: bool = False
+    kills_counted: int = 0
     problem: str | None = None  # with the controller's answer
 
     @property

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from agent.config import Config
 from agent.node.root import Root
@@ -20,6 +21,15 @@ from agent.steps.naming import Naming
 PATIENCE_SECONDS = 1.0  # how long a start or an end is held for ids and names on their way
 
 _ASK_TASKS_EVERY = 0.004  # `srun true` is its user's for about this long
+
+
+@dataclass
+class Tally:
+    """Counts since the agent started."""
+
+    started: int = 0
+    ended: int = 0
+    oom_kills: int = 0
 
 
 class Tracker:
@@ -38,6 +48,7 @@ class Tracker:
         self.node = figures.Capacity()
         self._running: dict[Step, StepSample] = {}  # each announced step's latest record
         self.ended: deque[StepEnded] = deque(maxlen=config.steps.keep_ended)
+        self.tally = Tally()
         self.changes = 0  # counts up whenever the steps or the jobs' allocations may differ
         self.finder = Finder(
             root, config.steps, sources, watch=watch, on_found=self._found, on_declared=self._touch
@@ -70,7 +81,7 @@ class Tracker:
         if found:
             await asyncio.wait([self._held[step] for step in found])
 
-        steps = [step for step in self._visible() if not step.life.over.done()]
+        steps = [step for step in self.steps() if not step.life.over.done()]
         for job in {step.job for step in steps}:
             job.look()
         for step in steps:
@@ -78,13 +89,20 @@ class Tracker:
             self._enquire(step)
             self._running[step] = figures.sample(step, self.node, self._naming.user(step))
             step.cpu_sampled = step.cpu_read
+            self._count_kills(step)
             self._sources.report(self._source_names[step], step.trouble(), private=True)
         self._touch()
         return [self._running[step] for step in steps]
 
+    def steps(self) -> list[Step]:
+        """The running steps that can be read, by job and step."""
+        is_blind = self.finder.is_blind
+        steps = (step for step in self._running if not (is_blind and step.cgroup))
+        return sorted(steps, key=Step.rank)
+
     def latest(self) -> list[StepSample]:
         """The newest record of each running step."""
-        return [self._running[step] for step in self._visible()]
+        return [self._running[step] for step in self.steps()]
 
     def jobs(self) -> list[Allocation]:
         """What each job on the node holds."""
@@ -157,11 +175,6 @@ class Tracker:
         )
         return any(awaited)
 
-    def _visible(self) -> list[Step]:
-        is_blind = self.finder.is_blind
-        steps = (step for step in self._running if not (is_blind and step.cgroup))
-        return sorted(steps, key=Step.rank)
-
     def _look(self, step: Step) -> None:
         if step.cgroup and not step.life.over.done():
             step.look(timely=self.finder.timely)
@@ -179,14 +192,24 @@ class Tracker:
         self._source_names[step] = f"step {step.name}"
         self._held.pop(step).set_result(None)
         self._touch()
+        if step.life.already_running:
+            step.kills_counted = step.known.oom_kills or 0
         if not is_announced:
+            self.tally.started += 1
             self._emit(figures.started(step, self.node, user))
 
     def _end(self, step: Step) -> None:
         record = figures.ended(step, self.node, self._naming.user(step))
         self.ended.append(record)
+        self.tally.ended += 1
+        self._count_kills(step)
         self._forget(step)
         self._emit(record)
+
+    def _count_kills(self, step: Step) -> None:
+        kills = step.known.oom_kills or 0
+        self.tally.oom_kills += kills - step.kills_counted
+        step.kills_counted = kills
 
     def _forget(self, step: Step) -> None:
         self._followers.pop(step, None)

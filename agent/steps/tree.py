@@ -1,6 +1,7 @@
 """The cgroup directories that lead to steps, kept in step with the node's."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -101,6 +102,18 @@ class Tree:
 
     def scan(self) -> None:
         self._descend(self._top)
+
+    def homes(self) -> dict[str, list[str]]:
+        """The schedulers whose directories are here, with or without steps, and where."""
+        homes = defaultdict(list)
+        directories = [self._top]
+        for directory in directories:
+            found = [t.layout for t in directory.trails if t.depth == t.layout.home_depth]
+            for layout in found:
+                homes[layout.scheduler].append(printable(directory.path))
+            if not found:
+                directories += directory.children.values()
+        return dict(homes)
 
     def _descend(self, directory: Directory) -> None:
         names = dict.fromkeys(directory.children)  # first, so that ends come before starts

@@ -1,5 +1,6 @@
 """The commands as a person meets them, on the bundled nodes."""
 
+import json
 import os
 import re
 import socket
@@ -8,6 +9,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from jsonschema import Draft202012Validator
 
 from agent.cli import COMMANDS
 from agent.words import duration, size
@@ -151,7 +153,16 @@ def test_every_help_has_an_example_of_its_own_command(cli, command):
     assert f"example:\n  node-agent {command}" in cli(command, "--help").out
 
 
-@pytest.mark.parametrize("command", [["steps"], ["steps", "--json"], ["run", "--once"]])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["steps"],
+        ["steps", "--json"],
+        ["run", "--once"],
+        ["top", "--interval", "0.01"],
+        ["doctor"],
+    ],
+)
 def test_a_closed_pipe_is_silent_and_a_full_disk_is_not(command):
     arguments = (*command, "--root", GPU_NODE, "--config", os.devnull)
     reader, writer = os.pipe()
@@ -180,3 +191,26 @@ def test_figures_read_well():
         "1h00m",
         "3d04h",
     ]
+
+
+def test_no_steps_says_whether_the_node_is_idle_or_no_scheduler_was_found(cli, node):
+    assert "no scheduler was found" in cli("steps", "--root", node).out
+    job = node.job(7)
+    assert "the node is idle (slurm found" in cli("steps", "--root", node).out
+    assert cli("steps", "--json", "--root", node)[:2] == (0, "")
+    job.step(0)
+    assert (
+        cli("steps", "--job", "8", "--root", node).out == "No matching steps, of 1 on the node.\n"
+    )
+
+
+def test_the_schema_is_sound_and_refuses_a_wrong_line(cli):
+    schema = json.loads(cli("schema").out)
+    Draft202012Validator.check_schema(schema)
+    line = parse_lines(
+        node_agent("run", "--once", "--root", GPU_NODE, "--config", os.devnull).stdout
+    )[-1]
+    is_valid = Draft202012Validator(schema).is_valid
+    assert is_valid(line)
+    for wrong in ({"job": 7}, {"event": "node_sample"}, {"seq": 0}, {"mem_source": "guess"}):
+        assert not is_valid(line | wrong)

@@ -1,16 +1,15 @@
 """Whatever happens to the log, sampling and the socket go on, and no line is cut."""
 
 import asyncio
-import os
 import resource
-import shutil
 import subprocess
 import threading
 
 import pytest
 
 from agent.daemon.outbox import Outbox
-from tests.support.running import matching, parse_lines, pick, until
+from tests.support.running import matching, needs, parse_lines, pick, until
+from tests.support.schema import assert_valid
 
 SMALL = "output: {buffer: 1M}"
 
@@ -49,6 +48,7 @@ def test_a_stalled_reader_loses_samples_but_no_events_and_is_told(busy, start):
         1,
         1,
     ]
+    assert_valid(lines)
     losses = matching(lines, "lines_dropped")
     assert sum(loss["events"] for loss in losses) == 0
     gaps = lines[-1]["seq"] - len(lines)
@@ -95,9 +95,7 @@ def test_a_disk_with_no_room_at_all_stops_nothing(node, start):
     assert daemon.stop() == 0
 
 
-@pytest.mark.skipif(
-    not (shutil.which("logrotate") or os.environ.get("CI")), reason="needs logrotate"
-)
+@needs("logrotate")
 def test_every_line_is_in_one_file_or_the_next_across_logrotate(node, start, short_path):
     log = short_path / "log"
     daemon = start(node, f"output: {{file: {log}}}")

@@ -1,6 +1,6 @@
 import json
 import os
-import shutil
+import re
 import socket
 import subprocess
 import sys
@@ -9,19 +9,20 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.nodes import GIB
-from tests.support.running import exchange, pick
+from tests.support.running import exchange, needs, parse_lines, pick
 
 HOUR = 3600
 ROUTES = ("status", "node", "steps", "ended", "topology", "scale?cpus=1")
 AS_ANOTHER_USER = """
 import json, os, socket, sys
-path, uid, gid, groups, routes = json.loads(sys.argv[1])
+path, uid, gid, groups, targets = json.loads(sys.argv[1])
 os.setgroups(groups), os.setgid(gid), os.setuid(uid)
-for route in routes:
+for target in targets:
     connection = socket.socket(socket.AF_UNIX)
     connection.connect(path)
-    connection.sendall(f"GET /v1/{route} HTTP/1.0\\r\\n\\r\\n".encode())
-    print(connection.makefile().read().splitlines()[-1])
+    connection.sendall(f"GET /{target} HTTP/1.0\\r\\n\\r\\n".encode())
+    while data := connection.recv(65536):
+        os.write(1, data)
 """
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can take a second uid")
 
@@ -39,10 +40,18 @@ def daemon(node, start):
     return daemon
 
 
-def ask_as(daemon, uid, routes, gid=65534, groups=()):
-    question = json.dumps([str(daemon.socket), uid, gid, groups, routes])
-    output = subprocess.check_output([sys.executable, "-c", AS_ANOTHER_USER, question])
-    return [json.loads(line) for line in output.splitlines()]
+def as_user(daemon, uid, *targets, gid=65534, groups=()):
+    """A process that prints the daemon's replies to this user."""
+    question = json.dumps([str(daemon.socket), uid, gid, groups, targets])
+    argv = [sys.executable, "-c", AS_ANOTHER_USER, question]
+    return subprocess.Popen(argv, stdout=subprocess.PIPE, text=True)
+
+
+def ask_as(daemon, uid, routes, **membership):
+    output, _ = as_user(
+        daemon, uid, *(f"v1/{route}" for route in routes), **membership
+    ).communicate()
+    return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
 
 
 def jobs_in(answer):
@@ -103,7 +112,7 @@ def test_a_bad_request_gets_an_error_with_a_fitting_status(daemon):
     assert exchange(daemon.socket, b"HEAD /v1/node HTTP/1.0\r\n\r\n") == (200, b"")
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+@needs("curl")
 def test_curl_is_a_client(daemon):
     output = subprocess.check_output(
         ["curl", "-sSf", "--unix-socket", daemon.socket, "http://localhost/v1/steps"]
@@ -159,3 +168,24 @@ def test_hundreds_of_silent_clients_and_one_that_never_reads_hold_up_nobody(node
         assert daemon.ticks()["steps"] == 400
         assert daemon.lines("source_failed") == []
         assert daemon.stop() == 0
+
+
+@needs_root
+def test_metrics_and_events_keep_to_the_same_rule(daemon, node):
+    metrics = as_user(daemon, 1001, "metrics").communicate()[0]
+    assert set(re.findall(r'job_id="(\d+)"', metrics)) == {"7"}
+    assert "\nnode_agent_filtered 1\n" in metrics
+    assert "8.2" not in metrics
+
+    with as_user(daemon, 1001, "v1/events") as follower:
+        assert follower.stdout.readline().startswith("HTTP/1.1 200")
+        for job, uid in ((11, 1002), (12, 1001)):
+            node.job(job, uid=uid).step(0).file("cpu.stat").write_text("garbled")
+            daemon.wait_for("step_started", job=str(job))
+        daemon.reload("")
+        daemon.stop()
+        lines = parse_lines(follower.stdout.read().partition("\n\n")[2])
+    assert {line["job"] for line in lines if "job" in line} == {"7", "12"}
+    assert all(line["filtered"] for line in lines)
+    assert daemon.lines("source_failed", source="step 11.0")
+    assert "source_failed" not in {line["event"] for line in lines}

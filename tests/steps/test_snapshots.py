@@ -11,6 +11,7 @@ from agent.scaling import cpu_scaling, mem_scaling
 from tests.support import shared
 from tests.support.nodes import MIB
 from tests.support.running import matching, node_agent, parse_lines, pick
+from tests.support.schema import assert_valid
 
 NINE_JOBS = [f"{scope}0092{job}" for scope in "123" for job in (48, 49, 50)]
 # Job, step: uid, CPU %, memory %, bytes in use, CPU seconds. From the data's own notes.
@@ -46,6 +47,7 @@ def once(root):
     assert (done.returncode, done.stderr) == (0, "")
     lines = parse_lines(done.stdout)
     assert {line["event"] for line in lines} == {"topology", "node_sample", "step_sample"}
+    assert_valid(lines)
     return lines
 
 

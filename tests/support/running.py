@@ -3,18 +3,42 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+
+import pytest
 
 from tests.support.shared import PROJECT
 
 COMMAND = [sys.executable, "-m", "agent"]
 ENV = {name: value for name, value in os.environ.items() if not name.startswith("NODE_AGENT")}
 ENV["PYTHONPATH"] = str(PROJECT)
+
+
+def needs(*programs):
+    """Skips a test for want of a program, except in CI, which installs them all."""
+    missing = [name for name in programs if not shutil.which(name)]
+    return pytest.mark.skipif(bool(missing) and "CI" not in os.environ, reason=f"needs {missing}")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(argv, **options):
+    """A program that runs for the length of a block."""
+    with subprocess.Popen(argv, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def until(condition, what="a condition", timeout=30):

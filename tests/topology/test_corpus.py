@@ -7,6 +7,7 @@ import pytest
 
 from agent.node.cpus import parse_cpu_list
 from tests.support import shared
+from tests.support.running import needs
 
 COLUMNS = ("sockets", "numa_nodes", "cores", "threads", "gpus", "mics")
 
@@ -51,9 +52,7 @@ def test_the_labs_virtio_gpus_count_only_through_the_config(cli, archive, tmp_pa
             assert (topology["sockets"], topology["threads"], topology["gpus"]) == (2, 23, gpus)
 
 
-@pytest.mark.skipif(
-    not (shutil.which("lstopo-no-graphics") or os.environ.get("CI")), reason="needs hwloc"
-)
+@needs("lstopo-no-graphics")
 def test_hwloc_and_sysfs_agree_on_this_machine(cli, monkeypatch):
     monkeypatch.setenv("HWLOC_SYNTHETIC", "package:9 pu:9")  # which must not be heeded
     by_hwloc, by_sysfs = (

@@ -1,0 +1,64 @@
+"""Copies of the lines for those who follow `/v1/events`. One who lags is cut off."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from agent.daemon.replies import Send, Viewer
+from agent.records import AgentStopped, Record, SourceFailed, SourceRecovered, StepRecord
+from agent.units import MIB
+
+MAX_LAG_BYTES = 4 * MIB  # two ticks of 2,560 steps
+
+
+@dataclass(eq=False)
+class _Follower:
+    viewer: Viewer
+    wants_samples: bool
+    task: asyncio.Task[object]
+    lines: asyncio.Queue[bytes] = field(default_factory=asyncio.Queue)
+    lag: int = 0
+
+
+class Feed:
+    def __init__(self, private_sources: set[str]) -> None:
+        self._private_sources = private_sources
+        self._followers: set[_Follower] = set()
+
+    def publish(self, record: Record, line: bytes) -> None:
+        for follower in self._followers:
+            if self._is_for(follower, record):
+                follower.lag += len(line)
+                if follower.lag > MAX_LAG_BYTES:
+                    follower.task.cancel()
+                else:
+                    follower.lines.put_nowait(line)
+            if isinstance(record, AgentStopped):
+                follower.lines.put_nowait(b"")
+
+    async def follow(self, viewer: Viewer, wants_samples: bool, send: Send) -> None:
+        """Send every line from now on, until the agent stops."""
+        task = asyncio.current_task()
+        assert task
+        follower = _Follower(viewer, wants_samples, task)
+        self._followers.add(follower)
+        try:
+            await send(b"")
+            while line := await follower.lines.get():
+                follower.lag -= len(line)
+                await send(line if viewer.sees_all else line[:-2] + b',"filtered":true}\n')
+        finally:
+            self._followers.discard(follower)
+
+    async def finish(self, timeout: float) -> None:
+        """Give the followers a moment to get the last line."""
+        if self._followers:
+            await asyncio.wait([each.task for each in self._followers], timeout=timeout)
+
+    def _is_for(self, follower: _Follower, record: Record) -> bool:
+        if record.sheddable and not follower.wants_samples:
+            return False
+        if isinstance(record, StepRecord):
+            return follower.viewer.sees(record.uid)
+        if isinstance(record, SourceFailed | SourceRecovered):
+            return follower.viewer.sees_all or record.source not in self._private_sources
+        return True

@@ -1,0 +1,34 @@
+"""What passes between the HTTP server and the routes."""
+
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+from agent.errors import printable
+
+Fields = dict[str, Any]
+Send = Callable[[bytes], Awaitable[None]]
+Stream = Callable[[Send], Awaitable[None]]
+
+
+class Viewer(NamedTuple):
+    who: str  # a uid, or over TCP an address
+    sees_all: bool
+    is_metered: bool
+
+    def sees(self, uid: str | None) -> bool:
+        """Whether a step of this owner is theirs to see."""
+        return self.sees_all or uid == self.who
+
+
+class Reply(NamedTuple):
+    """The body is a JSON object, Prometheus's text, or a stream of JSON lines."""
+
+    status: HTTPStatus
+    body: Fields | str | Stream
+
+
+class RefusalError(Exception):
+    def __init__(self, status: HTTPStatus, reason: str) -> None:
+        super().__init__(reason)
+        self.reply = Reply(status, {"error": printable(reason)})

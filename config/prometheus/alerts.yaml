@@ -1,0 +1,35 @@
+# For Prometheus's rule_files. The scrape job is taken to be named node-agent.
+groups:
+  - name: node-agent
+    rules:
+      - alert: NodeLostGPU
+        expr: node_agent_gpus < max_over_time(node_agent_gpus[1d])
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is down to {{ $value }} GPUs"
+
+      # The node's counter, since a step that is killed is often gone before the next scrape.
+      - alert: StepOOMKilled
+        expr: increase(node_agent_oom_kills_total[10m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "A step on {{ $labels.instance }} ran out of memory; see node-agent steps --ended"
+
+      # By job: a batch step idles while its srun steps work, and holds all of the job's CPUs.
+      - alert: IdleAllocation
+        expr: >
+          sum by (instance, job_id, user) (rate(node_agent_step_cpu_seconds_total[15m]))
+          / max by (instance, job_id, user) (node_agent_step_cpus) < 0.05
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ $labels.job_id }} of {{ $labels.user }} leaves its CPUs on {{ $labels.instance }} idle"
+
+      - alert: NodeAgentStale
+        expr: >
+          node_agent_sample_age_seconds > 2 * node_agent_interval_seconds + 5
+          or up{job="node-agent"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "node-agent on {{ $labels.instance }} is not sampling"

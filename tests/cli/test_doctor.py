@@ -1,0 +1,79 @@
+import json
+
+import pytest
+
+from tests.support import shared
+from tests.support.nodes import Node
+from tests.support.running import parse_lines
+
+
+@pytest.fixture
+def doctor(cli):
+    """The findings by check, and those of them that are gaps."""
+
+    def run(root, *more, config=None):
+        outcome = cli("doctor", "--json", "--root", root, *more, config=config)
+        findings = parse_lines(outcome.out)
+        gaps = {each["check"]: each for each in findings if each["verdict"] == "gap"}
+        assert outcome.status == bool(gaps)
+        assert all(gap["costs"] for gap in gaps.values())
+        return {each["check"]: each for each in findings}, gaps
+
+    return run
+
+
+@pytest.mark.parametrize("archive", shared.files("nodes/*.tar.gz"))
+def test_it_is_right_on_the_labs_snapshots(doctor, archive, tmp_path):
+    snapshot = shared.unpack(archive, tmp_path / "snapshot")
+    truth = json.loads((snapshot / "truth/expected.json").read_text())
+    findings, gaps = doctor(snapshot / "root")
+    assert findings["cgroups"]["found"].startswith(truth["cgroup"])
+    assert findings["scheduler"]["found"].startswith("slurm in ")
+    assert findings["scheduler"]["found"].endswith(f": {len(truth['steps'])} steps")
+    conf = (snapshot / "truth/cgroup.conf").read_text()
+    keys = {"cores": "ConstrainCores", "memory": "ConstrainRAMSpace"}
+    assert set(gaps) == {check for check in keys if f"{keys[check]}=no" in conf}
+    assert all(f"{keys[check]}=yes" in gaps[check]["fix"] for check in gaps)
+    assert "daemon" not in findings
+
+
+def test_without_a_scheduler_it_says_where_it_looked(doctor, node):
+    assert "slurmstepd.scope" in doctor(node)[1]["scheduler"]["found"]
+    node.cgroup_at("system.slice/slurmd.service")
+    assert "ProctrackType=proctrack/cgroup" in doctor(node)[1]["scheduler"]["fix"]
+
+
+def test_on_an_idle_node_slurms_own_config_tells(doctor, node):
+    node.job(7)
+    assert doctor(node)[0]["cores"]["verdict"] == "note"
+    node.write("etc/slurm/cgroup.conf", "constraincores = YES\r\n#ConstrainRAMSpace=yes\r")
+    assert set(doctor(node)[1]) == {"memory"}
+    assert doctor(node, config="controller: {enabled: true}")[1] == {}
+
+
+def test_missing_accounting_is_a_gap(doctor, tmp_path):
+    node = Node(tmp_path / "root", cgroup="v1")
+    node.job(7, cpus="0", mem_mb=1).step(0).file("cpuacct.usage", "cpu,cpuacct").unlink()
+    (gap,) = doctor(node)[1].values()
+    assert "cpu_seconds" in gap["costs"]
+    assert "JobAcctGatherType=jobacct_gather/cgroup" in gap["fix"]
+
+
+def test_hidden_processes_few_watches_and_a_bad_config_are_gaps(doctor, node):
+    node.job(7, cpus="0", mem_mb=1).step(0, pid=1234)
+    node.write("proc/mounts", "proc /proc proc rw,hidepid=invisible,gid=5 0 0")
+    node.write("proc/sys/fs/inotify/max_user_watches", 128)
+    gaps = doctor(node, config="interval: never")[1]
+    assert set(gaps) == {"processes", "inotify", "config"}
+    assert "hidepid=invisible" in gaps["processes"]["found"]
+    assert "line 1: interval" in gaps["config"]["found"]
+
+
+def test_it_tells_of_the_daemon_and_its_limits(doctor, cli, node, start, short_path):
+    node.job(7, cpus="0", mem_mb=1).step(0)
+    assert "systemctl enable" in doctor(node, "--socket", short_path / "none")[1]["daemon"]["fix"]
+    daemon = start(node, wrapper=["sh", "-c", 'ulimit -n 100 && exec "$@"', "-"])
+    findings, gaps = doctor(node, "--socket", daemon.socket)
+    assert f"pid {daemon.process.pid}" in findings["daemon"]["found"]
+    assert set(gaps) == {"descriptors"}
+    assert "fix: LimitNOFILE=" in cli("doctor", "--root", node, "--socket", daemon.socket).out

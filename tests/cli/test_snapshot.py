@@ -1,0 +1,84 @@
+import gzip
+import os
+import stat
+
+import pytest
+
+from tests.support import shared
+from tests.support.shared import PROJECT
+
+QUERIES = ("steps", "node", "topology", "doctor", "health")
+
+
+def answers(cli, root):
+    """Each query's records, less the keys, which are of the directories themselves."""
+    outcomes = (
+        cli(query, "--json", "--root", root, config="expect: {gpus: 4}") for query in QUERIES
+    )
+    return [
+        [part for part in outcome.out.split(",") if "step_key" not in part] for outcome in outcomes
+    ]
+
+
+@pytest.fixture
+def copy_of(cli, tmp_path):
+    def capture(root):
+        assert cli("snapshot", tmp_path / "out.tar.gz", "--root", root).status == 0
+        return shared.unpack(tmp_path / "out.tar.gz", tmp_path / "copy")
+
+    return capture
+
+
+@pytest.mark.parametrize("name", ["gpu-node", "cgroup-v1-node", "idle-node"])
+def test_a_bundled_nodes_snapshot_gives_the_same_records(cli, copy_of, name):
+    root = PROJECT / "fake_sysfs" / name
+    assert answers(cli, copy_of(root)) == answers(cli, root)
+
+
+@pytest.mark.parametrize("archive", shared.files("nodes/*-cgroup-v[12].tar.gz"))
+def test_a_real_nodes_snapshot_gives_the_same_records(cli, copy_of, archive, tmp_path):
+    root = shared.unpack(archive, tmp_path / "real") / "root"
+    copy = copy_of(root)
+    assert answers(cli, copy) == answers(cli, root)
+    assert len(list(copy.rglob("*"))) < len(list(root.rglob("*"))) / 3
+
+
+def test_this_machines_snapshot_has_its_hardware(cli, copy_of):
+    sysfs = "topology: {source: sysfs}"
+    assert cli("topology", "--json", "--root", copy_of("/")) == cli(
+        "topology", "--json", "--root", "/", config=sysfs
+    )
+
+
+def test_nothing_of_a_users_process_is_in_it(copy_of, node, steps_of, tmp_path):
+    task = node.process(1001, name="SECRET", title="./SECRET --key")
+    node.write(f"proc/{task}/environ", "TOKEN=SECRET")
+    node.write("etc/passwd", "alice:SECRET:1001:1001:SECRET:/:\nSECRET:x:5:5:::")
+    node.write("proc/mounts", "SECRET:/home /home nfs rw 0 0")
+    step = node.job(7, directory="s5K1KKYAYG5D00").step(0, pid=task)
+    stepds = step.file("x").parent.parent / "slurm/cgroup.procs"
+    stepds.write_text(f"{task}\n{stepds.read_text()}")
+    assert steps_of(copy_of(node))["7.0"]["user"] == "alice"
+    assert b"SECRET" not in gzip.decompress((tmp_path / "out.tar.gz").read_bytes())
+
+
+def test_a_snapshots_declarations_never_expire(cli, copy_of, node, steps_of):
+    cli("declare", "--root", node, "--job", "7", "--step", "a", "--cpus", "4")
+    copy = copy_of(node)
+    os.utime(copy / "run/node-agent-steps/7@a.json", (0, 0))
+    assert steps_of(copy)["7.a"]["cpus"] == 4
+
+
+def test_it_is_private_and_overwrites_nothing(cli, node, tmp_path):
+    out = tmp_path / "out.tar.gz"
+    cli("snapshot", out, "--root", node)
+    assert stat.S_IMODE(out.stat().st_mode) == 0o600
+    before = out.read_bytes()
+    (tmp_path / "link").symlink_to("nowhere")
+    for path in (out, tmp_path / "link"):
+        assert cli("snapshot", path, "--root", node) == (
+            2,
+            "",
+            f"node-agent: {path}: File exists\n",
+        )
+    assert (out.read_bytes(), (tmp_path / "nowhere").exists()) == (before, False)

@@ -1,0 +1,161 @@
+import http.client
+import json
+import socket
+import subprocess
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support.nodes import GIB
+from tests.support.running import exchange, free_port, needs, serving, until
+from tests.support.shared import PROJECT
+
+ODD = 'a"b\\c{d}'
+
+
+@pytest.fixture
+def busy(node):
+    node.processors(2, 4, 2).pci("0000:17:00.0")
+    node.job(7, cpus="0-3", mem_mb=8192).step(
+        0, cpu_seconds=2.5, kinds=(3, 2, 1), pressure=(7, 0), oom_kills=1
+    )
+    node.job(8).step("extern")
+    node.job(8, scope="system.slice/other_slurmstepd.scope").step("extern")
+    node.cgroup_at(f"odd/{ODD}")
+    return node
+
+
+def config(port=None):
+    listen = f"127.0.0.1:{port}" if port else "null"
+    return f"steps: {{patterns: ['odd/{{job}}']}}\nmetrics: {{listen: {listen}}}"
+
+
+def scrape(daemon):
+    status, body = exchange(daemon.socket, b"GET /metrics HTTP/1.0\r\n\r\n")
+    assert status == 200
+    return body.decode()
+
+
+def values(daemon, name, label=""):
+    series = (line.rpartition(" ") for line in scrape(daemon).splitlines())
+    return [
+        float(value)
+        for key, _, value in series
+        if key.partition("{")[0] == f"node_agent_{name}" and label in key
+    ]
+
+
+def over_tcp(port, path):
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.status, response.read()
+
+
+def test_figures_are_in_base_units_and_the_unknown_has_no_series(busy, start):
+    daemon = start(busy, config())
+    of_job = {
+        "cpu_scaling_ratio": 0.25,
+        "cpu_seconds_total": 2.5,
+        "cpu_pressure_ratio": 0.07,
+        "memory_allocated_bytes": 8 * GIB,
+    }
+    for name, value in of_job.items():
+        assert values(daemon, f"step_{name}", 'job_id="7"') == [value]
+    assert values(daemon, "step_cpus", 'job_id="8"') == values(daemon, "cpus_allocated") == []
+    assert [values(daemon, name) for name in ("gpus", "healthy", "lines_dropped_total")] == [
+        [1],
+        [1],
+        [0],
+    ]
+
+
+def test_the_nodes_oom_counter_has_ended_steps_but_not_kills_from_before(busy, start):
+    daemon = start(busy, config())
+    assert values(daemon, "oom_kills_total") == [0]
+    busy.job(9).step(0).finish(oom_kills=3)
+    daemon.wait_for("step_ended")
+    assert (values(daemon, "oom_kills_total"), values(daemon, "steps_ended_total")) == ([3], [1])
+
+
+@needs("promtool")
+def test_promtool_finds_nothing_wrong(busy, start):
+    (busy.path / "proc/stat").write_text("?")
+    text = scrape(start(busy, config()))
+    assert 'node_agent_source_failing{source="cpu_times"} 1' in text
+    done = subprocess.run(
+        ["promtool", "check", "metrics"], input=text, text=True, capture_output=True
+    )
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+@needs("promtool")
+def test_the_alerts_fire_when_they_should_and_only_then():
+    done = subprocess.run(
+        ["promtool", "test", "rules", Path(__file__).with_name("alerts_test.yaml")],
+        text=True,
+        capture_output=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_every_metric_that_an_alert_names_exists(busy, start):
+    words = (
+        (PROJECT / "config/prometheus/alerts.yaml")
+        .read_text()
+        .translate(str.maketrans("()[", "   "))
+        .split()
+    )
+    text = scrape(start(busy, config()))
+    assert all(f"# TYPE {word} " in text for word in words if word.startswith("node_agent_"))
+
+
+def test_tcp_serves_only_metrics_waits_for_its_port_and_follows_a_reload(busy, start):
+    with socket.create_server(("127.0.0.1", 0)) as squatter:
+        port = squatter.getsockname()[1]
+        daemon = start(busy, config(port))
+        assert (
+            "Address already in use" in daemon.wait_for("source_failed", source="metrics")["error"]
+        )
+    daemon.wait_for("source_recovered", source="metrics")
+    assert b'job_id="7"' in over_tcp(port, "/metrics")[1]
+    assert {
+        over_tcp(port, path)[0] for path in ("/", "/v1/steps", "/v1/events", "/metrics/../v1/node")
+    } == {404}
+    daemon.reload(config())
+    daemon.ticks()
+    with pytest.raises(ConnectionRefusedError):
+        over_tcp(port, "/metrics")
+
+
+@needs("prometheus")
+def test_a_real_prometheus_scrapes_it(busy, start, tmp_path):
+    def series():
+        with suppress(ConnectionError, ValueError):
+            return json.loads(
+                over_tcp(web, "/api/v1/query?query=node_agent_step_cpu_seconds_total")[1]
+            )["data"]["result"]
+
+    port = free_port()
+    start(busy, config(port))
+    web = free_port()
+    scraping = {
+        "job_name": "node-agent",
+        "scrape_interval": "1s",
+        "static_configs": [{"targets": [f"127.0.0.1:{port}"]}],
+    }
+    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scraping]}))
+    flags = [
+        f"--config.file={tmp_path}/prometheus.yml",
+        f"--storage.tsdb.path={tmp_path}/data",
+        f"--web.listen-address=127.0.0.1:{web}",
+    ]
+    with serving(["prometheus", *flags], stderr=subprocess.DEVNULL):
+        found = until(series, "a scrape", timeout=90)
+    assert sorted((each["metric"]["job_id"], each["value"][1]) for each in found) == [
+        ("7", "2.5"),
+        ("8", "1"),
+        ("8", "1"),
+        (ODD, "1"),
+    ]
