@@ -3,6 +3,9 @@
 # make lint         ruff and mypy
 # make test-lab     the end-to-end test on real Slurm and systemd, in a virtual machine (needs root);
 #                   LAB="bookworm:v1 trixie:v2 forky:v2" for every Slurm
+# make install      the command, unit, config and logrotate rule; takes PREFIX, DESTDIR and PYTHON
+# make uninstall    the reverse, but for files that were edited
+# make dist         a bundle that installs with no network, for DIST_PYTHONS on DIST_ARCH
 # make lock         pin the newest dependencies in requirements.lock (needs uv)
 
 ROOT ?= fake_sysfs/gpu-node
@@ -12,9 +15,15 @@ SOCKET ?= $(VENV)/agent.sock
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null && echo $$python && break; done)
 
-INSTALL = $(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -c requirements.lock
+PIP = $(VENV)/bin/python -m pip --quiet --disable-pip-version-check
+INSTALL = $(PIP) install -c requirements.lock
 
-.PHONY: run test lint test-lab lock clean
+DIST_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14
+DIST_ARCH ?= $(shell uname -m)
+DIST_DIR ?= dist
+BUNDLE = node-agent-$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' agent/__init__.py)-$(DIST_ARCH)
+
+.PHONY: run test lint test-lab install uninstall dist lock clean
 .DELETE_ON_ERROR:
 
 run: $(VENV)/.installed
@@ -31,8 +40,26 @@ lint: $(VENV)/.installed-lint
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 
-test-lab: $(VENV)/.installed
-	PYTHON=$(VENV)/bin/python tests/lab/run $(LAB)
+test-lab: DIST_ARCH = x86_64
+test-lab: dist
+	PYTHON=$(VENV)/bin/python tests/lab/run $(DIST_DIR)/$(BUNDLE).tar.gz $(LAB)
+
+install uninstall:
+	@systemd/install.sh $@
+
+dist: $(VENV)/.installed
+	@rm -rf $(DIST_DIR)/$(BUNDLE)
+	@$(PIP) wheel -c requirements.lock --wheel-dir $(DIST_DIR)/$(BUNDLE)/wheels . pip
+	@for version in $(DIST_PYTHONS); do \
+		$(PIP) download -c requirements.lock --dest $(DIST_DIR)/$(BUNDLE)/wheels --only-binary :all: \
+			--python-version $$version --platform manylinux2014_$(DIST_ARCH) \
+			--platform manylinux_2_28_$(DIST_ARCH) $(DIST_DIR)/$(BUNDLE)/wheels/node_agent-*.whl || exit; \
+	done
+	@cp -R README.md config docs systemd $(DIST_DIR)/$(BUNDLE)
+	@mv $(DIST_DIR)/$(BUNDLE)/systemd/install.sh $(DIST_DIR)/$(BUNDLE)
+	@tar -czf $(DIST_DIR)/$(BUNDLE).tar.gz --owner 0 --group 0 -C $(DIST_DIR) $(BUNDLE)
+	@rm -r $(DIST_DIR)/$(BUNDLE)
+	@echo $(DIST_DIR)/$(BUNDLE).tar.gz
 
 lock:
 	uv pip compile --quiet --upgrade --universal --python-version 3.10 --all-extras --no-header \

@@ -12,6 +12,7 @@ import guest
 import pytest
 from guest import IS_V2, MIB, configure, get, lines, running, sh, submit, until
 
+EXAMPLES = "/usr/local/lib/node-agent/config/slurm"
 TWO_STEPS = (
     "for mem in 200 300; do srun --exact -n1 -c2 --mem=$mem --gres=none sleep 900 & done; wait"
 )
@@ -221,7 +222,7 @@ def test_the_controller_gives_unconstrained_steps_slurms_numbers(slurm_conf):
 
 
 def test_the_example_prolog_and_epilog_declare_a_job(slurm_conf):
-    sh("install /share/config/slurm/prolog.sh /share/config/slurm/epilog.sh /etc/slurm/")
+    sh(f"install {EXAMPLES}/prolog.sh {EXAMPLES}/epilog.sh /etc/slurm/")
     slurm_conf("Prolog=/etc/slurm/prolog.sh\nEpilog=/etc/slurm/epilog.sh\n", constrain=False)
     configure("interval: 5s")
     job = submit("bob", "-c4 --mem=100 --gres=gpu:2", "sleep 900")
@@ -243,7 +244,7 @@ def test_a_gpu_that_is_removed_is_reported_fails_the_check_and_drains_the_node(s
     address = until(lambda: get("topology")["gpu_devices"], "the GPUs")[1]["address"]
     configure(counting + sh("node-agent health --learn"))
     assert (get("topology")["gpus"], sh("node-agent health")) == (2, "healthy")
-    sh("install /share/config/slurm/health-check.sh /etc/slurm/")
+    sh(f"install {EXAMPLES}/health-check.sh /etc/slurm/")
     slurm_conf("HealthCheckProgram=/etc/slurm/health-check.sh\nHealthCheckInterval=20\n")
     sh("/etc/slurm/health-check.sh")
     assert sh("sinfo -ho %T") == "idle"
@@ -287,6 +288,31 @@ def test_sampling_goes_on_when_the_clock_is_set_back_an_hour():
     finally:
         sh("date -s '+1 hour'")
     assert main_pid() == pid
+
+
+def test_doctor_finds_no_gap_and_a_snapshot_gives_the_same_steps():
+    configure("interval: 5s")
+    running(submit("alice", "-n3 -c2 --mem=1000", TWO_STEPS), 4)
+    assert "Slurm constrains cores" in sh("node-agent doctor")
+    sh("cd /root && node-agent snapshot n.tar.gz && mkdir node && tar -C node -xf n.tar.gz")
+    figures = "jq -c '[.job, .step, .user, .cpus, .cpu_scaling, .mem_scaling]'"
+    live, saved = (
+        sh(f"node-agent steps --json {root} | {figures}") for root in ("", "--root /root/node")
+    )
+    assert (saved, saved.count('"alice"')) == (live, 4)
+
+
+def test_the_service_logs_to_a_file_that_the_shipped_rule_names_and_serves_metrics():
+    configure(
+        "interval: 2s\nmetrics: {listen: '127.0.0.1:9817'}\n"
+        "output: {file: /var/log/node-agent/agent.jsonl}"
+    )
+    until(
+        lambda: sh("grep node_sample /var/log/node-agent/*.jsonl", check=False),
+        "a line in the file",
+    )
+    assert "\nnode_agent_cpus_online 8\n" in sh("curl -sS http://127.0.0.1:9817/metrics")
+    configure("")
 
 
 def test_nothing_went_wrong_on_the_way():
