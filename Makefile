@@ -1,6 +1,7 @@
 # make run          the daemon, on a bundled node; ROOT=/ for this machine, ARGS=... for more flags
 # make test         the tests
 # make lint         ruff and mypy
+# make bench        speed and memory, as ratios; ARGS=lsf for one part
 # make test-lab     the end-to-end test on real Slurm and systemd, in a virtual machine (needs root);
 #                   LAB="bookworm:v1 trixie:v2 forky:v2" for every Slurm
 # make install      the command, unit, config and logrotate rule; takes PREFIX, DESTDIR and PYTHON
@@ -23,7 +24,7 @@ DIST_ARCH ?= $(shell uname -m)
 DIST_DIR ?= dist
 BUNDLE = node-agent-$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' agent/__init__.py)-$(DIST_ARCH)
 
-.PHONY: run test lint test-lab install uninstall dist lock clean
+.PHONY: run test lint bench test-lab install uninstall dist lock clean
 .DELETE_ON_ERROR:
 
 run: $(VENV)/.installed
@@ -40,6 +41,9 @@ lint: $(VENV)/.installed-lint
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 
+bench: $(VENV)/.installed-test
+	@$(VENV)/bin/python -m tests.bench $(ARGS)
+
 test-lab: DIST_ARCH = x86_64
 test-lab: dist
 	PYTHON=$(VENV)/bin/python tests/lab/run $(DIST_DIR)/$(BUNDLE).tar.gz $(LAB)
@@ -49,7 +53,7 @@ install uninstall:
 
 dist: $(VENV)/.installed
 	@rm -rf $(DIST_DIR)/$(BUNDLE)
-	@$(PIP) wheel -c requirements.lock --wheel-dir $(DIST_DIR)/$(BUNDLE)/wheels . pip
+	@$(PIP) wheel -c requirements.lock --wheel-dir $(DIST_DIR)/$(BUNDLE)/wheels '.[apel,cluster]' pip
 	@for version in $(DIST_PYTHONS); do \
 		$(PIP) download -c requirements.lock --dest $(DIST_DIR)/$(BUNDLE)/wheels --only-binary :all: \
 			--python-version $$version --platform manylinux2014_$(DIST_ARCH) \

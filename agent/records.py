@@ -20,6 +20,7 @@ TopologySource = Literal["hwloc", "sysfs", "xml", "basil", "windows"]
 class Record(Struct, frozen=True, kw_only=True, tag_field="event"):
     level: ClassVar[str] = "info"
     sheddable: ClassVar[bool] = False  # the next tick brings another, so it is the first to go
+    is_owed: ClassVar[bool] = False  # it is never shed: whoever makes it waits until it is out
 
 
 Emit = Callable[[Record], None]
@@ -135,6 +136,46 @@ class Health(Record, frozen=True, tag="health"):
     @property
     def level(self) -> str:  # type: ignore[override]
         return "info" if self.healthy else "warning"
+
+
+class JobFinished(Record, frozen=True, tag="job_finished"):
+    is_owed = True
+
+    job: str
+    array_index: str | None
+    job_key: str
+    user: str | None
+    uid: str
+    queue: str | None
+    project: str | None
+    status: Literal["done", "exited"] | None
+    exit_code: int | None
+    exit_signal: int | None
+    submit_time: int | None
+    start_time: int | None
+    end_time: int
+    wall_seconds: int
+    cpu_seconds: int | None
+    host_factor: float | None
+    mem_peak_bytes: int | None
+    swap_peak_bytes: int | None
+    processors: int
+    node_count: int
+    slots: dict[str, int]
+    site: str | None
+    machine: str | None
+    slots_here: int | None
+    cpu_scaling: int | None
+    cpu_clamped: bool | None
+
+
+class RecordRejected(Record, frozen=True, tag="record_rejected"):
+    level = "warning"
+    is_owed = True
+
+    file: str
+    line: int
+    error: str
 
 
 class AgentStarted(Record, frozen=True, tag="agent_started"):

@@ -58,3 +58,14 @@ socket:
 
 metrics:
   listen: null           # also serve /metrics on TCP, to anyone who can reach it: "127.0.0.1:9817"
+
+lsf:                     # a job_finished line for each job in LSF's accounting; on one node only
+  file: null             # $LSB_SHAREDIR/CLUSTER/logdir/lsb.acct
+  checkpoint: /var/lib/node-agent/lsf.json  # how far it has been read
+  interval: 5s           # between looks at the file
+  timeout: 30s           # after which its file system is said to hang
+  this_host_only: false  # only jobs that ran here, with their share of this node; for every node
+  host: null             # LSF's name for this node; null is that on the lines
+  site: null             # copied into each line
+  machine: null
+  scale_host_factor: false  # multiply wall and CPU times by the first host's CPU factor

@@ -35,11 +35,11 @@ make_environment() {
     if [ -d "$source/wheels" ]; then
         "$python" -m venv --without-pip "$1"
         "$1/bin/python" "$(echo "$source"/wheels/pip-*.whl)/pip" install --quiet --no-compile \
-            --disable-pip-version-check --no-index --find-links "$source/wheels" node-agent
+            --disable-pip-version-check --no-index --find-links "$source/wheels" 'node-agent[apel,cluster]'
     else
         "$python" -m venv "$1"
         "$1/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check \
-            --constraint "$source/requirements.lock" "$source"
+            --constraint "$source/requirements.lock" "${source}[apel,cluster]"
     fi
     # Nothing may name the place where it was made, since it is moved and may be packaged.
     find "$1/bin" -type f -delete

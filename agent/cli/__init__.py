@@ -24,6 +24,7 @@ COMMANDS = {
     "pbs-topologyinfo": "stand in for PBS's pbs_topologyinfo, and count right",
     "scale": "work out the percentages of a step that is not running",
     "declare": "tell the agent of a job or a step, from a prolog or a launcher",
+    "lsf": "read LSF's accounting files into JSON lines or APEL records",
     "doctor": "say what the agent sees of this node, and what to change",
     "snapshot": "save the files that the agent reads, for a bug report",
     "schema": "print the JSON Schema of the lines",

@@ -52,5 +52,7 @@ def _lacks(config: Config) -> Iterator[tuple[str, str]]:
         yield "topology.lstopo", f"program {topology.lstopo}"
     if controller.enabled and not shutil.which(controller.scontrol):
         yield "controller.scontrol", f"program {controller.scontrol}"
+    if config.lsf.file and not os.path.exists(config.lsf.file):
+        yield "lsf.file", f"file {config.lsf.file}"
     if config.socket.group and group_id(config.socket.group) is None:
         yield "socket.group", f"group {config.socket.group}"

@@ -44,6 +44,12 @@ def _facts(line: Fields) -> list[str]:
     if event == "node_sample":
         cpus = counted(line["cpus_online"], "CPU")
         return [counted(line["steps"], "step"), cpus, f"{percent(line['cpu_used_percent'])} busy"]
+    if event == "job_finished":
+        return [
+            f"{line['job_key']} of {line['user']}",
+            str(line["status"]),
+            f"after {duration(line['wall_seconds'])}",
+        ]
     if event == "topology":
         return [counted(line["sockets"], "socket"), counted(line["gpus"], "GPU")]
     if event in ("topology_changed", "health"):

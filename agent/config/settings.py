@@ -168,6 +168,18 @@ class MetricsSettings(Section, frozen=True):
     listen: Annotated[str | None, _address] = None
 
 
+class LsfSettings(Section, frozen=True):
+    file: OptionalText = None
+    checkpoint: Text = "/var/lib/node-agent/lsf.json"
+    interval: Seconds = 5.0
+    timeout: Seconds = 30.0
+    this_host_only: Annotated[bool, _switch] = False
+    host: OptionalText = None
+    site: OptionalText = None
+    machine: OptionalText = None
+    scale_host_factor: Annotated[bool, _switch] = False
+
+
 class Config(Section, frozen=True):
     root: Text = "/"
     host: OptionalText = None
@@ -180,3 +192,4 @@ class Config(Section, frozen=True):
     output: OutputSettings = OutputSettings()
     socket: SocketSettings = SocketSettings()
     metrics: MetricsSettings = MetricsSettings()
+    lsf: LsfSettings = LsfSettings()

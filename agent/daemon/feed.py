@@ -4,7 +4,15 @@ import asyncio
 from dataclasses import dataclass, field
 
 from agent.daemon.replies import Send, Viewer
-from agent.records import AgentStopped, Record, SourceFailed, SourceRecovered, StepRecord
+from agent.records import (
+    AgentStopped,
+    JobFinished,
+    Record,
+    RecordRejected,
+    SourceFailed,
+    SourceRecovered,
+    StepRecord,
+)
 from agent.units import MIB
 
 MAX_LAG_BYTES = 4 * MIB  # two ticks of 2,560 steps
@@ -57,7 +65,9 @@ class Feed:
     def _is_for(self, follower: _Follower, record: Record) -> bool:
         if record.sheddable and not follower.wants_samples:
             return False
-        if isinstance(record, StepRecord):
+        if isinstance(record, RecordRejected):
+            return follower.viewer.sees_all
+        if isinstance(record, StepRecord | JobFinished):
             return follower.viewer.sees(record.uid)
         if isinstance(record, SourceFailed | SourceRecovered):
             return follower.viewer.sees_all or record.source not in self._private_sources

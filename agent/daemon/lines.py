@@ -2,10 +2,8 @@
 
 import asyncio
 import logging
-import os
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime, timezone
 from itertools import count
 from types import SimpleNamespace
 from typing import Any
@@ -16,13 +14,14 @@ from structlog.typing import EventDict
 
 from agent.daemon.feed import Feed
 from agent.daemon.outbox import Outbox
+from agent.envelope import envelope, new_run_id
 from agent.errors import printable
-from agent.records import SCHEMA, InternalError, Record
+from agent.records import InternalError, Record
 
 
 class Lines:
     def __init__(self, outbox: Outbox, host: Callable[[], str | None]) -> None:
-        self.run_id = os.urandom(8).hex()
+        self.run_id = new_run_id()
         self.feed: Feed | None = None
         self._outbox = outbox
         self._host = host
@@ -45,21 +44,13 @@ class Lines:
         logging.basicConfig(handlers=[_Handler(self)], level=logging.WARNING, format="%(message)s")
 
     def _put(self, record: Record, line: bytes) -> None:
-        self._outbox.put(line, sheddable=record.sheddable)
+        self._outbox.put(line, sheddable=record.sheddable, is_owed=record.is_owed)
         if self.feed:
             self.feed.publish(record, line)
 
     def _add_envelope(self, _: object, level: str, entry: EventDict) -> EventDict:
-        now = datetime.now(timezone.utc).isoformat(timespec="milliseconds")
-        entry["line"] = {
-            "timestamp": now.replace("+00:00", "Z"),
-            "level": level,
-            "event": entry["event"],
-            "schema": SCHEMA,
-            "host": self._host(),
-            "run_id": self.run_id,
-            "seq": next(self._seq),  # a shed line leaves its gap
-        }
+        seq = next(self._seq)  # a shed line leaves its gap
+        entry["line"] = envelope(level, entry["event"], self._host(), self.run_id, seq)
         return entry
 
 

@@ -15,6 +15,7 @@ _LINES_AT_ONCE = 128
 class _Line(NamedTuple):
     data: bytes
     sheddable: bool
+    is_owed: bool
 
 
 class Outbox:
@@ -26,6 +27,7 @@ class Outbox:
     def __init__(self, destination: Destination, capacity: int) -> None:
         self.capacity = capacity
         self.dropped = 0
+        self.owed = 0  # lines that may not be shed, and are not yet written
         self.error: str | None = None
         self.reader_has_left = False
         self._lines: deque[_Line] = deque()
@@ -37,13 +39,14 @@ class Outbox:
         self._state = threading.Condition()
         self.redirect(destination)
 
-    def put(self, line: bytes, *, sheddable: bool) -> None:
+    def put(self, line: bytes, *, sheddable: bool, is_owed: bool = False) -> None:
         room = self.capacity // 2 if sheddable else self.capacity
         with self._state:
             if not sheddable and self._size + len(line) > room and self._may_hold_samples:
                 self._shed_samples()
-            if self._size + len(line) <= room:
-                self._lines.append(_Line(line, sheddable))
+            if self._size + len(line) <= room or is_owed:
+                self._lines.append(_Line(line, sheddable, is_owed))
+                self.owed += is_owed
                 self._size += len(line)
                 self._may_hold_samples |= sheddable
             else:
@@ -51,6 +54,12 @@ class Outbox:
         if not self._wake_is_due:  # once for all of a tick's lines
             self._wake_is_due = True
             asyncio.get_running_loop().call_soon(self._wake)
+
+    async def paid(self) -> None:
+        """Wait until every line that is owed has been written."""
+        pause = 0.001
+        while self.owed:
+            await asyncio.sleep(pause := min(1.0, 2 * pause))
 
     def take_losses(self) -> LinesDropped | None:
         """What was shed since the last report, once the reader has caught up."""
@@ -98,6 +107,7 @@ class Outbox:
             written = self._write(destination, batch) if batch else 0
             with self._state:
                 self._size -= sum(len(line.data) for line in batch[:written])
+                self.owed -= sum(line.is_owed for line in batch[:written])
                 self._lines.extendleft(reversed(batch[written:]))
                 is_done = not self._lines or (batch and not written)
                 if is_done and destination is self._destination:

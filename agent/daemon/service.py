@@ -11,10 +11,11 @@ from itertools import count
 import psutil
 from msgspec.structs import replace
 
-from agent import __version__
+from agent import __version__, paths
 from agent.config import Config, Origin
 from agent.cron import parse_cron
 from agent.daemon.access import Access
+from agent.daemon.accounting import LsfFollower
 from agent.daemon.destination import Destination
 from agent.daemon.exporter import Exporter
 from agent.daemon.feed import Feed
@@ -26,7 +27,7 @@ from agent.daemon.sampler import Sampler
 from agent.daemon.schedule import Schedule
 from agent.daemon.server import Server
 from agent.daemon.systemd import Systemd
-from agent.errors import AgentError, UsageError, printable
+from agent.errors import AgentError, printable
 from agent.node.lanes import Lane
 from agent.node.root import Root
 from agent.records import AgentStarted, AgentStopped, ConfigRejected, ConfigReloaded, DaemonStatus
@@ -81,6 +82,7 @@ class _Service:
         self._feed = self._lines.feed = Feed(self._sampler.sources.private)
         self._routes = Routes(self._sampler, self._status, self._feed)
         self._exporter = Exporter(self._routes.answer, self._sampler.sources)
+        self._lsf = LsfFollower(self._sampler, self._outbox, self._lines.emit)
         self._schedule = Schedule()
         self._config_lane = Lane()
         self._config_file = origin.current_file()
@@ -100,6 +102,7 @@ class _Service:
         tasks = (
             asyncio.create_task(server.serve(listener)),
             asyncio.create_task(self._systemd.feed_watchdog(lambda: not self._sampler.is_stale)),
+            follower := asyncio.create_task(self._lsf.follow()),
             reloader := asyncio.create_task(self._reload_when(signals.reload)),
         )
         self._systemd.ready("sampling")
@@ -107,7 +110,8 @@ class _Service:
         done, pending = await asyncio.wait([stop, *tasks], return_when=asyncio.FIRST_COMPLETED)
         self._systemd.stopping()
         reloader.cancel()
-        self._stop(stop.result().name if stop in done else None)
+        follower.cancel()
+        await self._stop(stop.result().name if stop in done else None)
         await self._feed.finish(timeout=0.2)
         for task in pending:
             task.cancel()
@@ -131,11 +135,15 @@ class _Service:
         await self._tick()
         self._set_timetable()
 
-    def _stop(self, stop_signal: str | None) -> None:
+    async def _stop(self, stop_signal: str | None) -> None:
         self._schedule.stop()
         self._sampler.tracker.close()
         deadline = time.monotonic() + FLUSH_SECONDS
         self._outbox.flush(FLUSH_SECONDS / 2)  # room for the last line, and word of any losses
+        await asyncio.wait(
+            [saving := asyncio.create_task(self._lsf.save())], timeout=FLUSH_SECONDS / 4
+        )
+        saving.cancel()
         self._lines.emit(AgentStopped(signal=stop_signal, lines_dropped=self._outbox.dropped))
         self._outbox.flush(deadline - time.monotonic())
 
@@ -162,7 +170,7 @@ class _Service:
             try:
                 await self._reload()
                 self._config_error = None
-            except UsageError as error:
+            except AgentError as error:
                 self._config_error = str(error)
                 self._lines.emit(ConfigRejected(error=str(error)))
             self._reloads += 1
@@ -182,15 +190,12 @@ class _Service:
                 Destination(config.output.file) if has_moved else None,
             )
 
-        try:
-            file, wanted, destination = await asyncio.wait_for(
-                self._config_lane.call(read), RELOAD_SECONDS
-            )
-        except asyncio.TimeoutError:
-            raise UsageError(f"{self._config_file}: not read in {RELOAD_SECONDS:g} s") from None
+        place = self._config_file or paths.CONFIG
+        file, wanted, destination = await self._config_lane.within(RELOAD_SECONDS, place, read)
         config, needs_restart = _keep_fixed_settings(wanted, self._config)
         self._config_file = file
         self._sampler.configure(config)
+        self._lsf.wake()
         self._access.group = config.socket.group
         self._outbox.capacity = config.output.buffer * MIB
         if destination:

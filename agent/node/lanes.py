@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
+from agent.errors import SourceError
+
 T = TypeVar("T")
 
 
@@ -19,6 +21,15 @@ class Lane:
 
     def __init__(self, threads: int = 1) -> None:
         self._free = asyncio.Semaphore(threads)
+
+    async def within(self, timeout: float, path: str, function: Callable[[], T]) -> T:
+        """As `call`, for a function that uses the file at `path`, and may hang on it."""
+        try:
+            return await asyncio.wait_for(self.call(function), timeout)
+        except asyncio.TimeoutError:
+            raise SourceError(
+                f"{path}: no answer in {timeout:g} s; is its file system hung?"
+            ) from None
 
     async def call(self, function: Callable[[], T]) -> T:
         await self._free.acquire()

@@ -6,7 +6,6 @@ Stored by users: a later release must go on reading every version of this format
 import os
 import re
 import secrets
-import tempfile
 from contextlib import suppress
 from typing import Annotated, Literal, NamedTuple
 
@@ -14,6 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from agent.errors import AgentError, SourceError, cause, quoted
+from agent.files import write_atomically
 from agent.node.root import Root
 from agent.scaling import step_cpus
 from agent.steps.grants import NO_LIMIT, Grant
@@ -112,20 +112,12 @@ def declare(root: Root, subject: Subject, declaration: Declaration) -> None:
     except SourceError:
         instance = secrets.token_hex(8)
     text = msgspec.json.encode(msgspec.structs.replace(declaration, instance=instance)) + b"\n"
-    directory = root.full(DIRECTORY)
+    path = root.full(f"{DIRECTORY}/{subject.file}")
     try:
         _make_directory(root)
-        descriptor, draft = tempfile.mkstemp(prefix=".", dir=directory)
-        try:
-            with open(descriptor, "wb") as stream:
-                os.fchmod(descriptor, 0o644)
-                stream.write(text)
-            os.replace(draft, f"{directory}/{subject.file}")
-        except OSError:
-            os.unlink(draft)
-            raise
+        write_atomically(path, text)
     except OSError as error:
-        raise AgentError(f"cannot write {directory}/{subject.file}: {cause(error)}") from None
+        raise AgentError(f"cannot write {path}: {cause(error)}") from None
 
 
 def withdraw(root: Root, subject: Subject) -> None:

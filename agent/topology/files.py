@@ -1,25 +1,23 @@
 """Topology files in every format that PBS stores, plain or gzipped."""
 
-import gzip
 import re
-import zlib
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Generator, Iterator
 from itertools import chain
 
 from agent.config.settings import GpuSettings
 from agent.errors import SourceError, cause, quoted
+from agent.files import unzipped
 from agent.records import Topology
 from agent.topology.basil import read_basil
 from agent.topology.hardware import describe
 from agent.topology.hwloc import read_hwloc
 from agent.topology.windows import read_windows
 from agent.topology.xml import start_tags
-from agent.units import KIB, MIB
+from agent.units import MIB
 
 MAX_BYTES = 64 * MIB
 
-_GZIP = b"\x1f\x8b"
 # A byte-order mark, blank lines, and the prefix with which a PBS MoM sends each format.
 _PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:hwloc|Cray-v1:|Windows:)?\s*", re.IGNORECASE)
 
@@ -58,12 +56,8 @@ def read_topology(chunks: Iterator[bytes], rule: GpuSettings) -> Topology:
 def chunks_of(path: str) -> Generator[bytes, None, None]:
     """A file's bytes, unzipped if need be. Raises `OSError` and `ValueError`."""
     with open(path, "rb") as raw:
-        stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
         size = 0
-        try:
-            while chunk := stream.read(64 * KIB):
-                if (size := size + len(chunk)) > MAX_BYTES:
-                    raise ValueError(f"larger than the limit of {MAX_BYTES // MIB} MiB")
-                yield chunk
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"damaged gzip data after {size} bytes: {error}") from None
+        for chunk in unzipped(raw):
+            if (size := size + len(chunk)) > MAX_BYTES:
+                raise ValueError(f"larger than the limit of {MAX_BYTES // MIB} MiB")
+            yield chunk

@@ -1,6 +1,5 @@
 """Takes the node's topology from the source that the config chooses, off the event loop."""
 
-import asyncio
 import os
 import shutil
 from collections.abc import Callable
@@ -98,8 +97,5 @@ class Probe:
         return await self._read(parse, settings)
 
     async def _read(self, reader: Callable[[], T], settings: TopologySettings) -> T:
-        try:
-            return await asyncio.wait_for(self._reading_lane.call(reader), settings.timeout)
-        except asyncio.TimeoutError:
-            place = settings.file or self._root.full("sys")
-            raise SourceError(f"{place}: not read in {settings.timeout:g} s") from None
+        place = settings.file or self._root.full("sys")
+        return await self._reading_lane.within(settings.timeout, place, reader)

@@ -1,0 +1,1 @@
+"""LSF's accounting file, `lsb.acct`: finished jobs as records and as APEL messages."""

@@ -1,0 +1,113 @@
+"""The fields of a JOB_FINISH record, in any LSF from 5.1 to 10.1.
+
+Every version has the same ones up to `maxRSwap` and only appends to them, so the rest is never
+looked at. A regular expression takes those that are needed; tokens only tell what is wrong.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from agent.errors import quoted
+
+
+class _Kind(NamedTuple):
+    words: str
+    pattern: str
+    read: Callable[[str], object] = str
+
+
+_STRING = _Kind("a quoted string", r'(?:"[^"]*")+')  # an inner quote is doubled
+_ID = _Kind("a whole number", r"[0-9]{1,15}")
+_INTEGER = _Kind("a whole number", r"[-0-9]{1,15}", int)
+_DECIMAL = _Kind("a number", r"[-+.0-9eE]{1,40}", float)
+_UNUSED = _Kind("a number", r"[^ ]+")  # so that an odd one costs no job
+_HOSTS = _Kind("a quoted host", r'"[^"]*"')  # as many as the field before says
+
+
+def _each(kind: _Kind, names: str) -> list[tuple[str, _Kind]]:
+    return [(name, kind) for name in names.split()]
+
+
+# A name that ends in * is needed.
+_FIELDS = [
+    *_each(_STRING, "type version"),
+    *_each(_ID, "eventTime* jobId*"),
+    *_each(_INTEGER, "userId*"),
+    *_each(_UNUSED, "options numProcessors"),
+    *_each(_ID, "submitTime*"),
+    *_each(_UNUSED, "beginTime termTime"),
+    *_each(_ID, "startTime*"),
+    *_each(_STRING, "userName* queue* resReq dependCond preExecCmd fromHost cwd"),
+    *_each(_STRING, "inFile outFile errFile jobFile"),
+    *_each(_ID, "numAskedHosts*"),
+    *_each(_HOSTS, "askedHosts*"),
+    *_each(_ID, "numExHosts*"),
+    *_each(_HOSTS, "execHosts*"),
+    *_each(_ID, "jStatus*"),
+    *_each(_DECIMAL, "hostFactor*"),
+    *_each(_STRING, "jobName command"),
+    *_each(_DECIMAL, "utime* stime*"),
+    *_each(_UNUSED, "maxrss ixrss ismrss idrss isrss minflt majflt nswap inblock oublock"),
+    *_each(_UNUSED, "ioch msgsnd msgrcv nsignals nvcsw nivcsw exutime"),
+    *_each(_STRING, "mailUser projectName*"),
+    *_each(_INTEGER, "exitStatus*"),
+    *_each(_UNUSED, "maxNumProcessors"),
+    *_each(_STRING, "loginShell timeEvent"),
+    *_each(_INTEGER, "idx* maxRMem* maxRSwap*"),
+]
+_TOKEN = re.compile(rf"{_STRING.pattern}[^ ]*|[^ ]+")
+
+
+def _compile(blanks: str, string: str) -> re.Pattern[str]:
+    parts = []
+    for name, kind in _FIELDS:
+        pattern = string if kind is _STRING and name != "command" else kind.pattern
+        before = "" if name == "type" else blanks
+        if kind is _HOSTS:
+            before, pattern = "", f"(?:{blanks}{pattern})*"
+        parts.append(before + (f"({pattern})" if name.endswith("*") else pattern))
+    return re.compile("".join(parts) + r"(?!\S)")
+
+
+_ANY = _compile(" +", _STRING.pattern)
+# Nearly every record has single blanks, and quotes only in its command. That is twice as fast.
+_USUAL = _compile(" ", r'"[^"]*"')
+
+
+def needed_fields(text: str) -> tuple[str, ...]:
+    """The needed ones, in order and as written. Raises `ValueError`."""
+    if match := _USUAL.match(text) or _ANY.match(text):
+        return match.groups()
+    raise fault_in(text)
+
+
+def fault_in(text: str) -> ValueError:
+    """Names the first field that is not what it should be."""
+    tokens = (match[0] for match in _TOKEN.finditer(text.strip()))
+    for name, kind, token in _paired(tokens):
+        if token is None:
+            return ValueError(f"the record ends before its {name}")
+        if not _fits(token, kind):
+            return ValueError(f"{name}: expected {kind.words}, found {quoted(token)}")
+    return ValueError("its fields are not set apart by blanks")
+
+
+def _paired(tokens: Iterator[str]) -> Iterator[tuple[str, _Kind, str | None]]:
+    token: str | None = None
+    for name, kind in _FIELDS:
+        if kind is _HOSTS:
+            count = int(token or 0)
+            for number in range(1, count + 1):
+                yield f"{name.rstrip('*')} ({number} of {count})", kind, next(tokens, None)
+        else:
+            token = next(tokens, None)
+            yield name.rstrip("*"), kind, token
+
+
+def _fits(token: str, kind: _Kind) -> bool:
+    try:
+        kind.read(token)
+    except ValueError:
+        return False
+    return re.fullmatch(kind.pattern, token) is not None

@@ -1,0 +1,94 @@
+"""Reads on from a checkpoint, through whatever rotations came since. Every call can block."""
+
+import os
+import re
+from typing import BinaryIO, NamedTuple
+
+from agent.errors import SourceError, cause
+from agent.lsf.checkpoint import Checkpoint, checkpoint_in
+from agent.lsf.framing import Framer, Piece
+from agent.units import KIB
+
+_BATCH_BYTES = 128 * KIB
+
+
+class Batch(NamedTuple):
+    path: str
+    pieces: list[Piece]
+    checkpoint: Checkpoint
+    follows_gap: bool = False  # the checkpoint's file was not found, so jobs may be missing
+
+
+def next_batch(path: str, since: Checkpoint | None) -> Batch | None:
+    """Some of what is new; None if nothing is. Raises `SourceError`."""
+    try:
+        if since is None:
+            with open(path, "rb") as file:
+                return _read(path, file) or Batch(path, [], checkpoint_in(file, 0, 1))
+        if os.path.exists(path):
+            with open(path, "rb") as file:
+                if since.fits(file):
+                    return _read(path, file, since)
+        before = _generations(path)
+        batch = _after_rotation(path, before, since)
+        return batch if _generations(path).keys() == before.keys() else None  # else mid-rotation
+    except OSError as error:
+        raise SourceError(f"{error.filename or path}: {cause(error)}") from None
+
+
+def _after_rotation(
+    path: str, generations: dict[tuple[str, int], int], since: Checkpoint
+) -> Batch | None:
+    names = [name for name, _ in generations]
+    for name in reversed(names):
+        with open(name, "rb") as file:
+            if since.fits(file):
+                # LSF may go on writing to a file that it has renamed, until it starts the next.
+                if batch := _read(name, file, since):
+                    return batch
+                newer = _first_of(names[names.index(name) + 1 :], path)
+                return newer and (_read(name, file, since, is_final=True) or newer)
+    # It was truncated, or its archive is gone, or it was empty: go by the files' times.
+    unread = [
+        name for (name, _), time in generations.items() if time > since.modified_ns or name == path
+    ]
+    batch = _first_of(unread, path)
+    return batch and batch._replace(follows_gap=since.offset > 0)
+
+
+def _first_of(names: list[str], live: str) -> Batch | None:
+    for name in names:
+        with open(name, "rb") as file:
+            if batch := _read(name, file, is_final=name != live):
+                return batch
+    return None
+
+
+def _read(
+    name: str, file: BinaryIO, since: Checkpoint | None = None, *, is_final: bool = False
+) -> Batch | None:
+    """A half-written record is left unread, unless nothing more can come."""
+    offset, line = (since.offset, since.line) if since else (0, 1)
+    framer, pieces = Framer(offset, line), list[Piece]()
+    file.seek(offset)
+    while framer.offset == offset and (chunk := file.read(_BATCH_BYTES)):
+        pieces += framer.feed(chunk)
+    if framer.offset == offset and is_final:
+        pieces += framer.finish()
+    if framer.offset == offset:
+        return None
+    return Batch(name, pieces, checkpoint_in(file, framer.offset, framer.line))
+
+
+def _generations(path: str) -> dict[tuple[str, int], int]:
+    """The file and its archives, oldest first: each one's name and inode, with its time."""
+    directory, base = os.path.split(path)
+    matches = (
+        re.fullmatch(rf"{re.escape(base)}(?:\.([0-9]+))?", name)
+        for name in os.listdir(directory or ".")
+    )
+    newest_first = sorted(filter(None, matches), key=lambda match: int(match[1] or -1))
+    if not newest_first:
+        os.stat(path)  # for its error
+    names = (os.path.join(directory, match[0]) for match in reversed(newest_first))
+    return {(name, (status := os.stat(name)).st_ino): status.st_mtime_ns for name in names}

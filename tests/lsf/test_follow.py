@@ -1,0 +1,174 @@
+"""The daemon's follower: whatever happens to the file or to it, no job is lost."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from tests.support.lsf import record
+from tests.support.running import matching, parse_lines, pick, until
+
+
+class Log:
+    def __init__(self, directory):
+        self.path, self.checkpoint = directory / "lsb.acct", directory / "checkpoint.json"
+        self.path.touch()
+
+    def config(self, more=""):
+        return f"lsf: {{file: {self.path}, checkpoint: {self.checkpoint}, interval: 0.02, {more}}}"
+
+    def add(self, *jobs):
+        with self.path.open("a") as file:
+            file.writelines(job if isinstance(job, str) else record(job) for job in jobs)
+
+    def rotate(self):
+        """As LSF does: every archive moves up by one."""
+        for number in range(len(list(self.path.parent.glob("lsb.acct.*"))), 0, -1):
+            os.rename(f"{self.path}.{number}", f"{self.path}.{number + 1}")
+        os.rename(self.path, f"{self.path}.1")
+        self.path.touch()
+
+
+@pytest.fixture
+def log(tmp_path):
+    return Log(tmp_path)
+
+
+def jobs_up_to(daemon, last):
+    daemon.wait_for("job_finished", job=str(last))
+    daemon.ticks()
+    return [int(line["job"]) for line in daemon.lines("job_finished")]
+
+
+def test_jobs_come_as_they_are_written_and_half_a_line_waits(node, start, log):
+    log.add(1, "junk\n", record(2, command="a\nb")[:150])
+    daemon = start(node, log.config("site: S"))
+    assert jobs_up_to(daemon, 1) == [1]
+    log.add(record(2, command="a\nb")[150:], 3)
+    assert jobs_up_to(daemon, 3) == [1, 2, 3]
+    assert [pick(line, "file", "line") for line in daemon.lines("record_rejected")] == [
+        (str(log.path), 2)
+    ]
+    assert daemon.lines("job_finished")[0]["site"] == "S"
+
+
+def test_rotation_loses_and_repeats_nothing(node, start, log):
+    log.add(1)
+    daemon = start(node, log.config())
+    jobs_up_to(daemon, 1)
+    with log.path.open("a") as still_open:
+        log.rotate()
+        daemon.ticks()
+        still_open.write(record(2))
+    for job in range(3, 30):
+        log.add(job)
+        log.rotate()
+    assert jobs_up_to(daemon, 29) == list(range(1, 30))
+
+
+@pytest.mark.parametrize("before", [[], [1, 2]], ids=["empty", "read"])
+def test_rotations_while_it_was_down_are_caught_up_with(node, start, log, before):
+    log.add(90)
+    os.utime(log.path, (0, 0))
+    log.rotate()
+    os.utime(log.path, (1, 1))
+    log.add(*before)
+    daemon = start(node, log.config())
+    until(log.checkpoint.exists)
+    daemon.stop()
+    log.add(3, record(4).strip())
+    log.rotate()
+    log.rotate()
+    log.add(5)
+    log.rotate()
+    log.add(6)
+    daemon = start(node, log.config())
+    assert jobs_up_to(daemon, 6) == [3, 4, 5, 6]
+    assert daemon.lines("source_failed") == []
+
+
+@pytest.mark.parametrize("after", [[4], [4, 5, 6, 7]], ids=["shorter", "longer"])
+def test_a_truncated_file_is_read_from_its_start_and_that_is_said(node, start, log, after):
+    log.add(1, 2, 3)
+    daemon = start(node, log.config())
+    jobs_up_to(daemon, 3)
+    log.path.write_text("".join(map(record, after)))
+    assert jobs_up_to(daemon, after[-1]) == [1, 2, 3, *after]
+    assert "truncated or replaced" in daemon.wait_for("source_failed", source="lsf")["error"]
+
+
+def test_a_stalled_reader_makes_it_wait_and_kill_9_loses_no_job(node, start, log):
+    log.add(*range(1, 5001))
+    config = log.config() + "\noutput: {buffer: 1M}"
+    first = start(node, config, stdout=subprocess.PIPE)
+    seen = [first.process.stdout.readline() for _ in range(1500)]
+    uptime = first.get("status")["daemon"]["uptime_seconds"]
+    until(lambda: first.get("status")["daemon"]["uptime_seconds"] > uptime + 0.5)
+    first.process.kill()
+    with first.process.stdout as pipe:
+        before = matching(parse_lines(b"".join([*seen, pipe.read()]).decode()), "job_finished")
+    first.process.wait()
+    assert json.loads(log.checkpoint.read_text())["line"] - 1 <= len(before) < 5000
+
+    second = start(node, config)
+    second.wait_for("job_finished", job="5000")
+    keys = {line["job_key"] for line in before + second.lines("job_finished")}
+    assert keys == {f"{job}[0]@1700003700" for job in range(1, 5001)}
+    assert len(before) + len(second.lines("job_finished")) < 5000 + 1000
+
+
+def test_a_hung_file_system_delays_neither_sampling_nor_the_stop(node, start, log):
+    log.path.unlink()
+    os.mkfifo(log.path)  # opening it hangs, as on a dead NFS server
+    daemon = start(node, log.config("timeout: 0.1"))
+    assert "no answer in 0.1 s" in daemon.wait_for("source_failed", source="lsf")["error"]
+    daemon.ticks(10)
+    assert len(os.listdir(f"/proc/{daemon.process.pid}/task")) <= 4
+    assert daemon.stop() == 0
+
+
+def test_only_this_hosts_jobs_get_their_share_of_it(node, start, log):
+    elsewhere, unstarted = record(1, hosts=("n10", "n1-ib")), record(2, start=0)
+    log.add(elsewhere, unstarted, record(3, hosts=("3*N1.example.org", "8*n2", "n1")))
+    daemon = start(node, log.config("this_host_only: true"))
+    assert jobs_up_to(daemon, 3) == [3]
+    assert pick(daemon.lines("job_finished")[0], "processors", "slots_here", "cpu_scaling") == (
+        12,
+        4,
+        25,
+    )
+
+
+def test_a_version_1_checkpoint_is_read_as_stored(node, start, log):
+    log.add(1, 2)
+    log.checkpoint.write_text(
+        f'{{"version":1,"offset":{len(record(1))},"line":2,'
+        '"fingerprint":"3014b46cda3fadf5741366ca1e27cb7b","modified_ns":1}\n'
+    )
+    assert jobs_up_to(start(node, log.config()), 2) == [2]
+
+
+def test_a_damaged_checkpoint_is_kept_and_a_missing_file_is_waited_for(node, start, log):
+    log.checkpoint.write_text('{"version": 2}')
+    log.path.unlink()
+    daemon = start(node, log.config())
+    assert str(log.checkpoint) in daemon.wait_for("source_failed", source="lsf")["error"]
+    assert log.checkpoint.read_text() == '{"version": 2}'
+    log.checkpoint.unlink()
+    until(lambda: "lsb.acct: No such file" in daemon.get("status")["failed_sources"]["lsf"])
+    log.add(1)
+    assert jobs_up_to(daemon, 1) == [1]
+
+
+def test_a_checkpoint_that_cannot_be_written_is_said_and_a_reload_starts_the_follower(
+    node, start, log
+):
+    log.add(1)
+    daemon = start(node)
+    log.checkpoint = log.checkpoint.parent / "absent/checkpoint.json"
+    daemon.reload(log.config())
+    assert "will repeat jobs" in daemon.wait_for("source_failed", source="lsf_checkpoint")["error"]
+    log.checkpoint.parent.mkdir()
+    daemon.wait_for("source_recovered", source="lsf_checkpoint")
+    assert jobs_up_to(daemon, 1) == [1]
