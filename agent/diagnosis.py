@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from agent.daemon.sampler import Sampler
-from agent.errors import SourceError
+from agent.errors import SourceError, printable
 from agent.node.root import Root
 from agent.steps.cgroup_files import parse_number
 from agent.steps.layouts import BUILT_IN
@@ -16,9 +16,11 @@ from agent.steps.mounts import UNIFIED, version_of
 from agent.words import counted, size
 
 _CGROUP_CONF = "etc/slurm/cgroup.conf"
+_SLURM_CONF = "etc/slurm/slurm.conf"
 _SLURMD = "system.slice/slurmd.service"
 _WATCHES = "proc/sys/fs/inotify/max_user_watches"
 _CONTROLLER = "or controller: {enabled: true} in agent.yaml"
+_FIXES = {"controller": "controller.scontrol, controller.node_name or controller.timeout"}
 _FEWEST_WATCHES = 8192
 
 
@@ -49,7 +51,7 @@ def examine(sampler: Sampler) -> Iterator[Finding]:
     yield _inotify(sampler.root)
     for source, error in sampler.sources.failures.items():
         if source not in ("cpus_online", "meminfo", "cgroups", "topology", "lstopo"):
-            yield Finding(source, "gap", error, "the figures of this source")
+            yield Finding(source, "gap", error, "the figures of this source", _FIXES.get(source))
 
 
 def _node(sampler: Sampler) -> Finding:
@@ -147,35 +149,39 @@ def _memory(sampler: Sampler, steps: list[Step]) -> Finding:
 
 def _constraint(sampler: Sampler, what: str, key: str, sources: set[str], costs: str) -> Finding:
     """By the sources of the running steps' figures, or on an idle node by Slurm's config."""
-    conf = _text(sampler.root, _CGROUP_CONF)
-    is_set = re.search(
-        rf"^[ \t]*{key}[ \t]*=[ \t]*(yes|true|1)\b", conf, re.MULTILINE | re.IGNORECASE
-    )
-    if sources & {"step", "job"} or (not sources and is_set):
+    conf, main = _text(sampler.root, _CGROUP_CONF), _text(sampler.root, _SLURM_CONF)
+    is_set = re.search(rf"(?im)^[ \t]*{key}[ \t]*=[ \t]*(yes|true|1)\b", conf)
+    lacks_plugin = main and not re.search(r"(?im)^[ \t]*TaskPlugin[ \t]*=[^#\n]*cgroup", main)
+    if sources & {"step", "job"} or (not sources and is_set and not lacks_plugin):
         return Finding(what, "ok", f"Slurm constrains {what}")
     if not sources and not conf:
-        return Finding(
-            what, "note", f"unknown until a job runs: there is no /{_CGROUP_CONF} to read"
-        )
-    found = f"Slurm does not constrain {what}"
-    if sources - {"none", "unlimited"} or (not sources and sampler.config.controller.enabled):
+        return Finding(what, "note", f"unknown until a job runs: there is no /{_CGROUP_CONF}")
+    found, asks = f"Slurm does not constrain {what}", sampler.config.controller.enabled
+    if sources - {"none", "unlimited"} or (not sources and asks):
         return Finding(what, "ok", f"{found}, but the controller or a declaration gives the figure")
-    return Finding(what, "gap", found, costs, f"{key}=yes in cgroup.conf, {_CONTROLLER}")
+    fix = f"{key}=yes in cgroup.conf"
+    if is_set:
+        fix = (
+            f"{key} is set: it needs task/cgroup in slurm.conf's TaskPlugin, and holds for new jobs"
+        )
+    return Finding(what, "gap", found, costs, fix if asks else f"{fix}, {_CONTROLLER}")
 
 
 def _processes(root: Root, steps: list[Step]) -> Finding:
-    costs = "on cgroup v2, the owner, and the job id behind a SLUID"
-    fix = "SupplementaryGroups= in the unit, with the gid= of the /proc mount"
-    mounts = _text(root, "proc/mounts")
-    hidden = re.search(r"^\S+ /proc proc \S*(hidepid=(?!0|off)\w+)", mounts, re.MULTILINE)
-    unknown = {step.job for step in steps if step.job.is_sluid or _has_unseen_owner(step)}
-    if unknown:
+    costs = "uid and user where the path has none, and the job id behind a SLUID"
+    mount = re.search(r"(?m)^\S+ /proc proc (\S*hidepid=(?!0|off)\S*)", _text(root, "proc/mounts"))
+    fix = "the agent must share the jobs' PID namespace"
+    if mount:
+        gid = re.search(r"gid=([0-9]+)", mount[1])
+        fix = f"SupplementaryGroups={gid[1] if gid else 'G, and gid=G on the mount,'} in the unit"
+    hiding = f"/proc is mounted with {printable(mount[1])}" if mount else None
+    if unknown := {step.job for step in steps if step.job.is_sluid or _has_unseen_owner(step)}:
         found = f"those of {counted(len(unknown), 'job')} cannot be seen"
+        return Finding("processes", "gap", "; ".join(filter(None, (found, hiding))), costs, fix)
+    if hiding:  # this command sees through it, and the daemon may not
         return Finding(
-            "processes", "gap", found + (f" ({hidden[1]})" if hidden else ""), costs, fix
+            "processes", "note", hiding, f"unless the daemon is in its group: {costs}", fix
         )
-    if hidden:  # root sees through it, and the daemon may not
-        return Finding("processes", "gap", f"/proc is mounted with {hidden[1]}", costs, fix)
     return Finding("processes", "ok", "none that the agent needs is hidden")
 
 

@@ -110,7 +110,7 @@ class Domain(Struct, frozen=True, kw_only=True):
     cpus: str
 
 
-class Topology(Record, frozen=True, tag="topology"):
+class Topology(Record, frozen=True, kw_only=True, tag="topology"):
     source: TopologySource
     sockets: int | None
     cores: int | None
@@ -121,9 +121,11 @@ class Topology(Record, frozen=True, tag="topology"):
     mics: int | None
     licenses: int | None
     layout: tuple[Domain, ...] | None
+    topology_addr: str | None = None
+    topology_addr_pattern: str | None = None
 
 
-class TopologyChanged(Topology, frozen=True, tag="topology_changed"):
+class TopologyChanged(Topology, frozen=True, kw_only=True, tag="topology_changed"):
     level = "warning"
 
     changes: tuple[str, ...]

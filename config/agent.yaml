@@ -35,11 +35,13 @@ topology:
   cron: null             # replaces the interval, in local time: "*/15 * * * *"
   lstopo: null           # the program; null is lstopo-no-graphics or lstopo, from PATH
   timeout: 30s           # for one probe
+  switches: null         # Slurm's topology.conf or topology.yaml, for this node's address in it
+  node_name: null        # its name there; null is controller.node_name, else the short host name
   gpus:
     include: []          # PCI ids to count as GPUs, as vendor:device or vendor: ["1af4:1050"]
     exclude: []          # PCI ids never to count, such as an integrated GPU's
 
-expect:                  # the node is unhealthy if it differs; `node-agent health --learn` writes this
+expect:                  # the node is unhealthy if it differs; replace this block with `health --learn`'s
   sockets: null
   cores: null
   threads: null

@@ -94,6 +94,7 @@ END
 }
 
 do_uninstall() {
+    [ -d "$home" ] || die "nothing is installed in $home; give the PREFIX that it was installed with"
     if has_systemd && [ -e "$unit" ]; then systemctl disable --quiet --now node-agent; fi
     remove_unless_edited "$config" agent.yaml
     remove_unless_edited "$rule" logrotate.conf

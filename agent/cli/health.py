@@ -33,14 +33,16 @@ def run(args: argparse.Namespace) -> int:
         print_json([health])
     else:
         print("\n".join(map(printable, health["problems"])) or "healthy")
-        if not health["has_expectations"]:
+        if args.config and not args.root:
+            complain("that is by the daemon's own config; to try this one, add --root /")
+        elif not health["has_expectations"]:
             complain("the config expects nothing of the hardware; see health --learn")
     return 0 if health["healthy"] else 1
 
 
 def _learn(args: argparse.Namespace) -> int:
     status = ask(args, "status")
-    if status["topology"] is None:
+    if status["topology"] is None or "topology" in status["failed_sources"]:
         raise AgentError(
             f"no topology: {status['failed_sources'].get('topology', 'not yet taken')}"
         )
@@ -56,10 +58,11 @@ def _expectations(topology: Fields, mem_total_bytes: int | None) -> Fields:
     """Whatever is unknown is left out."""
     expect = {key: topology[key] for key in ("sockets", "cores", "threads", "gpus")}
     ids = {
-        ":".join(filter(None, (gpu["vendor_id"], gpu["device_id"])))
+        f"{gpu['vendor_id']}:{gpu['device_id']}"
         for gpu in topology["gpu_devices"] or ()
+        if gpu["device_id"]
     }
-    expect["gpu_pci_id"] = sorted(ids - {""}) or None
+    expect["gpu_pci_id"] = sorted(ids) or None
     if mem_total_bytes:
         least = int(mem_total_bytes * _MEMORY_KEPT) // MIB
         expect["min_memory"] = f"{least // 1024}G" if least >= 200 * 1024 else f"{least}M"

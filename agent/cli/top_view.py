@@ -58,7 +58,7 @@ def frame_of(sampler: Sampler, width: int) -> Frame:
     head.append(Text())
     if not steps:
         return Frame(head, [Text(no_steps(list(sampler.tracker.finder.homes())))])
-    heading, *rows = _table(steps, marks, width)
+    heading, *rows = _table(steps, node, marks, width)
     return Frame([*head, heading], rows)
 
 
@@ -125,15 +125,16 @@ def _cpus_by_socket(sampler: Sampler) -> dict[str, list[int]]:
     return {label: sorted(cpus) for label, cpus in sockets.items()}
 
 
-def _table(steps: Sequence[StepSample], marks: dict[str, Text], width: int) -> Iterator[Text]:
-    """Each kind of bar is to one scale: that of the largest allocation."""
+def _table(
+    steps: Sequence[StepSample], node: NodeSample, marks: dict[str, Text], width: int
+) -> Iterator[Text]:
+    """Each kind of bar is to one scale: the largest allocation, or if one is unknown, the node."""
     names = [step_name(msgspec.structs.asdict(step)) for step in steps]
     name_width = min(max(4, *map(len, names)), max(16, width - 64))
     bar_width = max(4, min(30, (width - name_width - 44) // 2))
-    most_cpus = max(step.cpus or 1 for step in steps)
-    most_memory = max(
-        max(step.mem_allocated_bytes or 1, step.mem_used_bytes or 1) for step in steps
-    )
+    node_cpus = node.cpus_online or 1
+    most_cpus = max(step.cpus or node_cpus for step in steps)
+    most_memory = max(step.mem_allocated_bytes or node.mem_total_bytes or 1 for step in steps)
     yield Text(
         f"  {'STEP':<{name_width}} {'USER':<8} {'CPUS':<{bar_width}} {'BUSY':>4} {'OF':>4}"
         f"  {'MEMORY':<{bar_width}} {'USED':>5} {'OF':>5}",
@@ -150,7 +151,7 @@ def _table(steps: Sequence[StepSample], marks: dict[str, Text], width: int) -> I
             colour, flag = "red", Text(f"OOM {step.oom_kills}", style="bold reverse red")
         elif step.step_key in idle:
             colour, flag = "yellow", Text("IDLE", style="bold reverse yellow")
-        busy = (step.cpu_used_percent or 0) / 100 * (step.cpus or 0)
+        busy = (step.cpu_used_percent or 0) / 100 * (step.cpus or node_cpus)
         yield Text.assemble(
             marks[step.job],
             " ",

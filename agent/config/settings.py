@@ -137,6 +137,8 @@ class TopologySettings(Section, frozen=True):
     cron: Annotated[str | None, _cron] = None
     lstopo: OptionalText = None
     timeout: Seconds = 30.0
+    switches: OptionalText = None
+    node_name: OptionalText = None
     gpus: GpuSettings = GpuSettings()
 
     def __post_init__(self) -> None:

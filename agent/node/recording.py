@@ -41,6 +41,8 @@ def _without_private(path: str, data: bytes) -> bytes | None:
         return None
     if path == "proc/mounts":
         return _lines(rb"\S+ /proc proc .*", data)
+    if path == "etc/slurm/slurm.conf":
+        return _lines(rb"(?i)\s*(ClusterName|TaskPlugin)\b.*", data)
     if path == "proc/stat":
         return _lines(rb"cpu .*", data)
     if not (of_process := _OF_PROCESS.fullmatch(path)):

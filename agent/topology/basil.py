@@ -29,6 +29,8 @@ def read_basil(response: Tag, tags: Iterable[Tag]) -> Topology:
     for tag in tags:
         if tag.name == "ResponseData" and tag.attributes.get("status", "").upper() == "FAILURE":
             raise ValueError(f"line {tag.line}: the BASIL response reports a failure")
+        if tag.name == "ResponseData" and tag.attributes.get("method", "QUERY").upper() != "QUERY":
+            raise ValueError(f"line {tag.line}: the BASIL response is not an inventory")
         if tag.name == "Node":
             nodes.append(_Node())
         elif nodes and tag.name == "Socket":
@@ -42,7 +44,7 @@ def read_basil(response: Tag, tags: Iterable[Tag]) -> Topology:
             raise ValueError(f"line {tag.line}: over {MAX_GPUS:,} nodes or GPUs")
     for node in nodes:
         node.sockets = node.sockets or (2 if is_old else 0)
-    is_known = all(node.sockets for node in nodes)
+    is_known = not nodes or any(node.sockets for node in nodes)  # a node that is down lists none
     return Topology(
         source="basil",
         sockets=sum(node.sockets for node in nodes) if is_known else None,

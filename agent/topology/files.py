@@ -38,9 +38,10 @@ def read_topology(chunks: Iterator[bytes], rule: GpuSettings) -> Topology:
     start = _PREAMBLE.sub(b"", first, count=1)
     lines_before = first.count(b"\n") - start.count(b"\n")
     if not start.startswith((b"<", BOM_UTF16_LE, BOM_UTF16_BE)):
+        topology = read_windows(start.decode(errors="replace"), lines_before)
         if any(chunk.strip() for chunk in chunks):
             raise ValueError("is not XML, and is too long for PBS's Windows text")
-        return read_windows(start.decode(errors="replace"), lines_before)
+        return topology
     tags = start_tags(chain([start], chunks), lines_before)
     outermost = next(tags)
     if outermost.name == "topology":

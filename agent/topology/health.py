@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from agent.config.settings import Expectations
 from agent.node.root import Root
 from agent.records import Topology
-from agent.topology.sysfs import lacks_driver
+from agent.topology.sysfs import pci_state
 from agent.units import KIB, MIB
 from agent.words import counted, size
 
@@ -16,33 +16,38 @@ def needs_topology(expect: Expectations) -> bool:
     return bool(expect.gpu_pci_id) or any(getattr(expect, key) is not None for key in _NOUNS)
 
 
-def hardware_problems(expect: Expectations, topology: Topology | None, root: Root) -> Iterator[str]:
-    """What is expected and cannot be counted is a problem too."""
+def hardware_problems(
+    expect: Expectations, topology: Topology | None, failure: str | None, root: Root
+) -> Iterator[str]:
+    """A verdict starts with "expected". What could not be checked starts with "cannot"."""
+    if failure and needs_topology(expect):
+        yield f"cannot check the hardware: {failure}"
+    if topology is None:
+        return
     for key, noun in _NOUNS.items():
-        wanted, found = getattr(expect, key), getattr(topology, key, None)
-        if wanted is not None and found != wanted:
-            outcome = "but cannot count them" if found is None else f"found {found}"
-            yield f"expected {counted(wanted, noun)}, {outcome}"
+        wanted, found = getattr(expect, key), getattr(topology, key)
+        if None not in (wanted, found) and found != wanted:
+            yield f"expected {counted(wanted, noun)}, found {found}"
+        elif wanted is not None and found is None and not failure:
+            yield f"cannot count the {noun}s: {topology.source} does not show them"
     if not (expect.gpus or expect.gpu_pci_id):
         return
     allowed = " or ".join(expect.gpu_pci_id)
-    gpus = (topology.gpu_devices if topology else None) or ()
-    if not gpus and expect.gpus is None:
+    if topology.gpus == 0 and expect.gpus is None:
         yield f"expected GPUs that are {allowed}, found none"
-    for gpu in gpus:
-        if allowed and not {gpu.vendor_id, gpu.pci_id} & set(expect.gpu_pci_id):
+    for gpu in topology.gpu_devices or ():
+        if allowed and gpu.device_id and not {gpu.vendor_id, gpu.pci_id} & set(expect.gpu_pci_id):
             yield f"expected GPU {gpu.address} to be {allowed}, found {gpu.pci_id}"
-        if gpu.address and lacks_driver(root, gpu.address):
+        state = pci_state(root, gpu.address) if gpu.address else "unknown"
+        if state == "unbound":
             yield f"expected a driver on GPU {gpu.address}, found none; is it off the bus?"
+        elif state == "absent" and gpu.device_id is None:
+            yield f"expected GPU {gpu.address} on the bus, but only its driver lists it"
 
 
 def memory_problems(expect: Expectations, mem_total_kb: int | None) -> Iterator[str]:
-    if not expect.min_memory:
-        return
-    least = expect.min_memory * MIB
-    if mem_total_kb is None:
-        yield f"expected at least {size(least)} of memory, but cannot tell how much there is"
-    elif (found := mem_total_kb * KIB) < least:
+    least = (expect.min_memory or 0) * MIB
+    if mem_total_kb is not None and (found := mem_total_kb * KIB) < least:
         amounts = size(least), size(found)
         if amounts[0] == amounts[1]:
             amounts = f"{least // MIB}M", f"{found // MIB}M"

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from agent.config.settings import TopologySettings
 from agent.errors import SourceError
@@ -37,7 +37,9 @@ class Inspector:
             for now, then in zip((online, mem_total_kb), self._probed_at, strict=True)
         )
 
-    async def inspect(self, settings: TopologySettings) -> None:
+    async def inspect(
+        self, settings: TopologySettings, address: tuple[str, str] | None = None
+    ) -> None:
         """After a failure, or while the hardware is still changing, the last topology stands."""
         if self._counted_by != (settings.gpus, settings.file):
             self._counted_by = (settings.gpus, settings.file)
@@ -46,6 +48,11 @@ class Inspector:
         for _ in range(_MOST_READINGS):
             if (reading := await self._read(settings)) is None:
                 return
+            if address:
+                placed = replace(
+                    reading.topology, topology_addr=address[0], topology_addr_pattern=address[1]
+                )
+                reading = reading._replace(topology=placed)
             changes = self._drift.changes(reading)
             if not changes or reading == earlier:
                 self._report(reading, changes)

@@ -1,6 +1,7 @@
 """The topology from the kernel's own files, by rules that give hwloc's counts."""
 
 import re
+from typing import Literal
 
 from agent.errors import SourceError, printable, quoted
 from agent.node.cpus import ONLINE, parse_cpu_list, parse_cpu_mask
@@ -50,13 +51,15 @@ def read_sysfs(root: Root) -> Hardware:
     )
 
 
-def lacks_driver(root: Root, address: str) -> bool:
-    """Whether sysfs shows a device at `address`, and no driver bound to it."""
+def pci_state(root: Root, address: str) -> Literal["bound", "unbound", "absent", "unknown"]:
+    """Whether sysfs has a device at `address`, and a driver bound to it."""
     try:
         names = root.names(f"{PCI}/{address}")
+        if not names:
+            return "absent" if root.names(PCI) else "unknown"
     except SourceError:
-        return False
-    return "vendor" in names and "driver" not in names
+        return "unknown"
+    return "bound" if "driver" in names else "unbound" if "vendor" in names else "unknown"
 
 
 def is_virtual_function(root: Root, address: str) -> bool:

@@ -6,7 +6,7 @@ from agent.errors import quoted
 from agent.records import Topology
 from agent.topology.hardware import licenses
 
-_ITEM = re.compile(r"(sockets|gpus|mics)\s*:\s*([0-9]{1,9})")
+_ITEM = re.compile(r"([a-z_]+)\s*:\s*([0-9]{1,9})")
 
 
 def read_windows(text: str, lines_before: int = 0) -> Topology:
@@ -21,9 +21,10 @@ def read_windows(text: str, lines_before: int = 0) -> Topology:
                 )
             if match[1] in counts:
                 raise ValueError(f"line {number}: {match[1]} is given twice")
-            counts[match[1]] = int(match[2])
+            if match[1] in ("sockets", "gpus", "mics"):
+                counts[match[1]] = int(match[2])
     if not counts:
-        raise ValueError("the file is empty")
+        raise ValueError("has no sockets, gpus or mics" if text.strip() else "the file is empty")
     return Topology(
         source="windows",
         sockets=counts.get("sockets"),

@@ -49,6 +49,8 @@ def test_on_an_idle_node_slurms_own_config_tells(doctor, node):
     node.write("etc/slurm/cgroup.conf", "constraincores = YES\r\n#ConstrainRAMSpace=yes\r")
     assert set(doctor(node)[1]) == {"memory"}
     assert doctor(node, config="controller: {enabled: true}")[1] == {}
+    node.write("etc/slurm/slurm.conf", "TaskPlugin=task/affinity # not cgroup")
+    assert "task/cgroup" in doctor(node)[1]["cores"]["fix"]
 
 
 def test_missing_accounting_is_a_gap(doctor, tmp_path):
@@ -66,6 +68,7 @@ def test_hidden_processes_few_watches_and_a_bad_config_are_gaps(doctor, node):
     gaps = doctor(node, config="interval: never")[1]
     assert set(gaps) == {"processes", "inotify", "config"}
     assert "hidepid=invisible" in gaps["processes"]["found"]
+    assert gaps["processes"]["fix"] == "SupplementaryGroups=5 in the unit"
     assert "line 1: interval" in gaps["config"]["found"]
 
 

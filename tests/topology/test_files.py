@@ -87,6 +87,7 @@ def test_a_file_as_people_save_it_is_the_clean_one(cli, file, content):
         ),
         pytest.param(gzip.compress(CLEAN.encode(), mtime=0)[:-30], "damaged gzip data", id="gzip"),
         pytest.param("<html/>", "line 1: expected <topology>", id="other-xml"),
+        pytest.param("warning: x\n" + CLEAN * 100, "line 1: expected XML", id="preamble"),
         pytest.param("", "the file is empty", id="empty"),
         pytest.param("\nsockets:two", "line 2: expected XML, or text such as", id="text"),
         pytest.param("sockets:2,sockets:4", "sockets is given twice", id="twice"),
@@ -122,7 +123,7 @@ def test_how_the_bytes_arrive_makes_no_difference(size):
 
 
 def test_basil_is_licensed_node_by_node():
-    topology = read(basil((2, 0), (1, 4), (2, 2), (4, 5)))
+    topology = read(basil((2, 0), (1, 4), (0, 0), (2, 2), (4, 5)))
     assert (topology.sockets, topology.gpus, topology.licenses) == (9, 11, 7)
     assert {(gpu.vendor, gpu.model) for gpu in topology.gpu_devices} == {("nvidia", "Tesla_K20X")}
 
@@ -136,7 +137,7 @@ def test_only_an_old_basil_node_has_two_sockets_unless_told(protocol, sockets):
 
 
 @given(
-    st.permutations([("sockets", 4), ("GPUs", 3), ("mics", 2)]),
+    st.permutations([("sockets", 4), ("fpgas", 9), ("GPUs", 3), ("mics", 2)]),
     st.sampled_from(["", "\ufeff", "Windows:", "\r\n"]),
     st.sampled_from([",", ", ", ",\r\n"]),
 )

@@ -68,7 +68,7 @@ def test_an_expected_gpu_needs_a_driver(cli, node, gpus):
 def test_what_cannot_be_counted_is_not_taken_for_right(cli, node):
     assert cli("health", "--root", node, config="expect: {gpus: 0}")[:2] == (
         1,
-        "expected 0 GPUs, but cannot count them\n",
+        "cannot count the GPUs: sysfs does not show them\n",
     )
     assert "gpus" not in cli("health", "--learn", "--root", node).out
 
@@ -112,7 +112,7 @@ def test_there_is_no_verdict_before_the_first_probe(node, start, cli, tmp_path):
         ("echo 'expected 4 GPUs'; exit 1", "draining", False),
         ("echo healthy", "idle", False),
         ("echo bad config >&2; exit 2", "idle", False),
-        ("exit 1", "idle", False),
+        ("echo 'cannot check the hardware: no lstopo'; exit 1", "idle", False),
     ],
 )
 def test_the_example_script_drains_only_on_a_verdict(tmp_path, answer, state, drains):
@@ -122,3 +122,22 @@ def test_the_example_script_drains_only_on_a_verdict(tmp_path, answer, state, dr
     env = {"PATH": str(tmp_path), "SLURMD_NODENAME": "n1"}
     asked = subprocess.check_output([PROJECT / "config/slurm/health-check.sh"], env=env, text=True)
     assert asked == drains * "update|NodeName=n1|State=DRAIN|Reason=node-agent: expected $(4) GPUs|"
+
+
+def test_a_gpu_that_only_its_driver_lists_is_a_problem(cli, node, gpus):
+    node.write("proc/driver/nvidia/gpus/0000:31:00.0/information", "Model: \t A100")
+    assert cli("topology", "--json", "--root", node).records[0]["gpu_devices"][4]["model"] == "A100"
+    outcome = cli("health", "--root", node, config="expect: {gpus: 5}")
+    assert outcome[:2] == (
+        1,
+        "expected GPU 0000:31:00.0 on the bus, but only its driver lists it\n",
+    )
+
+
+def test_a_failing_probe_is_a_problem_with_its_cause(node, start, cli, gpus):
+    daemon = start(node, "expect: {gpus: 4}")
+    daemon.reload("expect: {gpus: 4}\ntopology: {file: /absent.xml}")
+    assert daemon.wait_for("health")["problems"] == [
+        "cannot check the hardware: /absent.xml: No such file or directory"
+    ]
+    assert cli("health", "--learn", "--socket", daemon.socket)[:2] == (1, "")
