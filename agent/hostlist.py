@@ -3,7 +3,8 @@
 import math
 import re
 import string
-from itertools import product
+from collections.abc import Iterable, Iterator
+from itertools import groupby, product
 
 from agent.errors import quoted
 
@@ -28,6 +29,50 @@ def expand(expression: str) -> list[str]:
     if total > MAX_HOSTS:
         raise ValueError(f"{quoted(expression)} names more than the limit of {MAX_HOSTS:,} hosts")
     return [host for texts, brackets in items for host in _hosts(texts, brackets)]
+
+
+def fold(hosts: Iterable[str]) -> str:
+    """One expression for `hosts`, in their order and with their duplicates."""
+    items: list[str] = []
+    for (prefix, is_numbered), names in groupby(
+        map(_split, hosts), lambda name: (name[0], bool(name[1]))
+    ):
+        numbers = [digits for _, digits in names]
+        if is_numbered and len(numbers) > 1:
+            items.append(f"{prefix}[{','.join(_ranges(numbers))}]")
+        else:
+            items += (prefix + digits for digits in numbers)
+    return ",".join(items)
+
+
+def in_order(hosts: Iterable[str]) -> list[str]:
+    """Slurm's sorted order, without duplicates."""
+
+    def rank(host: str) -> tuple[object, ...]:
+        prefix, digits = _split(host)
+        return natural(prefix), prefix, len(digits), digits
+
+    return sorted(set(hosts), key=rank)
+
+
+def natural(text: str) -> str:
+    """A key by which numbers within a text sort by their value."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), text)
+
+
+def _split(host: str) -> tuple[str, str]:
+    """The prefix, and the trailing digits if a bracket could hold them."""
+    prefix = host.rstrip(string.digits)
+    return (prefix, host[len(prefix) :]) if len(host) - len(prefix) <= 18 else (host, "")
+
+
+def _ranges(numbers: list[str]) -> Iterator[str]:
+    low = high = numbers[0]
+    for number in [*numbers[1:], ""]:
+        if number != str(int(high) + 1).zfill(len(low)) or int(number) - int(low) >= MAX_RANGE:
+            yield low if low == high else f"{low}-{high}"
+            low = number
+        high = number
 
 
 def contains(expression: str, host: str) -> bool:

@@ -1,6 +1,7 @@
 """The `node-agent` command. Each subcommand is a module, imported only when it is run.
 
 A module has `add_arguments(parser)`, `run(args)` and an `EXAMPLE`; its docstring is its help.
+A package has `ACTIONS` in place of the functions: for each, such a module and a summary.
 """
 
 import argparse
@@ -24,6 +25,8 @@ COMMANDS = {
     "pbs-topologyinfo": "stand in for PBS's pbs_topologyinfo, and count right",
     "scale": "work out the percentages of a step that is not running",
     "declare": "tell the agent of a job or a step, from a prolog or a launcher",
+    "cluster": "ask many nodes at once, route to them, or see where a job fits",
+    "hostlist": "expand or fold Slurm's hostlists",
     "lsf": "read LSF's accounting files into JSON lines or APEL records",
     "doctor": "say what the agent sees of this node, and what to change",
     "snapshot": "save the files that the agent reads, for a bug report",
@@ -61,23 +64,35 @@ def complain(message: object) -> None:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    if not arguments or arguments[0] not in COMMANDS:
-        _overview().parse_args(arguments)  # which prints help or an error, and exits
-    module = import_module(f"agent.cli.{arguments[0].replace('-', '_')}")
-    parser = _parser(f"node-agent {arguments[0]}", module.__doc__, module.EXAMPLE)
+    purpose = "What each job step holds of this node, what it uses, and the hardware."
+    name, *rest = _choose(
+        _parser("node-agent", purpose, "node-agent steps --root /"), COMMANDS, arguments
+    )
+    module = import_module(f"agent.cli.{name.replace('-', '_')}")
+    parser = _parser(f"node-agent {name}", module.__doc__, module.EXAMPLE)
+    if actions := getattr(module, "ACTIONS", None):
+        action, *rest = _choose(parser, {each: actions[each][1] for each in actions}, rest)
+        module = import_module(f"{module.__name__}.{actions[action][0]}")
+        parser = _parser(
+            f"{parser.prog} {action}", module.__doc__, module.EXAMPLE.format(action=action)
+        )
+        parser.set_defaults(action=action)
     parser.set_defaults(run=module.run)
     module.add_arguments(parser)
-    return parser.parse_intermixed_args(arguments[1:])
+    return parser.parse_intermixed_args(rest)
 
 
-def _overview() -> argparse.ArgumentParser:
-    purpose = "What each job step holds of this node, what it uses, and the hardware."
-    parser = _parser("node-agent", purpose, "node-agent steps --root /")
-    parser.add_argument("--version", action="version", version=f"node-agent {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, summary in COMMANDS.items():
-        commands.add_parser(name, help=summary)
-    return parser
+def _choose(
+    parser: argparse.ArgumentParser, choices: dict[str, str], arguments: list[str]
+) -> list[str]:
+    """`arguments`, if the first is one of `choices`. Else it prints help or an error, and exits."""
+    if not arguments or arguments[0] not in choices:
+        parser.add_argument("--version", action="version", version=f"node-agent {__version__}")
+        listing = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+        for name, summary in choices.items():
+            listing.add_parser(name, help=summary)
+        parser.parse_args(arguments[:1])
+    return arguments
 
 
 def _parser(name: str, description: str | None, example: str) -> argparse.ArgumentParser:

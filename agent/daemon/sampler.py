@@ -4,7 +4,9 @@ import time
 from typing import NamedTuple
 
 from agent.config import Config
+from agent.errors import SourceError
 from agent.node import cpus, kernel
+from agent.node.lanes import Lane
 from agent.node.meminfo import Meminfo, meminfo
 from agent.node.root import Root
 from agent.node.sources import Sources
@@ -43,6 +45,7 @@ class Sampler:
         self.sampled_at = time.monotonic()
         self._emit = emit
         self._kernel_host = kernel.host_name(self.root)
+        self._switch_lane = Lane()
         self._has_ticked = False
         self._reported_health = Health(healthy=True, problems=())
         self._memory: Meminfo | None = None
@@ -98,7 +101,7 @@ class Sampler:
         self._report_health()
 
     async def probe(self) -> None:
-        await self.inspector.inspect(self.config.topology)
+        await self.inspector.inspect(self.config.topology, await self._switch_address())
         if self._has_ticked:
             self._report_health()
 
@@ -109,7 +112,9 @@ class Sampler:
         if self.topology is None and "topology" not in failures and health.needs_topology(expect):
             return None
         problems = [
-            *health.hardware_problems(expect, self.topology, self.root),
+            *health.hardware_problems(
+                expect, self.topology, failures.get("topology") or failures.get("pci"), self.root
+            ),
             *health.memory_problems(expect, node.mem_total_kb),
             *(f"cannot sample the node: {failures[s]}" for s in _ESSENTIAL if s in failures),
         ]
@@ -123,6 +128,26 @@ class Sampler:
         await self.probe()
         await self.tick()
         self.tracker.close()
+
+    async def _switch_address(self) -> tuple[str, str] | None:
+        settings = self.config.topology
+        name = (
+            settings.node_name
+            or self.config.controller.node_name
+            or (self.host or "").split(".")[0]
+        )
+        address = failure = None
+        if (path := settings.switches) and name:
+            from agent.cluster.switches import address_of, read_switches  # which few daemons need
+
+            try:
+                address = await self._switch_lane.within(
+                    settings.timeout, path, lambda: address_of(name, read_switches(path))
+                )
+            except SourceError as error:
+                failure = str(error)
+        self.sources.report("switches", failure)
+        return address
 
     def _report_health(self) -> None:
         if (now := self.health()) and now != self._reported_health:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.bench.measure import Report
 
-PARTS = ("lsf",)
+PARTS = ("lsf", "cluster")
 
 report = Report()
 for part in sys.argv[1:] or PARTS:

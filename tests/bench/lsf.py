@@ -3,7 +3,7 @@
 import os
 import sys
 
-from tests.bench.measure import Report, cost_of
+from tests.bench.measure import Report, best_of, cost_of
 from tests.support.running import COMMAND
 from tests.support.shared import PROJECT
 
@@ -42,9 +42,7 @@ def run(directory, report: Report):
     path = directory / "lsb.acct"
     parse = [*COMMAND, "lsf", "parse", "--config", os.devnull, path]
     write_file(path, 100_000)
-    # Turn by turn, and the best of each, since a shared machine's speed comes and goes.
-    turns = [(cost_of(parse), cost_of([sys.executable, "-c", BASELINE, path])) for _ in range(5)]
-    small, baseline = map(min, zip(*turns, strict=True))
+    small, baseline = best_of(parse, [sys.executable, "-c", BASELINE, path])
     write_file(path, 1_000_000)
     large = cost_of(parse)
     report.at_least(

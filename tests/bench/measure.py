@@ -1,5 +1,6 @@
 """What a program costs, and the table of results."""
 
+import os
 import subprocess
 import sys
 from typing import NamedTuple
@@ -15,19 +16,25 @@ class Cost(NamedTuple):
 # A child starts with its parent's peak of memory, so it is given a small parent.
 _PARENT = """
 import os, sys
-quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0), (os.POSIX_SPAWN_DUP2, 1, 2)]
 child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
 _, status, usage = os.wait4(child, 0)
 print(status, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024)
 """
 
 
-def cost_of(argv):
+def cost_of(argv, statuses=(0,)):
     status, seconds, peak = subprocess.check_output(
         [sys.executable, "-S", "-c", _PARENT, *argv], env=ENV
     ).split()
-    assert int(status) == 0, argv
+    assert os.waitstatus_to_exitcode(int(status)) in statuses, argv
     return Cost(float(seconds), int(peak))
+
+
+def best_of(*commands, turns=5, statuses=(0,)):
+    """Each one's lowest cost. They take turns, since a shared machine's speed comes and goes."""
+    rounds = [[cost_of(argv, statuses) for argv in commands] for _ in range(turns)]
+    return [min(costs) for costs in zip(*rounds, strict=True)]
 
 
 class Report:

@@ -265,6 +265,21 @@ def test_a_gpu_that_is_removed_is_reported_fails_the_check_and_drains_the_node(s
     assert lines("health")[-1]["healthy"]
 
 
+def test_the_nodes_address_is_slurms(slurm_conf):
+    Path("/etc/slurm/topology.conf").write_text(
+        "SwitchName=s1 Nodes=node1\nswitchname=s2 \\\n  Nodes=node1 # on two leaves\n"
+        "SwitchName=mid Switches=s[1-2]\nSwitchName=top Switches=mid\n"
+    )
+    slurm_conf("TopologyPlugin=topology/tree\n")
+    configure("topology: {switches: /etc/slurm/topology.conf}")
+    slurms = sh("srun printenv SLURM_TOPOLOGY_ADDR SLURM_TOPOLOGY_ADDR_PATTERN", "alice").split()
+    line = until(
+        lambda: [each for each in lines("topology") if each["topology_addr"]], "an address"
+    )[0]
+    assert [line["topology_addr"], line["topology_addr_pattern"]] == slurms
+    print(*slurms)
+
+
 def test_a_cpu_taken_offline_shows_in_the_next_percentages():
     configure("interval: 2s")
     job = submit("alice", "-c2 --mem=100", "sleep 900")

@@ -1,0 +1,119 @@
+"""Ask each node's agent, and fold like answers, so that the odd one stands out.
+
+A node that is dead, slow or garbled is named with its cause, and the exit status is then 1.
+"""
+
+import argparse
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+import msgspec
+
+from agent import hostlist
+from agent.cli import complain
+from agent.cli.cluster import reach
+from agent.cli.query import print_json
+from agent.cluster.answers import ANSWERS, Step, summaries
+from agent.cluster.outcomes import Outcome
+from agent.errors import printable
+from agent.words import number, percent, size, step_name
+
+EXAMPLE = "node-agent cluster {action} -w 'gpu[001-128]'"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print each node's records, one a line")
+    if parser.prog.endswith("steps"):
+        parser.add_argument("--job", metavar="J", help="only this job")
+        parser.add_argument("--user", metavar="U", help="only this user's")
+    reach.add_hosts(parser)
+    reach.add_transport(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    chosen = (
+        f"--{name}={printable(value)}"
+        for name in ("job", "user")
+        if (value := vars(args).get(name))
+    )
+    outcomes = [
+        _checked(each, args.action) for each in reach.ask(args, [[args.action, "--json", *chosen]])
+    ]
+    good = {each.host: each.records for each in outcomes if each.error is None}
+    if args.json:
+        for each in outcomes:
+            print_json(
+                record | {"host": each.host}
+                for record in ([{"error": each.error}] if each.error else each.records)
+            )
+    elif args.action == "steps":
+        _print_steps(good)
+    else:
+        for line in folded(summaries(args.action, good).items()):
+            print(line)
+    filtered = (
+        (each.host, each.note) for each in outcomes if each.note and "your own" in each.note
+    )
+    for line in folded([*filtered, *((each.host, each.error) for each in outcomes if each.error)]):
+        complain(line)
+    is_unhealthy = args.action == "health" and not all(
+        records[0]["healthy"] for records in good.values()
+    )
+    return 1 if len(good) < len(outcomes) or is_unhealthy else 0
+
+
+def folded(texts: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """A line for each text, with the hosts that it is of: the commonest first."""
+    hosts_of = defaultdict(list)
+    for host, text in texts:
+        hosts_of[
+            re.sub(rf"(?<=host ){re.escape(host)} ", "", text) if "host " in text else text
+        ].append(host)
+    for text, hosts in sorted(hosts_of.items(), key=lambda item: -len(item[1])):
+        yield printable(f"{hostlist.fold(hostlist.in_order(hosts))}: {text}")
+
+
+def _checked(outcome: Outcome, action: str) -> Outcome:
+    try:
+        if outcome.error is None:
+            msgspec.convert(outcome.records, ANSWERS[action])
+    except msgspec.ValidationError as error:
+        return Outcome(outcome.host, error=f"garbled answer: {error}")
+    return outcome
+
+
+def _print_steps(good: dict[str, list[dict[str, object]]]) -> None:
+    from agent.cli.display import show, table
+
+    alike: dict[tuple[str, ...], list[tuple[str, Step]]] = defaultdict(list)
+    for host, records in good.items():
+        for step in msgspec.convert(records, list[Step]):
+            name = step_name(msgspec.structs.asdict(step))
+            given = (
+                number(step.cpus),
+                percent(step.cpu_scaling),
+                size(step.mem_allocated_bytes),
+                percent(step.mem_scaling),
+            )
+            alike[(name, step.user or step.uid or "-", *given)].append((host, step))
+
+    def row(like: tuple[str, ...]) -> list[str]:
+        (name, user, cpus, cpu_share, memory, mem_share), members = like, alike[like]
+        nodes = hostlist.fold(hostlist.in_order(host for host, _ in members))
+        busy = _span(percent, (step.cpu_used_percent for _, step in members))
+        used = _span(size, (step.mem_used_bytes for _, step in members))
+        return [name, nodes, user, cpus, cpu_share, busy, memory, mem_share, used]
+
+    if alike:
+        headings = ("STEP", "NODES", "USER", "CPUS", "SHARE", "BUSY", "MEMORY", "SHARE", "USED")
+        in_order = sorted(alike, key=lambda like: (hostlist.natural(like[0]), -len(alike[like])))
+        show(table(headings, map(row, in_order), left=(0, 1, 2)))
+    for line in folded((host, "no steps") for host, records in good.items() if not records):
+        print(line)
+
+
+def _span(words: Callable[[float | None], str], figures: Iterable[float | None]) -> str:
+    """The lowest and the highest."""
+    known = [figure for figure in figures if figure is not None]
+    return "-".join(dict.fromkeys(words(end(known, default=None)) for end in (min, max)))

@@ -1,0 +1,61 @@
+"""Answer for this node and those behind it. The request comes on standard input."""
+
+import argparse
+import subprocess
+import sys
+import threading
+
+import msgspec
+
+from agent.cli import options
+from agent.cluster.fanout import MAX_ANSWER_BYTES, Relay, fan_out, hosts_in
+from agent.cluster.outcomes import Outcome, check_host, outcome_of
+from agent.errors import UsageError
+
+EXAMPLE = "node-agent cluster relay < request.json"
+
+add_arguments = options.add_config
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        relay = msgspec.json.decode(sys.stdin.buffer.read(MAX_ANSWER_BYTES), type=Relay)
+        for host in hosts_in(relay.tree):
+            check_host(host)
+    except (msgspec.DecodeError, ValueError, AttributeError, RecursionError) as error:
+        raise UsageError(f"standard input: not a request to relay: {error}") from None
+    # Beside the others, so that an agent that hangs here does not hold them up.
+    own = threading.Thread(target=lambda: _tell(_ask_here(relay)))
+    own.start()
+    fan_out(relay.tree, relay.queries, relay.transport, _tell)
+    own.join()
+    return 0
+
+
+def _ask_here(relay: Relay) -> Outcome:
+    socket, timeout = relay.transport.socket, relay.transport.timeout
+    if socket and relay.transport.worker == "exec":
+        socket = socket.replace("%h", relay.host)
+    status, out, err = 0, b"", b""
+    for query in relay.queries:
+        argv = [
+            sys.executable,
+            "-I",
+            "-m",
+            "agent",
+            *query,
+            *([f"--socket={socket}"] if socket else []),
+        ]
+        try:
+            done = subprocess.run(
+                argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
+            )
+        except subprocess.TimeoutExpired:
+            return Outcome(relay.host, error=f"no answer in {timeout:g} s", is_slow=True)
+        status, out, err = done.returncode, out + done.stdout, err + done.stderr
+    return outcome_of(relay.host, status, out.splitlines(), err.splitlines())
+
+
+def _tell(outcome: Outcome) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(outcome) + b"\n")
+    sys.stdout.buffer.flush()

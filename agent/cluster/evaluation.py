@@ -1,0 +1,161 @@
+"""One pass of Slurm's node choice: greedy, over runs of neighbouring nodes of one weight."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Node(NamedTuple):
+    host: str
+    cpus: int = 0  # free
+    gpus: int = 0
+    weight: int = 1  # the lower is preferred
+    left_out: str | None = None  # why it may not be chosen
+
+
+class Request(NamedTuple):
+    cpus: int
+    gpus: int = 0
+    min_nodes: int = 1
+    max_nodes: int | None = None
+    tasks: int | None = None
+    required: frozenset[str] = frozenset()
+    whole_node: bool = False
+    max_cpus: int | None = None
+
+
+@dataclass(eq=False, slots=True)
+class _Run:
+    members: list[Node] = field(default_factory=list)
+    anchor: int | None = None  # how many members come before its first required node
+    weight: int = 0
+    cpus: int = 0
+    offers: int = 0
+
+
+class _Need:
+    """What is still wanted, as nodes are taken."""
+
+    def __init__(self, request: Request, limit: int) -> None:
+        self.cpus, self.gpus, self.nodes = request.cpus, request.gpus, request.min_nodes
+        self.limit = limit
+        self.grants: dict[str, int] = {}
+        self._budget = request.max_cpus or request.cpus
+        self._whole_node = request.whole_node
+
+    @property
+    def is_met(self) -> bool:
+        return max(self.cpus, self.gpus, self.nodes) <= 0
+
+    @property
+    def _reserve(self) -> int:
+        """Each node that must still follow this one needs a CPU, and a GPU."""
+        return max(self.nodes - 1, 0)
+
+    def most_offered(self) -> float:
+        """How many of a node's GPUs count."""
+        if self.gpus <= 0:
+            return 1
+        return self.gpus - self._reserve if self.gpus > self._reserve else float("inf")
+
+    def is_covered_by(self, run: _Run) -> bool:
+        return run.cpus >= self.cpus and run.offers >= self.gpus and len(run.members) >= self.nodes
+
+    def take(self, node: Node, most_offered: float) -> None:
+        share = max(1, self._budget - self._reserve)
+        grant = self.grants[node.host] = node.cpus if self._whole_node else min(node.cpus, share)
+        self.cpus -= grant
+        self._budget -= grant
+        self.gpus -= int(min(node.gpus, most_offered))
+        self.nodes -= 1
+        self.limit -= 1
+
+
+def evaluate(places: Sequence[Node | None], request: Request, limit: int) -> dict[str, int] | None:
+    """The CPUs granted on at most `limit` of the candidates in `places`, or None."""
+    need = _Need(request, limit)
+    for node in places if request.required else ():
+        if node and node.host in request.required:
+            need.take(node, need.most_offered())
+    most_offered = need.most_offered()
+    for run in _best_first(_runs(places, request, most_offered), need):
+        for node in _order(run, need, most_offered):
+            need.take(node, most_offered)
+            if need.is_met or need.limit <= 0:
+                break
+    # Slurm's own pass lets whole nodes add up to more than the most CPUs; that is no answer.
+    is_within = not request.max_cpus or sum(need.grants.values()) <= request.max_cpus
+    return need.grants if need.is_met and is_within else None
+
+
+def _runs(places: Sequence[Node | None], request: Request, most_offered: float) -> list[_Run]:
+    fewest_cpus = (request.tasks or 0) if request.max_nodes == 1 else 0
+    runs = [run := _Run()]
+    follows_gap = True
+    for node in places:
+        if node is None or node.cpus < fewest_cpus:
+            if run.members:
+                runs.append(run := _Run())
+            run.anchor, follows_gap = None, True
+            continue
+        if run.members and node.weight != run.weight:
+            runs.append(run := _Run())
+            follows_gap = False
+        if node.host not in request.required:
+            run.members.append(node)
+            run.weight = node.weight
+            run.cpus += node.cpus
+            run.offers += node.gpus if node.gpus < most_offered else int(most_offered)
+        elif run.anchor is None and (run.members or follows_gap):
+            run.anchor = len(run.members)
+    return [run for run in runs if run.members]
+
+
+def _best_first(runs: list[_Run], need: _Need) -> Iterator[_Run]:
+    """Each next best run for what is needed by then, until that is met or no node may be added."""
+    unused = dict.fromkeys(runs)
+    anchored = sum(run.anchor is not None for run in runs)
+    # While no run could cover the need, Slurm's comparison of them all comes to this order.
+    largest_first = (
+        run for run in sorted(runs, key=lambda run: (run.weight, -run.cpus)) if run in unused
+    )
+    dream = _Run(
+        members=max((run.members for run in runs), key=len, default=[]),
+        cpus=max((run.cpus for run in runs), default=0),
+        offers=max((run.offers for run in runs), default=0),
+    )
+    while unused and need.limit > 0 and not need.is_met:
+        best = _best(unused, need) if anchored or need.is_covered_by(dream) else next(largest_first)
+        del unused[best]
+        anchored -= best.anchor is not None
+        yield best
+
+
+def _best(runs: dict[_Run, None], need: _Need) -> _Run:
+    """Slurm's comparison is not an order: a large run that falls short beats a fitting one."""
+    best, *others = runs
+    best_covers = need.is_covered_by(best)
+    for run in others:
+        covers = need.is_covered_by(run)
+        is_closer = (not best_covers or best.cpus > run.cpus) if covers else run.cpus > best.cpus
+        if (
+            (run.anchor is not None and best.anchor is None)
+            or run.weight < best.weight
+            or (run.weight == best.weight and is_closer)
+        ):
+            best, best_covers = run, covers
+    return best
+
+
+def _order(run: _Run, need: _Need, most_offered: float) -> Iterator[Node]:
+    if run.anchor is not None:
+        yield from run.members[run.anchor :]
+        yield from reversed(run.members[: run.anchor])
+        return
+    alone = [
+        n for n in run.members if n.cpus >= need.cpus and min(n.gpus, most_offered) >= need.gpus
+    ]
+    if need.nodes <= 1 and alone:
+        yield min(alone, key=lambda node: node.cpus)
+    else:
+        yield from (node for node in run.members if need.limit > 1 or node.cpus >= need.cpus)

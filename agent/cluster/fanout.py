@@ -1,0 +1,230 @@
+"""Runs a query on many nodes through ClusterShell, directly or by way of forwarders.
+
+A forwarder is asked to run `node-agent cluster relay`, which reads a `Relay` on its standard input,
+does the same for the hosts behind it, and prints an `Outcome` a line for them and for itself.
+"""
+
+import configparser
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+import msgspec
+from ClusterShell.Defaults import config_paths
+from ClusterShell.Event import EventHandler
+from ClusterShell.NodeSet import NodeSet
+from ClusterShell.Task import task_self
+from ClusterShell.Worker.Exec import ExecClient, ExecWorker
+from ClusterShell.Worker.Ssh import SshClient, WorkerSsh
+from msgspec import Struct
+
+from agent.cluster.outcomes import MARK, Outcome, Transport, outcome_of
+from agent.cluster.routing import Tree
+from agent.errors import UsageError
+from agent.units import MIB
+
+MAX_ANSWER_BYTES = 16 * MIB
+
+_SITE_SETTINGS: dict[str, Callable[[str], object]] = {
+    "ssh_path": str,
+    "ssh_user": str,
+    "ssh_options": str,
+    "fanout": int,
+    "connect_timeout": float,
+}
+
+
+class Relay(Struct, frozen=True):
+    version: Literal[1]
+    host: str
+    tree: dict[str, Any]
+    queries: list[list[str]]
+    transport: Transport
+
+
+def fan_out(
+    tree: Tree,
+    queries: list[list[str]],
+    transport: Transport,
+    on_outcome: Callable[[Outcome], None],
+) -> None:
+    """Call `on_outcome` once for each host. A query is a command's arguments."""
+    task = task_self()
+    for key, value in _settings(transport).items():
+        task.set_info(key, value)
+    task.set_default("stdout_msgtree", False)
+    task.set_default("stderr_msgtree", False)
+    asker = _Asker(queries, transport, on_outcome)
+    asker.ask_directly([host for host in tree if not tree[host]])
+    for host, behind in tree.items():
+        if behind:
+            asker.ask_through(host, behind)
+    task.run()
+
+
+def hosts_in(tree: Tree) -> Iterator[str]:
+    for host, behind in tree.items():
+        yield host
+        yield from hosts_in(behind)
+
+
+def depth_of(tree: Tree) -> int:
+    return 1 + max(map(depth_of, tree.values())) if tree else 0
+
+
+def _settings(transport: Transport) -> dict[str, object]:
+    """Those of the site's `clush.conf`, and over them the flags."""
+    site = configparser.ConfigParser(interpolation=None)
+    try:
+        site.read(config_paths("clush.conf"))
+        given = {
+            key: read(site["Main"][key])
+            for key, read in _SITE_SETTINGS.items()
+            if site.has_option("Main", key)
+        }
+    except (configparser.Error, ValueError) as error:
+        raise UsageError(f"clush.conf: {error}") from None
+    flags = {"ssh_options": transport.ssh_options, "fanout": transport.fanout}
+    return {"connect_timeout": 10} | given | {key: flags[key] for key in flags if flags[key]}
+
+
+class _Asker:
+    def __init__(
+        self, queries: list[list[str]], transport: Transport, on_outcome: Callable[[Outcome], None]
+    ) -> None:
+        self._queries = queries
+        self._transport = transport
+        self._on_outcome = on_outcome
+
+    def ask_directly(self, hosts: list[str]) -> None:
+        if hosts:
+            commands = (self._command(*query, *self._socket()) for query in self._queries)
+            handler = _Direct(hosts, self._transport.timeout, self._on_outcome)
+            self._start(
+                hosts, "; ".join([f"echo {MARK}", *commands]), handler, self._transport.timeout
+            )
+
+    def ask_through(self, forwarder: str, behind: Tree) -> None:
+        handler = _Forwarded([forwarder, *hosts_in(behind)], self._on_outcome, self.ask_directly)
+        # Each level may wait for a forwarder, and then ask the hosts behind it.
+        timeout = self._transport.timeout * (2 * depth_of(behind))
+        request = Relay(1, forwarder, behind, self._queries, self._transport)
+        self._start([forwarder], self._command("cluster", "relay"), handler, timeout, request)
+
+    def _start(
+        self,
+        hosts: list[str],
+        command: str,
+        handler: EventHandler,
+        timeout: float,
+        request: Relay | None = None,
+    ) -> None:
+        kind = _ExecWorker if self._transport.worker == "exec" else _SshWorker
+        worker = kind(
+            NodeSet.fromlist(hosts), handler=handler, timeout=timeout, command=command, stderr=True
+        )
+        task_self().schedule(worker)
+        if request:
+            worker.write(msgspec.json.encode(request))
+        worker.set_write_eof()
+
+    def _command(self, *arguments: str) -> str:
+        command = shlex.join([self._transport.program, *arguments])
+        # To the exec worker, %h is the host's name, and any other % must be doubled.
+        return (
+            command.replace("%", "%%").replace("%%h", "%{h}")
+            if self._transport.worker == "exec"
+            else command
+        )
+
+    def _socket(self) -> list[str]:
+        return [f"--socket={self._transport.socket}"] if self._transport.socket else []
+
+
+class _Direct(EventHandler):
+    def __init__(
+        self, hosts: list[str], timeout: float, on_outcome: Callable[[Outcome], None]
+    ) -> None:
+        self._waiting = dict.fromkeys(hosts)
+        self._timeout = timeout
+        self._on_outcome = on_outcome
+        self._output: dict[tuple[str, str], list[bytes]] = defaultdict(list)
+
+    def ev_read(self, worker: object, node: str, sname: str, msg: bytes) -> None:
+        self._output[node, sname].append(msg)
+
+    def ev_hup(self, worker: object, node: str, rc: int) -> None:
+        out, err = (self._output.pop((node, stream), []) for stream in ("stdout", "stderr"))
+        self._settle(outcome_of(node, rc, out, err))
+
+    def ev_flood(self, node: str) -> None:
+        self._settle(Outcome(node, error=f"answered with more than {MAX_ANSWER_BYTES // MIB} MiB"))
+
+    def ev_close(self, worker: object, timedout: bool) -> None:
+        for node in list(self._waiting):
+            self._settle(Outcome(node, error=f"no answer in {self._timeout:g} s", is_slow=True))
+
+    def _settle(self, outcome: Outcome) -> None:
+        if self._waiting.pop(outcome.host, True) is None:
+            self._on_outcome(outcome)
+
+
+class _Forwarded(EventHandler):
+    """Whoever the forwarder does not answer for, or cannot reach, is asked directly."""
+
+    def __init__(
+        self,
+        hosts: list[str],
+        on_outcome: Callable[[Outcome], None],
+        ask_directly: Callable[[list[str]], None],
+    ) -> None:
+        self._waiting = dict.fromkeys(hosts)
+        self._on_outcome = on_outcome
+        self._ask_directly = ask_directly
+
+    def ev_read(self, worker: object, node: str, sname: str, msg: bytes) -> None:
+        try:
+            outcome = msgspec.json.decode(msg, type=Outcome)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            return
+        if outcome.host in self._waiting and (outcome.error is None or outcome.is_slow):
+            del self._waiting[outcome.host]
+            self._on_outcome(outcome)
+
+    def ev_flood(self, node: str) -> None:
+        """`ev_close` follows."""
+
+    def ev_close(self, worker: object, timedout: bool) -> None:
+        hosts, self._waiting = list(self._waiting), {}
+        self._ask_directly(hosts)
+
+
+class _Bounded(ExecClient):
+    """ClusterShell would keep all that a node prints."""
+
+    _received = 0
+
+    def _readlines(self, sname: str) -> Iterator[bytes]:
+        for line in super()._readlines(sname):
+            # A forwarder's lines are each a node's, and are not kept.
+            self._received += 0 if isinstance(self.worker.eh, _Forwarded) else len(line) + 64
+            yield line
+
+    def _handle_read(self, sname: str) -> None:
+        super()._handle_read(sname)
+        if self._received + len(self.streams[sname].rbuf) > MAX_ANSWER_BYTES:
+            self.worker.eh.ev_flood(self.key)
+            self.abort()
+
+
+class _BoundedSsh(_Bounded, SshClient):
+    pass
+
+
+class _ExecWorker(ExecWorker):
+    SHELL_CLASS = _Bounded
+
+
+class _SshWorker(WorkerSsh):
+    SHELL_CLASS = _BoundedSsh

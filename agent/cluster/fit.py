@@ -1,0 +1,124 @@
+"""Which nodes a request would get, by Slurm's rules for a flat topology."""
+
+import heapq
+import math
+from collections.abc import Sequence
+
+from agent.cluster.evaluation import Node, Request, evaluate
+from agent.errors import AgentError, UsageError
+from agent.words import counted
+
+# Slurm drops one node a retry, which on a large cluster can take it hours. Once this many nodes
+# have been looked at, each retry drops an eighth of those that are left.
+EXACT_EFFORT = 1_500_000
+
+
+class NoFitError(AgentError):
+    """Says why not."""
+
+
+def fit(nodes: Sequence[Node], request: Request) -> dict[str, int]:
+    """The CPUs granted on each node, in the order of `nodes`. Raises `NoFitError`."""
+    _check(request)
+    flaws = {node.host: flaw for node in nodes if (flaw := _flaw(node, request))}
+    for host in sorted(request.required - {node.host for node in nodes}):
+        raise UsageError(f"the required node {host} is not among the nodes")
+    for host in sorted(request.required & flaws.keys()):
+        raise NoFitError(f"no fit: the required node {host} {flaws[host]}")
+    # A node that is no candidate stays as a gap, since gaps divide the runs.
+    places = [None if node.host in flaws else node for node in nodes]
+    if shortfall := _shortfall(places, request):
+        raise NoFitError(f"no fit: {shortfall}")
+
+    limit = request.max_nodes or len(nodes)
+    grants = evaluate(places, request, min(limit, request.tasks or limit)) or _retry(
+        places, request, limit
+    )
+    if grants is None:
+        raise NoFitError(f"no fit: Slurm's search finds no choice of nodes with {_wishes(request)}")
+    return {node.host: grants[node.host] for node in nodes if node.host in grants}
+
+
+def _retry(places: list[Node | None], request: Request, limit: int) -> dict[str, int] | None:
+    """Without the limit of tasks, and then without the poorest node, again and again."""
+    candidates = list(filter(None, places))
+    optional = (node for node in candidates if node.host not in request.required)
+    poorest_first = sorted(
+        optional, key=lambda node: node.cpus + (node.gpus if request.gpus else 0)
+    )
+    dropped = effort = 0
+    while (grants := evaluate(places, request, limit)) is None:
+        effort += len(places)
+        count = 1 if effort < EXACT_EFFORT else math.ceil((len(poorest_first) - dropped) / 8)
+        dropped += count
+        if dropped >= len(poorest_first) or len(candidates) - dropped < request.min_nodes:
+            return None
+        gone = {node.host for node in poorest_first[dropped - count : dropped]}
+        places = [None if node is None or node.host in gone else node for node in places]
+    return grants
+
+
+def _check(request: Request) -> None:
+    """Raises `UsageError` for a request that contradicts itself."""
+    least = ("--min-nodes", request.min_nodes)
+    cpus, tasks = ("--cpus", request.cpus), ("--tasks", request.tasks)
+    required, most = (
+        ("the number of --required nodes", len(request.required)),
+        ("--max-nodes", request.max_nodes),
+    )
+    orders = [
+        (least, cpus),
+        (cpus, ("--max-cpus", request.max_cpus)),
+        (least, tasks),
+        (tasks, cpus),
+        (least, ("--gpus", request.gpus)),
+        (least, most),
+        (required, most),
+        (required, tasks),
+    ]
+    for (lower, low), (upper, high) in orders:
+        if low and high and low > high:
+            raise UsageError(f"{lower} ({low}) is above {upper} ({high})")
+
+
+def _flaw(node: Node, request: Request) -> str | None:
+    if node.left_out:
+        return f"is left out: {node.left_out}"
+    if node.cpus == 0 or (request.gpus and node.gpus == 0):
+        return f"has no free {'GPU' if node.cpus else 'CPU'}"
+    if request.whole_node and request.max_cpus and node.cpus > request.max_cpus:
+        return f"has {node.cpus} free CPUs, which is over --max-cpus"
+    return None
+
+
+def _shortfall(places: list[Node | None], request: Request) -> str | None:
+    """Why no choice at all could do, if that is so."""
+    candidates = list(filter(None, places))
+    usable = "with a free CPU and a free GPU" if request.gpus else "with a free CPU"
+    if request.whole_node and request.max_cpus:
+        usable += ", and within --max-cpus"
+    if len(candidates) < request.min_nodes:
+        return f"wanted {counted(request.min_nodes, 'node')} {usable}, found {len(candidates)}"
+    limit = min(len(candidates), request.max_nodes or len(candidates))
+    which = f"the {'best ' * (limit < len(candidates))}{counted(limit, 'node')} {usable}"
+    for noun, wanted, free in (
+        ("CPU", request.cpus, [node.cpus for node in candidates]),
+        ("GPU", request.gpus, [node.gpus for node in candidates]),
+    ):
+        if (most := sum(heapq.nlargest(limit, free))) < wanted:
+            return f"wanted {counted(wanted, noun)}, found {most} on {which}"
+    return None
+
+
+def _wishes(request: Request) -> str:
+    wishes = [
+        counted(request.cpus, "CPU")
+        + (f" and {counted(request.gpus, 'GPU')}" if request.gpus else "")
+    ]
+    if request.max_nodes:
+        wishes.append(f"on at most {counted(request.max_nodes, 'node')}")
+    if request.max_cpus:
+        wishes.append(f"within --max-cpus {request.max_cpus}")
+    if request.required:
+        wishes.append("with the required ones")
+    return ", ".join(wishes)

@@ -1,0 +1,78 @@
+"""What routing and node choice need of a `slurm.conf`."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from agent import hostlist
+from agent.cluster.conf_syntax import Line, lines_of
+from agent.units import parse_count
+
+
+@dataclass
+class SlurmConf:
+    weights: dict[str, int] = field(default_factory=dict)  # of every node, in configured order
+    partitions: dict[str, list[str]] = field(default_factory=dict)
+    tree_width: int = 0
+    routes_by: str = "width"
+
+
+def read_slurm_conf(path: str) -> SlurmConf:
+    """Raises `SourceError`."""
+    conf = SlurmConf()
+    defaults: dict[str, dict[str, str]] = defaultdict(dict)
+    with_feature: dict[str, list[str]] = defaultdict(list)
+    node_sets: list[Line] = []
+    partitions: list[Line] = []
+    for line in lines_of(path):
+        kind, name = next(iter(line.pairs.items()))
+        if name.upper() == "DEFAULT" and kind in ("nodename", "partitionname"):
+            defaults[kind] |= line.pairs
+            continue
+        line = line._replace(pairs=defaults[kind] | line.pairs)
+        if kind == "nodename":
+            nodes = line.hosts(kind)
+            conf.weights.update(dict.fromkeys(nodes, _number(line, "weight", 1)))
+            for feature in (line.pairs.get("features") or line.pairs.get("feature", "")).split(","):
+                with_feature[feature] += nodes
+            if len(conf.weights) > hostlist.MAX_HOSTS:
+                raise line.fault(f"over the limit of {hostlist.MAX_HOSTS:,} nodes")
+        elif kind in ("nodeset", "partitionname"):
+            (node_sets if kind == "nodeset" else partitions).append(line)
+        else:
+            _take_settings(conf, line)
+
+    groups = {"all": list(conf.weights)}
+    for line in node_sets:
+        featured = with_feature[line.pairs["feature"]] if line.pairs.get("feature") else []
+        groups[line.pairs["nodeset"]] = [*_members(line, groups), *featured]
+    for line in partitions:
+        conf.partitions[line.pairs["partitionname"]] = _members(line, groups)
+    return conf
+
+
+def _take_settings(conf: SlurmConf, line: Line) -> None:
+    conf.tree_width = _number(line, "treewidth", conf.tree_width)
+    options = line.pairs.get("topologyparam", "").lower().split(",")
+    if "routepart" in options:
+        conf.routes_by = "partition"
+    elif "routetree" in options or line.pairs.get("routeplugin", "").lower().endswith("topology"):
+        conf.routes_by = "switch"
+
+
+def _members(line: Line, groups: dict[str, list[str]]) -> list[str]:
+    names = dict.fromkeys("all" if name.upper() == "ALL" else name for name in line.hosts("nodes"))
+    return list(dict.fromkeys(node for name in names for node in groups.get(name, [name])))
+
+
+def _number(line: Line, key: str, default: int) -> int:
+    text = line.pairs.get(key)
+    try:
+        return (
+            default
+            if text is None
+            else 2**32 - 1
+            if text.upper() == "INFINITE"
+            else parse_count(text)
+        )
+    except ValueError as error:
+        raise line.fault(f"{key}: {error}") from None

@@ -1,0 +1,113 @@
+"""Queries of many nodes, through ClusterShell's exec worker."""
+
+import os
+
+import pytest
+
+from tests.support.running import COMMAND, node_agent, on_terminal, parse_lines, program
+
+TOPOLOGY = """echo '{"sockets": 2, "gpus": 4}'"""
+
+
+@pytest.fixture
+def ask(short_path):
+    """Each node is a script of its name, or else the real command."""
+
+    def run(*arguments, runner=node_agent, **scripts):
+        for number in range(1, 8):
+            program(
+                short_path / f"n{number}.sh",
+                scripts.get(f"n{number}", f'exec {" ".join(COMMAND)} "$@"'),
+            )
+        places = ["--program", f"{short_path}/%h.sh", "--socket", f"{short_path}/%h/agent.sock"]
+        return runner("cluster", *arguments, "--worker", "exec", *places)
+
+    return run
+
+
+def test_like_answers_are_folded_and_a_job_is_shown_across_its_nodes(ask, agents):
+    agents(3)
+    assert (
+        ask("topology", "-w", "n[1-3]").stdout
+        == "n[1-2]: 2 sockets, 4 GPUs\nn3: 2 sockets, 3 GPUs\n"
+    )
+    assert ask("status", "-w", "n3,n1").stdout.startswith("n[1,3]: agent ")
+    health = ask("health", "-w", "n[1-3]")
+    assert (health.returncode, health.stdout) == (
+        1,
+        "n[1-2]: healthy\nn3: expected 4 GPUs, found 3\n",
+    )
+    rows = [
+        line.split() for line in ask("steps", "--job", "7", "-w", "n[1-3]").stdout.splitlines()[2:]
+    ]
+    assert [(*row[:4], row[-1]) for row in rows] == [
+        ("7.0", "n[2-3]", "alice", "2", "2M-3M"),
+        ("7.0", "n1", "alice", "8", "1M"),
+    ]
+    assert ask("steps", "--job", "8", "-w", "n[1-3]").stdout == "n[1-3]: no steps\n"
+
+
+def test_fit_goes_by_what_is_free_now_and_leaves_out_the_unhealthy_and_the_dead(ask, agents):
+    agents(3)
+    done = ask("fit", "--json", "--cpus", "20", "-w", "n[1-4]")
+    assert (done.returncode, parse_lines(done.stdout)) == (0, [{"nodes": {"n1": 8, "n2": 12}}])
+    assert "n3: left out: expected 4 GPUs, found 3" in done.stderr
+    assert "n4: left out: no agent at" in done.stderr
+
+
+def test_a_dead_slow_or_garbled_node_costs_only_itself(ask):
+    scripts = {
+        "n1": TOPOLOGY,
+        "n2": "printf 'gone\\033[2J' >&2; exit 255",
+        "n3": "exec sleep 30",
+        "n4": "echo '{\"sock'",
+        "n5": """echo '{"sockets": "two", "gpus": 4}'""",
+        "n6": "exec cat /dev/zero",
+        "n7": "true",
+    }
+    done = ask("topology", "--json", "-w", "n[1-7]", "--timeout", "8", **scripts)
+    good, *bad = parse_lines(done.stdout)
+    assert (done.returncode, good) == (1, {"sockets": 2, "gpus": 4, "host": "n1"})
+    causes = [
+        "gone\\x1b[2J",
+        "no answer in 8 s",
+        "garbled answer",
+        "garbled answer",
+        "answered with more than 16 MiB",
+        "garbled answer",
+    ]
+    assert [each["error"][: len(cause)] for each, cause in zip(bad, causes, strict=True)] == causes
+    assert [line.split(":")[1] for line in done.stderr.splitlines()] == [
+        f" n{n}" for n in range(2, 8)
+    ]
+
+
+@pytest.mark.parametrize(
+    "relay",
+    [
+        "kill -9 $$",
+        "exec sleep 30",
+        """echo '{"host": "n5", "error": "x", "is_slow": true}'; echo junk""",
+    ],
+)
+def test_the_nodes_behind_a_failing_forwarder_are_asked_directly(ask, relay):
+    scripts = {
+        f"n{number}": f'[ "$2" != relay ] || {{ {relay}; exit; }}; {TOPOLOGY}' for number in (1, 2)
+    }
+    done = ask(
+        "topology", "-w", "n[1-2],n5", "--tree-width", "2", "--timeout", "2", **scripts, n5=TOPOLOGY
+    )
+    assert (done.returncode, done.stdout) == (0, "n[1-2,5]: 2 sockets, 4 GPUs\n")
+
+
+def test_no_name_or_option_reaches_a_shell_as_code(ask, short_path):
+    hostile = f"'; touch {short_path}/x; $(touch {short_path}/x) `touch {short_path}/x` %n"
+    done = ask("steps", "-w", "n1", "--job", hostile, n1=f'printf %s "$3" >{short_path}/got')
+    assert (done.returncode, (short_path / "got").read_text()) == (0, f"--job={hostile}")
+    for host in ("n1;id", "$(id)", "-oProxyCommand=id", "@all", "n*", "n1!n2"):
+        assert ask("status", f"-w={host}").returncode == 2
+    assert not os.path.exists(short_path / "x")
+
+
+def test_a_terminal_gets_progress(ask):
+    assert "Asking" in ask("topology", "-w", "n1", runner=on_terminal, n1=TOPOLOGY)

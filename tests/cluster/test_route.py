@@ -1,0 +1,195 @@
+import json
+import re
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent.cluster import routing
+from agent.cluster.conf_syntax import logical_lines, pairs_of
+from agent.cluster.fanout import depth_of, hosts_in
+from agent.hostlist import expand
+from tests.support.running import pick
+from tests.support.shared import PROJECT
+
+VECTORS = json.loads((PROJECT / "tests/data/treewidth.json").read_text())
+
+
+@pytest.fixture
+def route(cli):
+    def run(hosts, *flags):
+        (answer,) = cli("cluster", "route", "--json", "-w", hosts, *flags).records
+        return answer["groups"], answer["depth"]
+
+    return run
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, text):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(text.encode())
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture(params=["conf", "as-saved", "yaml"])
+def switches(request, write):
+    text = "\n".join(VECTORS["topology_conf"])
+    if request.param == "yaml":
+        names = {"switchname": "switch", "nodes": "nodes", "switches": "children"}
+        listed = [
+            {names[key]: value for key, value in pairs_of(line).items()}
+            for line in text.splitlines()
+        ]
+        default = {"topology": "main", "cluster_default": True, "tree": {"switches": listed}}
+        return write(
+            "topology.yaml", yaml.safe_dump([{"topology": "other", "flat": True}, default])
+        )
+    if request.param == "as-saved":
+        first, rest = text.split("\n", 1)
+        write("more/switches.conf", rest.replace("Switches=", "\\ # below\n  SWITCHES = "))
+        text = (
+            f"\ufeff# ours\n\n{first.lower()} LinkSpeed=100\nINCLUDE more/switches.conf\n".replace(
+                "\n", "\r\n"
+            )
+        )
+    return write("topology.conf", text)
+
+
+@pytest.mark.parametrize(
+    "case", VECTORS["split"], ids=lambda case: f"{case['hosts']}/{case['width']}"
+)
+def test_the_split_by_width_is_slurms(route, case):
+    groups, depth = route(f"n[1-{case['hosts']}]", "--tree-width", case["width"])
+    assert ([len(expand(group)) for group in groups], depth) == (case["sizes"], case["depth"])
+
+
+@pytest.mark.parametrize("case", VECTORS["trees"], ids=lambda case: case["hosts"])
+def test_whole_trees_are_slurms(route, case):
+    groups, depth = route(case["hosts"], "--tree-width", case["width"])
+    assert (list(map(expand, groups)), depth) == (case["sublists"], case["depth"])
+    first = routing.by_width(expand(case["hosts"]), case["width"])
+    assert (
+        routing.tree_of(first, lambda hosts: routing.by_width(hosts, case["width"])) == case["tree"]
+    )
+
+
+@pytest.mark.parametrize("case", VECTORS["route_part"], ids=lambda case: case["targets"])
+def test_the_split_by_partition_is_slurms(route, write, case):
+    lines = [f"TreeWidth={case['width']}", "TopologyParam=RoutePart", f"NodeName={case['nodes']}"]
+    lines += (
+        f"PartitionName=p{number} Nodes={nodes}" for number, nodes in enumerate(case["partitions"])
+    )
+    conf = write("slurm.conf", "\n".join(lines))
+    assert route(case["targets"], "--slurm-conf", conf) == (case["sublists"], case["depth"])
+
+
+@pytest.mark.parametrize("case", VECTORS["route_tree"], ids=lambda case: case["targets"])
+def test_the_split_by_switch_is_slurms(route, write, switches, case):
+    conf = write("slurm.conf", "topologyparam=routetree\nNodeName=n[1-14]")
+    for files in (["--topology", switches], ["--slurm-conf", conf]):
+        assert route(case["targets"], "--tree-width", case["width"], *files) == (
+            case["sublists"],
+            case["depth"],
+        )
+
+
+def test_addresses_are_slurms(cli, write, switches):
+    conf = write("slurm.conf", "NodeName=n[1-14]")
+    for case in VECTORS["addresses"]:
+        outcome = cli("cluster", "route", "--addresses", "-w", case["node"], "--slurm-conf", conf)
+        assert outcome[:2] == (
+            (0, f"{case['addr']} {case['pattern']}\n") if case["addr"] else (2, "")
+        )
+
+
+def test_the_daemons_topology_line_has_its_address(node, start, switches, write):
+    node.write("proc/sys/kernel/hostname", "n8.example.org")
+    daemon = start(node, f"topology: {{switches: {switches}}}")
+    fields = ("topology_addr", "topology_addr_pattern")
+    assert pick(daemon.wait_for("topology"), *fields) == (
+        "top.mid,mid2.s[2-3].n8",
+        "switch.switch.switch.node",
+    )
+    daemon.reload(f"topology: {{switches: {write('flat.yaml', '- flat: true')}, node_name: g1}}")
+    assert pick(daemon.wait_for("topology", 2), *fields) == ("g1", "node")
+    daemon.reload("topology: {switches: /absent}")
+    assert pick(daemon.wait_for("topology", 3), *fields, "source") == (None, None, "sysfs")
+    daemon.wait_for("source_failed", source="switches")
+
+
+def test_a_real_slurm_conf_is_read_as_slurm_reads_it(route, write):
+    write(
+        "lab-nodes.conf",
+        "NodeName=DEFAULT Feature=cpu\n"
+        'nodename=c[1-4] Reason="a b \\# c"\nNodeName=g[1-2] Features=gpu,big',
+    )
+    conf = write(
+        "slurm.conf",
+        "ClusterName=Lab\n#TreeWidth=1\nSlurmdLogFile=\nJobComp= treewidth = 2\n"
+        "Include %c-nodes.conf\n"
+        "TopologyParam=Dragonfly,RoutePart\nNodeSet=gpus Feature=gpu\n"
+        "PartitionName=gpu \\\n   Nodes=gpus\nPartitionName=DEFAULT Nodes=ALL\nPARTITIONNAME=all\n",
+    )
+    assert route("g[1-2],c[1-4]", "--slurm-conf", conf) == (["g1", "g2", "c[1-2]", "c[3-4]"], 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        (
+            "t.conf",
+            "SwitchName=a Nodes=n1\nSwitchName=a Nodes=n2",
+            "line 2: switch 'a' is defined twice",
+        ),
+        ("t.conf", "SwitchName=a Switches=b", "line 1: there is no switch 'b'"),
+        ("t.conf", "SwitchName=a Switches=b\nSwitchName=b Switches=a", "is under itself"),
+        ("t.conf", "SwitchName=a Nodes=n1 Switches=b", "line 1: switch 'a' needs either"),
+        ("t.conf", "\nSwitchName=a Nodes=n[2-1]", "line 2: 'n[2-1]': the range"),
+        ("t.conf", "SwitchName=a Nodes", "line 1: expected Key=Value, found 'Nodes'"),
+        ("t.conf", "# none", "has no switches"),
+        ("t.conf", "Include t.conf", "does a file include itself?"),
+        ("t.conf", "BlockName=b1 Nodes=n1", "only tree and flat"),
+        ("t.yaml", "- tree: {switches: [\n", "line 2: not valid YAML"),
+        ("t.yaml", "tree: 1", "expected a list of topologies"),
+        ("t.yaml", "- block: {}", "neither a tree nor flat"),
+        (
+            "t.yaml",
+            "- tree:\n    switches:\n      - {switch: a}",
+            "line 3: switch 'a' needs either",
+        ),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_place(cli, write, name, text, message):
+    outcome = cli("cluster", "route", "-w", "n1", "--topology", write(name, text))
+    assert (outcome.status, outcome.out) == (2, "")
+    assert f"{name}: " in outcome.err
+    assert message in outcome.err
+
+
+def test_the_manual_shows_the_real_drawing(cli):
+    assert (
+        cli("cluster", "route", "-w", "n[1-7]", "--tree-width", "2").out
+        in (PROJECT / "docs/cluster.md").read_text()
+    )
+
+
+@given(st.integers(1, 300), st.integers(1, 20))
+def test_a_tree_has_each_host_once_and_the_stated_depth(count, width):
+    hosts = expand(f"n[1-{count}]")
+    first = routing.by_width(hosts, width)
+    tree = routing.tree_of(first, lambda rest: routing.by_width(rest, width))
+    assert (list(hosts_in(tree)), depth_of(tree)) == (hosts, first.depth)
+
+
+@given(st.text('aB= "\\#\n', max_size=30))
+def test_any_line_is_pairs_or_a_reason(text):
+    for _, line in logical_lines(text):
+        try:
+            outcome = next(iter(pairs_of(line)))
+        except ValueError as error:
+            outcome = str(error)
+        assert re.fullmatch(r"[ab]+|expected Key=Value, found .*", outcome)
