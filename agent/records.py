@@ -17,7 +17,7 @@ CgroupVersion = Literal["v1", "v2", "hybrid"]
 TopologySource = Literal["hwloc", "sysfs", "xml", "basil", "windows"]
 
 
-class Record(Struct, frozen=True, kw_only=True, tag_field="event"):
+class Record(Struct, frozen=True, kw_only=True, gc=False, tag_field="event"):
     level: ClassVar[str] = "info"
     sheddable: ClassVar[bool] = False  # the next tick brings another, so it is the first to go
     is_owed: ClassVar[bool] = False  # it is never shed: whoever makes it waits until it is out

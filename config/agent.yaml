@@ -9,6 +9,7 @@
 root: /                  # where sys/ and proc/ are read; needs a restart
 host: null               # the name on every line; null is the kernel's host name under the root
 interval: 30s            # between samples
+align: false             # sample at multiples of the interval on the clock, so on all nodes at once
 
 scaling:
   min: 1                 # a lower percentage is raised to this, and flagged

@@ -10,13 +10,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import count, islice
-
-import msgspec
+from itertools import islice
 
 from agent.cli import complain, options
 from agent.cli.progress import progress
-from agent.envelope import envelope, new_run_id
+from agent.envelope import Envelopes
 from agent.errors import AgentError, UsageError, cause, printable
 from agent.files import unzipped
 from agent.lsf import apel
@@ -126,15 +124,9 @@ def _pieces_in(
 
 def _write_json(batches: _Batches) -> None:
     """Not through structlog, which would take a third of the time."""
-    run_id, host, numbers = new_run_id(), printable(os.uname().nodename), count(1)
-    encode = msgspec.json.Encoder().encode
+    envelopes, host = Envelopes(), printable(os.uname().nodename)
     for jobs in batches:
-        fields = envelope("info", JobFinished.__struct_config__.tag, host, run_id, seq=0)
-        del fields["event"], fields["seq"]
-        head = encode(fields)[:-1]
-        _write(
-            b"".join([b'%b,"seq":%d,%b\n' % (head, next(numbers), encode(job)[1:]) for job in jobs])
-        )
+        _write(envelopes.wrap_all(jobs, host))
 
 
 def _write_apel(batches: _Batches, args: argparse.Namespace, tally: Counter[str]) -> None:

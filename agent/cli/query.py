@@ -44,7 +44,7 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
             await sampler.tick()
         sampler.tracker.close()
         reply = Routes(sampler).answer(target, Viewer("", sees_all=True, is_metered=False))
-        fields = client.checked(reply.status, msgspec.to_builtins(reply.body))
+        fields = client.checked(reply.status, msgspec.json.decode(msgspec.json.encode(reply.body)))
         if route not in ("status", "health"):  # which tell of failures themselves
             for error in sampler.sources.failures.values():
                 if error != fields.get("problem"):

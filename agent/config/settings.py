@@ -186,6 +186,7 @@ class Config(Section, frozen=True):
     root: Text = "/"
     host: OptionalText = None
     interval: Seconds = 30.0
+    align: Annotated[bool, _switch] = False
     scaling: ScalingSettings = ScalingSettings()
     steps: StepSettings = StepSettings()
     controller: ControllerSettings = ControllerSettings()

@@ -48,7 +48,9 @@ class Destination:
             try:
                 return os.write(self._descriptor, data)
             except BlockingIOError:
-                select.select([], [self._descriptor], [])
+                poller = select.poll()
+                poller.register(self._descriptor, select.POLLOUT)
+                poller.poll()
 
     def _take_back(self, size: int) -> bool:
         """Remove the start of a line that a full disk cut short."""

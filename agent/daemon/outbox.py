@@ -3,7 +3,8 @@
 import asyncio
 import threading
 from collections import deque
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from agent.daemon.destination import Destination
 from agent.errors import cause, printable
@@ -12,7 +13,7 @@ from agent.records import LinesDropped
 _LINES_AT_ONCE = 128
 
 
-class _Line(NamedTuple):
+class _Line(Struct, gc=False):
     data: bytes
     sheddable: bool
     is_owed: bool
@@ -36,12 +37,13 @@ class Outbox:
         self._dropped_samples = self._dropped_events = 0
         self._wake_is_due = False
         self._has_work = False
-        self._state = threading.Condition()
+        self._lock = threading.Lock()
+        self._state = threading.Condition(self._lock)
         self.redirect(destination)
 
     def put(self, line: bytes, *, sheddable: bool, is_owed: bool = False) -> None:
         room = self.capacity // 2 if sheddable else self.capacity
-        with self._state:
+        with self._lock:
             if not sheddable and self._size + len(line) > room and self._may_hold_samples:
                 self._shed_samples()
             if self._size + len(line) <= room or is_owed:

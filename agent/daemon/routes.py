@@ -14,7 +14,7 @@ from agent.config.settings import Expectations
 from agent.daemon.feed import Feed
 from agent.daemon.metrics import exposition
 from agent.daemon.replies import Fields, RefusalError, Reply, Stream, Viewer
-from agent.daemon.sampler import Sampler
+from agent.daemon.sampler import Sampler, Snapshot
 from agent.errors import printable, quoted
 from agent.records import DaemonStatus, Share, Status, StepRecord
 from agent.scaling import step_cpus
@@ -41,6 +41,7 @@ class Routes:
     ) -> None:
         self._sampler = sampler
         self._daemon = daemon
+        self._all_steps: tuple[Snapshot, msgspec.Raw] | None = None
         self._table: dict[str, tuple[Callable[[Question], Any], tuple[str, ...]]] = {
             "/v1/status": (self._status, ()),
             "/v1/node": (lambda question: sampler.snapshot.node, ()),
@@ -90,8 +91,16 @@ class Routes:
         )
 
     def _steps(self, question: Question) -> Fields:
+        snapshot = self._sampler.snapshot
+        steps: object
+        if question.parameters or not question.viewer.sees_all:
+            steps = _chosen(snapshot.steps, question)
+        else:  # the usual question, which may come again and again
+            if self._all_steps is None or self._all_steps[0] is not snapshot:
+                self._all_steps = snapshot, msgspec.Raw(msgspec.json.encode(snapshot.steps))
+            steps = self._all_steps[1]
         return {
-            "steps": _chosen(self._sampler.snapshot.steps, question),
+            "steps": steps,
             "running": len(self._sampler.snapshot.steps),
             "schedulers": list(self._sampler.tracker.finder.homes()),
             "problem": self._sampler.tracker.finder.blind_spot,

@@ -88,7 +88,9 @@ class Sampler:
         times = read("cpu_times", lambda: cpus.cpu_times(root), optional=True)
         self._cpu_used, self._cpu_times = cpus.busy_percent(self._cpu_times, times), times
         total_kb = memory.total_kb if memory else None
-        self.tracker.node = figures.Capacity(online, total_kb, self.config.scaling.bounds())
+        capacity = figures.Capacity(online, total_kb, self.config.scaling.bounds())
+        if capacity != self.tracker.node:  # each step compares it, and the same object is quicker
+            self.tracker.node = capacity
 
     async def tick(self, *, step_lines: bool = True) -> None:
         self.read_node()

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta, timezone
+from typing import NamedTuple
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
@@ -12,6 +13,17 @@ from apscheduler.triggers.interval import IntervalTrigger
 from agent.cron import Cron
 
 _SMALLEST_JUMP = 0.1
+
+
+class Aligned(NamedTuple):
+    """Each multiple of `seconds` on the clock, which is the same moment on every node."""
+
+    seconds: float
+
+    def next_after(self, moment: float) -> float:
+        return (
+            (moment + 1e-3) // self.seconds + 1
+        ) * self.seconds  # a due time may be rounded down
 
 
 class Schedule:
@@ -26,8 +38,10 @@ class Schedule:
         self._is_stopped = False
         self._scheduler.start()
 
-    def set(self, name: str, work: Callable[[], Awaitable[None]], when: float | Cron) -> None:
-        """Run `work` every so many seconds from now, or at a cron expression's times."""
+    def set(
+        self, name: str, work: Callable[[], Awaitable[None]], when: float | Cron | Aligned
+    ) -> None:
+        """Run `work` every so many seconds from now, or at certain times of the clock."""
 
         async def job() -> None:
             if not self._is_stopped:
@@ -35,8 +49,8 @@ class Schedule:
 
         self._scheduler.follow_clock()  # or an earlier jump would move this job too
         trigger = (
-            _CronTrigger(when)
-            if isinstance(when, Cron)
+            _ClockTrigger(when)
+            if isinstance(when, Cron | Aligned)
             else IntervalTrigger(seconds=when, timezone=timezone.utc)
         )
         self._scheduler.add_job(
@@ -75,15 +89,15 @@ class _SteadyScheduler(AsyncIOScheduler):
         self._clock_offset = offset
         for job in self.get_jobs() if abs(jump) > _SMALLEST_JUMP else ():
             due = job.next_run_time + timedelta(seconds=jump)
-            if isinstance(job.trigger, _CronTrigger):
+            if isinstance(job.trigger, _ClockTrigger):
                 due = job.trigger.get_next_fire_time(None, datetime.now(timezone.utc))
             job.modify(next_run_time=due)
 
 
-class _CronTrigger(BaseTrigger):
-    def __init__(self, cron: Cron) -> None:
-        self._cron = cron
+class _ClockTrigger(BaseTrigger):
+    def __init__(self, times: Cron | Aligned) -> None:
+        self._times = times
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
         after = max(now, previous_fire_time or now)
-        return datetime.fromtimestamp(self._cron.next_after(after.timestamp()), timezone.utc)
+        return datetime.fromtimestamp(self._times.next_after(after.timestamp()), timezone.utc)

@@ -24,7 +24,7 @@ from agent.daemon.listener import listening
 from agent.daemon.outbox import Outbox
 from agent.daemon.routes import Routes
 from agent.daemon.sampler import Sampler
-from agent.daemon.schedule import Schedule
+from agent.daemon.schedule import Aligned, Schedule
 from agent.daemon.server import Server
 from agent.daemon.systemd import Systemd
 from agent.errors import AgentError, printable
@@ -35,6 +35,8 @@ from agent.units import MIB
 
 FLUSH_SECONDS = 2.0
 RELOAD_SECONDS = 10.0
+MOST_DESCRIPTORS = 65536
+RESERVED_DESCRIPTORS = 256  # for clients and all else; the rest keep steps' files open
 
 _FIRST_PROBE_SECONDS = 0.5  # how long the first tick waits to learn the number of GPUs
 
@@ -78,6 +80,7 @@ class _Service:
         self._outbox = Outbox(Destination(config.output.file), config.output.buffer * MIB)
         self._lines = Lines(self._outbox, host=lambda: self._sampler.host)
         self._sampler: Sampler = Sampler(config, self._lines.emit, watch=True)
+        self._sampler.root.spare_descriptors = _raise_descriptor_limit() - RESERVED_DESCRIPTORS
         self._access = Access(config.socket.group, self._sampler.sources)
         self._feed = self._lines.feed = Feed(self._sampler.sources.private)
         self._routes = Routes(self._sampler, self._status, self._feed)
@@ -149,7 +152,10 @@ class _Service:
 
     def _set_timetable(self) -> None:
         topology = self._config.topology
-        self._schedule.set("tick", self._tick, self._config.interval)
+        interval = self._config.interval
+        self._schedule.set(
+            "tick", self._tick, Aligned(interval) if self._config.align else interval
+        )
         when = parse_cron(topology.cron) if topology.cron else topology.interval
         self._schedule.set("topology", self._sampler.probe, when)
 
@@ -223,6 +229,13 @@ class _Service:
             reloads=self._reloads,
             config_error=self._config_error,
         )
+
+
+def _raise_descriptor_limit() -> int:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    limit = min(hard, MOST_DESCRIPTORS)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))
+    return limit
 
 
 def _keep_fixed_settings(wanted: Config, running: Config) -> tuple[Config, tuple[str, ...]]:

@@ -32,6 +32,7 @@ class Root:
     def __init__(self, path: str) -> None:
         self.path = os.path.realpath(path)
         self.is_real = self.path == "/"
+        self.spare_descriptors = 0  # how many more files `keep` may hold open
         self._prefix = os.path.join(self.path, "")
 
     def exists(self) -> bool:
@@ -73,6 +74,18 @@ class Root:
             return self.read(path, parse, head=head)
         except MissingError:
             return None
+
+    def keep(self, path: str) -> int | None:
+        """A descriptor from which to read a file again and again; None if none can be spared."""
+        if self.spare_descriptors <= 0:
+            return None
+        descriptor = self._use(path, stat.S_IFREG, os.dup)
+        self.spare_descriptors -= 1
+        return descriptor
+
+    def release(self, descriptor: int) -> None:
+        os.close(descriptor)
+        self.spare_descriptors += 1
 
     def modified(self, path: str) -> float:
         """When a file was last written, in seconds since the epoch."""

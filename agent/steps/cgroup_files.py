@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from agent.errors import quoted
 from agent.node.cpus import parse_cpu_list
@@ -24,10 +24,19 @@ class File(Generic[T_co]):
     parse: Callable[[str], T_co]
 
 
-class MemoryKinds(NamedTuple):
-    anon: int | None
-    shared: int | None
-    cache: int | None
+class Figure(Generic[T_co]):
+    """One figure, read from the first of its files that is there."""
+
+    all: ClassVar[list["Figure[object]"]] = []
+
+    def __init__(self, *files: File[T_co], may_refuse: bool = False) -> None:
+        self.files = files
+        self.may_refuse = may_refuse  # a kernel can have the file and not read it, as with psi=0
+        self.index = len(Figure.all)
+        Figure.all.append(self)
+
+
+MemoryKinds = tuple[int | None, int | None, int | None]  # anonymous, shared, cache
 
 
 def parse_number(text: str) -> int:
@@ -55,19 +64,25 @@ def parse_pids(text: str) -> list[int]:
 
 def _keyed(key: str) -> Callable[[str], int | None]:
     """A reader of one line of a file of keys and numbers. Older kernels lack some keys."""
-    line = re.compile(rf"^{key} (.*)", re.MULTILINE)
-    return lambda text: parse_number(match[1]) if (match := line.search(text)) else None
+    search = re.compile(rf"\n{key} (?:([0-9]{{1,20}})\r?$|(.*))", re.MULTILINE).search
+
+    def parse(text: str) -> int | None:
+        if match := search("\n" + text):
+            return int(match[1]) if match[1] else parse_number(match[2])
+        return None
+
+    return parse
 
 
 def _memory_kinds(anon: str, shared: str, file_backed: str) -> Callable[[str], MemoryKinds]:
-    readers = _keyed(anon), _keyed(shared), _keyed(file_backed)
+    read_anon, read_shared, read_file_backed = _keyed(anon), _keyed(shared), _keyed(file_backed)
 
     def parse(text: str) -> MemoryKinds:
-        anon, shared, file_backed = (read(text) for read in readers)
+        anon, shared, file_backed = read_anon(text), read_shared(text), read_file_backed(text)
         if shared is None or file_backed is None:
-            return MemoryKinds(anon, shared, None)
+            return anon, shared, None
         # The kernel counts shared memory among the files' pages too.
-        return MemoryKinds(anon, shared, max(0, file_backed - shared))
+        return anon, shared, max(0, file_backed - shared)
 
     return parse
 
@@ -85,11 +100,10 @@ def _parse_cpuacct(text: str) -> float:
     return parse_number(text) / 1e9
 
 
-def _either(controller: str, v1: str, v2: str, parse: Callable[[str], T]) -> tuple[File[T], ...]:
-    return File(controller, v1, parse), File(UNIFIED, v2, parse)
+def _either(controller: str, v1: str, v2: str, parse: Callable[[str], T]) -> Figure[T]:
+    return Figure(File(controller, v1, parse), File(UNIFIED, v2, parse))
 
 
-# Each figure is read from the first of its files that is there.
 CPUSET = _either("cpuset", "cpuset.cpus", "cpuset.cpus", parse_cpu_list)
 EFFECTIVE_CPUS = _either("cpuset", "cpuset.effective_cpus", "cpuset.cpus.effective", parse_cpu_list)
 HARD_LIMIT = _either("memory", "memory.limit_in_bytes", "memory.max", parse_limit)
@@ -97,14 +111,14 @@ SOFT_LIMIT = _either("memory", "memory.soft_limit_in_bytes", "memory.high", pars
 MEMORY_USED = _either("memory", "memory.usage_in_bytes", "memory.current", parse_number)
 MEMORY_PEAK = _either("memory", "memory.max_usage_in_bytes", "memory.peak", parse_number)
 OOM_KILLS = _either("memory", "memory.oom_control", "memory.events", _keyed("oom_kill"))
-MEMORY_KINDS = (
+MEMORY_KINDS = Figure(
     File("memory", "memory.stat", _memory_kinds("total_rss", "total_shmem", "total_cache")),
     File(UNIFIED, "memory.stat", _memory_kinds("anon", "shmem", "file")),
 )
-CPU_SECONDS = (
+CPU_SECONDS = Figure(
     File("cpuacct", "cpuacct.usage", _parse_cpuacct),
     File(UNIFIED, "cpu.stat", _parse_cpu_stat),
 )
-CPU_PRESSURE = (File(UNIFIED, "cpu.pressure", parse_pressure),)
-MEMORY_PRESSURE = (File(UNIFIED, "memory.pressure", parse_pressure),)
-POPULATED = (File(UNIFIED, "cgroup.events", _keyed("populated")),)
+CPU_PRESSURE = Figure(File(UNIFIED, "cpu.pressure", parse_pressure), may_refuse=True)
+MEMORY_PRESSURE = Figure(File(UNIFIED, "memory.pressure", parse_pressure), may_refuse=True)
+POPULATED = Figure(File(UNIFIED, "cgroup.events", _keyed("populated")))

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 from agent.records import StepEnded, StepSample, StepStarted
 from agent.scaling import Bounds, cpu_scaling, mem_scaling
 from agent.steps.cgroup import Usage
@@ -41,8 +44,31 @@ class Totals(NamedTuple):
     gpus_free: int | None = None
 
 
-def sample(step: Step, node: Capacity, user: str | None) -> StepSample:
-    return StepSample(**_fields(step, step.usage, node, user))
+class Sample(Struct):
+    """A step's latest record, and what its allocation's fields were worked out from."""
+
+    record: StepSample
+    basis: object
+    usable_cpus: int | None
+
+
+def sample(step: Step, node: Capacity, user: str | None, last: Sample | None = None) -> Sample:
+    """Most ticks change only the step's use, and so the rest is taken over from `last`."""
+    given = step.allocation()
+    basis = (
+        given,
+        node,
+        user,
+        step.job.id,
+        step.job.uid,
+        step.job.controller,
+        step.cgroup and step.cgroup.limits,
+    )
+    if last is None or last.basis != basis:
+        record = StepSample(**_fields(step, step.usage, node, user))
+        return Sample(record, basis, _usable_cpus(step, given, node))
+    last.record = replace(last.record, **_use(step, step.usage, last.usable_cpus))
+    return last
 
 
 def started(step: Step, node: Capacity, user: str | None) -> StepStarted:
@@ -96,7 +122,6 @@ def _fields(step: Step, usage: Usage, node: Capacity, user: str | None) -> dict[
     uid = step.owner()
     cpu_percent, cpu_clamped = node.cpu_share(given.cpus)
     mem_percent, mem_clamped = node.mem_share(given.mem_bytes)
-    peak = step.most_used if usage.mem_peak is None else usage.mem_peak
     return {
         "scheduler": step.job.scheduler,
         "job": step.job.id,
@@ -115,8 +140,14 @@ def _fields(step: Step, usage: Usage, node: Capacity, user: str | None) -> dict[
         "mem_clamped": mem_clamped,
         "gpus": None if given.gpu_ids is None else len(given.gpu_ids),
         "gpu_ids": given.gpu_ids,
+    } | _use(step, usage, _usable_cpus(step, given, node))
+
+
+def _use(step: Step, usage: Usage, cpus: int | None) -> dict[str, Any]:
+    peak = step.most_used if usage.mem_peak is None else usage.mem_peak
+    return {
         "cpu_seconds": usage.cpu_seconds,
-        "cpu_used_percent": _cpu_used(step, _usable_cpus(step, given, node)),
+        "cpu_used_percent": _cpu_used(step, cpus),
         "cpu_pressure_percent": usage.cpu_pressure,
         "mem_used_bytes": usage.mem_used,
         "mem_anon_bytes": usage.mem_anon,
@@ -131,7 +162,7 @@ def _fields(step: Step, usage: Usage, node: Capacity, user: str | None) -> dict[
 
 def _usable_cpus(step: Step, given: Allocation, node: Capacity) -> int | None:
     """The CPUs that use is measured against: the effective ones, or fewer if it was given fewer."""
-    effective = step.cgroup.effective_cpus if step.cgroup else None
+    effective = step.cgroup.limits.effective_cpus if step.cgroup else None
     if not effective and node.online:
         effective = len(node.online & given.cpuset if given.cpuset else node.online)
     return min(filter(None, (effective, given.cpus)), default=None)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 from collections.abc import Callable
 from functools import partial
 from weakref import WeakValueDictionary
@@ -22,6 +23,8 @@ from agent.steps.model import Job, Step
 from agent.steps.mounts import Mounts, find_mounts
 from agent.steps.tree import Directory, Trail, Tree
 
+WALK_SECONDS = 3600.0  # between walks of the whole tree, for whatever inotify did not tell
+
 
 class Finder:
     """Calls `on_found` with each new step, and from then on keeps the step's `life` informed.
@@ -41,6 +44,8 @@ class Finder:
     ) -> None:
         self.settings = settings
         self.mounts: Mounts = {}
+        self.was_thorough = True
+        self._walk_due = 0.0
         self._root = root
         self._sources = sources
         self._watch = watch
@@ -82,15 +87,29 @@ class Finder:
         return bool(self.mounts) or self._declared.has_directory
 
     def scan(self) -> None:
+        """Catch up with the node. While inotify tells of every change, that needs no walk."""
         self._watcher.deliver()
-        self.rescan()
+        self._scan(
+            thorough=not self.timely
+            or bool(self._tree.unreadable)
+            or time.monotonic() > self._walk_due
+        )
 
     def rescan(self) -> None:
+        self._scan(thorough=True)
+
+    def configure(self, settings: StepSettings) -> None:
+        self.settings = settings
+        self._walk_due = 0.0
+
+    def _scan(self, *, thorough: bool) -> None:
+        self.was_thorough = thorough
         self._is_catching_up = self._is_first_look or self._watcher.trouble is not None
         if self._watch:
             self._watcher.resume()
         try:
-            self._boot_id = boot_id(self._root) or self._boot_id
+            if thorough:
+                self._boot_id = boot_id(self._root) or self._boot_id
             is_usual = self.settings.cgroup_mount == StepSettings().cgroup_mount
             self._sources.read("cgroups", self._scan_cgroups, optional=is_usual)
             if self._root.exists():  # a root that is away for a while ends no step
@@ -172,8 +191,10 @@ class Finder:
         self.mounts = find_mounts(self._root, base)
         patterns = (pattern.removeprefix(f"{base}/") for pattern in self.settings.patterns)
         if self._tree.aim(self.mounts, [*BUILT_IN, *map(from_pattern, patterns)]) or was_blind:
-            self._is_catching_up = self._is_first_look = True
-        self._tree.scan()
+            self._is_catching_up = self._is_first_look = self.was_thorough = True
+        if self.was_thorough:
+            self._walk_due = time.monotonic() + WALK_SECONDS
+            self._tree.scan()
 
     def _declaration_changed(self, subject: Subject, declaration: Declaration | None) -> None:
         if declaration is None:

@@ -9,7 +9,7 @@ from agent.records import CpusSource, MemSource
 NO_LIMIT = 2**62  # as an amount of memory
 
 
-class Grant(Struct, frozen=True, kw_only=True):
+class Grant(Struct, frozen=True, kw_only=True, gc=False):
     """One source's word on a job or a step. None is no word."""
 
     cpus: int | None = None
@@ -23,7 +23,7 @@ class Grant(Struct, frozen=True, kw_only=True):
 SILENT = Grant()
 
 
-class Allocation(Struct, frozen=True, kw_only=True):
+class Allocation(Struct, frozen=True, kw_only=True, gc=False):
     """The believed figures, with their sources."""
 
     cpus: int | None

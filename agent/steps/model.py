@@ -3,9 +3,9 @@
 import asyncio
 import time
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from msgspec.structs import replace
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
 from agent.records import CpusSource
 from agent.steps.cgroup import Cgroup, Usage
@@ -27,20 +27,25 @@ class Job:
     declared: Grant = SILENT
     id_search: asyncio.Task[None] | None = None
     problem: str | None = None  # with the controller's answer
+    _chosen: tuple[object, Allocation] | None = None
 
-    def look(self) -> None:
+    def look(self, *, keep: bool = False) -> None:
         if self.cgroup:
-            self.cgroup.read_limits()
+            self.cgroup.read_limits(keep=keep)
 
     def allocation(self) -> Allocation:
-        return choose(self.grants())
+        """The same object for as long as no source has said anything new."""
+        words = (self.cgroup and self.cgroup.limits, self.controller, self.declared)
+        if self._chosen is None or self._chosen[0] != words:
+            self._chosen = words, choose(self.grants())
+        return self._chosen[1]
 
     def grants(self) -> list[tuple[CpusSource, Grant]]:
-        own = self.cgroup.grant if self.cgroup else SILENT
+        own = self.cgroup.limits.grant if self.cgroup else SILENT
         return [("job", own), ("controller", self.controller), ("declared_job", self.declared)]
 
 
-class CpuReading(NamedTuple):
+class CpuReading(Struct, frozen=True, gc=False):
     at: float
     seconds: float
 
@@ -63,6 +68,7 @@ class Step:
     ran_as_root: bool = False
     kills_counted: int = 0
     problem: str | None = None  # with the controller's answer
+    _chosen: tuple[object, Allocation] | None = None
 
     @property
     def name(self) -> str:
@@ -82,52 +88,76 @@ class Step:
             self._keep(self.cgroup.read_usage())
         self.life.saw(populated=populated, cpu_seconds=self.usage.cpu_seconds, timely=timely)
 
+    def sample(self) -> None:
+        """Read the step's figures for a tick, which need not ask whether it has tasks."""
+        if self.cgroup:
+            self.cgroup.read_limits(keep=True)
+            self._keep(self.cgroup.read_usage(keep=True))
+
     def end(self, *, timely: bool) -> None:
         """The step is gone."""
         if self.cgroup and not self.life.begun.done() and not self.known.cpu_seconds:
             # Any look came before its tasks did, and perhaps before its limits.
             self.usage = self.known = _UNREAD
             self.most_used = self.cpu_read = None
-            self.cgroup.may_hide_cpus = self.cgroup.may_hide_memory = True
+            self.cgroup.limits = replace(
+                self.cgroup.limits, may_hide_cpus=True, may_hide_memory=True
+            )
             self.life.complete = False
         self.life.end(timely=timely)
 
     def allocation(self) -> Allocation:
-        grants: list[tuple[CpusSource, Grant]] = [("declared", self.declared)]
-        (_, of_job), *weaker = self.job.grants()
-        if self.cgroup and self.cgroup is not self.job.cgroup:
-            grants.append(("step", self.cgroup.grant))
-            # The job's figure is the step's only if the step is known to have none.
-            if self.cgroup.may_hide_cpus:
-                of_job = replace(of_job, cpus=None, cpuset=None)
-            if self.cgroup.may_hide_memory:
-                of_job = replace(of_job, mem_bytes=None)
-        grants += [("job", of_job), ("controller", self.controller), *weaker]
-        cgroups = [cgroup for cgroup in (self.cgroup, self.job.cgroup) if cgroup]
-        unlimited = any(c.unlimited for c in cgroups) and not any(
-            c.may_hide_memory for c in cgroups
+        """The same object for as long as no source has said anything new."""
+        own, job = self.cgroup, self.job
+        words = (
+            own and own.limits,
+            self.declared,
+            self.controller,
+            job.cgroup and job.cgroup.limits,
+            job.controller,
+            job.declared,
         )
-        return choose(grants, unlimited=unlimited)
+        if self._chosen is None or self._chosen[0] != words:
+            self._chosen = words, self._choose()
+        return self._chosen[1]
 
     def trouble(self) -> str | None:
         """Why a figure that should be there is not."""
-        parts = (self.cgroup, self.job.cgroup, self, self.job)
-        return next((part.problem for part in parts if part and part.problem), None)
+        own, job = self.cgroup, self.job
+        of_cgroups = (own.problem if own else None) or (job.cgroup.problem if job.cgroup else None)
+        return of_cgroups or self.problem or job.problem
 
     def owner(self) -> int | None:
         uid = self.allocation().uid
         return self.job.uid if uid is None else uid
 
+    def _choose(self) -> Allocation:
+        grants: list[tuple[CpusSource, Grant]] = [("declared", self.declared)]
+        (_, of_job), *weaker = self.job.grants()
+        if self.cgroup and self.cgroup is not self.job.cgroup:
+            own = self.cgroup.limits
+            grants.append(("step", own.grant))
+            # The job's figure is the step's only if the step is known to have none.
+            if own.may_hide_cpus:
+                of_job = replace(of_job, cpus=None, cpuset=None)
+            if own.may_hide_memory:
+                of_job = replace(of_job, mem_bytes=None)
+        grants += [("job", of_job), ("controller", self.controller), *weaker]
+        limits = [cgroup.limits for cgroup in (self.cgroup, self.job.cgroup) if cgroup]
+        is_in_doubt = any(each.may_hide_memory for each in limits)
+        return choose(grants, unlimited=any(each.unlimited for each in limits) and not is_in_doubt)
+
     def _keep(self, usage: Usage) -> None:
-        known = Usage._make(
-            old if new is None else new for new, old in zip(usage, self.known, strict=True)
-        )
         # v1 forgets a task's kills with the task's cgroup.
         if usage.oom_kills is not None and usage.oom_kills < (self.known.oom_kills or 0):
-            known = known._replace(oom_kills=self.known.oom_kills)
-            usage = usage._replace(oom_kills=self.known.oom_kills)
-        self.usage, self.known = usage, known
-        if usage.mem_used is not None:
-            self.most_used = max(usage.mem_used, self.most_used or 0)
+            usage = replace(usage, oom_kills=self.known.oom_kills)
+        self.usage, figures = usage, astuple(usage)
+        if None in figures:
+            pairs = zip(figures, astuple(self.known), strict=True)
+            self.known = Usage(*[old if new is None else new for new, old in pairs])
+        else:
+            self.known = usage
+        if usage.mem_used is not None and usage.mem_used >= (self.most_used or 0):
+            self.most_used = usage.mem_used
         if usage.cpu_seconds is not None:
             self.cpu_read = CpuReading(time.monotonic(), usage.cpu_seconds)

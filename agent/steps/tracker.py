@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections import defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -46,7 +46,9 @@ class Tracker:
         host: Callable[[], str | None],
     ) -> None:
         self.node = figures.Capacity()
-        self._running: dict[Step, StepSample] = {}  # each announced step's latest record
+        self._running: dict[Step, figures.Sample] = {}  # the announced steps
+        self._in_order: list[Step] | None = None
+        self._steps_of: Counter[Job] = Counter()
         self.ended: deque[StepEnded] = deque(maxlen=config.steps.keep_ended)
         self.tally = Tally()
         self.changes = 0  # counts up whenever the steps or the jobs' allocations may differ
@@ -65,7 +67,7 @@ class Tracker:
             self._patience += config.controller.timeout  # there is no later sample to tell it in
 
     def configure(self, config: Config) -> None:
-        self.finder.settings = config.steps
+        self.finder.configure(config.steps)
         self._controller.configure(config.controller)
         self.ended = deque(self.ended, maxlen=config.steps.keep_ended)
 
@@ -83,45 +85,38 @@ class Tracker:
 
         steps = [step for step in self.steps() if not step.life.over.done()]
         for job in {step.job for step in steps}:
-            job.look()
-        for step in steps:
-            self._look(step)
-            self._enquire(step)
-            self._running[step] = figures.sample(step, self.node, self._naming.user(step))
-            step.cpu_sampled = step.cpu_read
-            self._count_kills(step)
-            self._sources.report(self._source_names[step], step.trouble(), private=True)
+            job.look(keep=True)
+        is_told = self.finder.timely and not self.finder.was_thorough  # of tasks, by inotify
+        records = [self._sample(step, is_told=is_told) for step in steps]
         self._touch()
-        return [self._running[step] for step in steps]
+        return records
 
     def steps(self) -> list[Step]:
         """The running steps that can be read, by job and step."""
-        is_blind = self.finder.is_blind
-        steps = (step for step in self._running if not (is_blind and step.cgroup))
-        return sorted(steps, key=Step.rank)
+        if self._in_order is None:
+            self._in_order = sorted(self._running, key=Step.rank)
+        if self.finder.is_blind:
+            return [step for step in self._in_order if not step.cgroup]
+        return self._in_order
 
     def latest(self) -> list[StepSample]:
         """The newest record of each running step."""
-        return [self._running[step] for step in self.steps()]
+        return [self._running[step].record for step in self.steps()]
 
     def jobs(self) -> list[Allocation]:
         """What each job on the node holds."""
-        by_job: dict[Job, list[Step]] = defaultdict(list)
-        for step in self._running:
-            by_job[step.job].append(step)
-        held = [job.allocation() for job in by_job if job.cgroup]
-        counted = {job.id for job in by_job if job.cgroup}
-        for job_id, grant in self.finder.declared_jobs().items():
-            if job_id not in counted:
-                counted.add(job_id)
-                held.append(choose([("declared_job", grant)]))
+        held = [job.allocation() for job in self._steps_of if job.cgroup]
+        declared = self.finder.declared_jobs()
+        if not declared and len(held) == len(self._steps_of):
+            return held
+        counted = {job.id for job in self._steps_of if job.cgroup}
+        held += (choose([("declared_job", declared[job])]) for job in declared.keys() - counted)
+        counted |= declared.keys()
         # Steps may overlap, so of a job that is only declared steps, just a lone one tells.
-        held += (
-            steps[0].allocation() if len(steps) == 1 else job.allocation()
-            for job, steps in by_job.items()
-            if job.id not in counted
-        )
-        return held
+        others = {step.job: step for step in self._running if step.job.id not in counted}
+        return held + [
+            (step if self._steps_of[job] == 1 else job).allocation() for job, step in others.items()
+        ]
 
     def close(self) -> None:
         """Stop, writing the starts and ends that were being held."""
@@ -132,6 +127,30 @@ class Tracker:
                 self._start(step)
             if step.life.is_leaving and step in self._running:
                 self._end(step)
+
+    def _sample(self, step: Step, *, is_told: bool) -> StepSample:
+        if is_told:
+            step.sample()
+        else:
+            self._look(step)
+        last = self._running[step]
+        if last.record.job != step.job.id:
+            self._in_order = None
+        if (
+            step.job.is_sluid
+            or not step.job.uid
+            or self._in_order is None
+            or self._controller.settings.enabled
+        ):
+            self._enquire(step)
+        sample = self._running[step] = figures.sample(
+            step, self.node, self._naming.user(step), last
+        )
+        step.cpu_sampled = step.cpu_read
+        self._count_kills(step)
+        if (trouble := step.trouble()) or self._sources.private:
+            self._sources.report(self._source_names[step], trouble, private=True)
+        return sample.record
 
     def _found(self, step: Step) -> None:
         self._held[step] = asyncio.get_running_loop().create_future()
@@ -189,6 +208,8 @@ class Tracker:
             self._forget(twin)
         user = self._naming.user(step)
         self._running[step] = figures.sample(step, self.node, user)
+        self._in_order = None
+        self._steps_of[step.job] += 1
         self._source_names[step] = f"step {step.name}"
         self._held.pop(step).set_result(None)
         self._touch()
@@ -218,6 +239,14 @@ class Tracker:
             held.set_result(None)
         if self._running.pop(step, None):
             self._sources.forget(self._source_names.pop(step))
+            self._in_order = None
+            self._steps_of[step.job] -= 1
+            if step.cgroup:
+                step.cgroup.close()
+            if not self._steps_of[step.job]:
+                del self._steps_of[step.job]
+                if step.job.cgroup:
+                    step.job.cgroup.close()
         self._touch()
 
     def _touch(self) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.bench.measure import Report
 
-PARTS = ("lsf", "cluster")
+PARTS = ("daemon", "lsf", "cluster")
 
 report = Report()
 for part in sys.argv[1:] or PARTS:

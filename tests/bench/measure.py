@@ -45,7 +45,8 @@ class Report:
         print("| Measure | Result | Target | From |\n|---|---|---|---|", flush=True)
 
     def at_most(self, measure, value, target, detail=""):
-        self._row(measure, value, f"at most {target:g}", value <= target, detail)
+        words = "none" if target is None else f"at most {target:g}"
+        self._row(measure, value, words, target is None or value <= target, detail)
 
     def at_least(self, measure, value, target, detail=""):
         self._row(measure, value, f"at least {target:g}", value >= target, detail)

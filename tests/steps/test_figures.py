@@ -281,9 +281,7 @@ def test_cgroups_can_be_mounted_elsewhere(node, steps_of):
     assert list(steps_of(node, "steps: {cgroup_mount: /cgroup}")) == ["7.0"]
 
 
-FILES = [
-    file for name, files in vars(cgroup_files).items() if type(files) is tuple for file in files
-]
+FILES = [file for figure in cgroup_files.Figure.all for file in figure.files]
 WORDS = [
     "max",
     "-1",
