@@ -53,7 +53,7 @@ install uninstall:
 
 dist: $(VENV)/.installed
 	@rm -rf $(DIST_DIR)/$(BUNDLE)
-	@$(PIP) wheel -c requirements.lock --wheel-dir $(DIST_DIR)/$(BUNDLE)/wheels '.[apel,cluster]' pip
+	@$(PIP) wheel --use-pep517 -c requirements.lock --wheel-dir $(DIST_DIR)/$(BUNDLE)/wheels '.[apel,cluster]' pip
 	@for version in $(DIST_PYTHONS); do \
 		$(PIP) download -c requirements.lock --dest $(DIST_DIR)/$(BUNDLE)/wheels --only-binary :all: \
 			--python-version $$version --platform manylinux2014_$(DIST_ARCH) \

@@ -39,7 +39,7 @@ make_environment() {
     else
         "$python" -m venv "$1"
         "$1/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check \
-            --constraint "$source/requirements.lock" "${source}[apel,cluster]"
+            --use-pep517 --constraint "$source/requirements.lock" "${source}[apel,cluster]"
     fi
     # Nothing may name the place where it was made, since it is moved and may be packaged.
     find "$1/bin" -type f -delete
