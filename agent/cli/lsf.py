@@ -55,7 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     settings = options.origin(args).load().lsf
     site, machine = (
-        name and printable(name)
+        printable((name or "").strip()) or None
         for name in (args.site or settings.site, args.machine or settings.machine)
     )
     accounting = Accounting(site, machine, args.scale_host_factor or settings.scale_host_factor)

@@ -49,17 +49,21 @@ def lines_of(path: str) -> Iterator[Line]:
     """Each line of settings, with those of included files in their place. Raises `SourceError`."""
     cluster, files = "", 0
 
-    def read(file: str, depth: int) -> Iterator[Line]:
+    def read(file: str, content: str, depth: int) -> Iterator[Line]:
         nonlocal cluster, files
-        for number, text in logical_lines(text_of(file)):
+        for number, text in logical_lines(content):
             line = Line(f"{file}: line {number}", {})
             if include := _INCLUDE.fullmatch(text):
                 name = include[1].strip('"').replace("%c", cluster).replace("\0", "")
-                name = os.path.join(os.path.dirname(file), name)
+                name = os.path.join(os.path.dirname(path), name)
                 for each in sorted(glob.glob(name)) if "*" in name else [name]:
                     if depth >= MAX_INCLUDE_DEPTH or (files := files + 1) > MAX_FILES:
                         raise line.fault("too many Includes; does a file include itself?")
-                    yield from read(each, depth + 1)
+                    try:
+                        included = text_of(each)
+                    except SourceError as error:
+                        raise line.fault(f"cannot include {error}") from None
+                    yield from read(each, included, depth + 1)
                 continue
             try:
                 line.pairs.update(pairs_of(text))
@@ -68,7 +72,7 @@ def lines_of(path: str) -> Iterator[Line]:
             cluster = line.pairs.get("clustername", cluster).lower()
             yield line
 
-    return read(path, 0)
+    return read(path, text_of(path), 0)
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 
@@ -115,20 +116,24 @@ def _best_first(runs: list[_Run], need: _Need) -> Iterator[_Run]:
     """Each next best run for what is needed by then, until that is met or no node may be added."""
     unused = dict.fromkeys(runs)
     anchored = sum(run.anchor is not None for run in runs)
-    # While no run could cover the need, Slurm's comparison of them all comes to this order.
-    largest_first = (
-        run for run in sorted(runs, key=lambda run: (run.weight, -run.cpus)) if run in unused
-    )
-    dream = _Run(
-        members=max((run.members for run in runs), key=len, default=[]),
-        cpus=max((run.cpus for run in runs), default=0),
-        offers=max((run.offers for run in runs), default=0),
-    )
-    while unused and need.limit > 0 and not need.is_met:
-        best = _best(unused, need) if anchored or need.is_covered_by(dream) else next(largest_first)
-        del unused[best]
-        anchored -= best.anchor is not None
-        yield best
+    # While no run of the lowest weight could cover the need, Slurm's comparison of them all comes
+    # to this order.
+    largest_first = sorted(runs, key=lambda run: (run.weight, -run.cpus))
+    for _, group in groupby(largest_first, lambda run: run.weight):
+        peers = list(group)
+        dream = _Run(
+            members=max((run.members for run in peers), key=len),
+            cpus=peers[0].cpus,
+            offers=max(run.offers for run in peers),
+        )
+        for largest in peers:
+            while largest in unused:
+                if need.limit <= 0 or need.is_met:
+                    return
+                best = _best(unused, need) if anchored or need.is_covered_by(dream) else largest
+                del unused[best]
+                anchored -= best.anchor is not None
+                yield best
 
 
 def _best(runs: dict[_Run, None], need: _Need) -> _Run:

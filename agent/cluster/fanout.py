@@ -25,6 +25,7 @@ from agent.errors import UsageError
 from agent.units import MIB
 
 MAX_ANSWER_BYTES = 16 * MIB
+_LONGEST_WAIT = 2_000_000  # seconds; epoll counts milliseconds in 31 bits
 
 _SITE_SETTINGS: dict[str, Callable[[str], object]] = {
     "ssh_path": str,
@@ -122,7 +123,11 @@ class _Asker:
     ) -> None:
         kind = _ExecWorker if self._transport.worker == "exec" else _SshWorker
         worker = kind(
-            NodeSet.fromlist(hosts), handler=handler, timeout=timeout, command=command, stderr=True
+            NodeSet.fromlist(hosts),
+            handler=handler,
+            timeout=min(timeout, _LONGEST_WAIT),
+            command=command,
+            stderr=True,
         )
         task_self().schedule(worker)
         if request:

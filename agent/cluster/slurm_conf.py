@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from agent import hostlist
 from agent.cluster.conf_syntax import Line, lines_of
+from agent.errors import quoted
 from agent.units import parse_count
 
 
@@ -14,6 +15,7 @@ class SlurmConf:
     partitions: dict[str, list[str]] = field(default_factory=dict)
     tree_width: int = 0
     routes_by: str = "width"
+    may_be_tree: bool = True  # no other TopologyPlugin is named
 
 
 def read_slurm_conf(path: str) -> SlurmConf:
@@ -25,6 +27,8 @@ def read_slurm_conf(path: str) -> SlurmConf:
     partitions: list[Line] = []
     for line in lines_of(path):
         kind, name = next(iter(line.pairs.items()))
+        if kind == "nodename" and "feature" in line.pairs:
+            line.pairs["features"] = line.pairs.pop("feature")
         if name.upper() == "DEFAULT" and kind in ("nodename", "partitionname"):
             defaults[kind] |= line.pairs
             continue
@@ -32,7 +36,7 @@ def read_slurm_conf(path: str) -> SlurmConf:
         if kind == "nodename":
             nodes = line.hosts(kind)
             conf.weights.update(dict.fromkeys(nodes, _number(line, "weight", 1)))
-            for feature in (line.pairs.get("features") or line.pairs.get("feature", "")).split(","):
+            for feature in line.pairs.get("features", "").split(","):
                 with_feature[feature] += nodes
             if len(conf.weights) > hostlist.MAX_HOSTS:
                 raise line.fault(f"over the limit of {hostlist.MAX_HOSTS:,} nodes")
@@ -46,12 +50,16 @@ def read_slurm_conf(path: str) -> SlurmConf:
         featured = with_feature[line.pairs["feature"]] if line.pairs.get("feature") else []
         groups[line.pairs["nodeset"]] = [*_members(line, groups), *featured]
     for line in partitions:
-        conf.partitions[line.pairs["partitionname"]] = _members(line, groups)
+        conf.partitions[line.pairs["partitionname"]] = members = _members(line, groups)
+        if unknown := [node for node in members if node not in conf.weights]:
+            raise line.fault(f"no NodeName or NodeSet is {quoted(hostlist.fold(unknown))}")
     return conf
 
 
 def _take_settings(conf: SlurmConf, line: Line) -> None:
     conf.tree_width = _number(line, "treewidth", conf.tree_width)
+    if plugin := line.pairs.get("topologyplugin"):
+        conf.may_be_tree = plugin.lower().endswith("tree")
     options = line.pairs.get("topologyparam", "").lower().split(",")
     if "routepart" in options:
         conf.routes_by = "partition"

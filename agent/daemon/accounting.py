@@ -95,8 +95,8 @@ class LsfFollower:
         if settings.this_host_only and host is None:
             raise SourceError("this host has no name; set lsf.host")
         if batch.follows_gap:
-            gap = f"{settings.file} was truncated or replaced, so jobs may be missing; reading on"
-            self._sampler.sources.report("lsf", printable(gap))
+            gap = f"{settings.file} was truncated or replaced, or an archive was compressed unread"
+            self._sampler.sources.report("lsf", printable(f"{gap}: jobs may be missing"))
         lines = 0
         for line, content in batch.pieces:
             record: JobFinished | RecordRejected | None

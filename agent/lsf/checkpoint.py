@@ -49,7 +49,7 @@ def load(path: str) -> Checkpoint | None:
         return None
     except OSError as error:
         raise SourceError(f"{path}: {cause(error)}") from None
-    except (ValueError, msgspec.DecodeError) as error:
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
         raise SourceError(f"{path}: {error}; remove it to read the file from its start") from None
 
 

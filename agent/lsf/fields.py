@@ -19,7 +19,7 @@ class _Kind(NamedTuple):
 
 _STRING = _Kind("a quoted string", r'(?:"[^"]*")+')  # an inner quote is doubled
 _ID = _Kind("a whole number", r"[0-9]{1,15}")
-_INTEGER = _Kind("a whole number", r"[-0-9]{1,15}", int)
+_INTEGER = _Kind("a whole number", r"-?[0-9]{1,15}", int)
 _DECIMAL = _Kind("a number", r"[-+.0-9eE]{1,40}", float)
 _UNUSED = _Kind("a number", r"[^ ]+")  # so that an odd one costs no job
 _HOSTS = _Kind("a quoted host", r'"[^"]*"')  # as many as the field before says

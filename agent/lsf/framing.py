@@ -12,6 +12,9 @@ MAX_RECORD_BYTES = 4 * MIB  # room for 200,000 slots that are listed one by one
 Piece = tuple[int, bytes | str]
 
 _START = re.compile(rb'[ \t]*"[A-Z][A-Z0-9_]*" +"[0-9]')
+_JOB = b'"JOB_FINISH" "'
+# After a crash or on a full disk, a record can follow a cut one on the same line.
+_GLUED = re.compile(_JOB + rb'[0-9.]+" [0-9]{9,} [0-9]+ [0-9]+ [0-9]+ [0-9]+ [0-9]{9,} ')
 _TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES // MIB} MiB"
 _UNCLOSED = "a quote is never closed; was the record cut off?"
 
@@ -39,6 +42,7 @@ class Framer:
         whole = lines[1:]
         if (
             self._open is None
+            and chunk.count(_JOB, 1) == chunk.count(b"\n" + _JOB)
             and all(map(_START.match, whole))
             and not any(line.count(b'"') & 1 for line in whole)
         ):
@@ -66,13 +70,21 @@ class Framer:
         return pieces
 
     def _take(self, line: bytes, size: int, pieces: list[Piece]) -> None:
-        if self._next_offset == 0:
-            line = line.removeprefix(BOM_UTF8)
+        if self._next_offset == 0 and line.startswith(BOM_UTF8):
+            line, size = line[len(BOM_UTF8) :], size - len(BOM_UTF8)
+            self._next_offset = len(BOM_UTF8)
+        start = 0
+        for glued in _GLUED.finditer(line, 1) if self._open or _START.match(line) else ():
+            self._take_part(line[start : glued.start()], glued.start() - start, 0, pieces)
+            start = glued.start()
+        self._take_part(line[start:], size - start, 1, pieces)
+
+    def _take_part(self, line: bytes, size: int, line_ends: int, pieces: list[Piece]) -> None:
         is_start = _START.match(line)
         if is_start and self._open is not None:
             self._close(self._fault(), pieces)
         self._next_offset += size
-        self._next_line += 1
+        self._next_line += line_ends
         is_odd = line.count(b'"') & 1
         if self._open is not None:
             if len(self._open) <= MAX_RECORD_BYTES:

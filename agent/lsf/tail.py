@@ -1,5 +1,6 @@
 """Reads on from a checkpoint, through whatever rotations came since. Every call can block."""
 
+import glob
 import os
 import re
 from typing import BinaryIO, NamedTuple
@@ -16,12 +17,13 @@ class Batch(NamedTuple):
     path: str
     pieces: list[Piece]
     checkpoint: Checkpoint
-    follows_gap: bool = False  # the checkpoint's file was not found, so jobs may be missing
+    follows_gap: bool = False  # a file was not found or was passed over, so jobs may be missing
 
 
 def next_batch(path: str, since: Checkpoint | None) -> Batch | None:
     """Some of what is new; None if nothing is. Raises `SourceError`."""
     try:
+        path = os.path.realpath(path) if os.path.islink(path) else path
         if since is None:
             with open(path, "rb") as file:
                 return _read(path, file) or Batch(path, [], checkpoint_in(file, 0, 1))
@@ -31,6 +33,8 @@ def next_batch(path: str, since: Checkpoint | None) -> Batch | None:
                     return _read(path, file, since)
         before = _generations(path)
         batch = _after_rotation(path, before, since)
+        if batch and _passes_compressed(path, since, batch.checkpoint):
+            batch = batch._replace(follows_gap=True)
         return batch if _generations(path).keys() == before.keys() else None  # else mid-rotation
     except OSError as error:
         raise SourceError(f"{error.filename or path}: {cause(error)}") from None
@@ -54,6 +58,12 @@ def _after_rotation(
     ]
     batch = _first_of(unread, path)
     return batch and batch._replace(follows_gap=since.offset > 0)
+
+
+def _passes_compressed(path: str, since: Checkpoint, to: Checkpoint) -> bool:
+    """Compressing an archive keeps its time."""
+    archives = filter(os.path.isfile, glob.glob(f"{glob.escape(path)}.[0-9]*.*"))
+    return any(since.modified_ns < os.stat(name).st_mtime_ns <= to.modified_ns for name in archives)
 
 
 def _first_of(names: list[str], live: str) -> Batch | None:
@@ -88,7 +98,7 @@ def _generations(path: str) -> dict[tuple[str, int], int]:
         for name in os.listdir(directory or ".")
     )
     newest_first = sorted(filter(None, matches), key=lambda match: int(match[1] or -1))
-    if not newest_first:
+    listed = (os.path.join(directory, match[0]) for match in reversed(newest_first))
+    if not (names := list(filter(os.path.exists, listed))):
         os.stat(path)  # for its error
-    names = (os.path.join(directory, match[0]) for match in reversed(newest_first))
     return {(name, (status := os.stat(name)).st_ino): status.st_mtime_ns for name in names}

@@ -111,3 +111,13 @@ def test_no_name_or_option_reaches_a_shell_as_code(ask, short_path):
 
 def test_a_terminal_gets_progress(ask):
     assert "Asking" in ask("topology", "-w", "n1", runner=on_terminal, n1=TOPOLOGY)
+
+
+def test_nodes_that_were_not_asked_are_gaps_and_any_timeout_will_do(ask, agents, tmp_path):
+    agents(4, config="")
+    (conf := tmp_path / "slurm.conf").write_text("NodeName=n2,other,n3,n4")
+    flags = ("--json", "--cpus", "24", "--slurm-conf", str(conf), "--timeout", "30d")
+    assert parse_lines(ask("fit", *flags, "-w", "n[2-4]").stdout) == [
+        {"nodes": {"n3": 14, "n4": 10}}
+    ]
+    assert "has no node zz" in ask("fit", *flags, "-w", "n2,zz").stderr

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from agent.cluster import evaluation
 from agent.cluster import fit as fitting
 from agent.cluster.evaluation import Node, Request
 from agent.cluster.fit import NoFitError, fit
@@ -154,3 +155,12 @@ def test_plain_cpus_fit_whenever_there_are_enough(free, cpus):
         sum(fit([Node(f"n{n}", each) for n, each in enumerate(free)], Request(cpus)).values())
         == cpus
     )
+
+
+def test_a_large_run_of_high_weight_does_not_make_every_run_be_compared(monkeypatch):
+    comparisons, best = [], evaluation._best
+    monkeypatch.setattr(evaluation, "_best", lambda *given: comparisons.append(1) or best(*given))
+    small = [Node(f"s{number}", number % 2 * 2) for number in range(400)]
+    large = [Node(f"l{number}", 64, weight=10) for number in range(100)]
+    assert len(fit(small + large, Request(300))) == 150
+    assert len(comparisons) == 1

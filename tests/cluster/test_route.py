@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from agent.cluster import routing
 from agent.cluster.conf_syntax import logical_lines, pairs_of
 from agent.cluster.fanout import depth_of, hosts_in
+from agent.cluster.slurm_conf import read_slurm_conf
+from agent.errors import SourceError
 from agent.hostlist import expand
 from tests.support.running import pick
 from tests.support.shared import PROJECT
@@ -193,3 +195,26 @@ def test_any_line_is_pairs_or_a_reason(text):
         except ValueError as error:
             outcome = str(error)
         assert re.fullmatch(r"[ab]+|expected Key=Value, found .*", outcome)
+
+
+def test_a_host_given_twice_is_drawn_once(cli):
+    assert cli("cluster", "route", "-w", "n1,n1,n1,n2").out.startswith("2 nodes in 2 groups")
+
+
+def test_a_nodes_own_feature_beats_the_default_in_either_spelling(route, write):
+    lines = "NodeName=DEFAULT Features=a\nNodeName=n[1-4] Feature=b\nNodeSet=s Feature=b\n"
+    conf = write("slurm.conf", lines + "PartitionName=p Nodes=s\nTreeWidth=2")
+    assert route("n[1-4]", "--slurm-conf", conf, "--by", "partition")[0] == ["n[1-2]", "n[3-4]"]
+
+
+@pytest.mark.parametrize("line", ["Include missing.conf", "PartitionName=p Nodes=n1,missing"])
+def test_what_a_line_names_and_is_not_there_is_reported_at_that_line(write, line):
+    with pytest.raises(SourceError, match=r"slurm\.conf: line 2: .*missing"):
+        read_slurm_conf(str(write("slurm.conf", f"NodeName=n1\n{line}")))
+
+
+def test_a_flat_plugin_ignores_a_leftover_topology_conf(cli, write):
+    write("topology.conf", "SwitchName=s1 Nodes=n1")
+    conf = write("slurm.conf", "NodeName=n1\nTopologyPlugin=topology/flat")
+    done = cli("cluster", "route", "--addresses", "--json", "-w", "n1", "--slurm-conf", conf)
+    assert done.records[0]["topology_addr"] == "n1"

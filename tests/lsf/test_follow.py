@@ -6,6 +6,9 @@ import subprocess
 
 import pytest
 
+from agent.errors import SourceError
+from agent.lsf import checkpoint
+from agent.lsf.tail import next_batch
 from tests.support.lsf import record
 from tests.support.running import matching, parse_lines, pick, until
 
@@ -172,3 +175,30 @@ def test_a_checkpoint_that_cannot_be_written_is_said_and_a_reload_starts_the_fol
     log.checkpoint.parent.mkdir()
     daemon.wait_for("source_recovered", source="lsf_checkpoint")
     assert jobs_up_to(daemon, 1) == [1]
+
+
+@pytest.mark.parametrize("first", ["", record(1)], ids=["empty", "read"])
+def test_an_archive_that_was_compressed_unread_is_a_gap(log, first):
+    log.add(first)
+    os.utime(log.path, (1, 1))
+    since = next_batch(str(log.path), None).checkpoint
+    log.rotate()
+    log.path.with_suffix(".acct.2.gz").touch()
+    log.add(3)
+    assert next_batch(str(log.path), since).follows_gap
+
+
+def test_archives_are_found_behind_a_link_and_beside_a_dangling_one(log, tmp_path):
+    (link := tmp_path / "link").symlink_to(log.path)
+    log.add(1)
+    since = next_batch(str(link), None).checkpoint
+    log.add(2)
+    log.rotate()
+    (tmp_path / "lsb.acct.9").symlink_to("gone")
+    assert next_batch(str(link), since).pieces == [(2, record(2).strip().encode())]
+
+
+def test_a_deeply_nested_checkpoint_is_only_unreadable(log):
+    log.checkpoint.write_text('{"x":' + "[" * 30_000)
+    with pytest.raises(SourceError, match="remove it"):
+        checkpoint.load(str(log.checkpoint))

@@ -287,3 +287,19 @@ def test_a_terminal_gets_progress_and_a_summary():
     written = on_terminal("lsf", "parse", GENERATED, "--config", os.devnull)
     assert "Reading" in written
     assert "48 jobs, " in written
+
+
+@pytest.mark.parametrize(("cut", "jobs", "status"), [(4, "0123", 0), (2, "023", 1), (90, "023", 1)])
+def test_a_cut_record_does_not_swallow_the_next(parse, cut, jobs, status):
+    done = parse(record(0) + record(1)[:-cut] + record(2) + record(3))
+    assert ("".join(job["job"] for job in parse_lines(done.out)), done.status) == (jobs, status)
+
+
+@pytest.mark.parametrize("text", [record().replace(" 1001 ", " 1-5 "), record(index="--")])
+def test_a_misplaced_minus_is_a_bad_record(text):
+    with pytest.raises(ValueError, match="expected a whole number"):
+        parse_job(text.encode(), Accounting())
+
+
+def test_a_blank_site_is_no_site(parse):
+    assert parse(record(), "--format", "apel", "--site", " ").status == 2

@@ -59,6 +59,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if bool(args.hosts) == bool(args.nodes_file):
         raise UsageError("give either -w or --nodes-file")
+    if args.nodes_file and args.slurm_conf:
+        raise UsageError("--nodes-file gives the order and the weights; leave out --slurm-conf")
     args.required = frozenset(args.required)
     request = Request._make(vars(args)[name] for name in Request._fields)
     bad_lines: list[str] = []
@@ -80,11 +82,14 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _live(args: argparse.Namespace) -> Iterator[Node]:
-    weights = reach.slurm_conf(args).weights
-    places = {host: place for place, host in enumerate(weights)}
-    outcomes = reach.ask(args, [["node", "--json"], ["health", "--json"]])
-    for outcome in sorted(outcomes, key=lambda outcome: places.get(outcome.host, len(places))):
-        yield _asked(outcome, weights.get(outcome.host, 1), args.gpus)
+    weights = reach.slurm_conf(args, args.hosts).weights or dict.fromkeys(args.hosts, 1)
+    outcomes = {
+        outcome.host: outcome
+        for outcome in reach.ask(args, [["node", "--json"], ["health", "--json"]])
+    }
+    for host, weight in weights.items():
+        # One that was not asked has nothing to give, but still stands between its neighbours.
+        yield _asked(outcomes[host], weight, args.gpus) if host in outcomes else Node(host)
 
 
 def _asked(outcome: Outcome, weight: int, gpus_wanted: int) -> Node:

@@ -1,6 +1,7 @@
 """The flags that say which nodes to ask and by which way, and the asking itself."""
 
 import argparse
+import errno
 import os
 import shlex
 from functools import partial
@@ -110,24 +111,29 @@ def _words(text: str) -> str:
     return text
 
 
-def slurm_conf(args: argparse.Namespace) -> SlurmConf:
+def slurm_conf(args: argparse.Namespace, hosts: list[str]) -> SlurmConf:
+    if not args.slurm_conf:
+        return SlurmConf()
     try:
-        return read_slurm_conf(args.slurm_conf) if args.slurm_conf else SlurmConf()
+        conf = read_slurm_conf(args.slurm_conf)
     except SourceError as error:
         raise UsageError(str(error)) from None
+    if unknown := [host for host in hosts if host not in conf.weights]:
+        raise UsageError(f"{args.slurm_conf} has no node {hostlist.fold(unknown)}")
+    return conf
 
 
 def plan(args: argparse.Namespace, hosts: list[str], *, needs_switches: bool = False) -> Plan:
-    conf = slurm_conf(args)
+    conf = slurm_conf(args, hosts)
     width = args.tree_width or conf.tree_width or routing.DEFAULT_WIDTH
     if width > routing.MAX_WIDTH:
         raise UsageError(f"the tree's width ({width}) is over the limit of {routing.MAX_WIDTH}")
     by = args.by or ("switch" if args.topology else conf.routes_by)
     if by == "partition" and not args.slurm_conf:
         raise UsageError("routing by partition needs --slurm-conf")
-    if args.slurm_conf and (unknown := [host for host in hosts if host not in conf.weights]):
-        raise UsageError(f"{args.slurm_conf} has no node {hostlist.fold(unknown)}")
-    switches = _switches(args, is_needed=by == "switch") if by == "switch" or needs_switches else {}
+    switches: Switches = {}
+    if by == "switch" or needs_switches:
+        switches = _switches(args, conf, is_needed=by == "switch")
 
     by_width = partial(routing.by_width, width=width)
     if by == "width":
@@ -142,8 +148,10 @@ def plan(args: argparse.Namespace, hosts: list[str], *, needs_switches: bool = F
     return Plan(by_switch(in_order), by_switch, switches)
 
 
-def _switches(args: argparse.Namespace, *, is_needed: bool) -> Switches:
-    names = ("topology.yaml", "topology.conf") if args.slurm_conf else ()
+def _switches(args: argparse.Namespace, conf: SlurmConf, *, is_needed: bool) -> Switches:
+    names = ["topology.yaml"] if args.slurm_conf else []
+    if args.slurm_conf and (is_needed or conf.may_be_tree):
+        names.append("topology.conf")
     beside = (os.path.join(os.path.dirname(args.slurm_conf), name) for name in names)
     path = args.topology or next(filter(os.path.exists, beside), None)
     if path is None and is_needed:
@@ -176,5 +184,10 @@ def ask(args: argparse.Namespace, queries: list[list[str]]) -> list[Outcome]:
             outcomes[outcome.host] = outcome
             advance(1)
 
-        fan_out(tree, queries, transport, note)
+        try:
+            fan_out(tree, queries, transport, note)
+        except OSError as error:
+            if error.errno != errno.EMFILE:
+                raise
+            raise UsageError("too many open files: lower --fanout, or raise `ulimit -n`") from None
     return [outcomes[host] for host in hosts]

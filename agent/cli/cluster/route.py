@@ -26,10 +26,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    plan = reach.plan(args, args.hosts, needs_switches=args.addresses)
+    # Slurm's groups keep a host that is given twice, but a tree has it once.
+    hosts = args.hosts if args.json else list(dict.fromkeys(args.hosts))
+    plan = reach.plan(args, hosts, needs_switches=args.addresses)
     groups, depth = plan.route
     if args.addresses:
-        for host in args.hosts:
+        for host in hosts:
             address, pattern = address_of(host, plan.switches)
             if args.json:
                 print_json(
@@ -40,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.json:
         print_json([{"groups": [hostlist.fold(group) for group in groups], "depth": depth}])
     else:
-        nodes = counted(len(args.hosts), "node")
+        nodes = counted(len(hosts), "node")
         heading = f"{nodes} in {counted(len(groups), 'group')}, depth {depth}"
         print(heading, *_drawn(plan.tree(), ""), sep="\n")
     return 0
