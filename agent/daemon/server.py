@@ -1,6 +1,7 @@
 """HTTP on the socket: one request a connection, and no client can hold up another."""
 
 import asyncio
+import itertools
 import socket
 import time
 from collections import Counter
@@ -46,7 +47,7 @@ class Server:
         """Answer until cancelled."""
         loop = asyncio.get_running_loop()
         try:
-            while True:
+            for number in itertools.count():
                 try:
                     connection, _ = await loop.sock_accept(listener)
                 except OSError:  # out of descriptors or memory, for the moment
@@ -54,7 +55,9 @@ class Server:
                     await asyncio.sleep(0.1)
                     continue
                 self._admit(connection)
-                await asyncio.sleep(0)  # a flood of connections must not keep the loop to itself
+                # A flood must not keep the loop to itself, nor each of it wait out a long tick.
+                if number % max(1, self._max_connections // 8) == 0:
+                    await asyncio.sleep(0)
         finally:
             for client in self._owners:
                 client.cancel()
