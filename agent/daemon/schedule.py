@@ -21,9 +21,8 @@ class Aligned(NamedTuple):
     seconds: float
 
     def next_after(self, moment: float) -> float:
-        return (
-            (moment + 1e-3) // self.seconds + 1
-        ) * self.seconds  # a due time may be rounded down
+        moment += 1e-3  # a due time may have been rounded down
+        return (moment // self.seconds + 1) * self.seconds
 
 
 class Schedule:

@@ -79,7 +79,7 @@ class Cgroup:
 
     def read_limits(self, *, keep: bool = False) -> None:
         """Update `limits`. A limit outlives its file, which goes a moment before the step does."""
-        text = self._kept_files().text_of(_OF_LIMITS) if keep else None
+        text = kept.text_of(_OF_LIMITS) if keep and (kept := self._kept_files()) else None
         if text is not None and text == self._limits_text and self.problem is None:
             return
         self._limits_text, self.problem = text, None
@@ -101,7 +101,7 @@ class Cgroup:
         )
 
     def read_usage(self, *, keep: bool = False) -> Usage:
-        read = self._kept_files().read if keep else self._read
+        read = kept.read if keep and (kept := self._kept_files()) else self._read
         anon, shared, cache = read(files.MEMORY_KINDS) or (None, None, None)
         used, peak, kills = read(files.MEMORY_USED), read(files.MEMORY_PEAK), read(files.OOM_KILLS)
         if kills is not None and "memory" in self._mounts:
@@ -129,8 +129,8 @@ class Cgroup:
                 except SourceError:
                     continue
 
-    def _kept_files(self) -> KeptFiles:
-        if self._kept is None:
+    def _kept_files(self) -> KeptFiles | None:
+        if self._kept is None and self._root.spare_descriptors > 0:
             self._kept = KeptFiles(self._root, self._places, self._read)
         return self._kept
 
