@@ -5,7 +5,6 @@ expects. That keeps clear of YAML's own guesses (``0660``, ``12:30``, ``off``), 
 repeated key and the line of each.
 """
 
-import difflib
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -83,6 +82,8 @@ def _section(node: yaml.Node, section: type[S], prefix: str) -> S:
             raise _RefusedError("a key must be a single word", mark)
         key = key_node.value.lower()
         if key not in section.__struct_fields__:
+            import difflib  # here, to keep it out of the daemon's memory
+
             close = difflib.get_close_matches(key, section.__struct_fields__, n=1)
             known = ", ".join(section.__struct_fields__)
             hint = f"did you mean {close[0]}?" if close else f"the keys here are {known}"

@@ -5,7 +5,6 @@ Stored by users: a later release must go on reading every version of this format
 
 import os
 import re
-import secrets
 from contextlib import suppress
 from typing import Annotated, Literal, NamedTuple
 
@@ -110,7 +109,7 @@ def declare(root: Root, subject: Subject, declaration: Declaration) -> None:
     try:
         instance = read(root, subject).instance
     except SourceError:
-        instance = secrets.token_hex(8)
+        instance = os.urandom(8).hex()
     text = msgspec.json.encode(msgspec.structs.replace(declaration, instance=instance)) + b"\n"
     path = root.full(f"{DIRECTORY}/{subject.file}")
     try:
