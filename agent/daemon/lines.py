@@ -24,6 +24,7 @@ class Lines:
         self.feed: Feed | None = None
         self._outbox = outbox
         self._host = host
+        self._has_ended = False
         self._log = structlog.wrap_logger(
             SimpleNamespace(info=self._put, warning=self._put, error=self._put),
             processors=[self._render],
@@ -32,9 +33,16 @@ class Lines:
         ).bind()
 
     def emit(self, record: Record) -> None:
+        if self._has_ended:
+            return
         if losses := self._outbox.take_losses():
             self.emit(losses)
         getattr(self._log, record.level)(record)
+
+    def emit_last(self, record: Record) -> None:
+        """The loop runs on for a moment, and a library may yet warn of something."""
+        self.emit(record)
+        self._has_ended = True
 
     def capture_logging(self) -> None:
         """Turn warnings of the libraries and of the event loop into lines too."""

@@ -147,7 +147,7 @@ class _Service:
             [saving := asyncio.create_task(self._lsf.save())], timeout=FLUSH_SECONDS / 4
         )
         saving.cancel()
-        self._lines.emit(AgentStopped(signal=stop_signal, lines_dropped=self._outbox.dropped))
+        self._lines.emit_last(AgentStopped(signal=stop_signal, lines_dropped=self._outbox.dropped))
         self._outbox.flush(deadline - time.monotonic())
 
     def _set_timetable(self) -> None:

@@ -4,10 +4,13 @@ import asyncio
 import resource
 import subprocess
 import threading
+from types import SimpleNamespace
 
 import pytest
 
+from agent.daemon.lines import Lines
 from agent.daemon.outbox import Outbox
+from agent.records import AgentStopped, Health
 from tests.support.running import matching, needs, parse_lines, pick, until
 from tests.support.schema import assert_valid
 
@@ -160,3 +163,12 @@ def test_a_reload_rescues_a_stalled_output(busy, start, short_path):
     daemon.reload(f"output: {{file: {short_path}/log}}")
     until(lambda: matching(lines_in(short_path / "log"), "config_reloaded"))
     daemon.process.stdout.close()
+
+
+def test_no_line_follows_the_last():
+    written = []
+    outbox = SimpleNamespace(take_losses=lambda: None, put=lambda line, **_: written.append(line))
+    lines = Lines(outbox, host=lambda: "n1")
+    lines.emit_last(AgentStopped(signal=None, lines_dropped=0))
+    lines.emit(Health(healthy=True, problems=()))
+    assert [line["event"] for line in parse_lines(b"".join(written).decode())] == ["agent_stopped"]
