@@ -4,8 +4,7 @@ A record's tag is its line's `event`. A figure that is not known is None. Fields
 but never rename or remove.
 """
 
-from collections.abc import Callable
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Protocol
 
 from msgspec import Struct
 
@@ -23,7 +22,13 @@ class Record(Struct, frozen=True, kw_only=True, gc=False, tag_field="event"):
     is_owed: ClassVar[bool] = False  # it is never shed: whoever makes it waits until it is out
 
 
-Emit = Callable[[Record], None]
+class Emit(Protocol):
+    def __call__(self, *records: Record) -> None:
+        """Take records of one event, made at one moment."""
+
+
+def discard(*records: Record) -> None:
+    """The `Emit` of those who only want answers."""
 
 
 class NodeSample(Record, frozen=True, tag="node_sample"):

@@ -11,7 +11,7 @@ LAYERS = [
     "daemon",
     "steps topology lsf cluster",
     "node config",
-    "client cron envelope files hostlist schema words",
+    "client cron digest envelope files hostlist schema words",
     "units",
     "errors paths records scaling",
 ]

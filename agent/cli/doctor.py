@@ -59,7 +59,7 @@ def _config(args: argparse.Namespace) -> tuple[Config, Finding]:
 
 
 async def _of_root(config: Config) -> tuple[list[Finding], bool]:
-    sampler = Sampler(config, emit=lambda record: None, watch=False)
+    sampler = Sampler(config)
     await sampler.once()
     return list(examine(sampler)), sampler.root.is_real
 

@@ -126,7 +126,7 @@ def _write_json(batches: _Batches) -> None:
     """Not through structlog, which would take a third of the time."""
     envelopes, host = Envelopes(), printable(os.uname().nodename)
     for jobs in batches:
-        _write(envelopes.wrap_all(jobs, host))
+        _write(b"".join(envelopes.wrap(jobs, host)))
 
 
 def _write_apel(batches: _Batches, args: argparse.Namespace, tally: Counter[str]) -> None:

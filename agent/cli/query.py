@@ -35,7 +35,7 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
     from agent.daemon.sampler import Sampler
 
     async def read() -> Fields:
-        sampler = Sampler(options.origin(args).load(), emit=lambda record: None, watch=False)
+        sampler = Sampler(options.origin(args).load())
         if route not in ("steps", "scale"):
             await sampler.probe()
         if route in ("health", "scale"):

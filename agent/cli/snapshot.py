@@ -57,7 +57,7 @@ async def _capture(config: Config) -> tuple[RecordingRoot, int]:
     topology = TopologySettings(source="sysfs", timeout=config.topology.timeout)
     config = replace(config, topology=topology, controller=ControllerSettings())
     root = RecordingRoot(config.root)
-    sampler = Sampler(config, emit=lambda record: None, watch=False, root=root)
+    sampler = Sampler(config, root=root)
     await sampler.once()
     list(examine(sampler))  # for the files that only `doctor` reads
     root.identity(DIRECTORY)

@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _print_once(config: Config) -> None:
-    sampler = Sampler(config, emit=lambda record: None, watch=False)
+    sampler = Sampler(config)
     await sampler.once()
     await asyncio.sleep(config.interval)  # use is the difference of two samples
     await sampler.tick()
@@ -67,7 +67,7 @@ async def _print_once(config: Config) -> None:
 
 
 async def _watch(config: Config) -> None:
-    sampler = Sampler(config, emit=lambda record: None, watch=True)
+    sampler = Sampler(config, watch=True)
     loop, screen = asyncio.get_running_loop(), console(fit=True)
     is_over = asyncio.Event()
     frame: Frame | None = None

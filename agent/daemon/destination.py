@@ -19,8 +19,9 @@ class Destination:
         self._unfinished = b""  # the rest of a line that could neither be written nor taken back
         try:
             self._descriptor = _STDOUT if path is None else _open(path)
+            self._status = os.fstat(self._descriptor)
         except OSError as error:
-            raise UsageError(f"output.file: cannot open {path}: {cause(error)}") from None
+            raise UsageError(f"output.file: cannot open {self.name}: {cause(error)}") from None
 
     def close(self) -> None:
         if self._path is not None:
@@ -31,7 +32,7 @@ class Destination:
         self._follow_rotation()
         while self._unfinished:
             self._unfinished = self._unfinished[self._write(self._unfinished) :]
-        is_file = stat.S_ISREG(os.fstat(self._descriptor).st_mode)
+        is_file = stat.S_ISREG(self._status.st_mode)
         data = b"".join(lines if is_file else _one_atomic_write(lines))
         written = self._write(data)
         whole = data.count(b"\n", 0, written)
@@ -65,10 +66,10 @@ class Destination:
         if self._path is None:
             return
         with suppress(FileNotFoundError):
-            if os.path.samestat(os.stat(self._path), os.fstat(self._descriptor)):
+            if os.path.samestat(os.stat(self._path), self._status):
                 return
         rotated, self._descriptor = self._descriptor, _open(self._path)
-        self._unfinished = b""
+        self._status, self._unfinished = os.fstat(self._descriptor), b""
         _close(rotated)
 
 

@@ -1,6 +1,7 @@
 """Copies of the lines for those who follow `/v1/events`. One who lags is cut off."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agent.daemon.replies import Send, Viewer
@@ -26,22 +27,26 @@ class _Follower:
     lines: asyncio.Queue[bytes] = field(default_factory=asyncio.Queue)
     lag: int = 0
 
+    def take(self, line: bytes) -> None:
+        self.lag += len(line)
+        if self.lag > MAX_LAG_BYTES:
+            self.task.cancel()
+        else:
+            self.lines.put_nowait(line)
+
 
 class Feed:
     def __init__(self, private_sources: set[str]) -> None:
         self._private_sources = private_sources
         self._followers: set[_Follower] = set()
 
-    def publish(self, record: Record, line: bytes) -> None:
+    def publish(self, records: Sequence[Record], lines: list[bytes]) -> None:
         for follower in self._followers:
-            if self._is_for(follower, record):
-                follower.lag += len(line)
-                if follower.lag > MAX_LAG_BYTES:
-                    follower.task.cancel()
-                else:
-                    follower.lines.put_nowait(line)
-            if isinstance(record, AgentStopped):
-                follower.lines.put_nowait(b"")
+            for record, line in zip(records, lines, strict=True):
+                if self._is_for(follower, record):
+                    follower.take(line)
+                if isinstance(record, AgentStopped):
+                    follower.lines.put_nowait(b"")
 
     async def follow(self, viewer: Viewer, wants_samples: bool, send: Send) -> None:
         """Send every line from now on, until the agent stops."""

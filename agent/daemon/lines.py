@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
@@ -32,12 +32,12 @@ class Lines:
             context_class=dict,
         ).bind()
 
-    def emit(self, record: Record) -> None:
-        if self._has_ended:
+    def emit(self, *records: Record) -> None:
+        if self._has_ended or not records:
             return
         if losses := self._outbox.take_losses():
             self.emit(losses)
-        getattr(self._log, record.level)(record)
+        getattr(self._log, records[0].level)(records)
 
     def emit_last(self, record: Record) -> None:
         """The loop runs on for a moment, and a library may yet warn of something."""
@@ -49,16 +49,16 @@ class Lines:
         logging.captureWarnings(True)
         logging.basicConfig(handlers=[_Handler(self)], level=logging.WARNING, format="%(message)s")
 
-    def _put(self, record: Record, line: bytes) -> None:
-        self._outbox.put(line, sheddable=record.sheddable, is_owed=record.is_owed)
+    def _put(self, records: Sequence[Record], lines: list[bytes]) -> None:
+        self._outbox.put(lines, sheddable=records[0].sheddable, is_owed=records[0].is_owed)
         if self.feed:
-            self.feed.publish(record, line)
+            self.feed.publish(records, lines)
 
     def _render(
         self, _: object, level: str, entry: EventDict
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        record = entry["event"]  # a line that is shed has its `seq` all the same, and leaves a gap
-        return (record, self._envelopes.wrap(record, self._host())), {}
+        records = entry["event"]  # a line that is shed has its `seq` all the same, and leaves a gap
+        return (records, self._envelopes.wrap(records, self._host())), {}
 
 
 class _Handler(logging.Handler):

@@ -1,6 +1,7 @@
 """A bounded queue of lines, and the thread that writes them, so that no reader can stall a tick."""
 
 import asyncio
+import ctypes
 import threading
 from collections import deque
 
@@ -9,8 +10,10 @@ from msgspec import Struct
 from agent.daemon.destination import Destination
 from agent.errors import cause, printable
 from agent.records import LinesDropped
+from agent.units import MIB
 
 _LINES_AT_ONCE = 128
+_LARGE_BACKLOG = MIB
 
 
 class _Line(Struct, gc=False):
@@ -41,18 +44,19 @@ class Outbox:
         self._state = threading.Condition(self._lock)
         self.redirect(destination)
 
-    def put(self, line: bytes, *, sheddable: bool, is_owed: bool = False) -> None:
+    def put(self, lines: list[bytes], *, sheddable: bool, is_owed: bool = False) -> None:
         room = self.capacity // 2 if sheddable else self.capacity
         with self._lock:
-            if not sheddable and self._size + len(line) > room and self._may_hold_samples:
-                self._shed_samples()
-            if self._size + len(line) <= room or is_owed:
-                self._lines.append(_Line(line, sheddable, is_owed))
-                self.owed += is_owed
-                self._size += len(line)
-                self._may_hold_samples |= sheddable
-            else:
-                self._count_loss(sheddable)
+            self._may_hold_samples |= sheddable
+            for line in lines:
+                if not sheddable and self._size + len(line) > room and self._may_hold_samples:
+                    self._shed_samples()
+                if self._size + len(line) <= room or is_owed:
+                    self._lines.append(_Line(line, sheddable, is_owed))
+                    self.owed += is_owed
+                    self._size += len(line)
+                else:
+                    self._count_loss(sheddable)
         if not self._wake_is_due:  # once for all of a tick's lines
             self._wake_is_due = True
             asyncio.get_running_loop().call_soon(self._wake)
@@ -105,16 +109,21 @@ class Outbox:
             self._state.notify_all()
 
     def _work(self, destination: Destination) -> None:
+        backlog = 0  # the largest since the queue was last empty
         while (batch := self._take(destination)) is not None:
-            written = self._write(destination, batch) if batch else 0
+            backlog = max(backlog, self._size)
+            written = self._write(destination, batch)
             with self._state:
                 self._size -= sum(len(line.data) for line in batch[:written])
                 self.owed -= sum(line.is_owed for line in batch[:written])
                 self._lines.extendleft(reversed(batch[written:]))
-                is_done = not self._lines or (batch and not written)
+                is_done = not self._lines or written < len(batch)
                 if is_done and destination is self._destination:
                     self._has_work = False
                     self._state.notify_all()
+            if backlog > _LARGE_BACKLOG and not self._size:
+                backlog = 0
+                _give_back_memory()
         destination.close()
 
     def _take(self, destination: Destination) -> list[_Line] | None:
@@ -126,11 +135,19 @@ class Outbox:
             return [self._lines.popleft() for _ in range(min(len(self._lines), _LINES_AT_ONCE))]
 
     def _write(self, destination: Destination, batch: list[_Line]) -> int:
+        """How many of `batch` got out: all, unless there is an `error`."""
+        lines, written = [line.data for line in batch], 0
         try:
-            written = destination.write([line.data for line in batch])
+            while written < len(lines):
+                written += destination.write(lines[written:])
+                self.error = None
         except OSError as error:
             self.error = printable(f"{destination.name}: {cause(error)}")
             self.reader_has_left = isinstance(error, BrokenPipeError)
-            return 0
-        self.error = None
         return written
+
+
+def _give_back_memory() -> None:
+    """glibc would keep what the lines took, between ticks too, and after a stall for good."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

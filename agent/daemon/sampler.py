@@ -10,7 +10,7 @@ from agent.node.lanes import Lane
 from agent.node.meminfo import Meminfo, meminfo
 from agent.node.root import Root
 from agent.node.sources import Sources
-from agent.records import Emit, Health, NodeSample, StepSample, Topology
+from agent.records import Emit, Health, NodeSample, StepSample, Topology, discard
 from agent.steps import figures
 from agent.steps.tracker import Tracker
 from agent.topology import health
@@ -32,7 +32,7 @@ class Sampler:
     """The node as last seen. With `watch`, steps' starts and ends are emitted as they happen."""
 
     def __init__(
-        self, config: Config, emit: Emit, *, watch: bool, root: Root | None = None
+        self, config: Config, emit: Emit = discard, *, watch: bool = False, root: Root | None = None
     ) -> None:
         self.config = config
         self.root = root or Root(config.root)
@@ -51,6 +51,7 @@ class Sampler:
         self._memory: Meminfo | None = None
         self._cpu_times: cpus.CpuTimes | None = None
         self._cpu_used: float | None = None
+        self._bounds = config.scaling.bounds()
         self._snapshot: tuple[object, Snapshot] | None = None
 
     @property
@@ -77,6 +78,7 @@ class Sampler:
 
     def configure(self, config: Config) -> None:
         self.config = config
+        self._bounds = config.scaling.bounds()
         self.tracker.configure(config)
 
     def read_node(self) -> None:
@@ -88,7 +90,7 @@ class Sampler:
         times = read("cpu_times", lambda: cpus.cpu_times(root), optional=True)
         self._cpu_used, self._cpu_times = cpus.busy_percent(self._cpu_times, times), times
         total_kb = memory.total_kb if memory else None
-        capacity = figures.Capacity(online, total_kb, self.config.scaling.bounds())
+        capacity = figures.Capacity(online, total_kb, self._bounds)
         if capacity != self.tracker.node:  # each step compares it, and the same object is quicker
             self.tracker.node = capacity
 
@@ -98,8 +100,8 @@ class Sampler:
         self.sampled_at = time.monotonic()
         self._has_ticked = True
         self._emit(self.snapshot.node)
-        for sample in samples if step_lines else ():
-            self._emit(sample)
+        if step_lines:
+            self._emit(*samples)
         self._report_health()
 
     async def probe(self) -> None:

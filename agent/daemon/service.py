@@ -56,7 +56,7 @@ async def run_once(origin: Origin) -> None:
     outbox = Outbox(Destination(None), capacity=2**40)
     lines = Lines(outbox, host=lambda: sampler.host)
     lines.capture_logging()
-    sampler: Sampler = Sampler(config, lines.emit, watch=False)
+    sampler: Sampler = Sampler(config, lines.emit)
     await sampler.once()
     if not outbox.flush(timeout=None) and not outbox.reader_has_left:
         raise AgentError(f"cannot write to {outbox.error}")
@@ -80,7 +80,7 @@ class _Service:
         self._outbox = Outbox(Destination(config.output.file), config.output.buffer * MIB)
         self._lines = Lines(self._outbox, host=lambda: self._sampler.host)
         self._sampler: Sampler = Sampler(config, self._lines.emit, watch=True)
-        self._sampler.root.spare_descriptors = _raise_descriptor_limit() - RESERVED_DESCRIPTORS
+        self._sampler.root.descriptors = _raise_descriptor_limit() - RESERVED_DESCRIPTORS
         self._access = Access(config.socket.group, self._sampler.sources)
         self._feed = self._lines.feed = Feed(self._sampler.sources.private)
         self._routes = Routes(self._sampler, self._status, self._feed)

@@ -3,13 +3,13 @@
 Stored by users: a later release must go on reading every version of this format.
 """
 
-import hashlib
 import os
 from typing import Annotated, BinaryIO, Literal
 
 import msgspec
 from msgspec import Meta, Struct
 
+from agent.digest import digest
 from agent.errors import SourceError, cause
 from agent.files import write_atomically
 from agent.units import KIB
@@ -64,4 +64,4 @@ def save(path: str, checkpoint: Checkpoint) -> None:
 def _fingerprint(file: BinaryIO, offset: int) -> str:
     size = min(offset, _SAMPLE_BYTES)
     samples = (os.pread(file.fileno(), size, start) for start in (0, offset - size))
-    return hashlib.blake2b(b"".join(samples), digest_size=16).hexdigest()
+    return digest(b"".join(samples), 16)

@@ -14,6 +14,6 @@ def boot_id(root: Root) -> str | None:
 
 def _word(root: Root, path: str) -> str | None:
     try:
-        return printable(root.read(path, str.strip, head=True)[:255]) or None
+        return printable(root.poll(path, str.strip, head=True)[:255]) or None
     except SourceError:
         return None

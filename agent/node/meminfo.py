@@ -16,7 +16,11 @@ class Meminfo(NamedTuple):
 
 
 def parse_meminfo(text: str) -> Meminfo:
-    values = {key.lower(): value.strip() for key, value in _LINE.findall(text)}
+    values: dict[str, str] = {}
+    for line in _LINE.finditer(text):
+        values[line[1].lower()] = line[2].strip()
+        if len(values) == 2:  # they are among the first three of some fifty
+            break
     if "memtotal" not in values:
         raise ValueError("has no MemTotal line")
     if not (total := _kibibytes(values["memtotal"])):
@@ -30,4 +34,4 @@ def _kibibytes(value: str) -> int | None:
 
 
 def meminfo(root: Root) -> Meminfo:
-    return root.read("proc/meminfo", parse_meminfo)
+    return root.poll("proc/meminfo", parse_meminfo)

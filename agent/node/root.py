@@ -6,7 +6,8 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import TypeVar, cast
 
 from agent.errors import MissingError, SourceError, UsageError, cause
 from agent.units import KIB, MIB
@@ -21,6 +22,14 @@ _CHUNK = 64 * KIB
 _FS_IOC_GETVERSION = 0x80087601
 
 
+@dataclass
+class _Polled:
+    status: os.stat_result
+    descriptor: int
+    data: bytes | None = None
+    value: object = None  # what `data` was parsed into
+
+
 class Root:
     """A directory that holds a node's `sys/` and `proc/`; paths are relative to it.
 
@@ -32,7 +41,9 @@ class Root:
     def __init__(self, path: str) -> None:
         self.path = os.path.realpath(path)
         self.is_real = self.path == "/"
-        self.spare_descriptors = 0  # how many more files `keep` may hold open
+        self.descriptors = 0  # how many files `keep` may hold open
+        self._kept = 0
+        self._polled: dict[str, _Polled] = {}
         self._prefix = os.path.join(self.path, "")
 
     def exists(self) -> bool:
@@ -56,14 +67,18 @@ class Root:
 
     def read(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T:
         """What `parse` makes of a file, or with `head` of its first 64 KiB."""
-        data = self.content(path, head=head)
-        try:
-            if len(data) > MAX_FILE_BYTES:
-                raise ValueError(f"larger than the limit of {MAX_FILE_BYTES // MIB} MiB")
-            # Some kernels end a sysfs file with a NUL.
-            return parse(data.rstrip(b"\0").decode("utf-8-sig", errors="replace"))
-        except ValueError as error:
-            raise SourceError(f"{self.full(path)}: {error}") from None
+        return self._parsed(path, self.content(path, head=head), parse)
+
+    def poll(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T:
+        """As `read`, for a file that every tick reads: it stays open until it is replaced."""
+        with suppress(OSError):
+            if polled := self._polled_now(path):
+                data = os.pread(polled.descriptor, _CHUNK, 0)
+                if head or len(data) < _CHUNK:
+                    if data != polled.data:
+                        polled.value, polled.data = self._parsed(path, data, parse), data
+                    return cast(T, polled.value)
+        return self.read(path, parse, head=head)
 
     def content(self, path: str, *, head: bool = False) -> bytes:
         return self._use(path, stat.S_IFREG, _head if head else _whole)
@@ -77,15 +92,15 @@ class Root:
 
     def keep(self, path: str) -> int | None:
         """A descriptor from which to read a file again and again; None if none can be spared."""
-        if self.spare_descriptors <= 0:
+        if self._kept >= self.descriptors:
             return None
         descriptor = self._use(path, stat.S_IFREG, os.dup)
-        self.spare_descriptors -= 1
+        self._kept += 1
         return descriptor
 
     def release(self, descriptor: int) -> None:
         os.close(descriptor)
-        self.spare_descriptors += 1
+        self._kept -= 1
 
     def modified(self, path: str) -> float:
         """When a file was last written, in seconds since the epoch."""
@@ -104,6 +119,31 @@ class Root:
             return self._use(path, stat.S_IFDIR, _identity)
         except MissingError:
             return None
+
+    def stamp(self, path: str) -> object:
+        """Something cheap that differs once a directory is replaced, or gains or loses an entry."""
+        try:
+            status = os.stat(self.full(path))
+        except OSError as error:
+            return error.errno
+        return status.st_dev, status.st_ino, status.st_ctime_ns
+
+    def _polled_now(self, path: str) -> _Polled | None:
+        status = os.stat(self.full(path))
+        if path in self._polled and not os.path.samestat(status, self._polled[path].status):
+            self.release(self._polled.pop(path).descriptor)
+        if path not in self._polled and (descriptor := self.keep(path)) is not None:
+            self._polled[path] = _Polled(status, descriptor)
+        return self._polled.get(path)
+
+    def _parsed(self, path: str, data: bytes, parse: Callable[[str], T]) -> T:
+        try:
+            if len(data) > MAX_FILE_BYTES:
+                raise ValueError(f"larger than the limit of {MAX_FILE_BYTES // MIB} MiB")
+            # Some kernels end a sysfs file with a NUL.
+            return parse(data.rstrip(b"\0").decode("utf-8-sig", errors="replace"))
+        except ValueError as error:
+            raise SourceError(f"{self.full(path)}: {error}") from None
 
     def _use(self, path: str, kind: int, use: Callable[[int], T]) -> T:
         try:

@@ -5,6 +5,7 @@ import errno
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 
 from asyncinotify import Inotify, Mask, Watch
 
@@ -17,6 +18,7 @@ FINISHED_FILES = Mask.CLOSE_WRITE | Mask.DELETE | Mask.MOVE | Mask.ONLYDIR
 CONTENT = Mask.MODIFY
 
 _MOST_EVENTS_AT_ONCE = 65536  # four times what the kernel queues by default
+_UNNAMED = Path()  # in place of each watch's own, which takes 400 bytes and is never asked for
 _LIMITS = {
     errno.ENOSPC: "out of inotify watches; raise fs.inotify.max_user_watches",
     errno.EMFILE: "out of inotify instances; raise fs.inotify.max_user_instances",
@@ -24,6 +26,8 @@ _LIMITS = {
 
 # Called with the name of the entry that changed, if it was one, and all that happened to it.
 Listener = Callable[[str | None, Mask], None]
+# Paths as what they add to a common start, each with what is to be watched there.
+Chain = Sequence[tuple[str, Mask]]
 
 
 class Watcher:
@@ -86,6 +90,7 @@ class Watcher:
             if error.errno in _LIMITS or error.errno == errno.ENOMEM:
                 self._note(error)
             return None
+        watch.path = _UNNAMED
         self._listeners[watch] = listener
         return watch
 
@@ -106,10 +111,11 @@ class Watcher:
 class Lookout:
     """Watches the last of a chain of paths, or while that is not there, the nearest before it."""
 
-    def __init__(
-        self, watcher: Watcher, chain: Sequence[tuple[str, Mask]], listener: Listener
-    ) -> None:
+    __slots__ = ("_chain", "_listener", "_top", "_watch", "_watcher", "in_place")
+
+    def __init__(self, watcher: Watcher, top: str, chain: Chain, listener: Listener) -> None:
         self._watcher = watcher
+        self._top = top
         self._chain = chain
         self._listener = listener
         self._watch: Watch | None = None
@@ -129,7 +135,7 @@ class Lookout:
 
     def _nearest(self) -> Watch | None:
         for distance, (path, mask) in enumerate(reversed(self._chain)):
-            if watch := self._watcher.add(path, mask, self._changed):
+            if watch := self._watcher.add(self._top + path, mask, self._changed):
                 self.in_place = distance == 0
                 return watch
         self.in_place = False

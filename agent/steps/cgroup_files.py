@@ -40,9 +40,10 @@ MemoryKinds = tuple[int | None, int | None, int | None]  # anonymous, shared, ca
 
 
 def parse_number(text: str) -> int:
-    if not (match := _NUMBER.fullmatch(text)):
-        raise ValueError(f"expected a number, found {quoted(text.strip())}")
-    return int(match[1])
+    digits = text.strip()
+    if not (digits.isdigit() and digits.isascii() and len(digits) <= 20):
+        raise ValueError(f"expected a number, found {quoted(digits)}")
+    return int(digits)
 
 
 def parse_limit(text: str) -> int:
@@ -122,3 +123,7 @@ CPU_SECONDS = Figure(
 CPU_PRESSURE = Figure(File(UNIFIED, "cpu.pressure", parse_pressure), may_refuse=True)
 MEMORY_PRESSURE = Figure(File(UNIFIED, "memory.pressure", parse_pressure), may_refuse=True)
 POPULATED = Figure(File(UNIFIED, "cgroup.events", _keyed("populated")))
+
+OF_GRANT = (CPUSET, HARD_LIMIT, SOFT_LIMIT)
+OF_LIMITS = (*OF_GRANT, EFFECTIVE_CPUS)
+OF_USAGE = tuple(figure for figure in Figure.all if figure not in (*OF_LIMITS, POPULATED))

@@ -1,6 +1,5 @@
 """Makes a `Step` of each step that the cgroups hold or a launcher declares."""
 
-import hashlib
 import os
 import time
 from collections.abc import Callable
@@ -8,13 +7,14 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from agent.config.settings import StepSettings
+from agent.digest import digest
 from agent.errors import printable
 from agent.node.kernel import boot_id
 from agent.node.root import Root
 from agent.node.sources import Sources
 from agent.node.watch import Watcher
 from agent.steps.cgroup import Cgroup
-from agent.steps.declarations import Declaration, Subject
+from agent.steps.declarations import DIRECTORY, Declaration, Subject
 from agent.steps.declared import Declared
 from agent.steps.grants import Grant
 from agent.steps.layouts import BUILT_IN, from_pattern
@@ -27,7 +27,7 @@ WALK_SECONDS = 3600.0  # between walks of the whole tree, for whatever inotify d
 
 
 class Finder:
-    """Calls `on_found` with each new step, and from then on keeps the step's `life` informed.
+    """Calls `on_found` with each new step, and keeps informed its `life`, which calls `on_turn`.
 
     It scans when asked. With `watch` it also hears of changes as they happen.
     """
@@ -40,16 +40,20 @@ class Finder:
         *,
         watch: bool,
         on_found: Callable[[Step], None],
+        on_turn: Callable[[Life], None],
         on_declared: Callable[[], None],
     ) -> None:
         self.settings = settings
         self.mounts: Mounts = {}
         self.was_thorough = True
+        self._has_root = True
         self._walk_due = 0.0
+        self._stamps: dict[str, object] = {}
         self._root = root
         self._sources = sources
         self._watch = watch
         self._on_found = on_found
+        self._on_turn = on_turn
         self._on_declared = on_declared
         self._watcher = Watcher(root, sources, on_overflow=self.rescan)
         self._tree = Tree(root, self._watcher, sources, self)
@@ -70,12 +74,12 @@ class Finder:
     @property
     def is_blind(self) -> bool:
         """Whether no cgroup can be read, so that nothing can be said of their steps."""
-        return "cgroups" in self._sources.failures or not self._root.exists()
+        return "cgroups" in self._sources.failures or not self._has_root
 
     @property
     def blind_spot(self) -> str | None:
         """Why there may be steps that were not found."""
-        if not self._root.exists():
+        if not self._has_root:
             return printable(f"{self._root.path}: no such directory")
         return self._sources.failures.get("cgroups") or next(
             iter(self._tree.unreadable.values()), None
@@ -110,9 +114,13 @@ class Finder:
         try:
             if thorough:
                 self._boot_id = boot_id(self._root) or self._boot_id
-            is_usual = self.settings.cgroup_mount == StepSettings().cgroup_mount
-            self._sources.read("cgroups", self._scan_cgroups, optional=is_usual)
-            if self._root.exists():  # a root that is away for a while ends no step
+            has_moved = self._have_places_changed() or thorough or self.is_blind or not self.mounts
+            if has_moved:
+                self._has_root = self._root.exists()
+                is_usual = self.settings.cgroup_mount == StepSettings().cgroup_mount
+                self._sources.read("cgroups", self._scan_cgroups, optional=is_usual)
+            # A root that is away for a while ends no step.
+            if (has_moved or not self._declared.is_empty) and self._has_root:
                 self._declared.scan(self.settings.declared_expire)
         finally:
             self._is_catching_up = self._is_first_look = False
@@ -143,24 +151,24 @@ class Finder:
         return self._only_declared.pop(Subject(step.job.id, step.id), None)
 
     def appeared(self, directory: Directory, trail: Trail) -> None:
-        ids, layout = trail.ids, trail.layout
+        layout = trail.layout
         cgroup_at = partial(Cgroup, self._root, trail.mounts)
         job_path = trail.job_path or directory.path
+        is_whole_job = job_path == directory.path
         if (job := self._jobs.get(job_path)) is None:
             job = self._jobs[job_path] = Job(
                 scheduler=layout.scheduler,
-                id=ids.get("job") or ids["sluid"],
-                cgroup=cgroup_at(job_path),
-                is_sluid="sluid" in ids,
-                node_name=ids.get("node"),
-                uid=int(ids["uid"]) if "uid" in ids else None,
+                id=trail.job or trail.sluid,
+                cgroup=cgroup_at(job_path, has_tasks=is_whole_job),
+                is_sluid=bool(trail.sluid),
+                node_name=trail.node or None,
+                uid=int(trail.uid) if trail.uid else None,
             )
-        is_whole_job = job_path == directory.path
         step = self._in_cgroups[directory] = Step(
             job=job,
-            id=ids.get("step"),
+            id=trail.step or None,
             key=os.urandom(8).hex(),  # for want of a directory to know it by
-            life=self._life(runs_once=layout.runs_once and ids.get("step") != "extern"),
+            life=self._life(runs_once=layout.runs_once and trail.step != "extern"),
             cgroup=job.cgroup if is_whole_job else cgroup_at(directory.path + layout.workload),
             supervisor=cgroup_at(f"{directory.path}/slurm") if job.is_sluid else None,
         )
@@ -171,9 +179,9 @@ class Finder:
 
     def stirred(self, directory: Directory, *, tasks_moved: bool = False) -> None:
         step = self._in_cgroups[directory]
-        if step.life.over.done() or not directory.identities:
+        if step.life.is_over or not directory.identities:
             return
-        if not step.life.begun.done():
+        if not step.life.has_begun:
             step.key = self._key(directory.path, next(iter(directory.identities.values())))
             step.job.look()
         step.look(timely=self.timely)
@@ -184,6 +192,12 @@ class Finder:
         self._jobs.pop(directory.path, None)
         if step := self._in_cgroups.pop(directory, None):
             step.end(timely=self.timely)
+
+    def _have_places_changed(self) -> bool:
+        """inotify does not tell of a mount, nor of a directory above those that it watches."""
+        places = {self.settings.cgroup_mount.strip("/"), *self.mounts.values(), DIRECTORY}
+        before, self._stamps = self._stamps, {place: self._root.stamp(place) for place in places}
+        return self._stamps != before
 
     def _scan_cgroups(self) -> None:
         base = self.settings.cgroup_mount.strip("/")
@@ -214,7 +228,7 @@ class Finder:
         """The cgroup step that is declared, or else a new one that has no cgroup."""
         job = None
         for step in self._in_cgroups.values():
-            if step.job.id == subject.job and not step.life.over.done():
+            if step.job.id == subject.job and not step.life.is_over:
                 if step.id == subject.step:
                     return step
                 job = step.job
@@ -230,9 +244,9 @@ class Finder:
         return step
 
     def _life(self, *, runs_once: bool) -> Life:
-        return Life(runs_once=runs_once, timely=self.timely, is_old=self._is_first_look)
+        return Life(
+            self._on_turn, runs_once=runs_once, timely=self.timely, is_old=self._is_first_look
+        )
 
     def _key(self, place: str, identity: object) -> str:
-        return hashlib.blake2b(
-            ascii((self._boot_id, place, identity)).encode(), digest_size=8
-        ).hexdigest()
+        return digest(ascii((self._boot_id, place, identity)).encode(), 8)

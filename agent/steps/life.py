@@ -1,6 +1,7 @@
 """When a step began and ended, as far as looks at its cgroup can tell."""
 
 import asyncio
+from collections.abc import Callable
 from enum import Enum, auto
 
 # A cgroup's limits are written up to 0.3 s after it is made. Where no file says when the tasks
@@ -21,10 +22,29 @@ class Life:
     kernel, and not by a scan that came some unknown time after the fact.
     """
 
-    def __init__(self, *, runs_once: bool, timely: bool, is_old: bool) -> None:
+    __slots__ = (
+        "_lingering",
+        "_loop",
+        "_on_turn",
+        "_runs_once",
+        "_settling",
+        "_tasks",
+        "already_running",
+        "complete",
+        "first_in",
+        "found_at",
+        "has_begun",
+        "is_over",
+        "last_out",
+    )
+
+    def __init__(
+        self, on_turn: Callable[["Life"], None], *, runs_once: bool, timely: bool, is_old: bool
+    ) -> None:
+        """`on_turn` is called when it `has_begun`, and when it `is_over`."""
         self._loop = asyncio.get_running_loop()
-        self.begun: asyncio.Future[None] = self._loop.create_future()
-        self.over: asyncio.Future[None] = self._loop.create_future()
+        self._on_turn = on_turn
+        self.has_begun = self.is_over = False
         self.found_at = self._loop.time()
         self.already_running = is_old
         self.first_in = self.found_at if timely else None
@@ -41,7 +61,7 @@ class Life:
 
     @property
     def is_leaving(self) -> bool:
-        return self.over.done() or self._is_spent
+        return self.is_over or self._is_spent
 
     @property
     def _is_spent(self) -> bool:
@@ -73,7 +93,7 @@ class Life:
     def hurry(self) -> None:
         """Begin now, if all that is awaited is the passing of time."""
         if self._settling:
-            _resolve(self.begun)
+            self._begin()
 
     def end(self, *, timely: bool) -> None:
         """The step is gone."""
@@ -81,8 +101,7 @@ class Life:
             self.last_out = self._loop.time() if timely else None
         if not timely:
             self.missed_tasks()
-        _resolve(self.begun)
-        _resolve(self.over)
+        self._finish()
 
     def _tasks_are_inside(self, now: float | None) -> None:
         if self._tasks is _Tasks.NONE_SEEN:
@@ -90,7 +109,7 @@ class Life:
         self._tasks = _Tasks.INSIDE
         _cancel(self._lingering)
         self.last_out, self.complete = None, False
-        _resolve(self.begun)
+        self._begin()
 
     def _tasks_have_left(self, now: float | None) -> None:
         if self._tasks is _Tasks.LEFT:
@@ -99,20 +118,25 @@ class Life:
             self.first_in = None
         self._tasks = _Tasks.LEFT
         self.last_out = now
-        _resolve(self.begun)
+        self._begin()
         if self._runs_once:
-            self._lingering = self._loop.call_later(LINGER_SECONDS, _resolve, self.over)
+            self._lingering = self._loop.call_later(LINGER_SECONDS, self._finish)
 
     def _await_settling(self) -> None:
         if self.first_in is None:  # it has been there for a while
-            _resolve(self.begun)
-        elif not (self._settling or self.begun.done()):
-            self._settling = self._loop.call_later(SETTLE_SECONDS, _resolve, self.begun)
+            self._begin()
+        elif not (self._settling or self.has_begun):
+            self._settling = self._loop.call_later(SETTLE_SECONDS, self._begin)
 
+    def _begin(self) -> None:
+        if not self.has_begun:
+            self.has_begun = True
+            self._on_turn(self)
 
-def _resolve(moment: asyncio.Future[None]) -> None:
-    if not moment.done():
-        moment.set_result(None)
+    def _finish(self) -> None:
+        if not self.is_over:
+            self.has_begun = self.is_over = True
+            self._on_turn(self)
 
 
 def _cancel(timer: asyncio.TimerHandle | None) -> None:

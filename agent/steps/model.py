@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -15,8 +14,7 @@ from agent.steps.life import Life
 _UNREAD = Usage()
 
 
-@dataclass(eq=False)
-class Job:
+class Job(Struct, eq=False, weakref=True):
     scheduler: str
     id: str
     cgroup: Cgroup | None = None
@@ -29,9 +27,9 @@ class Job:
     problem: str | None = None  # with the controller's answer
     _chosen: tuple[object, Allocation] | None = None
 
-    def look(self, *, keep: bool = False) -> None:
+    def look(self) -> None:
         if self.cgroup:
-            self.cgroup.read_limits(keep=keep)
+            self.cgroup.read_limits()
 
     def allocation(self) -> Allocation:
         """The same object for as long as no source has said anything new."""
@@ -50,8 +48,7 @@ class CpuReading(Struct, frozen=True, gc=False):
     seconds: float
 
 
-@dataclass(eq=False)
-class Step:
+class Step(Struct, eq=False, weakref=True):
     job: Job
     id: str | None
     key: str
@@ -89,14 +86,13 @@ class Step:
         self.life.saw(populated=populated, cpu_seconds=self.usage.cpu_seconds, timely=timely)
 
     def sample(self) -> None:
-        """Read the step's figures for a tick, which need not ask whether it has tasks."""
+        """Read the step's use for a tick, which need not ask whether it has tasks."""
         if self.cgroup:
-            self.cgroup.read_limits(keep=True)
             self._keep(self.cgroup.read_usage(keep=True))
 
     def end(self, *, timely: bool) -> None:
         """The step is gone."""
-        if self.cgroup and not self.life.begun.done() and not self.known.cpu_seconds:
+        if self.cgroup and not self.life.has_begun and not self.known.cpu_seconds:
             # Any look came before its tasks did, and perhaps before its limits.
             self.usage = self.known = _UNREAD
             self.most_used = self.cpu_read = None
@@ -123,9 +119,10 @@ class Step:
 
     def trouble(self) -> str | None:
         """Why a figure that should be there is not."""
-        own, job = self.cgroup, self.job
-        of_cgroups = (own.problem if own else None) or (job.cgroup.problem if job.cgroup else None)
-        return of_cgroups or self.problem or job.problem
+        for cgroup in (self.cgroup, self.job.cgroup):
+            if cgroup and cgroup.reader.problem:
+                return cgroup.reader.problem
+        return self.problem or self.job.problem
 
     def owner(self) -> int | None:
         uid = self.allocation().uid

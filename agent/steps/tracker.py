@@ -1,8 +1,5 @@
-"""Follows each step from its start line to its closing one."""
+"""The running steps, each with its latest record: from its start line to its closing one."""
 
-import asyncio
-import logging
-import time
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,13 +7,15 @@ from dataclasses import dataclass
 from agent.config import Config
 from agent.node.root import Root
 from agent.node.sources import Sources
-from agent.records import Emit, StepEnded, StepSample
+from agent.records import Emit, StepEnded, StepSample, discard
 from agent.steps import figures
+from agent.steps.announcer import Announcer
 from agent.steps.controller import Controller
 from agent.steps.finder import Finder
 from agent.steps.grants import Allocation, choose
 from agent.steps.model import Job, Step
 from agent.steps.naming import Naming
+from agent.steps.sampling import read_steps
 
 PATIENCE_SECONDS = 1.0  # how long a start or an end is held for ids and names on their way
 
@@ -52,16 +51,23 @@ class Tracker:
         self.ended: deque[StepEnded] = deque(maxlen=config.steps.keep_ended)
         self.tally = Tally()
         self.changes = 0  # counts up whenever the steps or the jobs' allocations may differ
+        self._announcer = Announcer(self)
         self.finder = Finder(
-            root, config.steps, sources, watch=watch, on_found=self._found, on_declared=self._touch
+            root,
+            config.steps,
+            sources,
+            watch=watch,
+            on_found=self._found,
+            on_turn=self._announcer.turned,
+            on_declared=self._touch,
         )
+        self._root = root
         self._sources = sources
-        self._emit: Emit = emit if watch else lambda record: None
+        self._emit: Emit = emit if watch else discard
         self._naming = Naming(root)
         self._controller = Controller(config.controller, sources, host)
-        self._followers: dict[Step, asyncio.Task[None]] = {}
-        self._held: dict[Step, asyncio.Future[None]] = {}  # done once the step is announced
-        self._source_names: dict[Step, str] = {}
+        self._troubled: dict[Step, str] = {}  # those that have failed, each with its source's name
+        self._last_online: frozenset[int] | None = None
         self._patience = PATIENCE_SECONDS
         if not watch and config.controller.enabled:
             self._patience += config.controller.timeout  # there is no later sample to tell it in
@@ -73,21 +79,17 @@ class Tracker:
 
     async def sample(self) -> list[StepSample]:
         """Find every step, and read each afresh."""
-        known = set(self._held)
+        held = self._announcer.held
+        known = set(held)
         self.finder.scan()
-        for step in self._held:
+        for step in held:
             self._look(step)
             step.life.hurry()
-        # Let the steps that this scan found be announced, so that its tick has them.
-        found = [step for step in self._held.keys() - known if step.life.begun.done()]
-        if found:
-            await asyncio.wait([self._held[step] for step in found])
+        await self._announcer.started(held.keys() - known)  # so that this tick has what it found
 
-        steps = [step for step in self.steps() if not step.life.over.done()]
-        for job in {step.job for step in steps}:
-            job.look(keep=True)
-        is_told = self.finder.timely and not self.finder.was_thorough  # of tasks, by inotify
-        records = [self._sample(step, is_told=is_told) for step in steps]
+        steps = [step for step in self.steps() if not step.life.is_over]
+        self._read(steps)
+        records = [self._record(step) for step in steps]
         self._touch()
         return records
 
@@ -121,67 +123,91 @@ class Tracker:
     def close(self) -> None:
         """Stop, writing the starts and ends that were being held."""
         self.finder.close()
-        for step, follower in list(self._followers.items()):
-            follower.cancel()
-            if step.life.begun.done() and step not in self._running:
-                self._start(step)
-            if step.life.is_leaving and step in self._running:
-                self._end(step)
+        self._announcer.flush()
 
-    def _sample(self, step: Step, *, is_told: bool) -> StepSample:
-        if is_told:
-            step.sample()
-        else:
+    def pause_for(self, step: Step, waited: float) -> float | None:
+        if waited >= self._patience:
+            return None
+        if self._naming.seek_owner(step):
+            return _ASK_TASKS_EVERY
+        return max(0.001, min(waited / 4, 0.1)) if self._enquire(step) else None
+
+    def start(self, step: Step) -> None:
+        if not step.life.is_over:
+            step.job.look()
             self._look(step)
-        last = self._running[step]
-        if last.record.job != step.job.id:
+        self.finder.apply_declarations(step)
+        twin = self.finder.take_declared_twin(step)
+        is_announced = twin in self._running
+        if twin:
+            step.key = twin.key
+            self._announcer.remove(twin)
+            self.forget(twin)
+        user = self._naming.user(step)
+        self._running[step] = figures.sample(step, self.node, user)
+        self._in_order = None
+        self._steps_of[step.job] += 1
+        self._touch()
+        if step.life.already_running:
+            step.kills_counted = step.known.oom_kills or 0
+        if not is_announced:
+            self.tally.started += 1
+            self._emit(figures.started(step, self.node, user))
+
+    def end(self, step: Step) -> None:
+        record = figures.ended(step, self.node, self._naming.user(step))
+        self.ended.append(record)
+        self.tally.ended += 1
+        self._count_kills(step)
+        self.forget(step)
+        self._emit(record)
+
+    def forget(self, step: Step) -> None:
+        self._controller.forget(step)
+        if source := self._troubled.pop(step, None):
+            self._sources.forget(source)
+        if self._running.pop(step, None):
             self._in_order = None
-        if (
-            step.job.is_sluid
-            or not step.job.uid
-            or self._in_order is None
-            or self._controller.settings.enabled
-        ):
+            self._steps_of[step.job] -= 1
+            if step.cgroup:
+                step.cgroup.close()
+            if not self._steps_of[step.job]:
+                del self._steps_of[step.job]
+                if step.job.cgroup:
+                    step.job.cgroup.close()
+        self._touch()
+
+    def _read(self, steps: list[Step]) -> None:
+        """Everything by name, where inotify may have missed tasks or the cpusets may have moved."""
+        is_usual = self.finder.timely and not self.finder.was_thorough
+        if is_usual and self.node.online == self._last_online:
+            read_steps(steps, self._root.descriptors)
+        else:
+            for job in {step.job for step in steps}:
+                job.look()
+            for step in steps:
+                self._look(step)
+        self._last_online = self.node.online
+
+    def _record(self, step: Step) -> StepSample:
+        last, job = self._running[step], step.job
+        is_renamed = last.record.job != job.id  # from its SLUID
+        if is_renamed:
+            self._in_order = None
+        if is_renamed or job.is_sluid or not job.uid or self._controller.settings.enabled:
             self._enquire(step)
-        sample = self._running[step] = figures.sample(
-            step, self.node, self._naming.user(step), last
-        )
+        user = self._naming.user(step)
+        sample = self._running[step] = figures.sample(step, self.node, user, last)
         step.cpu_sampled = step.cpu_read
         self._count_kills(step)
-        if (trouble := step.trouble()) or self._sources.private:
-            self._sources.report(self._source_names[step], trouble, private=True)
+        if (trouble := step.trouble()) or step in self._troubled:
+            source = self._troubled.setdefault(step, f"step {step.name}")
+            self._sources.report(source, trouble, private=True)
         return sample.record
 
     def _found(self, step: Step) -> None:
-        self._held[step] = asyncio.get_running_loop().create_future()
-        self._followers[step] = asyncio.create_task(self._follow(step))
-
-    async def _follow(self, step: Step) -> None:
-        try:
-            self._naming.seek_job_id(step)
-            await asyncio.shield(step.life.begun)
-            await self._learn(step)
-            if not step.life.over.done():
-                step.job.look()
-                self._look(step)
-            self._start(step)
-            await asyncio.shield(step.life.over)
-            await self._learn(step)
-            self._end(step)
-        except Exception:  # a fault of our own must cost only this step, and be heard of
-            logging.getLogger(__name__).exception("lost track of step %s", step.name)
-            self._forget(step)
-
-    async def _learn(self, step: Step) -> None:
-        """Wait, but not for long, until all that can be told of who runs `step` is known."""
-        began = time.monotonic()
-        while (waited := time.monotonic() - began) < self._patience:
-            if self._naming.seek_owner(step):
-                await asyncio.sleep(_ASK_TASKS_EVERY)
-            elif self._enquire(step):
-                await asyncio.sleep(max(0.001, min(waited / 4, 0.1)))
-            else:
-                return
+        self._announcer.add(step)
+        self._naming.seek_job_id(step)
 
     def _enquire(self, step: Step) -> bool:
         """Ask for whatever is still unknown. Whether an answer is on its way."""
@@ -195,59 +221,13 @@ class Tracker:
         return any(awaited)
 
     def _look(self, step: Step) -> None:
-        if step.cgroup and not step.life.over.done():
+        if step.cgroup and not step.life.is_over:
             step.look(timely=self.finder.timely)
-
-    def _start(self, step: Step) -> None:
-        self.finder.apply_declarations(step)
-        twin = self.finder.take_declared_twin(step)
-        is_announced = twin in self._running
-        if twin:
-            step.key = twin.key
-            self._followers[twin].cancel()
-            self._forget(twin)
-        user = self._naming.user(step)
-        self._running[step] = figures.sample(step, self.node, user)
-        self._in_order = None
-        self._steps_of[step.job] += 1
-        self._source_names[step] = f"step {step.name}"
-        self._held.pop(step).set_result(None)
-        self._touch()
-        if step.life.already_running:
-            step.kills_counted = step.known.oom_kills or 0
-        if not is_announced:
-            self.tally.started += 1
-            self._emit(figures.started(step, self.node, user))
-
-    def _end(self, step: Step) -> None:
-        record = figures.ended(step, self.node, self._naming.user(step))
-        self.ended.append(record)
-        self.tally.ended += 1
-        self._count_kills(step)
-        self._forget(step)
-        self._emit(record)
 
     def _count_kills(self, step: Step) -> None:
         kills = step.known.oom_kills or 0
         self.tally.oom_kills += kills - step.kills_counted
         step.kills_counted = kills
-
-    def _forget(self, step: Step) -> None:
-        self._followers.pop(step, None)
-        self._controller.forget(step)
-        if held := self._held.pop(step, None):
-            held.set_result(None)
-        if self._running.pop(step, None):
-            self._sources.forget(self._source_names.pop(step))
-            self._in_order = None
-            self._steps_of[step.job] -= 1
-            if step.cgroup:
-                step.cgroup.close()
-            if not self._steps_of[step.job]:
-                del self._steps_of[step.job]
-                if step.job.cgroup:
-                    step.job.cgroup.close()
-        self._touch()
 
     def _touch(self) -> None:
         self.changes += 1

@@ -5,19 +5,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
-from typing import NamedTuple, Protocol
+from functools import cache
+from types import MethodType
+from typing import Any, NamedTuple, Protocol
 
 from asyncinotify import Mask
 
 from agent.errors import SourceError, printable
 from agent.node.root import Root
 from agent.node.sources import Sources
-from agent.node.watch import CONTENT, ENTRIES, Lookout, Watcher
+from agent.node.watch import CONTENT, ENTRIES, Chain, Lookout, Watcher
 from agent.steps.layouts import BUILT_IN, SLICES, Layout
 from agent.steps.mounts import UNIFIED, Mounts, only
 
 MAX_DEPTH = 16
+
+_ITSELF: Chain = [("", ENTRIES)]
 
 
 class Trail(NamedTuple):
@@ -25,9 +28,14 @@ class Trail(NamedTuple):
 
     layout: Layout
     mounts: Mounts
-    depth: int
-    ids: dict[str, str]
-    job_path: str | None
+    depth: int = 0
+    job_path: str | None = None
+    # The groups of the layout's parts; each is empty until it is met.
+    job: str = ""
+    sluid: str = ""
+    step: str = ""
+    uid: str = ""
+    node: str = ""
 
     @property
     def is_complete(self) -> bool:
@@ -42,12 +50,14 @@ class Trail(NamedTuple):
         if part == SLICES:
             yield from [self] if match else self._replace(depth=self.depth + 1).enter(name, path)
         elif match:
-            ids = {key: printable(value) for key, value in match.groupdict().items() if value}
+            ids: dict[str, Any] = {
+                key: printable(value) for key, value in match.groupdict().items() if value
+            }
             job_path = path if "job" in match.re.groupindex else self.job_path
-            yield self._replace(depth=self.depth + 1, ids=self.ids | ids, job_path=job_path)
+            yield self._replace(depth=self.depth + 1, job_path=job_path, **ids)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Directory:
     """One path below the mounts. On v1 it is in several hierarchies, and lives while any has it."""
 
@@ -94,7 +104,7 @@ class Tree:
 
     def aim(self, mounts: Mounts, layouts: Sequence[Layout]) -> bool:
         """Set where `scan` starts. Whether that is new, and so has not been watched."""
-        trails = (Trail(layout, only(mounts, layout.only_on), 0, {}, None) for layout in layouts)
+        trails = (Trail(layout, only(mounts, layout.only_on)) for layout in layouts)
         before = self._top.trails, self._top.identities
         self._top.trails = [trail for trail in trails if trail.mounts]
         self._settle(self._top, self._identify(self._top))
@@ -217,15 +227,14 @@ class Tree:
                 lookout.renew()
 
     def _lookout(self, directory: Directory, mount: str) -> Lookout:
-        path = f"{mount}/{directory.path}"
-        chain = [(path, ENTRIES)]
-        if (trail := directory.step) is None:
-            return Lookout(self._watcher, chain, partial(self._entry_changed, directory))
+        trail = directory.step
         # v1 has no file that tells of tasks, but there the tasks' own cgroups come and go.
-        if mount == trail.mounts.get(UNIFIED):
-            workload = path + trail.layout.workload
-            chain += [(workload, ENTRIES), (f"{workload}/cgroup.events", CONTENT)]
-        return Lookout(self._watcher, chain, partial(self._step_changed, directory))
+        chain = _ITSELF
+        if trail and mount == trail.mounts.get(UNIFIED):
+            chain = _to_events(trail.layout.workload)
+        # As `partial` would, in a quarter of the memory.
+        listener = MethodType(self._step_changed if trail else self._entry_changed, directory)
+        return Lookout(self._watcher, f"{mount}/{directory.path}", chain, listener)
 
     def _entry_changed(self, directory: Directory, name: str | None, mask: Mask) -> None:
         if name is None or Mask.ISDIR not in mask:
@@ -250,6 +259,11 @@ class Tree:
             # A requeued job's step may already stand at this path, with counters of its own.
             if False not in _survivors(directory, self._identify(directory)):
                 self._observer.stirred(directory, tasks_moved=Mask.MODIFY in mask)
+
+
+@cache
+def _to_events(workload: str) -> Chain:
+    return [*_ITSELF, (workload, ENTRIES), (f"{workload}/cgroup.events", CONTENT)]
 
 
 def _survivors(known: Directory, identities: dict[str, int]) -> set[bool]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
-from xml.parsers import expat
 
 MAX_DEPTH = 128
 MAX_TOKEN_BYTES = 1024 * 1024
@@ -24,6 +23,8 @@ class XmlError(ValueError):
 
 def start_tags(chunks: Iterable[bytes], lines_before: int = 0) -> Iterator[Tag]:
     """Every start tag up to the first fault, at which it raises `XmlError`."""
+    from xml.parsers import expat  # here, since a daemon that reads sysfs never needs it
+
     parser = expat.ParserCreate()
     tags: list[Tag] = []
     depth = fed = 0

@@ -15,7 +15,7 @@ from tests.support.running import COMMAND, ENV, plain, serving, until
 
 def frame(node, work=lambda: None, width=80):
     async def sample():
-        sampler = Sampler(Config(root=str(node.path)), lambda record: None, watch=False)
+        sampler = Sampler(Config(root=str(node.path)))
         await sampler.probe()
         await sampler.tick()
         work()

@@ -142,11 +142,11 @@ def test_queued_samples_give_way_to_events():
 
     async def scenario():
         outbox = Outbox(Stalled(), capacity=100)
-        outbox.put(b"first", sheddable=False)
+        outbox.put([b"first"], sheddable=False)
         outbox.flush(0)
         is_stuck.wait()
         for line in [b"sample...."] * 9 + [b"event....."] * 10:
-            outbox.put(line, sheddable=line.startswith(b"s"))
+            outbox.put([line], sheddable=line.startswith(b"s"))
         is_free.set()
         assert outbox.flush(30)
         return outbox.take_losses()
@@ -167,7 +167,7 @@ def test_a_reload_rescues_a_stalled_output(busy, start, short_path):
 
 def test_no_line_follows_the_last():
     written = []
-    outbox = SimpleNamespace(take_losses=lambda: None, put=lambda line, **_: written.append(line))
+    outbox = SimpleNamespace(take_losses=lambda: None, put=lambda lines, **_: written.extend(lines))
     lines = Lines(outbox, host=lambda: "n1")
     lines.emit_last(AgentStopped(signal=None, lines_dropped=0))
     lines.emit(Health(healthy=True, problems=()))

@@ -4,8 +4,13 @@ import psutil
 import pytest
 
 from agent.daemon.schedule import Aligned
-from tests.support.nodes import write
+from agent.steps.sampling import CGROUPS_IN_A_TURN
+from tests.support.nodes import Node, write
 from tests.support.running import until
+
+
+def limited_to(descriptors):
+    return ["sh", "-c", f'ulimit -n {descriptors} && exec "$@"', "-"]
 
 
 def open_cgroup_files(daemon):
@@ -27,10 +32,10 @@ def test_a_steps_files_stay_open_until_it_ends(node, start):
     until(lambda: not open_cgroup_files(daemon), "the files to be closed")
 
 
-@pytest.mark.parametrize("limit", [100, 262, 4096], ids=["none kept", "some kept", "all kept"])
+@pytest.mark.parametrize("limit", [100, 265, 4096], ids=["none kept", "some kept", "all kept"])
 def test_changes_and_garbling_show_whatever_the_budget_of_descriptors(node, start, limit):
     step = node.job(7).step(0, cpus="0-3", used=1)
-    daemon = start(node, wrapper=["sh", "-c", f'ulimit -n {limit} && exec "$@"', "-"])
+    daemon = start(node, wrapper=limited_to(limit))
     daemon.ticks()
     step.set(cpus="0-7", used=2)
     daemon.wait_for("step_sample", cpus=8, mem_used_bytes=2)
@@ -40,6 +45,46 @@ def test_changes_and_garbling_show_whatever_the_budget_of_descriptors(node, star
     step.set(used=3)
     daemon.wait_for("step_sample", mem_used_bytes=3)
     daemon.wait_for("source_recovered")
+
+
+def test_short_of_descriptors_use_is_kept_open_and_limits_are_read_in_turn(node, start):
+    job = node.job(7)
+    steps = [job.step(number, cpus="0-3") for number in range(CGROUPS_IN_A_TURN + 40)]
+    daemon = start(node, "output: {step_samples_every: 0}", wrapper=limited_to(2560))
+    daemon.ticks()
+    kept = open_cgroup_files(daemon)
+    assert sum(path.endswith("/cpu.stat") for path in kept) == len(steps)
+    assert not any(path.endswith("/memory.max") for path in kept)
+    for step in steps:
+        step.set(cpus="0-7")
+    daemon.ticks(3)
+    assert {step["cpus"] for step in daemon.get("steps")["steps"]} == {8}
+
+    for step in steps[10:]:
+        step.remove()
+    until(lambda: str(steps[0].file("memory.max")) in open_cgroup_files(daemon), "room again")
+
+
+def test_a_node_file_that_is_kept_open_can_still_be_replaced(node, start):
+    daemon = start(node)
+    daemon.ticks()
+    node.write("proc/new", "MemTotal: 1024 kB")
+    (node.path / "proc/new").rename(node.path / "proc/meminfo")
+    daemon.wait_for("node_sample", mem_total_bytes=1024 * 1024)
+    (node.path / "proc/meminfo").unlink()
+    (node.path / "proc/meminfo").symlink_to(daemon.config)
+    until(lambda: "leads out" in daemon.get("status")["failed_sources"].get("meminfo", ""))
+
+
+def test_a_hierarchy_that_is_mounted_later_is_noticed(tmp_path, start):
+    node = Node(tmp_path / "root", cgroup="v1")
+    (node.mount / "memory").rename(node.path / "memory")
+    daemon = start(node)
+    daemon.ticks()
+    (node.path / "memory").rename(node.mount / "memory")
+    daemon.ticks()
+    node.job(7).step(0, used=5)
+    daemon.wait_for("step_sample", mem_used_bytes=5)
 
 
 @pytest.mark.parametrize(("now", "due"), [(61, 90), (89.9, 90), (89.9999, 120), (90, 120)])

@@ -1,0 +1,100 @@
+"""Reads one cgroup's files: by name, or on a tick through descriptors that stay open.
+
+Reading an open file again costs a sixth of opening it. `make bench` measures this.
+"""
+
+from array import array
+from collections.abc import Callable, Iterable
+from os import pread
+from typing import Any, TypeVar
+
+from agent.errors import MissingError, SourceError
+from agent.node.root import Root
+from agent.steps.cgroup_files import Figure, File
+from agent.steps.mounts import Mounts
+
+T = TypeVar("T")
+
+_CLOSED = -1
+_READ_BYTES = 8192  # memory.stat, the longest, has 2 kB
+
+
+class CgroupReader:
+    """A file that is missing gives no figure. One that is broken also leaves its `problem`."""
+
+    __slots__ = ("_descriptors", "_parsers", "mounts", "path", "problem", "root")
+
+    def __init__(self, root: Root, mounts: Mounts, path: str) -> None:
+        self.root = root
+        self.mounts = mounts
+        self.path = path
+        self.problem: str | None = None
+        self._descriptors = array("i", [_CLOSED] * len(Figure.all))
+        self._parsers: list[Callable[[str], Any]] = [str] * len(Figure.all)
+
+    def read(self, figure: Figure[T], below: str = "") -> T | None:
+        return self.reread(figure, None, below)[0]
+
+    def reread(self, figure: Figure[T], old: T | None, below: str = "") -> tuple[T | None, bool]:
+        """The figure, or `old` if its file has gone; and whether the file is broken."""
+        for path, file in self._places(figure, below):
+            try:
+                return self.root.read(path, file.parse, head=True), False
+            except MissingError:
+                continue
+            except SourceError as error:
+                if not figure.may_refuse:
+                    self.problem = self.problem or str(error)
+                return None, True
+        return old, False
+
+    def read_kept(self, figure: Figure[T]) -> T | None:
+        """Only the usual case is handled here. Whatever fails is left to `read`."""
+        index = figure.index
+        value: T | None
+        try:
+            value = self._parsers[index](pread(self._descriptors[index], _READ_BYTES, 0).decode())
+        except (OSError, ValueError):
+            value = self.read(figure) if self._keep(figure) else None
+        return value
+
+    def kept_text(self, figures: Iterable[Figure[object]]) -> bytes | None:
+        """What the files hold, to compare with the last time; None if that cannot be told."""
+        parts = []
+        is_whole = True
+        for figure in figures:
+            try:
+                parts.append(pread(self._descriptors[figure.index], _READ_BYTES, 0))
+            except OSError:
+                is_whole &= not self._keep(figure)
+                parts.append(b"missing")
+        return b"\0".join(parts) if is_whole else None
+
+    def release(self, figures: Iterable[Figure[object]]) -> None:
+        for figure in figures:
+            if (descriptor := self._descriptors[figure.index]) != _CLOSED:
+                self._descriptors[figure.index] = _CLOSED
+                self.root.release(descriptor)
+
+    def _keep(self, figure: Figure[object]) -> bool:
+        """Open the figure's file anew, if a descriptor can be spared. Whether it may be there."""
+        self.release([figure])
+        for path, file in self._places(figure):
+            try:
+                descriptor = self.root.keep(path)
+            except MissingError:
+                continue
+            except SourceError:
+                return True
+            if descriptor is not None:
+                self._descriptors[figure.index] = descriptor
+                self._parsers[figure.index] = file.parse
+            return True
+        return False
+
+    def _places(self, figure: Figure[T], below: str = "") -> list[tuple[str, File[T]]]:
+        return [
+            (f"{self.mounts[file.hierarchy]}/{self.path}{below}/{file.name}", file)
+            for file in figure.files
+            if file.hierarchy in self.mounts
+        ]
