@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
 
+from apscheduler.executors.base import BaseExecutor
+from apscheduler.job import Job
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
 from apscheduler.triggers.interval import IntervalTrigger
@@ -30,31 +32,21 @@ class Schedule:
 
     def __init__(self) -> None:
         # Naming the zone keeps APScheduler from reading TZ, most forms of which it cannot.
-        self._scheduler = _SteadyScheduler(
-            timezone=timezone.utc, job_defaults={"misfire_grace_time": None, "coalesce": True}
-        )
+        self._scheduler = _SteadyScheduler(timezone=timezone.utc, executors={"default": _AtOnce()})
         self._runs: dict[str, asyncio.Future[None]] = {}
-        self._is_stopped = False
         self._scheduler.start()
 
     def set(
         self, name: str, work: Callable[[], Awaitable[None]], when: float | Cron | Aligned
     ) -> None:
         """Run `work` every so many seconds from now, or at certain times of the clock."""
-
-        async def job() -> None:
-            if not self._is_stopped:
-                self.run(name, work)
-
         self._scheduler.follow_clock()  # or an earlier jump would move this job too
         trigger = (
             _ClockTrigger(when)
             if isinstance(when, Cron | Aligned)
             else IntervalTrigger(seconds=when, timezone=timezone.utc)
         )
-        self._scheduler.add_job(
-            job, trigger, id=name, name=name, replace_existing=True, max_instances=2
-        )
+        self._scheduler.add_job(self.run, trigger, [name, work], id=name, replace_existing=True)
 
     def run(self, name: str, work: Callable[[], Awaitable[None]]) -> asyncio.Future[None]:
         """Start `work` now, unless its last run is still going."""
@@ -63,7 +55,7 @@ class Schedule:
         return self._runs[name]
 
     def stop(self) -> None:
-        self._is_stopped = True  # the scheduler itself stops only at the loop's next turn
+        self._scheduler.remove_all_jobs()  # the scheduler itself stops only at the loop's next turn
         self._scheduler.shutdown(wait=False)
         for run in self._runs.values():
             run.cancel()
@@ -79,8 +71,7 @@ class _SteadyScheduler(AsyncIOScheduler):
     _clock_offset: float | None = None
 
     def wakeup(self) -> None:
-        self.follow_clock()
-        super().wakeup()
+        self._start_timer(0)
 
     def follow_clock(self) -> None:
         offset = time.time() - time.monotonic()
@@ -91,6 +82,26 @@ class _SteadyScheduler(AsyncIOScheduler):
             if isinstance(job.trigger, _ClockTrigger):
                 due = job.trigger.get_next_fire_time(None, datetime.now(timezone.utc))
             job.modify(next_run_time=due)
+
+    def _start_timer(self, wait_seconds: float | None) -> None:
+        """Its own takes a detour that is meant for other threads, through the loop's pipe."""
+        self._stop_timer()
+        if wait_seconds is not None:
+            self._timeout = asyncio.get_running_loop().call_later(wait_seconds, self._ring)
+
+    def _ring(self) -> None:
+        self.follow_clock()
+        self._start_timer(self._process_jobs())
+
+
+class _AtOnce(BaseExecutor):
+    """Calls a job on the loop, once however late it is."""
+
+    def submit_job(self, job: Job, run_times: list[datetime]) -> None:
+        self._do_submit_job(job, run_times)
+
+    def _do_submit_job(self, job: Job, run_times: list[datetime]) -> None:
+        job.func(*job.args)
 
 
 class _ClockTrigger(BaseTrigger):
