@@ -21,7 +21,7 @@ from agent.lsf.framing import Framer
 from agent.lsf.jobs import Accounting, parse_job
 from agent.node.cpus import parse_cpu_list
 from agent.node.meminfo import parse_meminfo
-from agent.steps.cgroup_files import Figure
+from agent.steps.cgroup_files import File
 from agent.steps.declarations import parse_declaration
 from agent.topology.files import read_file
 from tests.support.lsf import record
@@ -41,7 +41,7 @@ CGROUP = "some avg10=1.50 total=1\nusage_usec 12\nanon 1\nfile 2\nshmem 1\noom_k
 
 
 def cgroup_files(text):
-    for file in (file for figure in Figure.all for file in figure.files):
+    for file in File.all:
         with suppress(ValueError):
             file.parse(text)
 

@@ -122,6 +122,12 @@ class Lookout:
         self.in_place = False
         self.renew()
 
+    def __call__(self, name: str | None, mask: Mask) -> None:
+        """It is its own watch's listener."""
+        if not self.in_place or Mask.IGNORED in mask:
+            self.renew()
+        self._listener(name, mask)
+
     def renew(self) -> None:
         # Looking twice catches a path that appeared just before its parent was watched.
         while (nearest := self._nearest()) is not self._watch:
@@ -135,13 +141,8 @@ class Lookout:
 
     def _nearest(self) -> Watch | None:
         for distance, (path, mask) in enumerate(reversed(self._chain)):
-            if watch := self._watcher.add(self._top + path, mask, self._changed):
+            if watch := self._watcher.add(self._top + path, mask, self):
                 self.in_place = distance == 0
                 return watch
         self.in_place = False
         return None
-
-    def _changed(self, name: str | None, mask: Mask) -> None:
-        if not self.in_place or Mask.IGNORED in mask:
-            self.renew()
-        self._listener(name, mask)

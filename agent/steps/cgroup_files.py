@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import ClassVar, Generic, TypeVar
 
 from agent.errors import quoted
@@ -17,23 +16,25 @@ _NUMBER = re.compile(r"\s*([0-9]{1,20})\s*")
 _PRESSURE = re.compile(r"^some avg10=([0-9]{1,3}(?:\.[0-9]+)?)\s", re.MULTILINE)
 
 
-@dataclass(frozen=True)
 class File(Generic[T_co]):
-    hierarchy: str
-    name: str
-    parse: Callable[[str], T_co]
+    all: ClassVar[list["File[object]"]] = []
+
+    def __init__(self, hierarchy: str, name: str, parse: Callable[[str], T_co]) -> None:
+        self.hierarchy = hierarchy
+        self.name = name
+        self.parse = parse
+        self.index = len(File.all)
+        # More than it usually holds. Python's own allocator, the quicker one, serves the smaller.
+        self.size = 8192 if name.startswith(("memory.stat", "cpuset.")) else 448
+        File.all.append(self)
 
 
 class Figure(Generic[T_co]):
     """One figure, read from the first of its files that is there."""
 
-    all: ClassVar[list["Figure[object]"]] = []
-
     def __init__(self, *files: File[T_co], may_refuse: bool = False) -> None:
         self.files = files
         self.may_refuse = may_refuse  # a kernel can have the file and not read it, as with psi=0
-        self.index = len(Figure.all)
-        Figure.all.append(self)
 
 
 MemoryKinds = tuple[int | None, int | None, int | None]  # anonymous, shared, cache
@@ -126,4 +127,12 @@ POPULATED = Figure(File(UNIFIED, "cgroup.events", _keyed("populated")))
 
 OF_GRANT = (CPUSET, HARD_LIMIT, SOFT_LIMIT)
 OF_LIMITS = (*OF_GRANT, EFFECTIVE_CPUS)
-OF_USAGE = tuple(figure for figure in Figure.all if figure not in (*OF_LIMITS, POPULATED))
+OF_USAGE = (
+    CPU_SECONDS,
+    CPU_PRESSURE,
+    MEMORY_USED,
+    MEMORY_KINDS,
+    MEMORY_PEAK,
+    MEMORY_PRESSURE,
+    OOM_KILLS,
+)

@@ -4,9 +4,9 @@ Reading an open file again costs a sixth of opening it. `make bench` measures th
 """
 
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from os import pread
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from agent.errors import MissingError, SourceError
 from agent.node.root import Root
@@ -16,21 +16,19 @@ from agent.steps.mounts import Mounts
 T = TypeVar("T")
 
 _CLOSED = -1
-_READ_BYTES = 8192  # memory.stat, the longest, has 2 kB
 
 
 class CgroupReader:
     """A file that is missing gives no figure. One that is broken also leaves its `problem`."""
 
-    __slots__ = ("_descriptors", "_parsers", "mounts", "path", "problem", "root")
+    __slots__ = ("_descriptors", "mounts", "path", "problem", "root")
 
     def __init__(self, root: Root, mounts: Mounts, path: str) -> None:
         self.root = root
         self.mounts = mounts
         self.path = path
         self.problem: str | None = None
-        self._descriptors = array("i", [_CLOSED] * len(Figure.all))
-        self._parsers: list[Callable[[str], Any]] = [str] * len(Figure.all)
+        self._descriptors = array("i", [_CLOSED] * len(File.all))
 
     def read(self, figure: Figure[T], below: str = "") -> T | None:
         return self.reread(figure, None, below)[0]
@@ -50,31 +48,40 @@ class CgroupReader:
 
     def read_kept(self, figure: Figure[T]) -> T | None:
         """Only the usual case is handled here. Whatever fails is left to `read`."""
-        index = figure.index
-        value: T | None
-        try:
-            value = self._parsers[index](pread(self._descriptors[index], _READ_BYTES, 0).decode())
-        except (OSError, ValueError):
-            value = self.read(figure) if self._keep(figure) else None
-        return value
+        for file in figure.files:
+            if (descriptor := self._descriptors[file.index]) != _CLOSED:
+                try:
+                    if len(data := pread(descriptor, file.size, 0)) < file.size:
+                        return file.parse(data.decode())
+                except (OSError, ValueError):
+                    break
+        return self.read(figure) if self._keep(figure) else None
 
     def kept_text(self, figures: Iterable[Figure[object]]) -> bytes | None:
         """What the files hold, to compare with the last time; None if that cannot be told."""
         parts = []
         is_whole = True
         for figure in figures:
-            try:
-                parts.append(pread(self._descriptors[figure.index], _READ_BYTES, 0))
-            except OSError:
+            if (text := self._kept_bytes(figure)) is None:
                 is_whole &= not self._keep(figure)
-                parts.append(b"missing")
+            parts.append(b"missing" if text is None else text)
         return b"\0".join(parts) if is_whole else None
 
     def release(self, figures: Iterable[Figure[object]]) -> None:
-        for figure in figures:
-            if (descriptor := self._descriptors[figure.index]) != _CLOSED:
-                self._descriptors[figure.index] = _CLOSED
+        for file in (file for figure in figures for file in figure.files):
+            if (descriptor := self._descriptors[file.index]) != _CLOSED:
+                self._descriptors[file.index] = _CLOSED
                 self.root.release(descriptor)
+
+    def _kept_bytes(self, figure: Figure[object]) -> bytes | None:
+        for file in figure.files:
+            if (descriptor := self._descriptors[file.index]) != _CLOSED:
+                try:
+                    if len(data := pread(descriptor, file.size, 0)) < file.size:
+                        return data
+                except OSError:
+                    break
+        return None
 
     def _keep(self, figure: Figure[object]) -> bool:
         """Open the figure's file anew, if a descriptor can be spared. Whether it may be there."""
@@ -87,8 +94,7 @@ class CgroupReader:
             except SourceError:
                 return True
             if descriptor is not None:
-                self._descriptors[figure.index] = descriptor
-                self._parsers[figure.index] = file.parse
+                self._descriptors[file.index] = descriptor
             return True
         return False
 

@@ -62,9 +62,9 @@ class Directory:
     """One path below the mounts. On v1 it is in several hierarchies, and lives while any has it."""
 
     path: str
-    trails: list[Trail]
+    trails: tuple[Trail, ...]
     identities: dict[str, int] = field(default_factory=dict)  # by mount, in the mounts' order
-    lookouts: dict[str, Lookout] = field(default_factory=dict)
+    lookouts: tuple[Lookout, ...] = ()  # one for each of those
     children: dict[str, "Directory"] = field(default_factory=dict)
     looked_in_round: int = -1
 
@@ -99,14 +99,14 @@ class Tree:
         self._watcher = watcher
         self._sources = sources
         self._observer = observer
-        self._top = Directory("", [])
+        self._top = Directory("", ())
         self._departed: dict[int, set[str]] = {}  # paths found gone, by the watcher's round
 
     def aim(self, mounts: Mounts, layouts: Sequence[Layout]) -> bool:
         """Set where `scan` starts. Whether that is new, and so has not been watched."""
         trails = (Trail(layout, only(mounts, layout.only_on)) for layout in layouts)
         before = self._top.trails, self._top.identities
-        self._top.trails = [trail for trail in trails if trail.mounts]
+        self._top.trails = tuple(trail for trail in trails if trail.mounts)
         self._settle(self._top, self._identify(self._top))
         return before != (self._top.trails, self._top.identities)
 
@@ -144,7 +144,8 @@ class Tree:
     def _reconcile(self, parent: Directory, name: str, *, deep: bool) -> Directory | None:
         """Bring a child up to date. Returns it if it leads to steps, but was never there to see."""
         path = f"{parent.path}/{name}".lstrip("/")
-        found = Directory(path, [way for trail in parent.trails for way in trail.enter(name, path)])
+        ways = (way for trail in parent.trails for way in trail.enter(name, path))
+        found = Directory(path, tuple(ways))
         known = parent.children.get(name)
         if path.count("/") >= MAX_DEPTH or not (found.trails or known):
             return None
@@ -209,22 +210,27 @@ class Tree:
 
     def _identify(self, directory: Directory) -> dict[str, int]:
         step = directory.step
-        trails = [step] if step else directory.trails
+        trails = (step,) if step else directory.trails
         mounts = dict.fromkeys(mount for trail in trails for mount in trail.mounts.values())
         found = ((mount, self._root.identity(f"{mount}/{directory.path}")) for mount in mounts)
         return {mount: identity for mount, identity in found if identity is not None}
 
     def _settle(self, directory: Directory, identities: dict[str, int]) -> None:
         """Note which hierarchies have `directory`, and watch it in each."""
-        for mount, identity in directory.identities.items():
+        kept = {}
+        for (mount, identity), lookout in zip(
+            directory.identities.items(), directory.lookouts, strict=True
+        ):
             if identities.get(mount) != identity:
-                directory.lookouts.pop(mount).close()
+                lookout.close()
+            else:
+                kept[mount] = lookout
+                if not lookout.in_place:
+                    lookout.renew()
         directory.identities = identities
-        for mount in identities:
-            if (lookout := directory.lookouts.get(mount)) is None:
-                directory.lookouts[mount] = self._lookout(directory, mount)
-            elif not lookout.in_place:
-                lookout.renew()
+        directory.lookouts = tuple(
+            kept.get(mount) or self._lookout(directory, mount) for mount in identities
+        )
 
     def _lookout(self, directory: Directory, mount: str) -> Lookout:
         trail = directory.step

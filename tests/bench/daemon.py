@@ -17,6 +17,7 @@ from tests.support.nodes import Node, write
 from tests.support.running import Daemon, exchange, free_port, serving, until
 
 TICKS = 9
+INTERVAL = 0.5
 STEPS_PER_JOB = 2
 LIBRARIES = """
 import sys; sys.modules["rich"] = None
@@ -97,12 +98,14 @@ def measure(directory, count, baseline):
     directory.mkdir()
     node, directories = build(directory / "root", count)
     listing = "\n".join(map(str, directories))
-    daemon = Daemon(directory, node, "", 2.5 if count > 256 else 0.5)
+    daemon = Daemon(directory, node, "", INTERVAL * (5 if count > 256 else 1))
     try:
         pid = daemon.wait_until_serving().process.pid
         await_tick(daemon)
         marks, baselines = [await_tick(daemon)], []
         for turn in range(1, TICKS + 1):
+            node.memory(2**30, 2**29 + turn)
+            node.write("proc/stat", f"cpu  {100 * turn} 0 100 {700 * turn} 100 0 0 0 0 0")
             work(directories, turn)
             baselines.append(float(subprocess.check_output([baseline], input=listing, text=True)))
             marks.append(await_tick(daemon))
@@ -154,7 +157,7 @@ def scrape_cost():
         before = cpu_seconds(exporter.pid)
         for _ in range(20):
             scrape()
-            time.sleep(0.1)
+            time.sleep(INTERVAL)  # so that its caches are as cold as the daemon's
         return (cpu_seconds(exporter.pid) - before) / 20
 
 
@@ -204,7 +207,11 @@ def run(directory, report: Report):
         0.1,
         ms(idle.tick, scrape),
     )
-    report.at_most("Wake-ups a tick, idle, all threads", idle.wakeups, 5)
+    report.at_most(
+        "Wake-ups a tick, all threads, the most of these",
+        max(each.wakeups for each in runs.values()),
+        5,
+    )
     bare = libraries_rss()
     for name, each, target in (("idle", idle, 1.2), ("2,560 steps", large, 1.75)):
         report.at_most(

@@ -7,6 +7,7 @@ from agent.daemon.schedule import Aligned
 from agent.steps.sampling import CGROUPS_IN_A_TURN
 from tests.support.nodes import Node, write
 from tests.support.running import until
+from tests.support.shared import PROJECT
 
 
 def limited_to(descriptors):
@@ -63,6 +64,32 @@ def test_short_of_descriptors_use_is_kept_open_and_limits_are_read_in_turn(node,
     for step in steps[10:]:
         step.remove()
     until(lambda: str(steps[0].file("memory.max")) in open_cgroup_files(daemon), "room again")
+
+
+def test_a_file_that_is_longer_than_usual_is_read_whole(node, start):
+    step = node.job(7).step(0)
+    daemon = start(node)
+    daemon.ticks()
+    for length in range(430, 440):  # so that a short read would cut the number
+        write(step.file("cpu.stat"), f"{'x' * length}\nusage_usec {length}000000")
+        daemon.wait_for("step_sample", cpu_seconds=length)
+    assert all(step["cpu_seconds"] % 1 == 0 for step in daemon.lines("step_sample"))
+
+
+def test_a_tick_starts_no_program_and_lists_no_directory(node, start, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "heard = {'subprocess.Popen', 'os.fork', 'os.posix_spawn', 'os.listdir', 'os.scandir'}\n"
+        "sys.addaudithook(lambda event, _: event in heard and os.write(2, b'.'))\n"
+    )
+    node.job(7).step(0)
+    daemon = start(node, env={"PYTHONPATH": f"{tmp_path}:{PROJECT}"})
+    daemon.wait_for("topology")
+    daemon.wait_for("step_sample", user="alice")
+    daemon.ticks()
+    at_start = daemon.errors.read_text()
+    daemon.ticks(5)
+    assert daemon.errors.read_text() == at_start != ""
 
 
 def test_a_node_file_that_is_kept_open_can_still_be_replaced(node, start):

@@ -281,7 +281,6 @@ def test_cgroups_can_be_mounted_elsewhere(node, steps_of):
     assert list(steps_of(node, "steps: {cgroup_mount: /cgroup}")) == ["7.0"]
 
 
-FILES = [file for figure in cgroup_files.Figure.all for file in figure.files]
 WORDS = [
     "max",
     "-1",
@@ -298,7 +297,7 @@ WORDS = [
 ]
 
 
-@given(st.sampled_from(FILES), st.lists(st.sampled_from(WORDS)).map("".join))
+@given(st.sampled_from(cgroup_files.File.all), st.lists(st.sampled_from(WORDS)).map("".join))
 def test_any_cgroup_file_gives_a_figure_that_is_not_negative_or_a_reason(file, text):
     try:
         value = file.parse(text)
