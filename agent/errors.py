@@ -1,5 +1,7 @@
 """The failures that are told to an operator in a line, and never as a traceback."""
 
+MAX_MESSAGE = 900
+
 
 def printable(text: str) -> str:
     """`text` with escapes for whatever could steer a terminal or break UTF-8."""
@@ -13,6 +15,12 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:40] + "...")
 
 
+def message_of(reason: object) -> str:
+    """Fit for a terminal and a log, however much of the input it repeats: the middle gives way."""
+    text, half = printable(str(reason)), MAX_MESSAGE // 2
+    return text if len(text) <= MAX_MESSAGE else f"{text[:half]}...{text[3 - half :]}"
+
+
 def cause(error: OSError) -> str:
     """The system's reason, without the number and the path that `str` would add."""
     return error.strerror or str(error)
@@ -24,7 +32,7 @@ class AgentError(Exception):
     exit_status = 1
 
     def __init__(self, message: str) -> None:
-        super().__init__(printable(message))
+        super().__init__(message_of(message))
 
 
 class SourceError(AgentError):

@@ -1,91 +1,127 @@
-"""usage: python -m tests.fuzz [SECONDS]   Mutated input for each parser, under a memory cap.
+"""usage: python -m tests.fuzz [SECONDS [PARSER...]]   Mutated input, under a memory cap.
 
-A parser may refuse it. Any other exception, or taking ten seconds, is a finding.
+A parser may refuse it, in words of its own. Anything else, or taking ten seconds, is a
+finding. An input that gives a new kind of result is mutated further.
 """
 
 import random
+import re
 import resource
 import signal
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from agent import hostlist
 from agent.cluster.slurm_conf import read_slurm_conf
 from agent.cluster.switches import read_switches
-from agent.config.settings import GpuSettings
-from agent.errors import SourceError
+from agent.config.loader import dump, load
+from agent.config.settings import Config, GpuSettings
+from agent.errors import AgentError
 from agent.lsf.framing import Framer
 from agent.lsf.jobs import Accounting, parse_job
-from agent.node.cpus import parse_cpu_list
+from agent.node.cpus import parse_cpu_list, parse_cpu_mask
 from agent.node.meminfo import parse_meminfo
+from agent.steps import scontrol
 from agent.steps.cgroup_files import File
 from agent.steps.declarations import parse_declaration
 from agent.topology.files import read_file
+from agent.topology.pbs_counting import PbsCount
+from tests.support.hwloc import document, pci
 from tests.support.lsf import record
 
 MEMORY_CAP = 2**30
-ODD = [*"0[]{}<>\"'\\\n\r\0 ,-*=#&%:é²٣", "-1", "1e999", "nan", "9" * 30, "9" * 5000, "[" * 3000]
-HWLOC = """<topology version="2.0"><object type="Machine" cpuset="0x3">
-<object type="Package" os_index="0" cpuset="0x3"><object type="NUMANode" os_index="0" cpuset="0x3"/>
-<object type="Core" cpuset="0x3"><object type="PU" os_index="0" cpuset="0x1"/></object></object>
-<object type="PCIDevice" pci_busid="0000:01:00.0" pci_type="0302 [10de:2330] [10de:16c1] a1">
-<object type="OSDev" name="cuda0" osdev_type="5"/></object></object></topology>"""
+MOST_KEPT = 500
+ODD = [*"0[]{}<>\"'\\\n\r\0 ,-*=#&%:!é²٣", "-1", "1e999", "nan", "9" * 30, "9" * 5000, "[" * 3000]
+PYTHONS_OWN = re.compile("invalid literal|Exceeds the limit|could not convert|values to unpack")
+
+TOPOLOGIES = [
+    document(pci(inside='<info name="GPUModel" value="H100"/><object type="OSDev" name="card0"/>')),
+    '<BasilResponse protocol="1.3"><ResponseData method="QUERY"><Node><Socket/>'
+    '<Accelerator type="GPU" family="Tesla_K20X"/></Node></ResponseData></BasilResponse>',
+    "sockets:2,gpus:1,mics:0",
+]
 SLURM_CONF = """NodeName=DEFAULT Weight=2\nNodeName=n[1-4] Features=a\nNodeSet=s Feature=a
 PartitionName=p \\\n Nodes=s,n1 # all\nTreeWidth=4\nTopologyParam=RoutePart"""
 SWITCHES = "SwitchName=a Nodes=n[1-4]\nSwitchName=b Nodes=n5\nSwitchName=top Switches=a,b"
-SWITCHES_YAML = "- topology: t\n  tree:\n    switches:\n      - {switch: a, nodes: 'n[1-4]'}\n"
+SWITCHES_YAML = """- topology: t\n  cluster_default: true\n  tree:\n    switches:
+      - {switch: a, nodes: 'n[1-4]'}\n      - {switch: top, children: [a]}\n"""
 CGROUP = "some avg10=1.50 total=1\nusage_usec 12\nanon 1\nfile 2\nshmem 1\noom_kill 0\npopulated 1"
+JOB = """JobId=7 ArrayJobId=4 ArrayTaskId=1 JobName=a\n   UserId=bob(1002) GroupId=bob(1002)
+   JobState=RUNNING\n     Nodes=n[1-2] CPU_IDs=0-3,8 Mem=16384 GRES=gpu:a100:2(IDX:0,2)
+   TRES=cpu=2,mem=1G,node=1\n"""
+DECLARATION = '{"version": 1, "instance": "a", "cpus": 4, "mem_mb": 1, "uid": 1, "gpus": ["0"]}'
 
 
-def cgroup_files(text):
-    for file in File.all:
-        with suppress(ValueError):
-            file.parse(text)
+def outcome(parse, text):
+    """What kind of result it is. Raises for a finding."""
+    try:
+        result = repr(parse(text))
+    except (ValueError, AgentError) as refusal:
+        result = str(refusal)
+        assert not PYTHONS_OWN.search(result), result
+    return re.sub(r"'.*'|\".*\"|[0-9]+", "", result[:200])
 
 
 def accounting(text):
     framer = Framer()
-    for _, piece in framer.feed(text.encode()) + framer.finish():
-        with suppress(ValueError):
-            parse_job(piece, Accounting(scale_host_factor=True))
+    pieces = framer.feed(text.encode()) + framer.finish()
     assert framer.offset == len(text.encode())
+    parse = partial(parse_job, accounting=Accounting(scale_host_factor=True))
+    return [outcome(parse, piece) for _, piece in pieces]
+
+
+def hostlists(text):
+    hosts = hostlist.expand(text)
+    assert hostlist.expand(hostlist.fold(hosts[:100])) == hosts[:100]
+    return all(hostlist.contains(text, host) for host in hosts[:3])
+
+
+def topology(path):
+    with suppress(ValueError):
+        PbsCount().read(iter([Path(path).read_bytes()]))
+    return read_file(path, GpuSettings())
 
 
 def targets(directory):
-    def from_file(name, read, *more):
+    """Each parser, with the valid inputs that it starts from."""
+
+    def of_file(name, read):
         def parse(text):
             (directory / name).write_text(text)
-            with suppress(SourceError):
-                read(str(directory / name), *more)
+            return read(str(directory / name))
 
         return parse
 
-    def from_text(read):
-        def parse(text):
-            with suppress(ValueError):
-                read(text)
+    def each_of(*parsers):
+        return lambda text: [outcome(parse, text) for parse in parsers]
 
-        return parse
+    def declared(text):
+        return parse_declaration(text).grant()
 
+    jobs = record(1) + record(2, command='a\n"b"', hosts=["4*n1", "n2"])
+    answers = each_of(partial(scontrol.parse_job, job="7", node="n1"), scontrol.parse_step)
     return {
-        "CPU lists": (from_text(parse_cpu_list), "0-3,8,10-15\n"),
-        "meminfo": (from_text(parse_meminfo), "MemTotal: 1024 kB\nMemAvailable: 512 kB\n"),
-        "cgroup files": (cgroup_files, CGROUP),
-        "topology files": (from_file("node.xml", read_file, GpuSettings()), HWLOC),
-        "lsb.acct": (accounting, record(1) + record(2, command='a\n"b"', hosts=["4*n1", "n2"])),
-        "hostlists": (from_text(hostlist.expand), "n[01-04,7],r[1-2]g[1-3],login"),
-        "slurm.conf": (from_file("slurm.conf", read_slurm_conf), SLURM_CONF),
-        "topology.conf": (from_file("topology.conf", read_switches), SWITCHES),
-        "topology.yaml": (from_file("topology.yaml", read_switches), SWITCHES_YAML),
-        "declared steps": (from_text(parse_declaration), '{"version": 1, "cpus": 4, "uid": 1001}'),
+        "cpus": (each_of(parse_cpu_list, parse_cpu_mask), ["0-3,8,10-15\n", "ff,0000ff00\n"]),
+        "meminfo": (parse_meminfo, ["MemTotal: 1024 kB\nMemAvailable: 512 kB\n"]),
+        "cgroups": (each_of(*(file.parse for file in File.all)), [CGROUP, "4096\n", "max\n"]),
+        "topology": (of_file("node", topology), TOPOLOGIES),
+        "lsb.acct": (accounting, [jobs]),
+        "hostlists": (hostlists, ["n[01-04,7],r[1-2]g[1-3],login"]),
+        "slurm.conf": (of_file("slurm.conf", read_slurm_conf), [SLURM_CONF]),
+        "topology.conf": (of_file("topology.conf", read_switches), [SWITCHES]),
+        "topology.yaml": (of_file("topology.yaml", read_switches), [SWITCHES_YAML]),
+        "declared": (declared, [DECLARATION]),
+        "scontrol": (answers, [JOB]),
+        "config": (of_file("agent.yaml", load), [dump(Config()), "topology: {cron: 1 * * * sun}"]),
     }
 
 
 def mutated(text, chance):
-    for _ in range(chance.randint(1, 4)):
+    for _ in range(chance.randint(1, 3)):
         start, other = (chance.randint(0, len(text)) for _ in range(2))
         new = chance.choice(["", chance.choice(ODD), text[other : other + chance.randint(1, 80)]])
         text = text[:start] + new + text[start + chance.choice([0, 1, 1, 8]) :]
@@ -96,16 +132,22 @@ def too_slow(*_):
     raise RuntimeError("took ten seconds")
 
 
-def fuzz(name, parse, seed, seconds):
+def fuzz(name, parse, seeds, seconds):
     chance, end, tries = random.Random(name), time.monotonic() + seconds, 0
+    kinds, kept = set(), list(seeds)
     while time.monotonic() < end:
-        text, tries = mutated(seed, chance), tries + 1
+        text, tries = mutated(chance.choice(chance.choice([seeds, kept])), chance), tries + 1
         signal.alarm(10)
         try:
-            parse(text)
+            kind = outcome(parse, text)
         except Exception as error:
             print(f"{name}: {error!r:.200} on try {tries}: {text!r:.1000}")
             return False
+        finally:
+            signal.alarm(0)
+        if kind not in kinds and len(kept) < MOST_KEPT:
+            kinds.add(kind)
+            kept.append(text)
     print(f"{name}: nothing in {tries:,} tries")
     return True
 
@@ -113,7 +155,8 @@ def fuzz(name, parse, seed, seconds):
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
     signal.signal(signal.SIGALRM, too_slow)
-    seconds = float(sys.argv[1]) if sys.argv[1:] else 120
+    seconds = float(sys.argv[1]) if sys.argv[1:] else 180
     with tempfile.TemporaryDirectory() as directory:
-        results = [fuzz(name, *each, seconds) for name, each in targets(Path(directory)).items()]
+        parsers = targets(Path(directory))
+        results = [fuzz(name, *parsers[name], seconds) for name in sys.argv[2:] or parsers]
     sys.exit(not all(results))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from agent import __version__
-from agent.errors import AgentError, cause
+from agent.errors import AgentError, cause, printable
 
 COMMANDS = {
     "run": "sample the node, write JSON lines and answer on the socket",
@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def complain(message: object) -> None:
-    print(f"node-agent: {message}", file=sys.stderr)
+    print(f"node-agent: {printable(str(message))}", file=sys.stderr)
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"There is no {paths.CONFIG}; the defaults are in force.")
     else:
         for key, lack in _lacks(config):
-            complain(printable(f"{file}: {key}: this machine has no {lack}"))
+            complain(f"{file}: {key}: this machine has no {lack}")
         print(f"{printable(file)}: ok")
     return 0
 

@@ -98,7 +98,7 @@ def _jobs_in(
                 else:
                     tally["other record"] += 1
             except ValueError as error:
-                complain(printable(f"{name}: line {line}: {error}"))
+                complain(f"{name}: line {line}: {error}")
                 tally["bad record"] += 1
         tally["job"] += len(jobs)
         yield jobs
@@ -116,7 +116,7 @@ def _pieces_in(
                     advance(raw.tell() - done)
                     done = raw.tell()
     except (OSError, ValueError) as error:
-        complain(printable(f"{name}: {cause(error) if isinstance(error, OSError) else error}"))
+        complain(f"{name}: {cause(error) if isinstance(error, OSError) else error}")
         tally["unreadable file"] += 1
     else:
         yield framer.finish()

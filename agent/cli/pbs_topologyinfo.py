@@ -96,7 +96,7 @@ class _Report:
             _print_os_error(path, error)
         except XmlError as error:
             _print_xml_error(name, error)
-            complain(printable(f"{path}: {error}"))
+            complain(f"{path}: {error}")
         except ValueError as error:
             print(printable(f"{name}:  error: {error}"))
         self._has_failed = True
@@ -139,7 +139,7 @@ def _home_in_conf() -> str | None:
             homes = _HOME_LINE.findall(conf.read(MIB))
     except OSError as error:
         if path or not isinstance(error, FileNotFoundError):
-            complain(printable(f"{error.filename}: {cause(error)}"))
+            complain(f"{error.filename}: {cause(error)}")
         return None
     return homes[-1].strip("\"'\0") if homes else None
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from agent.config.settings import LsfSettings
 from agent.daemon.outbox import Outbox
 from agent.daemon.sampler import Sampler
-from agent.errors import SourceError, printable
+from agent.errors import SourceError, message_of, printable
 from agent.lsf import checkpoint
 from agent.lsf.checkpoint import Checkpoint
 from agent.lsf.jobs import Accounting, parse_job
@@ -106,7 +106,7 @@ class LsfFollower:
                     record = self._as_run_here(record, host)
             except ValueError as error:
                 record = RecordRejected(
-                    file=printable(batch.path), line=line, error=printable(str(error))
+                    file=printable(batch.path), line=line, error=message_of(error)
                 )
             if record:
                 self._emit(record)

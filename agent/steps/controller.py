@@ -9,7 +9,7 @@ from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 from agent.config.settings import ControllerSettings
-from agent.errors import SourceError, printable
+from agent.errors import SourceError, message_of
 from agent.node.lanes import Lane
 from agent.node.programs import output_of
 from agent.node.sources import Sources
@@ -89,7 +89,7 @@ class Controller:
             else:
                 subject.controller = scontrol.parse_step(await self._show("step", subject.name))
         except ValueError as error:
-            subject.problem = printable(f"{self.settings.scontrol}: {error}")
+            subject.problem = message_of(f"{self.settings.scontrol}: {error}")
         except SourceError as error:
             if not _HAS_ENDED.search(str(error)):
                 self._sources.report("controller", str(error))
