@@ -1,9 +1,14 @@
 """One pass of Slurm's node choice: greedy, over runs of neighbouring nodes of one weight."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
+
+from msgspec import Struct
+
+_WEIGHT = attrgetter("weight")
+_ALL = 2**32  # as a number of GPUs
 
 
 class Node(NamedTuple):
@@ -25,13 +30,16 @@ class Request(NamedTuple):
     max_cpus: int | None = None
 
 
-@dataclass(eq=False, slots=True)
-class _Run:
-    members: list[Node] = field(default_factory=list)
-    anchor: int | None = None  # how many members come before its first required node
-    weight: int = 0
-    cpus: int = 0
-    offers: int = 0
+class Effort(Struct):
+    looks: float = 0  # at nodes; a look at a run takes an eighth as long
+
+
+class _Run(Struct, eq=False, gc=False):
+    members: list[Node]
+    anchor: int | None  # how many members come before its first required node
+    weight: int
+    cpus: int
+    offers: int
 
 
 class _Need:
@@ -53,33 +61,36 @@ class _Need:
         """Each node that must still follow this one needs a CPU, and a GPU."""
         return max(self.nodes - 1, 0)
 
-    def most_offered(self) -> float:
+    def most_offered(self) -> int:
         """How many of a node's GPUs count."""
         if self.gpus <= 0:
             return 1
-        return self.gpus - self._reserve if self.gpus > self._reserve else float("inf")
+        return self.gpus - self._reserve if self.gpus > self._reserve else _ALL
 
     def is_covered_by(self, run: _Run) -> bool:
         return run.cpus >= self.cpus and run.offers >= self.gpus and len(run.members) >= self.nodes
 
-    def take(self, node: Node, most_offered: float) -> None:
+    def take(self, node: Node, most_offered: int) -> None:
         share = max(1, self._budget - self._reserve)
         grant = self.grants[node.host] = node.cpus if self._whole_node else min(node.cpus, share)
         self.cpus -= grant
         self._budget -= grant
-        self.gpus -= int(min(node.gpus, most_offered))
+        self.gpus -= min(node.gpus, most_offered)
         self.nodes -= 1
         self.limit -= 1
 
 
-def evaluate(places: Sequence[Node | None], request: Request, limit: int) -> dict[str, int] | None:
+def evaluate(
+    places: Sequence[Node | None], request: Request, limit: int, effort: Effort
+) -> dict[str, int] | None:
     """The CPUs granted on at most `limit` of the candidates in `places`, or None."""
+    effort.looks += len(places)
     need = _Need(request, limit)
     for node in places if request.required else ():
         if node and node.host in request.required:
             need.take(node, need.most_offered())
     most_offered = need.most_offered()
-    for run in _best_first(_runs(places, request, most_offered), need):
+    for run in _best_first(_runs(places, request, most_offered), need, effort):
         for node in _order(run, need, most_offered):
             need.take(node, most_offered)
             if need.is_met or need.limit <= 0:
@@ -89,48 +100,53 @@ def evaluate(places: Sequence[Node | None], request: Request, limit: int) -> dic
     return need.grants if need.is_met and is_within else None
 
 
-def _runs(places: Sequence[Node | None], request: Request, most_offered: float) -> list[_Run]:
+def _runs(places: Sequence[Node | None], request: Request, most_offered: int) -> list[_Run]:
     fewest_cpus = (request.tasks or 0) if request.max_nodes == 1 else 0
-    runs = [run := _Run()]
+    required = request.required
+    runs: list[_Run] = []
+    run = anchor = None  # the run that is open, and while there is none, the next one's anchor
     follows_gap = True
     for node in places:
         if node is None or node.cpus < fewest_cpus:
-            if run.members:
-                runs.append(run := _Run())
-            run.anchor, follows_gap = None, True
+            run = anchor = None
+            follows_gap = True
             continue
-        if run.members and node.weight != run.weight:
-            runs.append(run := _Run())
-            follows_gap = False
-        if node.host not in request.required:
+        host, cpus, gpus, weight, _ = node
+        if run and weight != run.weight:
+            run, anchor, follows_gap = None, None, False
+        offers = gpus if gpus < most_offered else most_offered
+        if host in required:
+            if run is None:
+                anchor = 0 if follows_gap else None
+            elif run.anchor is None:
+                run.anchor = len(run.members)
+        elif run:
             run.members.append(node)
-            run.weight = node.weight
-            run.cpus += node.cpus
-            run.offers += node.gpus if node.gpus < most_offered else int(most_offered)
-        elif run.anchor is None and (run.members or follows_gap):
-            run.anchor = len(run.members)
-    return [run for run in runs if run.members]
+            run.cpus += cpus
+            run.offers += offers
+        else:
+            runs.append(run := _Run([node], anchor, weight, cpus, offers))
+    return runs
 
 
-def _best_first(runs: list[_Run], need: _Need) -> Iterator[_Run]:
+def _best_first(runs: list[_Run], need: _Need, effort: Effort) -> Iterator[_Run]:
     """Each next best run for what is needed by then, until that is met or no node may be added."""
     unused = dict.fromkeys(runs)
-    anchored = sum(run.anchor is not None for run in runs)
+    anchored = len([run for run in runs if run.anchor is not None])
     # While no run of the lowest weight could cover the need, Slurm's comparison of them all comes
-    # to this order.
-    largest_first = sorted(runs, key=lambda run: (run.weight, -run.cpus))
-    for _, group in groupby(largest_first, lambda run: run.weight):
-        peers = list(group)
-        dream = _Run(
-            members=max((run.members for run in peers), key=len),
-            cpus=peers[0].cpus,
-            offers=max(run.offers for run in peers),
-        )
+    # to the order of weight, and then of size.
+    for weight, group in groupby(sorted(runs, key=_WEIGHT), _WEIGHT):
+        peers = sorted(group, key=attrgetter("cpus"), reverse=True)
+        longest = max((run.members for run in peers), key=len)
+        dream = _Run(longest, None, weight, peers[0].cpus, max(run.offers for run in peers))
         for largest in peers:
             while largest in unused:
                 if need.limit <= 0 or need.is_met:
                     return
-                best = _best(unused, need) if anchored or need.is_covered_by(dream) else largest
+                best = largest
+                if anchored or need.is_covered_by(dream):
+                    effort.looks += len(unused) / 8
+                    best = _best(unused, need)
                 del unused[best]
                 anchored -= best.anchor is not None
                 yield best
@@ -152,7 +168,7 @@ def _best(runs: dict[_Run, None], need: _Need) -> _Run:
     return best
 
 
-def _order(run: _Run, need: _Need, most_offered: float) -> Iterator[Node]:
+def _order(run: _Run, need: _Need, most_offered: int) -> Iterator[Node]:
     if run.anchor is not None:
         yield from run.members[run.anchor :]
         yield from reversed(run.members[: run.anchor])

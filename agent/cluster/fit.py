@@ -4,7 +4,7 @@ import heapq
 import math
 from collections.abc import Sequence
 
-from agent.cluster.evaluation import Node, Request, evaluate
+from agent.cluster.evaluation import Effort, Node, Request, evaluate
 from agent.errors import AgentError, UsageError
 from agent.words import counted
 
@@ -31,10 +31,8 @@ def fit(nodes: Sequence[Node], request: Request) -> dict[str, int]:
         raise NoFitError(f"no fit: {shortfall}")
 
     limit = request.max_nodes or len(nodes)
-    grants = evaluate(places, request, min(limit, request.tasks or limit)) or _retry(
-        places, request, limit
-    )
-    if grants is None:
+    first_try = evaluate(places, request, min(limit, request.tasks or limit), Effort())
+    if (grants := first_try or _retry(places, request, limit)) is None:
         raise NoFitError(f"no fit: Slurm's search finds no choice of nodes with {_wishes(request)}")
     return {node.host: grants[node.host] for node in nodes if node.host in grants}
 
@@ -46,15 +44,15 @@ def _retry(places: list[Node | None], request: Request, limit: int) -> dict[str,
     poorest_first = sorted(
         optional, key=lambda node: node.cpus + (node.gpus if request.gpus else 0)
     )
-    dropped = effort = 0
-    while (grants := evaluate(places, request, limit)) is None:
-        effort += len(places)
-        count = 1 if effort < EXACT_EFFORT else math.ceil((len(poorest_first) - dropped) / 8)
+    place_of = {node.host: place for place, node in enumerate(places) if node}
+    places, dropped, effort = list(places), 0, Effort()
+    while (grants := evaluate(places, request, limit, effort)) is None:
+        count = 1 if effort.looks < EXACT_EFFORT else math.ceil((len(poorest_first) - dropped) / 8)
         dropped += count
         if dropped >= len(poorest_first) or len(candidates) - dropped < request.min_nodes:
             return None
-        gone = {node.host for node in poorest_first[dropped - count : dropped]}
-        places = [None if node is None or node.host in gone else node for node in places]
+        for node in poorest_first[dropped - count : dropped]:
+            places[place_of[node.host]] = None
     return grants
 
 
@@ -62,10 +60,8 @@ def _check(request: Request) -> None:
     """Raises `UsageError` for a request that contradicts itself."""
     least = ("--min-nodes", request.min_nodes)
     cpus, tasks = ("--cpus", request.cpus), ("--tasks", request.tasks)
-    required, most = (
-        ("the number of --required nodes", len(request.required)),
-        ("--max-nodes", request.max_nodes),
-    )
+    required = ("the number of --required nodes", len(request.required))
+    most = ("--max-nodes", request.max_nodes)
     orders = [
         (least, cpus),
         (cpus, ("--max-cpus", request.max_cpus)),
@@ -111,10 +107,8 @@ def _shortfall(places: list[Node | None], request: Request) -> str | None:
 
 
 def _wishes(request: Request) -> str:
-    wishes = [
-        counted(request.cpus, "CPU")
-        + (f" and {counted(request.gpus, 'GPU')}" if request.gpus else "")
-    ]
+    gpus = f" and {counted(request.gpus, 'GPU')}" if request.gpus else ""
+    wishes = [counted(request.cpus, "CPU") + gpus]
     if request.max_nodes:
         wishes.append(f"on at most {counted(request.max_nodes, 'node')}")
     if request.max_cpus:
