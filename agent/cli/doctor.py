@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import resource
 from collections.abc import Iterator
+from functools import partial
 
 import msgspec
 
@@ -14,14 +15,14 @@ from agent import client, paths
 from agent.cli import options
 from agent.cli.query import print_json
 from agent.config import Config
+from agent.daemon import descriptors
 from agent.daemon.sampler import Sampler
 from agent.diagnosis import Finding, examine
 from agent.errors import AgentError, UsageError
+from agent.steps.sampling import files_of
 from agent.words import counted, duration
 
 EXAMPLE = "node-agent doctor"
-
-_FEWEST_DESCRIPTORS = 256
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,9 +54,8 @@ def _config(args: argparse.Namespace) -> tuple[Config, Finding]:
     except UsageError as error:
         costs = "the daemon will not start or reload; these findings are for the defaults"
         return origin.over(Config()), Finding("config", "gap", str(error), costs, "mend that line")
-    return config, Finding(
-        "config", "ok", origin.current_file() or f"no {paths.CONFIG}, so the defaults"
-    )
+    found = origin.current_file() or f"no {paths.CONFIG}, so the defaults"
+    return config, Finding("config", "ok", found)
 
 
 async def _of_root(config: Config) -> tuple[list[Finding], bool]:
@@ -65,50 +65,39 @@ async def _of_root(config: Config) -> tuple[list[Finding], bool]:
 
 
 def _of_daemon(path: str) -> Iterator[Finding]:
+    gap = partial(Finding, "daemon", "gap")
     try:
         status = client.ask(path, "/v1/status")
     except AgentError as error:
         costs = "every line, and each step's start and end"
-        yield Finding(
-            "daemon",
-            "gap",
-            str(error).partition(";")[0],
-            costs,
-            "systemctl enable --now node-agent",
-        )
+        yield gap(str(error).partition(";")[0], costs, "systemctl enable --now node-agent")
         yield _descriptors(resource.getrlimit(resource.RLIMIT_NOFILE)[1], "this shell")
         return
     daemon, age = status["daemon"], duration(status["sample_age_seconds"])
-    yield Finding(
-        "daemon", "ok", f"{status['version']}, pid {daemon['pid']}, last sampled {age} ago"
-    )
+    found = f"{status['version']}, pid {daemon['pid']}, last sampled {age} ago"
+    yield Finding("daemon", "ok", found)
     # It has another user and a sandbox, so it can fail where this command does not.
     for source, failure in status["failed_sources"].items():
-        yield Finding("daemon", "gap", f"{source}: {failure}", "the figures of this source")
-    if daemon["config_error"]:
+        yield gap(f"{source}: {failure}", "the figures of this source")
+    if refusal := daemon["config_error"]:
         costs = "it runs on its earlier settings"
-        yield Finding(
-            "daemon",
-            "gap",
-            f"reload refused: {daemon['config_error']}",
-            costs,
-            "mend that, and reload",
-        )
+        yield gap(f"reload refused: {refusal}", costs, "mend that, and reload")
     if daemon["lines_dropped"]:
         fix = "output: {step_samples_every: 10}, or a larger output.buffer, in agent.yaml"
-        yield Finding(
-            "daemon",
-            "gap",
-            f"{counted(daemon['lines_dropped'], 'line')} shed",
-            "gaps in the log",
-            fix,
+        yield gap(f"{counted(daemon['lines_dropped'], 'line')} shed", "gaps in the log", fix)
+    steps, jobs = status["node"]["steps"] or 0, status["node"]["jobs"] or 0
+    yield _descriptors(daemon["descriptor_limit"], "the daemon", files_of(steps, steps + jobs))
+
+
+def _descriptors(limit: int, whose: str, wanted: int = 0) -> Finding:
+    found, fix = f"{whose} may open {limit:,} files", f"LimitNOFILE={descriptors.MOST} in the unit"
+    if (budget := descriptors.budget(limit)) < 0:
+        costs = "many clients at once can leave none for sampling"
+        return Finding("descriptors", "gap", found, costs, fix)
+    if budget < wanted:
+        costs = "more CPU a tick, and a changed limit may show some ticks late"
+        found += f", and its steps have {wanted:,}"
+        return Finding(
+            "descriptors", "note", found, costs, fix if limit < descriptors.MOST else None
         )
-    yield _descriptors(daemon["descriptor_limit"], "the daemon")
-
-
-def _descriptors(limit: int, whose: str) -> Finding:
-    found = f"{whose} may open {limit:,} files"
-    if limit >= _FEWEST_DESCRIPTORS:
-        return Finding("descriptors", "ok", found)
-    costs = "many clients at once can leave none for sampling"
-    return Finding("descriptors", "gap", found, costs, "LimitNOFILE=65536 in the unit")
+    return Finding("descriptors", "ok", found)

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from agent import __version__, paths
 from agent.config import Config, Origin
 from agent.cron import parse_cron
+from agent.daemon import descriptors
 from agent.daemon.access import Access
 from agent.daemon.accounting import LsfFollower
 from agent.daemon.destination import Destination
@@ -35,8 +36,6 @@ from agent.units import MIB
 
 FLUSH_SECONDS = 2.0
 RELOAD_SECONDS = 10.0
-MOST_DESCRIPTORS = 65536
-RESERVED_DESCRIPTORS = 256  # for clients and all else; the rest keep steps' files open
 
 _FIRST_PROBE_SECONDS = 0.5  # how long the first tick waits to learn the number of GPUs
 
@@ -80,7 +79,7 @@ class _Service:
         self._outbox = Outbox(Destination(config.output.file), config.output.buffer * MIB)
         self._lines = Lines(self._outbox, host=lambda: self._sampler.host)
         self._sampler: Sampler = Sampler(config, self._lines.emit, watch=True)
-        self._sampler.root.descriptors = _raise_descriptor_limit() - RESERVED_DESCRIPTORS
+        self._sampler.root.descriptors = descriptors.raise_limit()
         self._access = Access(config.socket.group, self._sampler.sources)
         self._feed = self._lines.feed = Feed(self._sampler.sources.private)
         self._routes = Routes(self._sampler, self._status, self._feed)
@@ -143,9 +142,8 @@ class _Service:
         self._sampler.tracker.close()
         deadline = time.monotonic() + FLUSH_SECONDS
         self._outbox.flush(FLUSH_SECONDS / 2)  # room for the last line, and word of any losses
-        await asyncio.wait(
-            [saving := asyncio.create_task(self._lsf.save())], timeout=FLUSH_SECONDS / 4
-        )
+        saving = asyncio.create_task(self._lsf.save())
+        await asyncio.wait([saving], timeout=FLUSH_SECONDS / 4)
         saving.cancel()
         self._lines.emit_last(AgentStopped(signal=stop_signal, lines_dropped=self._outbox.dropped))
         self._outbox.flush(deadline - time.monotonic())
@@ -180,21 +178,15 @@ class _Service:
                 self._config_error = str(error)
                 self._lines.emit(ConfigRejected(error=str(error)))
             self._reloads += 1
-            self._systemd.ready(
-                f"sampling; reload refused: {self._config_error}"
-                if self._config_error
-                else "sampling"
-            )
+            refusal = f"; reload refused: {self._config_error}" if self._config_error else ""
+            self._systemd.ready(f"sampling{refusal}")
 
     async def _reload(self) -> None:
         def read() -> tuple[str | None, Config, Destination | None]:
             config = self._origin.load()
             has_moved = config.output.file != self._config.output.file
-            return (
-                self._origin.current_file(),
-                config,
-                Destination(config.output.file) if has_moved else None,
-            )
+            destination = Destination(config.output.file) if has_moved else None
+            return self._origin.current_file(), config, destination
 
         place = self._config_file or paths.CONFIG
         file, wanted, destination = await self._config_lane.within(RELOAD_SECONDS, place, read)
@@ -229,13 +221,6 @@ class _Service:
             reloads=self._reloads,
             config_error=self._config_error,
         )
-
-
-def _raise_descriptor_limit() -> int:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    limit = min(hard, MOST_DESCRIPTORS)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))
-    return limit
 
 
 def _keep_fixed_settings(wanted: Config, running: Config) -> tuple[Config, tuple[str, ...]]:

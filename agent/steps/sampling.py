@@ -14,13 +14,18 @@ CGROUPS_IN_A_TURN = 256
 def read_steps(steps: Sequence[Step], descriptors: int) -> None:
     """Use changes all the time and limits seldom, so use has the first call on `descriptors`."""
     cgroups = {cgroup for step in steps for cgroup in (step.cgroup, step.job.cgroup) if cgroup}
-    if len(steps) * len(OF_USAGE) + len(cgroups) * len(OF_LIMITS) <= descriptors:
+    if files_of(len(steps), len(cgroups)) <= descriptors:
         for cgroup in cgroups:
             cgroup.check_limits()
     else:
         _read_limits_in_turn(cgroups)
     for step in steps:
         step.sample()
+
+
+def files_of(steps: int, cgroups: int) -> int:
+    """The most that ticks would keep open. `cgroups` are the steps' and their jobs'."""
+    return steps * len(OF_USAGE) + cgroups * len(OF_LIMITS)
 
 
 def _read_limits_in_turn(cgroups: set[Cgroup]) -> None:

@@ -48,7 +48,7 @@ def test_changes_and_garbling_show_whatever_the_budget_of_descriptors(node, star
     daemon.wait_for("source_recovered")
 
 
-def test_short_of_descriptors_use_is_kept_open_and_limits_are_read_in_turn(node, start):
+def test_short_of_descriptors_use_is_kept_open_and_limits_are_read_in_turn(node, start, cli):
     job = node.job(7)
     steps = [job.step(number, cpus="0-3") for number in range(CGROUPS_IN_A_TURN + 40)]
     daemon = start(node, "output: {step_samples_every: 0}", wrapper=limited_to(2560))
@@ -56,6 +56,7 @@ def test_short_of_descriptors_use_is_kept_open_and_limits_are_read_in_turn(node,
     kept = open_cgroup_files(daemon)
     assert sum(path.endswith("/cpu.stat") for path in kept) == len(steps)
     assert not any(path.endswith("/memory.max") for path in kept)
+    assert "some ticks late" in cli("doctor", "--root", node, "--socket", daemon.socket).out
     for step in steps:
         step.set(cpus="0-7")
     daemon.ticks(3)

@@ -1,0 +1,17 @@
+"""The daemon's budget of open files."""
+
+import resource
+
+MOST = 65536
+RESERVED = 256  # for clients and all else; the rest keep the node's and the steps' files open
+
+
+def raise_limit() -> int:
+    """Raise the limit as far as is allowed and of use. Returns how many files may be kept open."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST)), hard))
+    return budget(hard)
+
+
+def budget(limit: int) -> int:
+    return min(limit, MOST) - RESERVED
