@@ -48,6 +48,8 @@ def _lacks(config: Config) -> Iterator[tuple[str, str]]:
         yield "output.file", f"directory {os.path.dirname(output.file)}"
     if topology.file and not os.path.exists(topology.file):
         yield "topology.file", f"file {topology.file}"
+    if topology.switches and not os.path.exists(topology.switches):
+        yield "topology.switches", f"file {topology.switches}"
     if topology.lstopo and not shutil.which(topology.lstopo):
         yield "topology.lstopo", f"program {topology.lstopo}"
     if controller.enabled and not shutil.which(controller.scontrol):

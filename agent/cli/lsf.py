@@ -53,17 +53,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = options.origin(args).load().lsf
+    config = options.origin(args).load()
+    settings = config.lsf
     site, machine = (
         printable((name or "").strip()) or None
         for name in (args.site or settings.site, args.machine or settings.machine)
     )
     accounting = Accounting(site, machine, args.scale_host_factor or settings.scale_host_factor)
     is_apel = args.format == "apel" or args.outgoing is not None
-    if is_apel and (args.format == "json" or not site):
-        raise UsageError(
-            "APEL's records need --site" if not site else "--outgoing takes only --format apel"
-        )
+    if is_apel and not site:
+        raise UsageError("APEL's records need --site")
+    if is_apel and args.format == "json":
+        raise UsageError("--outgoing takes only --format apel")
     tally: Counter[str] = Counter()
     with progress("Reading", _total_size(args.files)) as advance:
         batches = (
@@ -72,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
         if is_apel:
             _write_apel(batches, args, tally)
         else:
-            _write_json(batches)
+            _write_json(batches, config.host or printable(os.uname().nodename))
     has_failed = bool(tally["bad record"] or tally["unreadable file"])
     if has_failed or args.outgoing or sys.stderr.isatty():
         complain(", ".join(counted(tally[noun], noun) for noun in dict.fromkeys(["job", *+tally])))
@@ -122,9 +123,9 @@ def _pieces_in(
         yield framer.finish()
 
 
-def _write_json(batches: _Batches) -> None:
+def _write_json(batches: _Batches, host: str) -> None:
     """Not through structlog, which would take a third of the time."""
-    envelopes, host = Envelopes(), printable(os.uname().nodename)
+    envelopes = Envelopes()
     for jobs in batches:
         _write(b"".join(envelopes.wrap(jobs, host)))
 
