@@ -3,7 +3,7 @@
 # make lint         ruff and mypy
 # make bench        speed and memory, as ratios; ARGS=lsf for one part
 # make soak         100,000 steps through one daemon; ARGS=5000 for fewer
-# make fuzz         each parser for two minutes; ARGS=10 for ten seconds
+# make fuzz         each parser for three minutes; ARGS="10 config" for one, for ten seconds
 # make test-lab     the end-to-end test on real Slurm and systemd, in a virtual machine (needs root);
 #                   LAB="bookworm:v1 trixie:v2 forky:v2" for every Slurm
 # make install      the command, unit, config and logrotate rule; takes PREFIX, DESTDIR and PYTHON

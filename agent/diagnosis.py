@@ -59,11 +59,8 @@ def _node(sampler: Sampler) -> Finding:
     if errors := [failures[source] for source in ("cpus_online", "meminfo") if source in failures]:
         fix = "mount /proc and /sys whole: no ProcSubset= in the unit"
         return Finding("node", "gap", "; ".join(errors), "cpu_scaling or mem_scaling", fix)
-    return Finding(
-        "node",
-        "ok",
-        f"{counted(node.cpus_online, 'CPU')} online, {size(node.mem_total_bytes)} of memory",
-    )
+    found = f"{counted(node.cpus_online, 'CPU')} online, {size(node.mem_total_bytes)} of memory"
+    return Finding("node", "ok", found)
 
 
 def _cgroups(sampler: Sampler) -> Finding:
@@ -126,25 +123,20 @@ def _accounting(steps: list[Step], *, has_v1: bool) -> Iterator[Finding]:
         yield Finding("peak", "note", "the kernel keeps none", costs_peak, "Linux 5.19 or later")
     if not has_v1 and all(step.usage.cpu_pressure is None for step in steps):
         fix = "psi=1 on the kernel's command line"
-        yield Finding(
-            "pressure",
-            "note",
-            "the kernel measures none",
-            "cpu_pressure_percent, mem_pressure_percent",
-            fix,
-        )
+        figures = "cpu_pressure_percent, mem_pressure_percent"
+        yield Finding("pressure", "note", "the kernel measures none", figures, fix)
 
 
 def _cores(sampler: Sampler, steps: list[Step]) -> Finding:
-    sources = {step.allocation().cpus_source for step in steps}
+    sources: set[str] = {step.allocation().cpus_source for step in steps}
     costs = "cpus, cpu_scaling, and the node's allocated and free CPUs"
-    return _constraint(sampler, "cores", "ConstrainCores", set(sources), costs)
+    return _constraint(sampler, "cores", "ConstrainCores", sources, costs)
 
 
 def _memory(sampler: Sampler, steps: list[Step]) -> Finding:
-    sources = {step.allocation().mem_source for step in steps}
+    sources: set[str] = {step.allocation().mem_source for step in steps}
     costs = "mem_allocated_bytes and the node's totals; mem_scaling is the no-limit figure"
-    return _constraint(sampler, "memory", "ConstrainRAMSpace", set(sources), costs)
+    return _constraint(sampler, "memory", "ConstrainRAMSpace", sources, costs)
 
 
 def _constraint(sampler: Sampler, what: str, key: str, sources: set[str], costs: str) -> Finding:
@@ -218,9 +210,8 @@ def _inotify(root: Root) -> Finding:
     if watches >= _FEWEST_WATCHES:
         return Finding("inotify", "ok", found)
     costs = "on a busy node, short steps and final counters"
-    return Finding(
-        "inotify", "gap", found, costs, "fs.inotify.max_user_watches = 65536 in /etc/sysctl.d/"
-    )
+    fix = "fs.inotify.max_user_watches = 65536 in /etc/sysctl.d/"
+    return Finding("inotify", "gap", found, costs, fix)
 
 
 def _text(root: Root, path: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 UNKNOWN = "-"
+ONLY_YOUR_OWN = "only your own steps are shown"  # `cluster steps` knows it in a node's answer
 
 
 def counted(count: int | None, noun: str) -> str:

@@ -4,10 +4,11 @@ A follower that falls behind is cut off.
 """
 
 import argparse
-import json
+import sys
 
 from agent import client
 from agent.cli import options
+from agent.cli.query import print_json
 from agent.client import Fields
 from agent.errors import AgentError, printable
 from agent.words import counted, duration, percent, size, step_name
@@ -27,7 +28,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     target = "/v1/events?samples=no" if args.no_samples else "/v1/events"
     for line in client.follow(options.socket_path(args), target):
-        print(json.dumps(line, separators=(",", ":")) if args.json else _in_words(line), flush=True)
+        if args.json:
+            print_json([line])
+        else:
+            print(_in_words(line))
+        sys.stdout.flush()
         if line["event"] == "agent_stopped":
             return 0
     raise AgentError("the agent hung up: it was killed, or this follower fell too far behind")

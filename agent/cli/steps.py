@@ -11,7 +11,7 @@ from agent.cli import complain, options
 from agent.cli.query import ask, print_json
 from agent.client import Fields
 from agent.errors import AgentError, UsageError
-from agent.words import no_steps
+from agent.words import ONLY_YOUR_OWN, no_steps
 
 EXAMPLE = "node-agent steps --user alice"
 
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     if not steps and not problem:
         print(_why_none(args, answer), file=sys.stderr if args.json else sys.stdout)
     if answer["filtered"]:
-        complain("only your own steps are shown")
+        complain(ONLY_YOUR_OWN)
     if problem:
         raise AgentError(f"steps may be missing: {problem}")
     return 0

@@ -1,7 +1,7 @@
 """How each answer looks on a terminal. Imported only when it is not to be JSON."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from rich.table import Table
 from rich.text import Text
@@ -13,6 +13,21 @@ from agent.errors import printable
 from agent.words import counted, duration, number, percent, size, step_name
 
 _VERDICTS = {"ok": ("ok", "green"), "note": ("note", "yellow"), "gap": ("GAP", "bold red")}
+_OF_NODE: dict[str, list[tuple[str, Callable[[float], str], str]]] = {
+    "CPUs": [
+        ("cpus_online", number, "online"),
+        ("cpus_allocated", number, "allocated"),
+        ("cpus_free", number, "free"),
+        ("cpu_used_percent", percent, "busy"),
+    ],
+    "Memory": [
+        ("mem_total_bytes", size, "in all"),
+        ("mem_allocated_bytes", size, "allocated"),
+        ("mem_free_bytes", size, "free"),
+        ("mem_available_bytes", size, "not in use"),
+    ],
+    "GPUs": [("gpus_allocated", number, "allocated"), ("gpus_free", number, "free")],
+}
 
 
 def show_status(status: Fields) -> None:
@@ -131,44 +146,18 @@ def _status_rows(status: Fields) -> Iterator[tuple[str, Cell]]:
 
 
 def _node_rows(node: Fields) -> Iterator[tuple[str, Cell]]:
-    def known(*figures: tuple[str, str]) -> str:
-        return (
-            ", ".join(f"{figure} {word}" for figure, word in figures if figure != number(None))
-            or "unknown"
-        )
-
     yield "Running", f"{counted(node['steps'], 'step')} of {counted(node['jobs'], 'job')}"
-    yield (
-        "CPUs",
-        known(
-            (number(node["cpus_online"]), "online"),
-            (number(node["cpus_allocated"]), "allocated"),
-            (number(node["cpus_free"]), "free"),
-            (percent(node["cpu_used_percent"]), "busy"),
-        ),
-    )
-    yield (
-        "Memory",
-        known(
-            (size(node["mem_total_bytes"]), "in all"),
-            (size(node["mem_allocated_bytes"]), "allocated"),
-            (size(node["mem_free_bytes"]), "free"),
-            (size(node["mem_available_bytes"]), "not in use"),
-        ),
-    )
-    if node["gpus_allocated"] or node["gpus_free"]:
-        yield (
-            "GPUs",
-            known(
-                (number(node["gpus_allocated"]), "allocated"), (number(node["gpus_free"]), "free")
-            ),
-        )
+    for label, figures in _OF_NODE.items():
+        if label != "GPUs" or node["gpus_allocated"] or node["gpus_free"]:
+            known = (
+                f"{form(node[key])} {word}" for key, form, word in figures if node[key] is not None
+            )
+            yield label, ", ".join(known) or "unknown"
 
 
 def _step_and_user(step: Fields) -> tuple[Cell, Cell]:
-    return text(step_name(step), "bold red" if step["oom_kills"] else ""), text(
-        step["user"] or step["uid"]
-    )
+    style = "bold red" if step["oom_kills"] else ""
+    return text(step_name(step), style), text(step["user"] or step["uid"])
 
 
 def _limit(step: Fields) -> str:

@@ -1,10 +1,14 @@
 """As much of each node's answer as is needed here. Nodes may run other releases."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
+from agent import hostlist
+from agent.errors import printable
 from agent.words import counted, size
 
 _Count = Annotated[int, Meta(ge=0, le=2**62)]
@@ -67,6 +71,16 @@ def summaries(query: str, answers: dict[str, list[dict[str, Any]]]) -> dict[str,
         return {host: _of_hardware(each, with_cpus=differ) for host, each in read.items()}
     words = _of_status if query == "status" else _of_health
     return {host: words(each) for host, each in read.items()}
+
+
+def folded(texts: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """A line for each text, with the hosts that it is of: the commonest first."""
+    hosts_of = defaultdict(list)
+    for host, text in texts:
+        # ssh names the host in its errors, which would make each one differ.
+        hosts_of[text.replace(f"host {host} ", "host ")].append(host)
+    for text, hosts in sorted(hosts_of.items(), key=lambda item: -len(item[1])):
+        yield printable(f"{hostlist.fold(hostlist.in_order(hosts))}: {text}")
 
 
 def _of_status(status: Any) -> str:

@@ -102,9 +102,8 @@ class _Asker:
         if hosts:
             commands = (self._command(*query, *self._socket()) for query in self._queries)
             handler = _Direct(hosts, self._transport.timeout, self._on_outcome)
-            self._start(
-                hosts, "; ".join([f"echo {MARK}", *commands]), handler, self._transport.timeout
-            )
+            script = "; ".join([f"echo {MARK}", *commands])
+            self._start(hosts, script, handler, self._transport.timeout)
 
     def ask_through(self, forwarder: str, behind: Tree) -> None:
         handler = _Forwarded([forwarder, *hosts_in(behind)], self._on_outcome, self.ask_directly)
@@ -137,11 +136,9 @@ class _Asker:
     def _command(self, *arguments: str) -> str:
         command = shlex.join([self._transport.program, *arguments])
         # To the exec worker, %h is the host's name, and any other % must be doubled.
-        return (
-            command.replace("%", "%%").replace("%%h", "%{h}")
-            if self._transport.worker == "exec"
-            else command
-        )
+        if self._transport.worker == "exec":
+            return command.replace("%", "%%").replace("%%h", "%{h}")
+        return command
 
     def _socket(self) -> list[str]:
         return [f"--socket={self._transport.socket}"] if self._transport.socket else []

@@ -73,14 +73,9 @@ def _members(line: Line, groups: dict[str, list[str]]) -> list[str]:
 
 
 def _number(line: Line, key: str, default: int) -> int:
-    text = line.pairs.get(key)
+    if (text := line.pairs.get(key)) is None:
+        return default
     try:
-        return (
-            default
-            if text is None
-            else 2**32 - 1
-            if text.upper() == "INFINITE"
-            else parse_count(text)
-        )
+        return 2**32 - 1 if text.upper() == "INFINITE" else parse_count(text)
     except ValueError as error:
         raise line.fault(f"{key}: {error}") from None

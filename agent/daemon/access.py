@@ -44,8 +44,7 @@ class Access:
 
 def _groups(connection: socket.socket) -> "array[int]":
     try:
-        return array(
-            "I", connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _MOST_GROUPS * 4)
-        )
+        groups = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _MOST_GROUPS * 4)
     except OSError:
-        return array("I")
+        groups = b""
+    return array("I", groups)

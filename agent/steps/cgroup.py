@@ -77,9 +77,8 @@ class Cgroup:
         self._cpuset, cpuset_is_broken = reader.reread(files.CPUSET, self._cpuset)
         self._hard, hard_is_broken = reader.reread(files.HARD_LIMIT, self._hard)
         self._soft, soft_is_broken = reader.reread(files.SOFT_LIMIT, self._soft)
-        effective = (
-            reader.read(files.EFFECTIVE_CPUS) if self._of_limits is files.OF_LIMITS else None
-        )
+        has_tasks = files.EFFECTIVE_CPUS in self._of_limits
+        effective = reader.read(files.EFFECTIVE_CPUS) if has_tasks else None
         limit = min((each for each in (self._hard, self._soft) if each is not None), default=None)
         limits = Limits(
             grant=Grant(

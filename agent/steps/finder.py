@@ -17,11 +17,11 @@ from agent.steps.cgroup import Cgroup
 from agent.steps.declarations import DIRECTORY, Declaration, Subject
 from agent.steps.declared import Declared
 from agent.steps.grants import Grant
-from agent.steps.layouts import BUILT_IN, from_pattern
+from agent.steps.layouts import BUILT_IN, Trail, from_pattern
 from agent.steps.life import Life
 from agent.steps.model import Job, Step
 from agent.steps.mounts import Mounts, find_mounts
-from agent.steps.tree import Directory, Trail, Tree
+from agent.steps.tree import Directory, Tree
 
 WALK_SECONDS = 3600.0  # between walks of the whole tree, for whatever inotify did not tell
 
@@ -81,9 +81,8 @@ class Finder:
         """Why there may be steps that were not found."""
         if not self._has_root:
             return printable(f"{self._root.path}: no such directory")
-        return self._sources.failures.get("cgroups") or next(
-            iter(self._tree.unreadable.values()), None
-        )
+        of_directory = next(iter(self._tree.unreadable.values()), None)
+        return self._sources.failures.get("cgroups") or of_directory
 
     @property
     def can_see_jobs(self) -> bool:
@@ -219,9 +218,8 @@ class Finder:
                 if step.job.id == subject.job:
                     self.apply_declarations(step)
         else:
-            self.apply_declarations(
-                self._only_declared.get(subject) or self._step_for(subject, declaration)
-            )
+            step = self._only_declared.get(subject) or self._step_for(subject, declaration)
+            self.apply_declarations(step)
         self._on_declared()
 
     def _step_for(self, subject: Subject, declaration: Declaration) -> Step:
@@ -232,9 +230,9 @@ class Finder:
                 if step.id == subject.step:
                     return step
                 job = step.job
+        job = job or self._only_declared_jobs.setdefault(subject.job, Job("declared", subject.job))
         step = self._only_declared[subject] = Step(
-            job=job
-            or self._only_declared_jobs.setdefault(subject.job, Job("declared", subject.job)),
+            job=job,
             id=subject.step,
             key=self._key(subject.file, declaration.instance),
             life=self._life(runs_once=False),

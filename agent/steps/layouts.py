@@ -1,7 +1,11 @@
 """Where each scheduler keeps its jobs and steps below a cgroup mount."""
 
 import re
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from agent.errors import printable
+from agent.steps.mounts import Mounts
 
 SLICES = r".+\.slice"  # as a part of a layout: any number of systemd slices, one inside another
 
@@ -29,6 +33,39 @@ class Layout(NamedTuple):
     only_on: Literal["v1", "v2"] | None = None
     workload: str = ""  # the child cgroup with the tasks and limits, if not the step's own
     runs_once: bool = False  # a step that has emptied is over; others can be given new tasks
+
+
+class Trail(NamedTuple):
+    """How far a path has followed a layout, and the ids that it has shown."""
+
+    layout: Layout
+    mounts: Mounts
+    depth: int = 0
+    job_path: str | None = None
+    # The groups of the layout's parts; each is empty until it is met.
+    job: str = ""
+    sluid: str = ""
+    step: str = ""
+    uid: str = ""
+    node: str = ""
+
+    @property
+    def is_complete(self) -> bool:
+        return self.depth == len(self.layout.parts)
+
+    def enter(self, name: str, path: str) -> Iterator["Trail"]:
+        """The ways on through the child directory `name`, which is at `path`."""
+        if self.is_complete:
+            return
+        part = self.layout.parts[self.depth]
+        match = re.fullmatch(part, name)
+        if part == SLICES:
+            yield from [self] if match else self._replace(depth=self.depth + 1).enter(name, path)
+        elif match:
+            groups = match.groupdict().items()
+            ids: dict[str, Any] = {key: printable(value) for key, value in groups if value}
+            job_path = path if "job" in match.re.groupindex else self.job_path
+            yield self._replace(depth=self.depth + 1, job_path=job_path, **ids)
 
 
 BUILT_IN = (

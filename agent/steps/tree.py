@@ -1,13 +1,12 @@
 """The cgroup directories that lead to steps, kept in step with the node's."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from types import MethodType
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 from asyncinotify import Mask
 
@@ -15,46 +14,12 @@ from agent.errors import SourceError, printable
 from agent.node.root import Root
 from agent.node.sources import Sources
 from agent.node.watch import CONTENT, ENTRIES, Chain, Lookout, Watcher
-from agent.steps.layouts import BUILT_IN, SLICES, Layout
+from agent.steps.layouts import BUILT_IN, Layout, Trail
 from agent.steps.mounts import UNIFIED, Mounts, only
 
 MAX_DEPTH = 16
 
 _ITSELF: Chain = [("", ENTRIES)]
-
-
-class Trail(NamedTuple):
-    """How far a path has followed a layout, and the ids that it has shown."""
-
-    layout: Layout
-    mounts: Mounts
-    depth: int = 0
-    job_path: str | None = None
-    # The groups of the layout's parts; each is empty until it is met.
-    job: str = ""
-    sluid: str = ""
-    step: str = ""
-    uid: str = ""
-    node: str = ""
-
-    @property
-    def is_complete(self) -> bool:
-        return self.depth == len(self.layout.parts)
-
-    def enter(self, name: str, path: str) -> Iterator["Trail"]:
-        """The ways on through the child directory `name`, which is at `path`."""
-        if self.is_complete:
-            return
-        part = self.layout.parts[self.depth]
-        match = re.fullmatch(part, name)
-        if part == SLICES:
-            yield from [self] if match else self._replace(depth=self.depth + 1).enter(name, path)
-        elif match:
-            ids: dict[str, Any] = {
-                key: printable(value) for key, value in match.groupdict().items() if value
-            }
-            job_path = path if "job" in match.re.groupindex else self.job_path
-            yield self._replace(depth=self.depth + 1, job_path=job_path, **ids)
 
 
 @dataclass(eq=False, slots=True)
@@ -218,10 +183,8 @@ class Tree:
     def _settle(self, directory: Directory, identities: dict[str, int]) -> None:
         """Note which hierarchies have `directory`, and watch it in each."""
         kept = {}
-        for (mount, identity), lookout in zip(
-            directory.identities.items(), directory.lookouts, strict=True
-        ):
-            if identities.get(mount) != identity:
+        for mount, lookout in zip(directory.identities, directory.lookouts, strict=True):
+            if identities.get(mount) != directory.identities[mount]:
                 lookout.close()
             else:
                 kept[mount] = lookout

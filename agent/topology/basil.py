@@ -35,9 +35,7 @@ def read_basil(response: Tag, tags: Iterable[Tag]) -> Topology:
             nodes.append(_Node())
         elif nodes and tag.name == "Socket":
             nodes[-1].sockets += 1
-        elif (
-            nodes and tag.name == "Accelerator" and tag.attributes.get("type", "").upper() == "GPU"
-        ):
+        elif nodes and _is_gpu(tag):
             nodes[-1].gpus += 1
             gpus.append(_gpu(tag.attributes.get("family", "")))
         if max(len(gpus), len(nodes)) > MAX_GPUS:
@@ -57,6 +55,10 @@ def read_basil(response: Tag, tags: Iterable[Tag]) -> Topology:
         licenses=sum(licenses(node.sockets + node.gpus) for node in nodes) if is_known else None,
         layout=None,
     )
+
+
+def _is_gpu(tag: Tag) -> bool:
+    return tag.name == "Accelerator" and tag.attributes.get("type", "").upper() == "GPU"
 
 
 def _gpu(family: str) -> Gpu:

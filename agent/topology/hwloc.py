@@ -15,6 +15,7 @@ MAX_PCI_DEVICES = 65536
 _PCI_TYPE = re.compile(r"\s*([0-9a-f]{4}) +\[([0-9a-f]{4}):([0-9a-f]{4})\]")
 _ADDRESS = re.compile(r"[0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-9a-f]")
 _INDEX = re.compile(r"[0-9]{1,9}")
+_BITMAP = re.compile(r"(0x[0-9a-fA-F]{1,8})?(,(0x[0-9a-fA-F]{1,8})?)*")
 _MODEL_INFOS = ("GPUModel", "LevelZeroModel", "PCIDevice")  # the best first
 
 
@@ -86,8 +87,6 @@ def _nodes(objects: list[Tag]) -> int:
     """The bits of the innermost `nodeset`, a bitmap such as ``0x00000001,,0x0``; 0 for none."""
     nodesets = (tag.attributes.get("nodeset") for tag in reversed(objects))
     bitmap = next(filter(None, nodesets), "")
-    if len(bitmap) > 4096 or not re.fullmatch(
-        r"(0x[0-9a-fA-F]{1,8})?(,(0x[0-9a-fA-F]{1,8})?)*", bitmap
-    ):
+    if len(bitmap) > 4096 or not _BITMAP.fullmatch(bitmap):
         return 0
     return int("".join(word.removeprefix("0x").zfill(8) for word in bitmap.split(",")), 16)

@@ -58,9 +58,8 @@ class Probe:
     async def _ask_hwloc(self, settings: TopologySettings) -> Hardware | None:
         """None if sysfs is to answer instead."""
         if settings.source == "hwloc":
-            return await self._lstopo(
-                await self._find_lstopo(settings) or _LSTOPO_NAMES[0], settings
-            )
+            program = await self._find_lstopo(settings)
+            return await self._lstopo(program or _LSTOPO_NAMES[0], settings)
         hardware = failure = None
         try:
             wanted = settings.source == "auto" and self._root.is_real

@@ -4,9 +4,8 @@ A node that is dead, slow or garbled is named with its cause, and the exit statu
 """
 
 import argparse
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -14,17 +13,17 @@ from agent import hostlist
 from agent.cli import complain
 from agent.cli.cluster import reach
 from agent.cli.query import print_json
-from agent.cluster.answers import ANSWERS, Step, summaries
+from agent.cluster.answers import ANSWERS, Step, folded, summaries
 from agent.cluster.outcomes import Outcome
 from agent.errors import printable
-from agent.words import number, percent, size, step_name
+from agent.words import ONLY_YOUR_OWN, number, percent, size, step_name
 
 EXAMPLE = "node-agent cluster {action} -w 'gpu[001-128]'"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print each node's records, one a line")
-    if parser.prog.endswith("steps"):
+    if parser.get_default("action") == "steps":
         parser.add_argument("--job", metavar="J", help="only this job")
         parser.add_argument("--user", metavar="U", help="only this user's")
     reach.add_hosts(parser)
@@ -32,46 +31,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    chosen = (
-        f"--{name}={printable(value)}"
-        for name in ("job", "user")
-        if (value := vars(args).get(name))
-    )
-    outcomes = [
-        _checked(each, args.action) for each in reach.ask(args, [[args.action, "--json", *chosen]])
-    ]
+    given = {name: vars(args).get(name) for name in ("job", "user")}
+    query = [args.action, "--json", *(f"--{k}={printable(v)}" for k, v in given.items() if v)]
+    outcomes = [_checked(each, args.action) for each in reach.ask(args, [query])]
     good = {each.host: each.records for each in outcomes if each.error is None}
     if args.json:
         for each in outcomes:
-            print_json(
-                record | {"host": each.host}
-                for record in ([{"error": each.error}] if each.error else each.records)
-            )
+            records = [{"error": each.error}] if each.error else each.records
+            print_json(record | {"host": each.host} for record in records)
     elif args.action == "steps":
         _print_steps(good)
     else:
         for line in folded(summaries(args.action, good).items()):
             print(line)
-    filtered = (
-        (each.host, each.note) for each in outcomes if each.note and "your own" in each.note
-    )
-    for line in folded([*filtered, *((each.host, each.error) for each in outcomes if each.error)]):
+    notes = ((each.host, ONLY_YOUR_OWN) for each in outcomes if each.note == ONLY_YOUR_OWN)
+    errors = ((each.host, each.error) for each in outcomes if each.error)
+    for line in folded([*notes, *errors]):
         complain(line)
-    is_unhealthy = args.action == "health" and not all(
-        records[0]["healthy"] for records in good.values()
-    )
+    is_unhealthy = args.action == "health" and not all(each[0]["healthy"] for each in good.values())
     return 1 if len(good) < len(outcomes) or is_unhealthy else 0
-
-
-def folded(texts: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """A line for each text, with the hosts that it is of: the commonest first."""
-    hosts_of = defaultdict(list)
-    for host, text in texts:
-        hosts_of[
-            re.sub(rf"(?<=host ){re.escape(host)} ", "", text) if "host " in text else text
-        ].append(host)
-    for text, hosts in sorted(hosts_of.items(), key=lambda item: -len(item[1])):
-        yield printable(f"{hostlist.fold(hostlist.in_order(hosts))}: {text}")
 
 
 def _checked(outcome: Outcome, action: str) -> Outcome:

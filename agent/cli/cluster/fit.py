@@ -12,14 +12,13 @@ from msgspec import Meta, Struct
 
 from agent.cli import complain, options
 from agent.cli.cluster import reach
-from agent.cli.cluster.ask import folded
 from agent.cli.query import print_json
-from agent.cluster.answers import Health, Resources
+from agent.cluster.answers import Health, Resources, folded
 from agent.cluster.conf_syntax import text_of
 from agent.cluster.evaluation import Node, Request
 from agent.cluster.fit import NoFitError, fit
 from agent.cluster.outcomes import Outcome
-from agent.errors import SourceError, UsageError, printable
+from agent.errors import SourceError, UsageError, message_of
 from agent.units import parse_count, parse_positive
 from agent.words import counted
 
@@ -82,11 +81,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _live(args: argparse.Namespace) -> Iterator[Node]:
-    weights = reach.slurm_conf(args, args.hosts).weights or dict.fromkeys(args.hosts, 1)
-    outcomes = {
-        outcome.host: outcome
-        for outcome in reach.ask(args, [["node", "--json"], ["health", "--json"]])
-    }
+    conf = reach.slurm_conf(args)
+    weights = conf.weights or dict.fromkeys(args.hosts, 1)
+    queries = [["node", "--json"], ["health", "--json"]]
+    outcomes = {outcome.host: outcome for outcome in reach.ask(args, queries, conf)}
     for host, weight in weights.items():
         # One that was not asked has nothing to give, but still stands between its neighbours.
         yield _asked(outcomes[host], weight, args.gpus) if host in outcomes else Node(host)
@@ -119,15 +117,13 @@ def _listed(args: argparse.Namespace, bad_lines: list[str]) -> Iterator[Node]:
                 seen.add(listed.host)
                 yield _node(listed, args.gpus)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            bad_lines.append(printable(f"{args.nodes_file}: line {number}: {error}"))
+            bad_lines.append(message_of(f"{args.nodes_file}: line {number}: {error}"))
 
 
 def _node(listed: _Listed, gpus_wanted: int) -> Node:
     if not listed.healthy:
         return Node(listed.host, left_out="unhealthy")
     if listed.free_cpus is None or (gpus_wanted and listed.free_gpus is None):
-        return Node(
-            listed.host,
-            left_out=f"its free {'CPUs' if listed.free_cpus is None else 'GPUs'} are unknown",
-        )
+        unknown = "CPUs" if listed.free_cpus is None else "GPUs"
+        return Node(listed.host, left_out=f"its free {unknown} are unknown")
     return Node(listed.host, listed.free_cpus, listed.free_gpus or 0, listed.weight)

@@ -111,20 +111,21 @@ def _words(text: str) -> str:
     return text
 
 
-def slurm_conf(args: argparse.Namespace, hosts: list[str]) -> SlurmConf:
+def slurm_conf(args: argparse.Namespace) -> SlurmConf:
     if not args.slurm_conf:
         return SlurmConf()
     try:
         conf = read_slurm_conf(args.slurm_conf)
     except SourceError as error:
         raise UsageError(str(error)) from None
-    if unknown := [host for host in hosts if host not in conf.weights]:
+    if unknown := [host for host in args.hosts if host not in conf.weights]:
         raise UsageError(f"{args.slurm_conf} has no node {hostlist.fold(unknown)}")
     return conf
 
 
-def plan(args: argparse.Namespace, hosts: list[str], *, needs_switches: bool = False) -> Plan:
-    conf = slurm_conf(args, hosts)
+def plan(
+    args: argparse.Namespace, conf: SlurmConf, hosts: list[str], *, needs_switches: bool = False
+) -> Plan:
     width = args.tree_width or conf.tree_width or routing.DEFAULT_WIDTH
     if width > routing.MAX_WIDTH:
         raise UsageError(f"the tree's width ({width}) is over the limit of {routing.MAX_WIDTH}")
@@ -141,9 +142,8 @@ def plan(args: argparse.Namespace, hosts: list[str], *, needs_switches: bool = F
     wanted = set(hosts)
     in_order = [host for host in conf.weights if host in wanted] or hostlist.in_order(hosts)
     if by == "partition":
-        return Plan(
-            routing.by_partition(in_order, conf.partitions.values(), width), by_width, switches
-        )
+        route = routing.by_partition(in_order, conf.partitions.values(), width)
+        return Plan(route, by_width, switches)
     by_switch = partial(routing.by_switch, switches=switches, width=width)
     return Plan(by_switch(in_order), by_switch, switches)
 
@@ -162,8 +162,10 @@ def _switches(args: argparse.Namespace, conf: SlurmConf, *, is_needed: bool) -> 
         raise UsageError(str(error)) from None
 
 
-def ask(args: argparse.Namespace, queries: list[list[str]]) -> list[Outcome]:
-    """Each node's outcome, in the order of `-w`."""
+def ask(
+    args: argparse.Namespace, queries: list[list[str]], conf: SlurmConf | None = None
+) -> list[Outcome]:
+    """Each node's outcome, in the order of `-w`. Give `conf` if it has been read already."""
     try:
         from agent.cluster.fanout import fan_out
     except ImportError:
@@ -173,7 +175,7 @@ def ask(args: argparse.Namespace, queries: list[list[str]]) -> list[Outcome]:
     hosts = list(dict.fromkeys(args.hosts))
     tree: routing.Tree = {host: {} for host in hosts}
     if args.tree or args.tree_width is not None or args.topology or args.by:
-        tree = plan(args, hosts).tree()
+        tree = plan(args, conf or slurm_conf(args), hosts).tree()
     transport = Transport(
         args.worker, args.program, args.socket, args.ssh_options, args.fanout, args.timeout
     )

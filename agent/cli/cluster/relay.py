@@ -37,15 +37,9 @@ def _ask_here(relay: Relay) -> Outcome:
     if socket and relay.transport.worker == "exec":
         socket = socket.replace("%h", relay.host)
     status, out, err = 0, b"", b""
+    flags = [f"--socket={socket}"] if socket else []
     for query in relay.queries:
-        argv = [
-            sys.executable,
-            "-I",
-            "-m",
-            "agent",
-            *query,
-            *([f"--socket={socket}"] if socket else []),
-        ]
+        argv = [sys.executable, "-I", "-m", "agent", *query, *flags]
         try:
             done = subprocess.run(
                 argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout

@@ -28,15 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # Slurm's groups keep a host that is given twice, but a tree has it once.
     hosts = args.hosts if args.json else list(dict.fromkeys(args.hosts))
-    plan = reach.plan(args, hosts, needs_switches=args.addresses)
+    plan = reach.plan(args, reach.slurm_conf(args), hosts, needs_switches=args.addresses)
     groups, depth = plan.route
     if args.addresses:
         for host in hosts:
             address, pattern = address_of(host, plan.switches)
             if args.json:
-                print_json(
-                    [{"host": host, "topology_addr": address, "topology_addr_pattern": pattern}]
-                )
+                place = {"topology_addr": address, "topology_addr_pattern": pattern}
+                print_json([{"host": host, **place}])
             else:
                 print(printable(f"{address} {pattern}"))
     elif args.json:
@@ -53,9 +52,10 @@ def _drawn(tree: Tree, indent: str) -> Iterator[str]:
     branches: list[tuple[str, Tree]] = []
     for forwards, neighbours in groupby(tree, lambda host: bool(tree[host])):
         hosts = list(neighbours)
-        branches += (
-            [(host, tree[host]) for host in hosts] if forwards else [(hostlist.fold(hosts), {})]
-        )
+        if forwards:
+            branches += ((host, tree[host]) for host in hosts)
+        else:
+            branches.append((hostlist.fold(hosts), {}))
     for number, (label, behind) in enumerate(branches, 1):
         is_last = number == len(branches)
         yield f"{indent}{'└── ' if is_last else '├── '}{label}"
