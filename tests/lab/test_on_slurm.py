@@ -3,10 +3,12 @@
 These run as root inside the lab's virtual machine, in this order: `make test-lab`.
 """
 
+import os
 import re
 import socket
 import subprocess
 from pathlib import Path
+from statistics import median
 
 import guest
 import pytest
@@ -291,6 +293,36 @@ def test_a_cpu_taken_offline_shows_in_the_next_percentages():
         until(lambda: lines("topology_changed", changes=["lost CPU 7"], threads=7), "the change")
     finally:
         sh("echo 1 >/sys/devices/system/cpu/cpu7/online")
+
+
+def test_a_limit_that_is_changed_shows_through_the_files_that_are_kept_open():
+    configure("interval: 1s")
+    job = submit("alice", "-c2 --mem=100", "srun sleep 900")
+    running(job, 3)
+    name, below = ("memory.max", "/user") if IS_V2 else ("memory.limit_in_bytes", "")
+    file = sh(f"find /sys/fs/cgroup -path '*/step_0{below}/{name}'")
+    until(lambda: file in sh(f"ls -l /proc/{main_pid()}/fd", check=False), "it to be kept open")
+    sh(f"echo {60 * MIB} > {file}")
+    until(lambda: running(job, 3)["0"]["mem_allocated_bytes"] == 60 * MIB, "the new limit")
+
+
+def test_pinned_to_one_cpu_it_still_sees_them_all_and_can_sample_on_the_clock():
+    drop_in = Path("/etc/systemd/system/node-agent.service.d/pin.conf")
+    drop_in.parent.mkdir(exist_ok=True)
+    drop_in.write_text("[Service]\nCPUAffinity=0\n")
+    guest.CONFIG.write_text("interval: 10s\nalign: true")
+    try:
+        sh("systemctl daemon-reload && systemctl restart node-agent")
+        assert os.sched_getaffinity(main_pid()) == {0}
+        run = get("status")["daemon"]["run_id"]
+        until(lambda: len(lines("node_sample", run_id=run)) >= 4, "four samples")
+        _at_start, *later = lines("node_sample", run_id=run)
+        assert (later[0]["cpus_online"], get("topology")["threads"]) == (8, 8)
+        seconds = [float(each["timestamp"][17:-1]) for each in later]
+        assert median(second % 10 for second in seconds) < 1
+    finally:
+        drop_in.unlink()
+        sh("systemctl daemon-reload && systemctl restart node-agent")
 
 
 def test_sampling_goes_on_when_the_clock_is_set_back_an_hour():
