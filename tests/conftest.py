@@ -43,6 +43,19 @@ def short_path():
 
 
 @pytest.fixture
+def save(tmp_path):
+    """Makes a file of text or bytes, with its line ends as they are given."""
+
+    def save(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+@pytest.fixture
 def cli(capsys, monkeypatch, tmp_path):
     """Runs a command in this process, away from any agent that the machine has installed."""
     monkeypatch.setattr(paths, "CONFIG", str(tmp_path / "etc/agent.yaml"))

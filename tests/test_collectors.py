@@ -4,7 +4,14 @@ import os
 import re
 import subprocess
 
-from tests.support.running import needs, parse_lines, program, serving, until
+from tests.support.running import (
+    assert_none_missing,
+    lines_in,
+    needs,
+    program,
+    serving,
+    until,
+)
 from tests.support.shared import PROJECT
 
 
@@ -19,8 +26,7 @@ def shipped(name, directory):
 @needs("rsyslogd", "logrotate")
 def test_rsyslog_gets_every_seq_once_and_parsed_across_rotations(node, start, short_path):
     def collected():
-        path = short_path / "node-agent-collected.jsonl"
-        return parse_lines(path.read_text().rpartition("\n")[0]) if path.exists() else []
+        return lines_in(short_path / "node-agent-collected.jsonl")
 
     def let_more_arrive():
         count = len(collected())
@@ -36,9 +42,7 @@ def test_rsyslog_gets_every_seq_once_and_parsed_across_rotations(node, start, sh
         short_path / "state",
         shipped("logrotate.conf", short_path),
     ]
-    job = node.job(7)
-    for number in range(5):
-        job.step(number)
+    node.job(7).steps(5)
     daemon = start(node, f"output: {{file: {short_path}/node-agent/agent.jsonl}}")
     with serving(["rsyslogd", "-n", "-f", conf, "-i", short_path / "pid"]):
         for _ in range(2):
@@ -48,14 +52,14 @@ def test_rsyslog_gets_every_seq_once_and_parsed_across_rotations(node, start, sh
         daemon.stop()
         until(lambda: any(line["event"] == "agent_stopped" for line in collected()))
     lines = sorted(collected(), key=lambda line: line["seq"])
-    assert [line["seq"] for line in lines] == list(range(1, len(lines) + 1))
+    assert_none_missing(lines)
     assert (lines[-1]["event"], lines[-1]["lines_dropped"]) == ("agent_stopped", 0)
     assert (short_path / "node-agent/agent.jsonl.2.gz").exists()
 
 
 @needs("jq")
 def test_the_recipes_answer_their_questions(node, start, tmp_path):
-    gpus = [node.processors(1, 8, 2).pci(f"0000:0{slot}:00.0") for slot in range(2)]
+    gpus = node.processors(1, 8, 2).gpus(2)
     daemon = start(node, "topology: {interval: 0.05}")
     steps = [
         node.job(7, cpus="0-14").step(0, cpu_seconds=0),

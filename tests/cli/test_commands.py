@@ -13,10 +13,9 @@ from jsonschema import Draft202012Validator
 
 from agent.cli import COMMANDS
 from agent.words import duration, size
-from tests.support.running import node_agent, parse_lines, pick
-from tests.support.shared import PROJECT
+from tests.support.running import HOUR, node_agent, parse_lines, pick, run_once
+from tests.support.shared import GPU_NODE, PROJECT, each_bundled_root
 
-GPU_NODE = PROJECT / "fake_sysfs/gpu-node"
 GOLDEN = Path(__file__).parent / "golden"
 OF_THE_RUN = ("timestamp", "run_id", "step_key")
 QUERIES = (
@@ -29,16 +28,11 @@ QUERIES = (
 )
 
 
-@pytest.mark.parametrize("name", ["gpu-node", "cgroup-v1-node", "idle-node"])
-def test_each_bundled_node_gives_its_golden_lines(name):
-    done = node_agent(
-        "run", "--once", "--root", PROJECT / "fake_sysfs" / name, "--config", os.devnull
-    )
-    lines = [
-        {key: line[key] for key in line if key not in OF_THE_RUN}
-        for line in parse_lines(done.stdout)
-    ]
-    assert lines == parse_lines((GOLDEN / f"{name}.jsonl").read_text())
+@each_bundled_root
+def test_each_bundled_node_gives_its_golden_lines(root):
+    lines = parse_lines(run_once(root).stdout)
+    lasting = [{key: line[key] for key in line if key not in OF_THE_RUN} for line in lines]
+    assert lasting == parse_lines((GOLDEN / f"{root.name}.jsonl").read_text())
 
 
 def test_the_readme_shows_the_real_table(cli):
@@ -47,7 +41,7 @@ def test_the_readme_shows_the_real_table(cli):
 
 @pytest.mark.parametrize("query", QUERIES[1:], ids=lambda query: query[0])
 def test_the_daemon_and_the_root_give_the_same_answer(cli, start, monkeypatch, query):
-    daemon = start(GPU_NODE, interval=3600)
+    daemon = start(GPU_NODE, interval=HOUR)
     daemon.wait_for("topology")
     monkeypatch.setenv("NODE_AGENT_SOCKET", str(daemon.socket))
     for form in ([], ["--json"]):
@@ -207,9 +201,7 @@ def test_no_steps_says_whether_the_node_is_idle_or_no_scheduler_was_found(cli, n
 def test_the_schema_is_sound_and_refuses_a_wrong_line(cli):
     schema = json.loads(cli("schema").out)
     Draft202012Validator.check_schema(schema)
-    line = parse_lines(
-        node_agent("run", "--once", "--root", GPU_NODE, "--config", os.devnull).stdout
-    )[-1]
+    line = parse_lines(run_once(GPU_NODE).stdout)[-1]
     is_valid = Draft202012Validator(schema).is_valid
     assert is_valid(line)
     for wrong in ({"job": 7}, {"event": "node_sample"}, {"seq": 0}, {"mem_source": "guess"}):

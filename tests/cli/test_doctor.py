@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import shared
 from tests.support.nodes import Node
-from tests.support.running import parse_lines
+from tests.support.running import limited_to, parse_lines
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_hidden_processes_few_watches_and_a_bad_config_are_gaps(doctor, node):
 def test_it_tells_of_the_daemon_and_its_limits(doctor, cli, node, start, short_path):
     node.job(7, cpus="0", mem_mb=1).step(0)
     assert "systemctl enable" in doctor(node, "--socket", short_path / "none")[1]["daemon"]["fix"]
-    daemon = start(node, wrapper=["sh", "-c", 'ulimit -n 100 && exec "$@"', "-"])
+    daemon = start(node, wrapper=limited_to(100))
     findings, gaps = doctor(node, "--socket", daemon.socket)
     assert f"pid {daemon.process.pid}" in findings["daemon"]["found"]
     assert set(gaps) == {"descriptors"}

@@ -2,7 +2,7 @@ import os
 
 from tests.support import hwloc
 from tests.support.running import on_terminal, plain
-from tests.support.shared import PROJECT
+from tests.support.shared import GPU_NODE, PROJECT
 
 
 def drawing(*arguments):
@@ -10,7 +10,7 @@ def drawing(*arguments):
 
 
 def test_the_manual_shows_the_real_drawing():
-    drawn = drawing("--root", PROJECT / "fake_sysfs/gpu-node")
+    drawn = drawing("--root", GPU_NODE)
     assert max(map(len, drawn.splitlines())) <= 80
     assert (
         "\n".join(map(str.rstrip, drawn.splitlines())) in (PROJECT / "docs/hardware.md").read_text()

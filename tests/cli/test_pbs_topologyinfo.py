@@ -6,7 +6,7 @@ import pytest
 from tests.support import hwloc, shared
 from tests.support.running import on_terminal, plain
 
-FIVE_DEVICES = hwloc.document(*(hwloc.pci(f"0000:0{slot}:00.0") for slot in range(3)))
+FIVE_DEVICES = hwloc.document(*hwloc.gpus(3))
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ import stat
 import pytest
 
 from tests.support import shared
-from tests.support.shared import PROJECT
 
 QUERIES = ("steps", "node", "topology", "doctor", "health")
 
@@ -29,9 +28,8 @@ def copy_of(cli, tmp_path):
     return capture
 
 
-@pytest.mark.parametrize("name", ["gpu-node", "cgroup-v1-node", "idle-node"])
-def test_a_bundled_nodes_snapshot_gives_the_same_records(cli, copy_of, name):
-    root = PROJECT / "fake_sysfs" / name
+@shared.each_bundled_root
+def test_a_bundled_nodes_snapshot_gives_the_same_records(cli, copy_of, root):
     assert answers(cli, copy_of(root)) == answers(cli, root)
 
 

@@ -57,9 +57,7 @@ def test_trouble_comes_first_and_a_working_jobs_batch_step_is_not_idle(node):
 
 
 def test_500_steps_with_long_names_fit_80_by_24(node):
-    job = node.job(10**19, cpus="0", mem_mb=1023)
-    for number in range(500):
-        job.step(number, oom_kills=10)
+    node.job(10**19, cpus="0", mem_mb=1023).steps(500, oom_kills=10)
     lines = frame(node).page(490, 24).plain.splitlines()
     assert max(map(len, lines)) <= 80
     assert len(frame(node).page(0, 24).plain.splitlines()) == 24
@@ -72,9 +70,7 @@ def test_on_a_terminal_it_scrolls_has_no_colour_if_asked_and_quits_cleanly(node)
             written.extend(os.read(screen, 65536))
         return words in plain(written.decode(errors="replace"))
 
-    job = node.job(7, cpus="0")
-    for number in range(50):
-        job.step(number, oom_kills=1)
+    node.job(7, cpus="0").steps(50, oom_kills=1)
     screen, terminal = os.openpty()
     os.set_blocking(screen, False)
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))

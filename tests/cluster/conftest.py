@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.nodes import Node
-from tests.support.running import Daemon
+from tests.support.running import HOUR, Daemon
 
 
 @pytest.fixture
@@ -12,12 +12,11 @@ def agents(short_path):
     def start(count, config="expect: {gpus: 4}"):
         for number in range(1, count + 1):
             node = Node(short_path / f"n{number}/root", host=f"n{number}").processors(2, 4, 2)
-            for slot in range(3 if number == count else 4):
-                node.pci(f"0000:0{slot}:00.0")
+            node.gpus(3 if number == count else 4)
             node.job(7, cpus=f"0-{1 if number > 1 else 7}", mem_mb=1024).step(
                 0, used=number * 2**20
             )
-            daemons[f"n{number}"] = Daemon(node.path.parent, node, config, 3600)
+            daemons[f"n{number}"] = Daemon(node.path.parent, node, config, HOUR)
         for daemon in daemons.values():
             daemon.wait_until_serving().wait_for("topology")
         return daemons

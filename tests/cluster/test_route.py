@@ -27,18 +27,8 @@ def route(cli):
     return run
 
 
-@pytest.fixture
-def write(tmp_path):
-    def write(name, text):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_bytes(text.encode())
-        return tmp_path / name
-
-    return write
-
-
 @pytest.fixture(params=["conf", "as-saved", "yaml"])
-def switches(request, write):
+def switches(request, save):
     text = "\n".join(VECTORS["topology_conf"])
     if request.param == "yaml":
         names = {"switchname": "switch", "nodes": "nodes", "switches": "children"}
@@ -47,18 +37,16 @@ def switches(request, write):
             for line in text.splitlines()
         ]
         default = {"topology": "main", "cluster_default": True, "tree": {"switches": listed}}
-        return write(
-            "topology.yaml", yaml.safe_dump([{"topology": "other", "flat": True}, default])
-        )
+        return save("topology.yaml", yaml.safe_dump([{"topology": "other", "flat": True}, default]))
     if request.param == "as-saved":
         first, rest = text.split("\n", 1)
-        write("more/switches.conf", rest.replace("Switches=", "\\ # below\n  SWITCHES = "))
+        save("more/switches.conf", rest.replace("Switches=", "\\ # below\n  SWITCHES = "))
         text = (
             f"\ufeff# ours\n\n{first.lower()} LinkSpeed=100\nINCLUDE more/switches.conf\n".replace(
                 "\n", "\r\n"
             )
         )
-    return write("topology.conf", text)
+    return save("topology.conf", text)
 
 
 @pytest.mark.parametrize(
@@ -80,18 +68,18 @@ def test_whole_trees_are_slurms(route, case):
 
 
 @pytest.mark.parametrize("case", VECTORS["route_part"], ids=lambda case: case["targets"])
-def test_the_split_by_partition_is_slurms(route, write, case):
+def test_the_split_by_partition_is_slurms(route, save, case):
     lines = [f"TreeWidth={case['width']}", "TopologyParam=RoutePart", f"NodeName={case['nodes']}"]
     lines += (
         f"PartitionName=p{number} Nodes={nodes}" for number, nodes in enumerate(case["partitions"])
     )
-    conf = write("slurm.conf", "\n".join(lines))
+    conf = save("slurm.conf", "\n".join(lines))
     assert route(case["targets"], "--slurm-conf", conf) == (case["sublists"], case["depth"])
 
 
 @pytest.mark.parametrize("case", VECTORS["route_tree"], ids=lambda case: case["targets"])
-def test_the_split_by_switch_is_slurms(route, write, switches, case):
-    conf = write("slurm.conf", "topologyparam=routetree\nNodeName=n[1-14]")
+def test_the_split_by_switch_is_slurms(route, save, switches, case):
+    conf = save("slurm.conf", "topologyparam=routetree\nNodeName=n[1-14]")
     for files in (["--topology", switches], ["--slurm-conf", conf]):
         assert route(case["targets"], "--tree-width", case["width"], *files) == (
             case["sublists"],
@@ -99,8 +87,8 @@ def test_the_split_by_switch_is_slurms(route, write, switches, case):
         )
 
 
-def test_addresses_are_slurms(cli, write, switches):
-    conf = write("slurm.conf", "NodeName=n[1-14]")
+def test_addresses_are_slurms(cli, save, switches):
+    conf = save("slurm.conf", "NodeName=n[1-14]")
     for case in VECTORS["addresses"]:
         outcome = cli("cluster", "route", "--addresses", "-w", case["node"], "--slurm-conf", conf)
         assert outcome[:2] == (
@@ -108,7 +96,7 @@ def test_addresses_are_slurms(cli, write, switches):
         )
 
 
-def test_the_daemons_topology_line_has_its_address(node, start, switches, write):
+def test_the_daemons_topology_line_has_its_address(node, start, switches, save):
     node.write("proc/sys/kernel/hostname", "n8.example.org")
     daemon = start(node, f"topology: {{switches: {switches}}}")
     fields = ("topology_addr", "topology_addr_pattern")
@@ -116,20 +104,20 @@ def test_the_daemons_topology_line_has_its_address(node, start, switches, write)
         "top.mid,mid2.s[2-3].n8",
         "switch.switch.switch.node",
     )
-    daemon.reload(f"topology: {{switches: {write('flat.yaml', '- flat: true')}, node_name: g1}}")
+    daemon.reload(f"topology: {{switches: {save('flat.yaml', '- flat: true')}, node_name: g1}}")
     assert pick(daemon.wait_for("topology", 2), *fields) == ("g1", "node")
     daemon.reload("topology: {switches: /absent}")
     assert pick(daemon.wait_for("topology", 3), *fields, "source") == (None, None, "sysfs")
     daemon.wait_for("source_failed", source="switches")
 
 
-def test_a_real_slurm_conf_is_read_as_slurm_reads_it(route, write):
-    write(
+def test_a_real_slurm_conf_is_read_as_slurm_reads_it(route, save):
+    save(
         "lab-nodes.conf",
         "NodeName=DEFAULT Feature=cpu\n"
         'nodename=c[1-4] Reason="a b \\# c"\nNodeName=g[1-2] Features=gpu,big',
     )
-    conf = write(
+    conf = save(
         "slurm.conf",
         "ClusterName=Lab\n#TreeWidth=1\nSlurmdLogFile=\nJobComp= treewidth = 2\n"
         "Include %c-nodes.conf\n"
@@ -165,8 +153,8 @@ def test_a_real_slurm_conf_is_read_as_slurm_reads_it(route, write):
         ),
     ],
 )
-def test_a_bad_file_is_refused_with_its_place(cli, write, name, text, message):
-    outcome = cli("cluster", "route", "-w", "n1", "--topology", write(name, text))
+def test_a_bad_file_is_refused_with_its_place(cli, save, name, text, message):
+    outcome = cli("cluster", "route", "-w", "n1", "--topology", save(name, text))
     assert (outcome.status, outcome.out) == (2, "")
     assert f"{name}: " in outcome.err
     assert message in outcome.err
@@ -201,20 +189,20 @@ def test_a_host_given_twice_is_drawn_once(cli):
     assert cli("cluster", "route", "-w", "n1,n1,n1,n2").out.startswith("2 nodes in 2 groups")
 
 
-def test_a_nodes_own_feature_beats_the_default_in_either_spelling(route, write):
+def test_a_nodes_own_feature_beats_the_default_in_either_spelling(route, save):
     lines = "NodeName=DEFAULT Features=a\nNodeName=n[1-4] Feature=b\nNodeSet=s Feature=b\n"
-    conf = write("slurm.conf", lines + "PartitionName=p Nodes=s\nTreeWidth=2")
+    conf = save("slurm.conf", lines + "PartitionName=p Nodes=s\nTreeWidth=2")
     assert route("n[1-4]", "--slurm-conf", conf, "--by", "partition")[0] == ["n[1-2]", "n[3-4]"]
 
 
 @pytest.mark.parametrize("line", ["Include missing.conf", "PartitionName=p Nodes=n1,missing"])
-def test_what_a_line_names_and_is_not_there_is_reported_at_that_line(write, line):
+def test_what_a_line_names_and_is_not_there_is_reported_at_that_line(save, line):
     with pytest.raises(SourceError, match=r"slurm\.conf: line 2: .*missing"):
-        read_slurm_conf(str(write("slurm.conf", f"NodeName=n1\n{line}")))
+        read_slurm_conf(str(save("slurm.conf", f"NodeName=n1\n{line}")))
 
 
-def test_a_flat_plugin_ignores_a_leftover_topology_conf(cli, write):
-    write("topology.conf", "SwitchName=s1 Nodes=n1")
-    conf = write("slurm.conf", "NodeName=n1\nTopologyPlugin=topology/flat")
+def test_a_flat_plugin_ignores_a_leftover_topology_conf(cli, save):
+    save("topology.conf", "SwitchName=s1 Nodes=n1")
+    conf = save("slurm.conf", "NodeName=n1\nTopologyPlugin=topology/flat")
     done = cli("cluster", "route", "--addresses", "--json", "-w", "n1", "--slurm-conf", conf)
     assert done.records[0]["topology_addr"] == "n1"

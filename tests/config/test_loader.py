@@ -15,13 +15,8 @@ CLEAN = "interval: 5m\nscaling:\n  max: 80\ntopology:\n  source: sysfs\n"
 
 
 @pytest.fixture
-def read(tmp_path):
-    def read(content):
-        path = tmp_path / "agent.yaml"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return load(str(path))
-
-    return read
+def read(save):
+    return lambda content: load(str(save("agent.yaml", content)))
 
 
 def keys(mapping):

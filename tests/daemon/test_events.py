@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.running import COMMAND, ENV, needs, parse_lines, serving, until
+from tests.support.running import COMMAND, ENV, HOUR, needs, parse_lines, serving, until
 
 
 def following(daemon, *flags):
@@ -73,9 +73,7 @@ def test_a_follower_whose_pipe_closes_is_silent(node, start):
 
 
 def test_a_slow_follower_is_cut_off_and_loses_the_log_nothing(node, start):
-    job = node.job(7)
-    for number in range(200):
-        job.step(number)
+    node.job(7).steps(200)
     daemon = start(node, interval=0.01)
     with raw_follower(daemon) as connection:
         until(lambda: is_hung_up(connection), "the cut", timeout=120)
@@ -83,7 +81,7 @@ def test_a_slow_follower_is_cut_off_and_loses_the_log_nothing(node, start):
 
 
 def test_too_many_followers_lose_their_oldest(node, start):
-    daemon = start(node, interval=3600)
+    daemon = start(node, interval=HOUR)
     with ExitStack() as stack:
         connections = [stack.enter_context(raw_follower(daemon)) for _ in range(40)]
         daemon.get("status")

@@ -11,7 +11,15 @@ import pytest
 from agent.daemon.lines import Lines
 from agent.daemon.outbox import Outbox
 from agent.records import AgentStopped, Health
-from tests.support.running import matching, needs, parse_lines, pick, until
+from tests.support.running import (
+    assert_none_missing,
+    lines_in,
+    matching,
+    needs,
+    parse_lines,
+    pick,
+    until,
+)
 from tests.support.schema import assert_valid
 
 SMALL = "output: {buffer: 1M}"
@@ -19,14 +27,8 @@ SMALL = "output: {buffer: 1M}"
 
 @pytest.fixture
 def busy(node):
-    job = node.job(1)
-    for number in range(100):
-        job.step(number)
+    node.job(1).steps(100)
     return node
-
-
-def lines_in(path):
-    return parse_lines(path.read_text().rpartition("\n")[0]) if path.exists() else []
 
 
 def dropped(daemon):
@@ -89,7 +91,7 @@ def test_a_full_disk_gets_no_half_line_and_loses_nothing(node, start, short_path
     until(lambda: matching(lines_in(log), "source_recovered", source="output"))
     daemon.stop()
     lines = parse_lines(log.read_text())
-    assert [line["seq"] for line in lines] == list(range(1, len(lines) + 1))
+    assert_none_missing(lines)
 
 
 def test_a_disk_with_no_room_at_all_stops_nothing(node, start):
@@ -111,7 +113,7 @@ def test_every_line_is_in_one_file_or_the_next_across_logrotate(node, start, sho
     until(lambda: lines_in(log))
     daemon.stop()
     lines = [line for name in ("log.2", "log.1", "log") for line in lines_in(short_path / name)]
-    assert [line["seq"] for line in lines] == list(range(1, len(lines) + 1))
+    assert_none_missing(lines)
     assert daemon.output.read_text() == ""
 
 
@@ -129,7 +131,7 @@ def test_a_reload_moves_the_output(node, start, short_path):
     until(lambda: matching(lines_in(short_path / "log"), "config_reloaded"))
     daemon.stop()
     lines = daemon.lines() + lines_in(short_path / "log")
-    assert [line["seq"] for line in lines] == list(range(1, len(lines) + 1))
+    assert_none_missing(lines)
 
 
 def test_queued_samples_give_way_to_events():

@@ -11,9 +11,16 @@ from pathlib import Path
 import pytest
 
 from tests.support.nodes import GIB
-from tests.support.running import node_agent, parse_lines, pick, until
-
-HOUR = 3600
+from tests.support.running import (
+    HOUR,
+    assert_none_missing,
+    limited_to,
+    node_agent,
+    parse_lines,
+    pick,
+    run_once,
+    until,
+)
 
 
 def test_every_line_has_the_envelope_and_sigterm_ends_cleanly(node, start):
@@ -22,7 +29,7 @@ def test_every_line_has_the_envelope_and_sigterm_ends_cleanly(node, start):
     daemon.ticks()
     assert daemon.stop() == 0
     lines = daemon.lines()
-    assert [line["seq"] for line in lines] == list(range(1, len(lines) + 1))
+    assert_none_missing(lines)
     assert (lines[0]["event"], lines[-1]["event"]) == ("agent_started", "agent_stopped")
     for line in lines:
         assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", line["timestamp"])
@@ -42,9 +49,7 @@ def test_the_first_tick_and_topology_come_at_once_and_rich_stays_out(node, start
     assert daemon.wait_for("node_sample")["cpus_online"] == 16
     assert daemon.wait_for("topology")["source"] == "sysfs"
     profile = {"PYTHONPROFILEIMPORTTIME": "1"}
-    imports = node_agent(
-        "run", "--once", "--root", node, "--config", os.devnull, env=profile
-    ).stderr
+    imports = run_once(node, env=profile).stderr
     assert "structlog" in imports
     assert "rich._" not in imports
 
@@ -238,10 +243,8 @@ def test_a_root_that_is_deleted_and_made_again_is_watched_again(node, start):
 
 
 def test_500_steps_fit_in_256_descriptors(node, start):
-    job = node.job(7, cpus="0", mem_mb=100)
-    for number in range(500):
-        job.step(number)
-    daemon = start(node, interval=0.5, wrapper=["sh", "-c", 'ulimit -n 256 && exec "$@"', "-"])
+    node.job(7, cpus="0", mem_mb=100).steps(500)
+    daemon = start(node, interval=0.5, wrapper=limited_to(256))
     daemon.ticks()
     assert [step["cpu_seconds"] for step in daemon.get("steps")["steps"]] == [1] * 500
     assert daemon.lines("source_failed") == []

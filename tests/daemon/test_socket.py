@@ -9,9 +9,8 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.nodes import GIB
-from tests.support.running import exchange, needs, parse_lines, pick
+from tests.support.running import HOUR, exchange, limited_to, needs, parse_lines, pick
 
-HOUR = 3600
 ROUTES = ("status", "node", "steps", "ended", "topology", "scale?cpus=1")
 AS_ANOTHER_USER = """
 import json, os, socket, sys
@@ -154,10 +153,8 @@ def test_one_users_flood_of_requests_is_slowed_and_others_are_not(daemon):
 
 
 def test_hundreds_of_silent_clients_and_one_that_never_reads_hold_up_nobody(node, start):
-    job = node.job(7)
-    for number in range(400):
-        job.step(number)
-    daemon = start(node, interval=0.3, wrapper=["sh", "-c", 'ulimit -n 256 && exec "$@"', "-"])
+    node.job(7).steps(400)
+    daemon = start(node, interval=0.3, wrapper=limited_to(256))
     with ExitStack() as stack:
         for number in range(400):
             connection = stack.enter_context(socket.socket(socket.AF_UNIX))

@@ -27,12 +27,8 @@ APEL_NAMES = {
 
 
 @pytest.fixture
-def parse(cli, tmp_path):
-    def run(content, *flags):
-        (tmp_path / "acct").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return cli("lsf", "parse", tmp_path / "acct", *flags)
-
-    return run
+def parse(cli, save):
+    return lambda content, *flags: cli("lsf", "parse", save("acct", content), *flags)
 
 
 def expectations(file, mode):

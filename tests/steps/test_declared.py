@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 
 from agent.steps.declarations import Subject, parse_gpu_ids, parse_id, subject_of
 from tests.support.nodes import GIB
-from tests.support.running import COMMAND, ENV, pick, program
+from tests.support.running import COMMAND, ENV, HOUR, pick, program
 from tests.support.shared import PROJECT
 
-HOUR = 3600
 FIGURES = ("cpus", "cpus_source", "mem_allocated_bytes", "mem_source")
 
 
@@ -75,8 +74,7 @@ def test_a_step_that_is_declared_before_its_cgroup_exists_is_one_step(node, star
 
 
 def test_declared_jobs_count_in_the_totals_once(node, cli, declare):
-    for slot in range(4):
-        node.pci(f"0000:0{slot}:00.0")
+    node.gpus(4)
     node.job(7).step(0)
     declare("--job 7 --cpus 4 --mem 1G --gpus 0,1")
     declare("--job 8 --cpus 2 --mem 1G --gpus=")

@@ -9,9 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.nodes import GIB, MIB, SCOPE, Node, write
-from tests.support.running import pick, until
-
-HOUR = 3600
+from tests.support.running import HOUR, pick, until
 
 
 def lives(daemon):
@@ -230,8 +228,7 @@ def test_no_watch_outlives_its_step(node, start):
     daemon = start(node, interval=HOUR)
     before = watches()
     job = node.job(7)
-    for number in range(10):
-        job.step(number)
+    job.steps(10)
     daemon.wait_for("step_started", 10)
     assert watches() == before + 11
     (node.mount / job.path).rename(node.path / "kept-elsewhere")

@@ -1,7 +1,6 @@
 """Every step of every real node's snapshot, through `run --once`."""
 
 import json
-import os
 from collections import Counter
 
 import pytest
@@ -10,7 +9,7 @@ from agent.node.cpus import parse_cpu_list
 from agent.scaling import cpu_scaling, mem_scaling
 from tests.support import shared
 from tests.support.nodes import MIB
-from tests.support.running import matching, node_agent, parse_lines, pick
+from tests.support.running import matching, parse_lines, pick, run_once
 from tests.support.schema import assert_valid
 
 NINE_JOBS = [f"{scope}0092{job}" for scope in "123" for job in (48, 49, 50)]
@@ -43,7 +42,7 @@ PUBLIC = {
 
 
 def once(root):
-    done = node_agent("run", "--once", "--root", root, "--config", os.devnull)
+    done = run_once(root)
     assert (done.returncode, done.stderr) == (0, "")
     lines = parse_lines(done.stdout)
     assert {line["event"] for line in lines} == {"topology", "node_sample", "step_sample"}

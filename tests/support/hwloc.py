@@ -6,6 +6,10 @@ def pci(address="0000:17:00.0", pci_id="10de:2330", class_id="0302", inside=""):
     return f'<object type="PCIDev" pci_busid="{address}" pci_type="{pci_type}">{inside}</object>'
 
 
+def gpus(count):
+    return [pci(f"0000:0{slot}:00.0") for slot in range(count)]
+
+
 def thread(number):
     return f'<object type="PU" os_index="{number}"/>'
 

@@ -83,6 +83,9 @@ class Node:
             self.write(f"sys/bus/pci/drivers/{driver}/new_id", "")
         return self.path / directory
 
+    def gpus(self, count):
+        return [self.pci(f"0000:0{slot}:00.0") for slot in range(count)]
+
     def process(self, uid, name="app", title=None, pid=None):
         pid = pid or next(self._pids)
         self.write(f"proc/{pid}/status", f"Name:\t{name}\nUid:" + f"\t{uid}" * 4)
@@ -228,6 +231,9 @@ class SlurmJob(Cgroup):
             stepd = node.process(0, "slurmstepd", f"slurmstepd: [{self.id}.{step}]")
             write(cgroup.file("x").parent.parent / "slurm/cgroup.procs", stepd)
         return cgroup.publish()
+
+    def steps(self, count, **figures):
+        return [self.step(number, **figures) for number in range(count)]
 
     def unborn_step(self, step):
         """A step as Slurm first makes it: no limits, no tasks and no CPU time."""

@@ -18,6 +18,7 @@ from tests.support.shared import PROJECT
 COMMAND = [sys.executable, "-m", "agent"]
 ENV = {name: value for name, value in os.environ.items() if not name.startswith("NODE_AGENT")}
 ENV["PYTHONPATH"] = str(PROJECT)
+HOUR = 3600  # as an interval: no tick but the first, and those of reloads
 
 
 def needs(*programs):
@@ -55,8 +56,27 @@ def node_agent(*arguments, env=None, **options):
     return subprocess.run(argv, env=ENV | (env or {}), **options)
 
 
+def run_once(root, **options):
+    return node_agent("run", "--once", "--root", root, "--config", os.devnull, **options)
+
+
+def limited_to(descriptors):
+    """A wrapper for a command, which may then open only so many files."""
+    return ["sh", "-c", f'ulimit -n {descriptors} && exec "$@"', "-"]
+
+
 def parse_lines(text):
     return [json.loads(line) for line in text.splitlines()]
+
+
+def lines_in(path):
+    """The whole lines of a log that may be still to come, or in the middle of a write."""
+    return parse_lines(path.read_text().rpartition("\n")[0]) if path.exists() else []
+
+
+def assert_none_missing(lines):
+    assert lines
+    assert [line["seq"] for line in lines] == list(range(1, len(lines) + 1))
 
 
 def matching(lines, event, **fields):
@@ -124,7 +144,7 @@ class Daemon:
         return fields
 
     def lines(self, event=None, **fields):
-        lines = parse_lines(self.output.read_text().rpartition("\n")[0])
+        lines = lines_in(self.output)
         return lines if event is None else matching(lines, event, **fields)
 
     def wait_for(self, event, count=1, **fields):

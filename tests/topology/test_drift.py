@@ -105,7 +105,7 @@ def test_a_device_that_is_back_by_the_second_reading_is_no_change(node, gpus, mo
 
 def test_only_like_is_compared_with_like_and_a_change_is_told_once():
     def told(source, gpus):
-        xml = hwloc.document(*(hwloc.pci(f"0000:0{slot}:00.0") for slot in range(gpus)))
+        xml = hwloc.document(*hwloc.gpus(gpus))
         topology = replace(read_topology(iter([xml.encode()]), GpuSettings()), source=source)
         reading = Reading(frozenset(range(4)), 1024, topology)
         found = drift.changes(reading)

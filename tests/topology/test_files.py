@@ -25,17 +25,8 @@ def basil(*nodes, protocol="1.4"):
     return f'<BasilResponse protocol="{protocol}">{inside}</BasilResponse>'.encode()
 
 
-@pytest.fixture
-def file(tmp_path):
-    def write(content, name="node"):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return write
-
-
-def test_each_gpu_is_listed(cli, file):
-    (topology,) = cli("topology", "--json", file(CLEAN)).records
+def test_each_gpu_is_listed(cli, save):
+    (topology,) = cli("topology", "--json", save("node", CLEAN)).records
     assert pick(topology, "sockets", "cores", "threads", "gpus", "licenses") == (2, 2, 4, 1, 1)
     assert topology["gpu_devices"] == [
         {
@@ -47,7 +38,7 @@ def test_each_gpu_is_listed(cli, file):
             "numa_node": 1,
         }
     ]
-    assert "H100 [bold]\\x9b" in cli("topology", file(CLEAN)).out
+    assert "H100 [bold]\\x9b" in cli("topology", save("node", CLEAN)).out
 
 
 @pytest.mark.parametrize(
@@ -62,10 +53,10 @@ def test_each_gpu_is_listed(cli, file):
     ],
     ids=["bom", "utf-16", "crlf", "blank-lines", "upper-case", "gzip"],
 )
-def test_a_file_as_people_save_it_is_the_clean_one(cli, file, content):
+def test_a_file_as_people_save_it_is_the_clean_one(cli, save, content):
     assert (
-        cli("topology", "--json", file(content)).records
-        == cli("topology", "--json", file(CLEAN)).records
+        cli("topology", "--json", save("node", content)).records
+        == cli("topology", "--json", save("node", CLEAN)).records
     )
 
 
@@ -99,9 +90,9 @@ def test_a_file_as_people_save_it_is_the_clean_one(cli, file, content):
         ),
     ],
 )
-def test_a_bad_file_is_refused_and_the_others_still_print(cli, file, content, message):
-    bad = file(content, "bad")
-    outcome = cli("topology", "--json", bad, "absent", file(CLEAN))
+def test_a_bad_file_is_refused_and_the_others_still_print(cli, save, content, message):
+    bad = save("bad", content)
+    outcome = cli("topology", "--json", bad, "absent", save("node", CLEAN))
     assert (outcome.status, len(parse_lines(outcome.out))) == (1, 1)
     refusal, absent = outcome.err.splitlines()
     assert refusal.startswith(f"node-agent: {bad}: ")

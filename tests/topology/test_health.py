@@ -3,18 +3,16 @@ import subprocess
 import pytest
 
 from tests.support.running import pick, program
-from tests.support.shared import PROJECT
+from tests.support.shared import PROJECT, each_bundled_root
 
 
 @pytest.fixture
 def gpus(node):
-    node.processors(2, 2, 2)
-    return [node.pci(f"0000:0{slot}:00.0") for slot in range(4)]
+    return node.processors(2, 2, 2).gpus(4)
 
 
-@pytest.mark.parametrize("name", ["gpu-node", "cgroup-v1-node", "idle-node"])
-def test_a_node_is_healthy_by_what_was_learned_from_it(cli, name):
-    root = PROJECT / "fake_sysfs" / name
+@each_bundled_root
+def test_a_node_is_healthy_by_what_was_learned_from_it(cli, root):
     learned = cli("health", "--learn", "--root", root).out
     assert all(
         f"\n  {key}: " in learned for key in ("sockets", "cores", "threads", "gpus", "min_memory")
