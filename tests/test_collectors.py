@@ -60,7 +60,7 @@ def test_rsyslog_gets_every_seq_once_and_parsed_across_rotations(node, start, sh
 @needs("jq")
 def test_the_recipes_answer_their_questions(node, start, tmp_path):
     gpus = node.processors(1, 8, 2).gpus(2)
-    daemon = start(node, "topology: {interval: 0.05}")
+    daemon = start(node, "topology: {interval: 0.05}").probed()
     steps = [
         node.job(7, cpus="0-14").step(0, cpu_seconds=0),
         node.job(8, uid=1002, cpus="15").step(0, cpu_seconds=0),

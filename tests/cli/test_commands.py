@@ -36,7 +36,9 @@ def test_each_bundled_node_gives_its_golden_lines(root):
 
 
 def test_the_readme_shows_the_real_table(cli):
-    assert cli("steps", "--root", GPU_NODE).out in (PROJECT / "README.md").read_text()
+    status, table, _ = cli("steps", "--root", GPU_NODE)
+    assert (status, bool(table)) == (0, True)
+    assert table in (PROJECT / "README.md").read_text()
 
 
 @pytest.mark.parametrize("query", QUERIES[1:], ids=lambda query: query[0])
@@ -95,8 +97,10 @@ def test_something_else_on_the_socket_is_no_daemon(cli, short_path, reply):
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(str(short_path / "s"))
         server.listen()
-        threading.Thread(target=answer).start()
+        answerer = threading.Thread(target=answer, daemon=True)
+        answerer.start()
         outcome = cli("status", "--socket", short_path / "s")
+        answerer.join(30)
     assert outcome.status == 3
     assert "is not an agent" in outcome.err
 

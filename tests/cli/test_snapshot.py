@@ -5,18 +5,19 @@ import stat
 import pytest
 
 from tests.support import shared
+from tests.support.running import parse_lines
 
 QUERIES = ("steps", "node", "topology", "doctor", "health")
 
 
 def answers(cli, root):
     """Each query's records, less the keys, which are of the directories themselves."""
-    outcomes = (
-        cli(query, "--json", "--root", root, config="expect: {gpus: 4}") for query in QUERIES
-    )
-    return [
-        [part for part in outcome.out.split(",") if "step_key" not in part] for outcome in outcomes
-    ]
+    found = {}
+    for query in QUERIES:
+        outcome = cli(query, "--json", "--root", root, config="expect: {gpus: 4}")
+        found[query] = [record | {"step_key": None} for record in parse_lines(outcome.out)]
+        assert found[query] or query == "steps", outcome.err
+    return found
 
 
 @pytest.fixture
@@ -42,10 +43,10 @@ def test_a_real_nodes_snapshot_gives_the_same_records(cli, copy_of, archive, tmp
 
 
 def test_this_machines_snapshot_has_its_hardware(cli, copy_of):
-    sysfs = "topology: {source: sysfs}"
-    assert cli("topology", "--json", "--root", copy_of("/")) == cli(
-        "topology", "--json", "--root", "/", config=sysfs
-    )
+    copied = cli("topology", "--json", "--root", copy_of("/"))
+    real = cli("topology", "--json", "--root", "/", config="topology: {source: sysfs}")
+    assert copied == real
+    assert copied.records[0]["threads"] == os.sysconf("SC_NPROCESSORS_ONLN")
 
 
 def test_nothing_of_a_users_process_is_in_it(copy_of, node, steps_of, tmp_path):

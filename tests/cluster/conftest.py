@@ -18,7 +18,7 @@ def agents(short_path):
             )
             daemons[f"n{number}"] = Daemon(node.path.parent, node, config, HOUR)
         for daemon in daemons.values():
-            daemon.wait_until_serving().wait_for("topology")
+            daemon.wait_until_serving().probed()
         return daemons
 
     yield start

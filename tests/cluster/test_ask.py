@@ -7,20 +7,19 @@ import pytest
 from tests.support.running import COMMAND, node_agent, on_terminal, parse_lines, program
 
 TOPOLOGY = """echo '{"sockets": 2, "gpus": 4}'"""
+HANG = "exec sleep 600"
 
 
 @pytest.fixture
 def ask(short_path):
     """Each node is a script of its name, or else the real command."""
 
-    def run(*arguments, runner=node_agent, **scripts):
+    def run(*arguments, timeout="1h", runner=node_agent, **scripts):
+        real = f'exec {" ".join(COMMAND)} "$@"'
         for number in range(1, 8):
-            program(
-                short_path / f"n{number}.sh",
-                scripts.get(f"n{number}", f'exec {" ".join(COMMAND)} "$@"'),
-            )
+            program(short_path / f"n{number}.sh", scripts.get(f"n{number}", real))
         places = ["--program", f"{short_path}/%h.sh", "--socket", f"{short_path}/%h/agent.sock"]
-        return runner("cluster", *arguments, "--worker", "exec", *places)
+        return runner("cluster", *arguments, "--timeout", timeout, "--worker", "exec", *places)
 
     return run
 
@@ -55,48 +54,44 @@ def test_fit_goes_by_what_is_free_now_and_leaves_out_the_unhealthy_and_the_dead(
     assert "n4: left out: no agent at" in done.stderr
 
 
-def test_a_dead_slow_or_garbled_node_costs_only_itself(ask):
-    scripts = {
-        "n1": TOPOLOGY,
-        "n2": "printf 'gone\\033[2J' >&2; exit 255",
-        "n3": "exec sleep 30",
-        "n4": "echo '{\"sock'",
-        "n5": """echo '{"sockets": "two", "gpus": 4}'""",
-        "n6": "exec cat /dev/zero",
-        "n7": "true",
+def test_a_dead_or_garbled_node_costs_only_itself(ask):
+    faults = {
+        "n2": ("printf 'gone\\033[2J' >&2; exit 255", "gone\\x1b[2J"),
+        "n3": ("echo '{\"sock'", "garbled answer"),
+        "n4": ("""echo '{"sockets": "two", "gpus": 4}'""", "garbled answer"),
+        "n5": ("exec cat /dev/zero", "answered with more than 16 MiB"),
+        "n6": ("true", "garbled answer"),
     }
-    done = ask("topology", "--json", "-w", "n[1-7]", "--timeout", "8", **scripts)
+    scripts = {host: script for host, (script, _) in faults.items()}
+    done = ask("topology", "--json", "-w", "n[1-6]", n1=TOPOLOGY, **scripts)
     good, *bad = parse_lines(done.stdout)
     assert (done.returncode, good) == (1, {"sockets": 2, "gpus": 4, "host": "n1"})
-    causes = [
-        "gone\\x1b[2J",
-        "no answer in 8 s",
-        "garbled answer",
-        "garbled answer",
-        "answered with more than 16 MiB",
-        "garbled answer",
-    ]
-    assert [each["error"][: len(cause)] for each, cause in zip(bad, causes, strict=True)] == causes
-    assert [line.split(":")[1] for line in done.stderr.splitlines()] == [
-        f" n{n}" for n in range(2, 8)
-    ]
+    for answer, (_, cause) in zip(bad, faults.values(), strict=True):
+        assert answer["error"].startswith(cause)
+    assert [line.split(": ")[1] for line in done.stderr.splitlines()] == list(faults)
+
+
+def test_a_slow_node_costs_only_itself(ask):
+    done = ask("topology", "--json", "-w", "n[1-2]", timeout="5", n1=HANG, n2=TOPOLOGY)
+    slow, good = parse_lines(done.stdout)
+    assert (done.returncode, good) == (1, {"sockets": 2, "gpus": 4, "host": "n2"})
+    assert slow["error"] == "no answer in 5 s"
+    assert done.stderr == "node-agent: n1: no answer in 5 s\n"
 
 
 @pytest.mark.parametrize(
-    "relay",
+    ("relay", "timeout"),
     [
-        "kill -9 $$",
-        "exec sleep 30",
-        """echo '{"host": "n5", "error": "x", "is_slow": true}'; echo junk""",
+        ("kill -9 $$", "1h"),
+        (HANG, "4"),
+        ("""echo '{"host": "n5", "error": "x", "is_slow": true}'; echo junk""", "1h"),
     ],
+    ids=["killed", "hung", "lying"],
 )
-def test_the_nodes_behind_a_failing_forwarder_are_asked_directly(ask, relay):
-    scripts = {
-        f"n{number}": f'[ "$2" != relay ] || {{ {relay}; exit; }}; {TOPOLOGY}' for number in (1, 2)
-    }
-    done = ask(
-        "topology", "-w", "n[1-2],n5", "--tree-width", "2", "--timeout", "2", **scripts, n5=TOPOLOGY
-    )
+def test_the_nodes_behind_a_failing_forwarder_are_asked_directly(ask, relay, timeout):
+    script = f'[ "$2" != relay ] || {{ {relay}; exit; }}; {TOPOLOGY}'
+    scripts = {"n1": script, "n2": script, "n5": TOPOLOGY}
+    done = ask("topology", "-w", "n[1-2],n5", "--tree-width", "2", timeout=timeout, **scripts)
     assert (done.returncode, done.stdout) == (0, "n[1-2,5]: 2 sockets, 4 GPUs\n")
 
 
@@ -113,11 +108,10 @@ def test_a_terminal_gets_progress(ask):
     assert "Asking" in ask("topology", "-w", "n1", runner=on_terminal, n1=TOPOLOGY)
 
 
-def test_nodes_that_were_not_asked_are_gaps_and_any_timeout_will_do(ask, agents, tmp_path):
+def test_nodes_that_were_not_asked_are_gaps_and_any_timeout_will_do(ask, agents, save):
     agents(4, config="")
-    (conf := tmp_path / "slurm.conf").write_text("NodeName=n2,other,n3,n4")
-    flags = ("--json", "--cpus", "24", "--slurm-conf", str(conf), "--timeout", "30d")
-    assert parse_lines(ask("fit", *flags, "-w", "n[2-4]").stdout) == [
-        {"nodes": {"n3": 14, "n4": 10}}
-    ]
-    assert "has no node zz" in ask("fit", *flags, "-w", "n2,zz").stderr
+    conf = save("slurm.conf", "NodeName=n2,other,n3,n4")
+    fit = ("fit", "--json", "--cpus", "24", "--slurm-conf", conf)
+    done = ask(*fit, "-w", "n[2-4]", timeout="30d")
+    assert parse_lines(done.stdout) == [{"nodes": {"n3": 14, "n4": 10}}]
+    assert "has no node zz" in ask(*fit, "-w", "n2,zz").stderr

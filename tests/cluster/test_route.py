@@ -161,10 +161,9 @@ def test_a_bad_file_is_refused_with_its_place(cli, save, name, text, message):
 
 
 def test_the_manual_shows_the_real_drawing(cli):
-    assert (
-        cli("cluster", "route", "-w", "n[1-7]", "--tree-width", "2").out
-        in (PROJECT / "docs/cluster.md").read_text()
-    )
+    drawing = cli("cluster", "route", "-w", "n[1-7]", "--tree-width", "2").out
+    assert drawing.startswith("7 nodes")
+    assert drawing in (PROJECT / "docs/cluster.md").read_text()
 
 
 @given(st.integers(1, 300), st.integers(1, 20))

@@ -56,8 +56,10 @@ def test_a_person_gets_words_and_hears_if_the_agent_is_killed(node, start):
         daemon.wait_for("step_started")
         step.finish(oom_kills=1)
         told = []
-        while not any("step_ended" in line for line in told):
-            told.append(follower.stdout.readline())
+        for line in follower.stdout:
+            told.append(line)
+            if "step_ended" in line:
+                break
         daemon.process.kill()
         assert follower.wait() == 1
         assert "hung up" in follower.stderr.read()

@@ -1,5 +1,6 @@
 import http.client
 import json
+import re
 import socket
 import subprocess
 from contextlib import closing, suppress
@@ -54,7 +55,7 @@ def over_tcp(port, path):
 
 
 def test_figures_are_in_base_units_and_the_unknown_has_no_series(busy, start):
-    daemon = start(busy, config())
+    daemon = start(busy, config()).probed()
     of_job = {
         "cpu_scaling_ratio": 0.25,
         "cpu_seconds_total": 2.5,
@@ -101,14 +102,11 @@ def test_the_alerts_fire_when_they_should_and_only_then():
 
 
 def test_every_metric_that_an_alert_names_exists(busy, start):
-    words = (
-        (PROJECT / "config/prometheus/alerts.yaml")
-        .read_text()
-        .translate(str.maketrans("()[", "   "))
-        .split()
-    )
-    text = scrape(start(busy, config()))
-    assert all(f"# TYPE {word} " in text for word in words if word.startswith("node_agent_"))
+    alerts = (PROJECT / "config/prometheus/alerts.yaml").read_text()
+    named = set(re.findall(r"node_agent_\w+", alerts))
+    served = set(re.findall(r"# TYPE (\w+) ", scrape(start(busy, config()).probed())))
+    assert named
+    assert named <= served
 
 
 def test_tcp_serves_only_metrics_waits_for_its_port_and_follows_a_reload(busy, start):

@@ -36,24 +36,27 @@ def dropped(daemon):
 
 
 def test_a_stalled_reader_loses_samples_but_no_events_and_is_told(busy, start):
+    def has_been_told():
+        received.extend(pipe.read1(2**20))
+        return b'"lines_dropped"' in received
+
+    received = bytearray()
     daemon = start(busy, SMALL, stdout=subprocess.PIPE)
     until(lambda: dropped(daemon) > 200)
     busy.job(7).step(0).finish()
     until(lambda: daemon.get("ended")["steps"])
+    # The flood ends here. A reader that had to outrun it might still be behind at the stop.
+    daemon.reload("output: {buffer: 1M, step_samples_every: 0}")
+    with daemon.process.stdout as pipe:
+        until(has_been_told, "word of the losses")
+        daemon.process.terminate()
+        received.extend(pipe.read())
+    assert daemon.process.wait(timeout=30) == 0
 
-    data = []
-    reader = threading.Thread(target=lambda: data.extend(daemon.process.stdout))
-    reader.start()
-    until(lambda: any(b"lines_dropped" in line for line in list(data)))
-    assert daemon.stop() == 0
-    reader.join()
-    daemon.process.stdout.close()
-    lines = parse_lines(b"".join(data).decode())
-    assert [len(matching(lines, event, job="7")) for event in ("step_started", "step_ended")] == [
-        1,
-        1,
-    ]
+    lines = parse_lines(received.decode())
     assert_valid(lines)
+    for event in ("step_started", "step_ended"):
+        assert len(matching(lines, event, job="7")) == 1
     losses = matching(lines, "lines_dropped")
     assert sum(loss["events"] for loss in losses) == 0
     gaps = lines[-1]["seq"] - len(lines)

@@ -9,7 +9,7 @@ from apscheduler.schedulers import base
 
 from agent.cron import parse_cron
 from agent.daemon import schedule
-from agent.daemon.schedule import Schedule
+from agent.daemon.schedule import Aligned, Schedule
 
 DAY = 86400
 
@@ -55,13 +55,22 @@ def test_runs_go_on_when_the_clock_is_set(move_clock, jump):
     assert runs[-1] - runs[0] == pytest.approx(jump, abs=30)
 
 
-def test_a_late_run_is_not_dropped(caplog):
-    runs = runs_of(0.2, 2, lambda run: run == 1 and time.sleep(1.4))  # the loop is held up
-    assert (len(runs), caplog.records) == (2, [])
+def test_a_late_run_is_not_dropped(move_clock, caplog):
+    async def scenario():
+        timetable, runs = Schedule(), asyncio.Queue()
+        move_clock(DAY - 1 - time.time() % DAY)
+        timetable.set("work", lambda: runs.put("late"), Aligned(DAY))  # the next is a day away
+        time.sleep(2.4)  # holds up the loop for longer than APScheduler's second of grace
+        run = await runs.get()
+        timetable.stop()
+        return run
+
+    assert asyncio.run(asyncio.wait_for(scenario(), 30)) == "late"
+    assert caplog.records == []
 
 
 def test_cron_runs_on_its_minute(move_clock):
-    move_clock(59 - time.time() % 60)
+    move_clock(57 - time.time() % 60)
     (run,) = runs_of(parse_cron("* * * * *"), 1)
     assert run % 60 < 30
 

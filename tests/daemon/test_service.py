@@ -68,10 +68,8 @@ def test_the_nodes_cpu_use_is_that_since_the_last_tick(node, start):
     node.write("proc/stat", "cpu  100 0 100 700 100 0 0 0 50 0")
     daemon = start(node)
     node.write("proc/stat", "cpu  130 0 110 750 110 0 0 0 80 0")
-    assert (
-        daemon.wait_for("node_sample", cpu_used_percent=40)["seq"]
-        > daemon.lines("node_sample")[0]["seq"]
-    )
+    daemon.wait_for("node_sample", cpu_used_percent=40)
+    assert daemon.lines("node_sample")[0]["cpu_used_percent"] is None
 
 
 @pytest.mark.parametrize(

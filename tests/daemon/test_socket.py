@@ -9,7 +9,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.nodes import GIB
-from tests.support.running import HOUR, exchange, limited_to, needs, parse_lines, pick
+from tests.support.running import HOUR, exchange, limited_to, needs, parse_lines, pick, until
 
 ROUTES = ("status", "node", "steps", "ended", "topology", "scale?cpus=1")
 AS_ANOTHER_USER = """
@@ -36,7 +36,7 @@ def daemon(node, start):
     node.job(9).step("extern")
     daemon = start(node, "socket: {group: 4242}", HOUR)
     daemon.wait_for("step_ended", 2)
-    return daemon
+    return daemon.probed()
 
 
 def as_user(daemon, uid, *targets, gid=65534, groups=()):
@@ -134,13 +134,18 @@ def test_another_user_sees_the_node_and_only_their_own_steps(daemon):
 
 @needs_root
 def test_the_configured_group_sees_every_step(daemon):
+    def failures_after_a_tick():
+        daemon.reload(unknown)
+        return daemon.lines("source_failed", source="group")
+
     for membership in ({"gid": 4242}, {"groups": [5, 4242]}):
         (answer,) = ask_as(daemon, 1001, ["steps"], **membership)
         assert (jobs_in(answer), answer["filtered"]) == (["7", "8", "9"], False)
-    daemon.reload("socket: {group: no-such-group}")
+    unknown = "socket: {group: no-such-group}"
+    daemon.reload(unknown)
     assert jobs_in(*ask_as(daemon, 1001, ["steps"], gid=4242)) == ["7"]
-    daemon.reload("socket: {group: no-such-group}")
-    assert "no-such-group" in daemon.wait_for("source_failed", source="group")["error"]
+    (failure,) = until(failures_after_a_tick, "the lookup of the group")
+    assert "no-such-group" in failure["error"]
 
 
 @needs_root

@@ -106,6 +106,7 @@ def test_a_stalled_reader_makes_it_wait_and_kill_9_loses_no_job(node, start, log
     config = log.config() + "\noutput: {buffer: 1M}"
     first = start(node, config, stdout=subprocess.PIPE)
     seen = [first.process.stdout.readline() for _ in range(1500)]
+    # Time to run ahead of the reader, which it must not use. Waiting longer cannot fail the test.
     uptime = first.get("status")["daemon"]["uptime_seconds"]
     until(lambda: first.get("status")["daemon"]["uptime_seconds"] > uptime + 0.5)
     first.process.kill()
@@ -127,7 +128,7 @@ def test_a_hung_file_system_delays_neither_sampling_nor_the_stop(node, start, lo
     daemon = start(node, log.config("timeout: 0.1"))
     assert "no answer in 0.1 s" in daemon.wait_for("source_failed", source="lsf")["error"]
     daemon.ticks(10)
-    assert len(os.listdir(f"/proc/{daemon.process.pid}/task")) <= 4
+    until(lambda: len(os.listdir(f"/proc/{daemon.process.pid}/task")) <= 4, "no pile of threads")
     assert daemon.stop() == 0
 
 

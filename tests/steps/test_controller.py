@@ -64,7 +64,8 @@ def test_unconstrained_steps_get_slurms_numbers_with_one_call_each(node, start, 
         job.step(name, pid="")
     daemon = start(node, slurm.config())
     until(lambda: len(slurm.calls()) == 4)
-    daemon.ticks(5)
+    daemon.wait_for("step_sample", step="0", cpus=2)
+    daemon.ticks(5)  # in which it must not ask again
     own, wide, unknown, extern = daemon.get("steps")["steps"]
     assert pick(own, *FIGURES) == (2, "controller", 2 * GIB, "controller")
     for step in (wide, unknown, extern):
@@ -206,6 +207,7 @@ def test_a_wrong_setting_is_one_failure_that_a_reload_mends(node, start, slurm, 
         node.job(job).step("batch")
     wrong = slurm.config(fault).replace(f"scontrol: {slurm.program}, scontrol", "scontrol")
     daemon = start(node, wrong)
+    daemon.wait_for("source_failed")
     daemon.ticks()
     assert [line["source"] for line in daemon.lines("source_failed")] == ["controller"]
     daemon.reload(slurm.config())

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -299,9 +300,7 @@ WORDS = [
 
 @given(st.sampled_from(cgroup_files.File.all), st.lists(st.sampled_from(WORDS)).map("".join))
 def test_any_cgroup_file_gives_a_figure_that_is_not_negative_or_a_reason(file, text):
-    try:
+    with suppress(ValueError):
         value = file.parse(text)
-    except ValueError as error:
-        value = len(str(error))
-    figures = value if isinstance(value, tuple | frozenset) else [value]
-    assert all(figure is None or 0 <= figure < 10**21 for figure in figures)
+        figures = value if isinstance(value, tuple | frozenset) else [value]
+        assert all(figure is None or 0 <= figure < 10**21 for figure in figures)

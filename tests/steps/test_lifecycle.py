@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -185,16 +186,25 @@ def test_a_sluids_start_line_has_the_job_id(node, start):
 
 
 def test_use_is_measured_against_the_effective_cpus(node, start):
+    def tick():
+        """The times between which it fell."""
+        before = time.monotonic()
+        daemon.reload("")
+        return before, time.monotonic()
+
     job = node.job(7, cpus="0-3")
     steps = job.step(0, effective="0-3"), job.step(1, effective="0")
     daemon = start(node, interval=HOUR)
+    assert daemon.wait_for("step_sample")["cpu_used_percent"] is None
+    first = tick()
     for step in steps:
         step.set(cpu_seconds=101)
-    daemon.reload("")  # which ticks
-    assert daemon.lines("step_sample")[0]["cpu_used_percent"] is None
-    of_four, of_one = (step["cpu_used_percent"] for step in daemon.get("steps")["steps"])
-    assert of_one == pytest.approx(4 * of_four, rel=0.4)
-    assert of_four > 0
+    # The longer the span, the closer the bounds. They hold on a machine of any speed.
+    until(lambda: daemon.get("status")["sample_age_seconds"] > 0.5)
+    second = tick()
+    shortest, longest = second[0] - first[1], second[1] - first[0]
+    for step, cpus in zip(daemon.get("steps")["steps"], (4, 1), strict=True):
+        assert 100 / longest <= cpus * step["cpu_used_percent"] / 100 <= 100 / shortest
 
 
 def test_only_so_many_ended_steps_are_kept(node, start, cli):

@@ -134,6 +134,11 @@ class Daemon:
         until(serves, "the daemon to serve")
         return self
 
+    def probed(self):
+        """On a busy machine it serves before its first topology, which a change is told from."""
+        self.wait_for("topology")
+        return self
+
     def ask(self, target):
         status, body = exchange(self.socket, f"GET {target} HTTP/1.0\r\n\r\n".encode())
         return status, json.loads(body)

@@ -30,7 +30,7 @@ def changes(daemon):
 
 
 def test_a_gpu_that_goes_and_comes_is_named_once_each_time(node, start, gpus):
-    daemon = start(node, OFTEN)
+    daemon = start(node, OFTEN).probed()
     gpus[1].rename(node.path / "pulled")
     assert pick(daemon.wait_for("topology_changed"), "gpus", "level") == (1, "warning")
     (node.path / "pulled").rename(gpus[1])
@@ -42,7 +42,7 @@ def test_a_gpu_that_goes_and_comes_is_named_once_each_time(node, start, gpus):
 
 
 def test_cpus_and_memory_refresh_the_topology_at_once(node, start, gpus):
-    daemon = start(node, "topology: {interval: 1h}")
+    daemon = start(node, "topology: {interval: 1h}").probed()
     node.online("0-1,4-5")
     changed = daemon.wait_for("topology_changed")
     assert changed["changes"] == ["lost CPUs 2-3,6-7", "lost sockets: 1, which makes 1"]
@@ -56,7 +56,7 @@ def test_cpus_and_memory_refresh_the_topology_at_once(node, start, gpus):
 
 
 def test_a_failed_probe_is_no_change_and_hides_none(node, start, gpus):
-    daemon = start(node, OFTEN)
+    daemon = start(node, OFTEN).probed()
     for file in (gpus[0] / "class", node.path / "sys/devices/system/cpu/online"):
         good = file.read_text()
         file.write_text("?")
@@ -71,14 +71,14 @@ def test_a_failed_probe_is_no_change_and_hides_none(node, start, gpus):
 
 
 def test_sockets_are_not_compared_while_sysfs_disagrees_with_itself(node, start, gpus):
-    daemon = start(node, OFTEN)
+    daemon = start(node, OFTEN).probed()
     for cpu in (2, 3, 6, 7):
         shutil.rmtree(node.path / f"sys/devices/system/cpu/cpu{cpu}/topology")
     assert changes(daemon) == []
 
 
 def test_counting_in_another_way_is_no_change(node, start, gpus):
-    daemon = start(node, OFTEN)
+    daemon = start(node, OFTEN).probed()
     daemon.reload("topology: {interval: 0.05, gpus: {exclude: [10de]}}")
     daemon.wait_for("topology", gpus=0)
     assert changes(daemon) == []

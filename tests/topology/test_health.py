@@ -72,7 +72,7 @@ def test_what_cannot_be_counted_is_not_taken_for_right(cli, node):
 
 
 def test_each_turn_is_one_event_and_the_socket_agrees(node, start, cli, gpus):
-    daemon = start(node, "expect: {gpus: 4}\ntopology: {interval: 0.05}")
+    daemon = start(node, "expect: {gpus: 4}\ntopology: {interval: 0.05}").probed()
     assert cli("health", "--socket", daemon.socket) == (0, "healthy\n", "")
     gpus[0].rename(node.path / "pulled")
     assert pick(daemon.wait_for("health"), "healthy", "problems", "level") == (
@@ -133,7 +133,7 @@ def test_a_gpu_that_only_its_driver_lists_is_a_problem(cli, node, gpus):
 
 
 def test_a_failing_probe_is_a_problem_with_its_cause(node, start, cli, gpus):
-    daemon = start(node, "expect: {gpus: 4}")
+    daemon = start(node, "expect: {gpus: 4}").probed()
     daemon.reload("expect: {gpus: 4}\ntopology: {file: /absent.xml}")
     assert daemon.wait_for("health")["problems"] == [
         "cannot check the hardware: /absent.xml: No such file or directory"

@@ -116,4 +116,5 @@ def test_a_hung_lstopo_is_ended_and_delays_nothing(node, start, tmp_path):
     (tmp_path / "answer").write_text(hwloc.document())
     shutil.move(program(tmp_path / "mended", f"cat {tmp_path}/answer"), lstopo)
     daemon.wait_for("source_recovered", source="topology")
-    assert daemon.get("topology")["sockets"] == 2
+    assert daemon.wait_for("topology")["sockets"] == 2
+    until(lambda: daemon.ask("/v1/topology")[1].get("sockets") == 2, "the socket to agree")
