@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.running import COMMAND, node_agent, on_terminal, parse_lines, program
+from tests.support.running import COMMAND, limited_to, node_agent, on_terminal, parse_lines, program
 
 TOPOLOGY = """echo '{"sockets": 2, "gpus": 4}'"""
 HANG = "exec sleep 600"
@@ -93,6 +93,19 @@ def test_the_nodes_behind_a_failing_forwarder_are_asked_directly(ask, relay, tim
     scripts = {"n1": script, "n2": script, "n5": TOPOLOGY}
     done = ask("topology", "-w", "n[1-2],n5", "--tree-width", "2", timeout=timeout, **scripts)
     assert (done.returncode, done.stdout) == (0, "n[1-2,5]: 2 sockets, 4 GPUs\n")
+
+
+def test_a_fanout_beyond_the_limit_of_open_files_is_refused_with_advice(tmp_path):
+    def ask(fanout):
+        flags = ("--worker", "exec", "--program", node, "--timeout", "1h", "--fanout", fanout)
+        return node_agent("cluster", "topology", "-w", "n[1-100]", *flags, wrapper=limited_to(64))
+
+    node = program(tmp_path / "node", TOPOLOGY)
+    refused = ask("100")
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert "lower --fanout" in refused.stderr
+    assert "Traceback" not in refused.stderr
+    assert ask("4").stdout == "n[1-100]: 2 sockets, 4 GPUs\n"
 
 
 def test_no_name_or_option_reaches_a_shell_as_code(ask, short_path):

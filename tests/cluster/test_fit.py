@@ -1,4 +1,5 @@
 import json
+import os
 from itertools import count, repeat
 
 import pytest
@@ -10,7 +11,7 @@ from agent.cluster import fit as fitting
 from agent.cluster.evaluation import Node, Request
 from agent.cluster.fit import NoFitError, fit
 from agent.errors import UsageError
-from tests.support.running import parse_lines
+from tests.support.running import node_agent, parse_lines
 
 
 @pytest.fixture
@@ -78,6 +79,16 @@ def test_it_says_why_not(ask, request_, status, reason):
     outcome = ask(request_, [8, 8, 1], [1, 0, 4])
     assert (outcome.status, outcome.out) == (status, "")
     assert outcome.err.endswith(f"{reason}\n")
+
+
+def test_a_nodes_file_with_a_slurm_conf_is_refused(save):
+    nodes = save("nodes", '{"host": "n1", "free_cpus": 8}')
+    conf = save("slurm.conf", "NodeName=n1")
+    fit = ("cluster", "fit", "--cpus", "1", "--nodes-file", nodes, "--config", os.devnull)
+    assert node_agent(*fit).stdout == "n1: 1 CPU\n"
+    done = node_agent(*fit, "--slurm-conf", conf)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "leave out --slurm-conf" in done.stderr
 
 
 def test_the_unknown_the_unhealthy_and_bad_lines_are_left_out_and_named(ask):

@@ -50,9 +50,9 @@ def until(condition, what="a condition", timeout=30):
     return found
 
 
-def node_agent(*arguments, env=None, **options):
+def node_agent(*arguments, env=None, wrapper=(), **options):
     options = {"capture_output": "stdout" not in options, "text": True, "timeout": 60} | options
-    argv = [*COMMAND, *map(os.fspath, arguments)]
+    argv = [*wrapper, *COMMAND, *map(os.fspath, arguments)]
     return subprocess.run(argv, env=ENV | (env or {}), **options)
 
 
