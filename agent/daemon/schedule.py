@@ -16,6 +16,8 @@ from agent.cron import Cron
 
 _SMALLEST_JUMP = 0.1
 
+Work = Callable[[], Awaitable[None]]
+
 
 class Aligned(NamedTuple):
     """Each multiple of `seconds` on the clock, which is the same moment on every node."""
@@ -34,11 +36,10 @@ class Schedule:
         # Naming the zone keeps APScheduler from reading TZ, most forms of which it cannot.
         self._scheduler = _SteadyScheduler(timezone=timezone.utc, executors={"default": _AtOnce()})
         self._runs: dict[str, asyncio.Future[None]] = {}
+        self._again: set[str] = set()
         self._scheduler.start()
 
-    def set(
-        self, name: str, work: Callable[[], Awaitable[None]], when: float | Cron | Aligned
-    ) -> None:
+    def set(self, name: str, work: Work, when: float | Cron | Aligned) -> None:
         """Run `work` every so many seconds from now, or at certain times of the clock."""
         self._scheduler.follow_clock()  # or an earlier jump would move this job too
         trigger = (
@@ -48,10 +49,12 @@ class Schedule:
         )
         self._scheduler.add_job(self.run, trigger, [name, work], id=name, replace_existing=True)
 
-    def run(self, name: str, work: Callable[[], Awaitable[None]]) -> asyncio.Future[None]:
-        """Start `work` now, unless its last run is still going."""
+    def run(self, name: str, work: Work, *, afresh: bool = False) -> asyncio.Future[None]:
+        """Start `work` now, unless its last run is still going: then, if `afresh`, after that."""
         if name not in self._runs or self._runs[name].done():
-            self._runs[name] = asyncio.ensure_future(work())
+            self._runs[name] = asyncio.ensure_future(self._work(name, work))
+        elif afresh:
+            self._again.add(name)
         return self._runs[name]
 
     def stop(self) -> None:
@@ -59,6 +62,12 @@ class Schedule:
         self._scheduler.shutdown(wait=False)
         for run in self._runs.values():
             run.cancel()
+
+    async def _work(self, name: str, work: Work) -> None:
+        await work()
+        while name in self._again:
+            self._again.remove(name)
+            await work()
 
 
 class _SteadyScheduler(AsyncIOScheduler):

@@ -202,8 +202,9 @@ class _Service:
             ConfigReloaded(config_file=file and printable(file), needs_restart=needs_restart)
         )
         self._set_timetable()
-        self._schedule.run("topology", self._sampler.probe)
-        await asyncio.wait([self._schedule.run("tick", self._tick)])
+        # A run that is under way has the old settings.
+        self._schedule.run("topology", self._sampler.probe, afresh=True)
+        await asyncio.wait([self._schedule.run("tick", self._tick, afresh=True)])
 
     def _status(self) -> DaemonStatus:
         process = psutil.Process()
