@@ -135,10 +135,10 @@ class Outbox:
             return [self._lines.popleft() for _ in range(min(len(self._lines), _LINES_AT_ONCE))]
 
     def _write(self, destination: Destination, batch: list[_Line]) -> int:
-        """How many of `batch` got out: all, unless there is an `error`."""
+        """How many of `batch` got out: all, but for an `error` or a new destination."""
         lines, written = [line.data for line in batch], 0
         try:
-            while written < len(lines):
+            while written < len(lines) and destination is self._destination:
                 written += destination.write(lines[written:])
                 self.error = None
         except OSError as error:

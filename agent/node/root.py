@@ -24,7 +24,6 @@ _FS_IOC_GETVERSION = 0x80087601
 
 @dataclass
 class _Polled:
-    status: os.stat_result
     descriptor: int
     data: bytes | None = None
     value: object = None  # what `data` was parsed into
@@ -129,11 +128,12 @@ class Root:
         return status.st_dev, status.st_ino, status.st_ctime_ns
 
     def _polled_now(self, path: str) -> _Polled | None:
-        status = os.stat(self.full(path))
-        if path in self._polled and not os.path.samestat(status, self._polled[path].status):
+        polled = self._polled.get(path)
+        # The kernel names an open file by where it is now, or as deleted.
+        if polled and os.readlink(f"/proc/self/fd/{polled.descriptor}") != self.full(path):
             self.release(self._polled.pop(path).descriptor)
         if path not in self._polled and (descriptor := self.keep(path)) is not None:
-            self._polled[path] = _Polled(status, descriptor)
+            self._polled[path] = _Polled(descriptor)
         return self._polled.get(path)
 
     def _parsed(self, path: str, data: bytes, parse: Callable[[str], T]) -> T:

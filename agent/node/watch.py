@@ -111,7 +111,7 @@ class Watcher:
 class Lookout:
     """Watches the last of a chain of paths, or while that is not there, the nearest before it."""
 
-    __slots__ = ("_chain", "_listener", "_top", "_watch", "_watcher", "in_place")
+    __slots__ = ("_chain", "_listener", "_place", "_top", "_watch", "_watcher")
 
     def __init__(self, watcher: Watcher, top: str, chain: Chain, listener: Listener) -> None:
         self._watcher = watcher
@@ -119,8 +119,17 @@ class Lookout:
         self._chain = chain
         self._listener = listener
         self._watch: Watch | None = None
-        self.in_place = False
+        self._place = -1  # in the chain; -1 if nothing is watched
         self.renew()
+
+    @property
+    def in_place(self) -> bool:
+        return self._place == len(self._chain) - 1
+
+    @property
+    def path(self) -> str:
+        """The one that is watched, or if none could be, the last."""
+        return self._top + self._chain[self._place][0]
 
     def __call__(self, name: str | None, mask: Mask) -> None:
         """It is its own watch's listener."""
@@ -140,9 +149,9 @@ class Lookout:
         self._watcher.remove(self._watch)
 
     def _nearest(self) -> Watch | None:
-        for distance, (path, mask) in enumerate(reversed(self._chain)):
+        for place, (path, mask) in reversed(list(enumerate(self._chain))):
             if watch := self._watcher.add(self._top + path, mask, self):
-                self.in_place = distance == 0
+                self._place = place
                 return watch
-        self.in_place = False
+        self._place = -1
         return None

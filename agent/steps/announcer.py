@@ -66,6 +66,7 @@ class Announcer:
                 self._end(step)
 
     def _announce(self, step: Step, since: float | None = None) -> None:
+        """Its start if that is still held, or else its end; or ask again after a pause."""
         del self._due[step]
         since = since or time.monotonic()
         try:
@@ -76,7 +77,7 @@ class Announcer:
                 self._end(step)
             else:
                 self._start(step)
-                if step.life.is_over:
+                if step.life.is_over:  # which `turned` passed over while the start was due
                     self.turned(step.life)
         except Exception:  # it must cost only this step, and be heard of
             logging.getLogger(__name__).exception("lost track of step %s", step.name)

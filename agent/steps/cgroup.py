@@ -70,10 +70,14 @@ class Cgroup:
         self.release_limits()
         self.reader.release(files.OF_USAGE)
 
-    def read_limits(self) -> None:
-        """Update `limits`. A limit outlives its file, which goes a moment before the step does."""
+    def read_limits(self, text: bytes | None = None) -> None:
+        """Update `limits`. A limit outlives its file, which goes a moment before the step does.
+
+        `text` is what the files held just before, if that is known.
+        """
+        self._limits_text = text
         reader = self.reader
-        reader.problem = self._limits_text = None
+        reader.problem = None
         self._cpuset, cpuset_is_broken = reader.reread(files.CPUSET, self._cpuset)
         self._hard, hard_is_broken = reader.reread(files.HARD_LIMIT, self._hard)
         self._soft, soft_is_broken = reader.reread(files.SOFT_LIMIT, self._soft)
@@ -100,8 +104,7 @@ class Cgroup:
         self._keeps_limits = True
         text = self.reader.kept_text(self._of_limits)
         if text is None or text != self._limits_text or self.reader.problem:
-            self.read_limits()
-            self._limits_text = text
+            self.read_limits(text)
 
     def release_limits(self) -> None:
         if self._keeps_limits:

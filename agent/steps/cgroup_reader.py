@@ -55,7 +55,7 @@ class CgroupReader:
                         return file.parse(data.decode())
                 except (OSError, ValueError):
                     break
-        return self.read(figure) if self._keep(figure) else None
+        return self.read(figure) if self._reopen(figure) else None
 
     def kept_text(self, figures: Iterable[Figure[object]]) -> bytes | None:
         """What the files hold, to compare with the last time; None if that cannot be told."""
@@ -63,7 +63,7 @@ class CgroupReader:
         is_whole = True
         for figure in figures:
             if (text := self._kept_bytes(figure)) is None:
-                is_whole &= not self._keep(figure)
+                is_whole &= not self._reopen(figure)
             parts.append(b"missing" if text is None else text)
         return b"\0".join(parts) if is_whole else None
 
@@ -83,8 +83,8 @@ class CgroupReader:
                     break
         return None
 
-    def _keep(self, figure: Figure[object]) -> bool:
-        """Open the figure's file anew, if a descriptor can be spared. Whether it may be there."""
+    def _reopen(self, figure: Figure[object]) -> bool:
+        """Keep the figure's file, if a descriptor can be spared. False if it has no file."""
         self.release([figure])
         for path, file in self._places(figure):
             try:

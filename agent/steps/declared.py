@@ -34,7 +34,8 @@ class Declared:
         self._sources = sources
         self._on_change = on_change
         self._expire_seconds = float("inf")
-        self._listed = False
+        self._names: list[str] | None = None  # as last listed
+        self._stamp: object = None
         self._broken: set[Subject] = set()
         self._lookout = Lookout(watcher, "", _CHAIN, self._entry_changed)
 
@@ -42,17 +43,16 @@ class Declared:
     def has_directory(self) -> bool:
         return os.path.lexists(self._root.full(DIRECTORY))
 
-    @property
-    def is_empty(self) -> bool:
-        """Whether the directory was last seen to hold no declaration, not even an expired one."""
-        return not self._listed and not self.standing and not self._broken
+    def may_have_changed(self) -> bool:
+        """An empty directory needs no scan while what is watched still stands at its path."""
+        stamp, self._stamp = self._stamp, self._root.stamp(self._lookout.path)
+        return bool(stamp != self._stamp or self._names != [] or self.standing or self._broken)
 
     def scan(self, expire_seconds: float) -> None:
         is_snapshot = os.path.exists(self._root.full(SNAPSHOT_MARK))  # in which time stands still
         self._expire_seconds = float("inf") if is_snapshot else expire_seconds
         self._lookout.renew()
-        names = self._sources.read("declared", lambda: self._root.names(DIRECTORY))
-        self._listed = names != []
+        self._names = names = self._sources.read("declared", lambda: self._root.names(DIRECTORY))
         if names is not None:
             found = filter(None, map(declarations.subject_of, names))
             for subject in dict.fromkeys([*self.standing, *self._broken, *found]):

@@ -14,7 +14,7 @@ from agent.node.root import Root
 from agent.node.sources import Sources
 from agent.node.watch import Watcher
 from agent.steps.cgroup import Cgroup
-from agent.steps.declarations import DIRECTORY, Declaration, Subject
+from agent.steps.declarations import Declaration, Subject
 from agent.steps.declared import Declared
 from agent.steps.grants import Grant
 from agent.steps.layouts import BUILT_IN, Trail, from_pattern
@@ -113,13 +113,12 @@ class Finder:
         try:
             if thorough:
                 self._boot_id = boot_id(self._root) or self._boot_id
-            has_moved = self._have_places_changed() or thorough or self.is_blind or not self.mounts
-            if has_moved:
+            if self._have_mounts_moved() or thorough or self.is_blind or not self.mounts:
                 self._has_root = self._root.exists()
                 is_usual = self.settings.cgroup_mount == StepSettings().cgroup_mount
                 self._sources.read("cgroups", self._scan_cgroups, optional=is_usual)
             # A root that is away for a while ends no step.
-            if (has_moved or not self._declared.is_empty) and self._has_root:
+            if (self._declared.may_have_changed() or self.was_thorough) and self._has_root:
                 self._declared.scan(self.settings.declared_expire)
         finally:
             self._is_catching_up = self._is_first_look = False
@@ -192,9 +191,9 @@ class Finder:
         if step := self._in_cgroups.pop(directory, None):
             step.end(timely=self.timely)
 
-    def _have_places_changed(self) -> bool:
+    def _have_mounts_moved(self) -> bool:
         """inotify does not tell of a mount, nor of a directory above those that it watches."""
-        places = {self.settings.cgroup_mount.strip("/"), *self.mounts.values(), DIRECTORY}
+        places = {self.settings.cgroup_mount.strip("/"), *self.mounts.values()}
         before, self._stamps = self._stamps, {place: self._root.stamp(place) for place in places}
         return self._stamps != before
 

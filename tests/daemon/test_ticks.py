@@ -1,12 +1,17 @@
 """What makes a tick cheap must not make it wrong."""
 
+import os
+import subprocess
+from pathlib import Path
+
 import psutil
 import pytest
 
 from agent.daemon.schedule import Aligned
-from agent.steps.sampling import CGROUPS_IN_A_TURN
+from agent.steps.sampling import STEPS_IN_A_TURN
+from tests.support.hwloc import document
 from tests.support.nodes import Node, write
-from tests.support.running import until
+from tests.support.running import parse_lines, program, until
 from tests.support.shared import PROJECT
 
 
@@ -50,8 +55,8 @@ def test_changes_and_garbling_show_whatever_the_budget_of_descriptors(node, star
 
 def test_short_of_descriptors_use_is_kept_open_and_limits_are_read_in_turn(node, start, cli):
     job = node.job(7)
-    steps = [job.step(number, cpus="0-3") for number in range(CGROUPS_IN_A_TURN + 40)]
-    daemon = start(node, "output: {step_samples_every: 0}", wrapper=limited_to(2560))
+    steps = [job.step(number, cpus="0-3") for number in range(STEPS_IN_A_TURN + 40)]
+    daemon = start(node, "output: {step_samples_every: 0}", wrapper=limited_to(2000))
     daemon.ticks()
     kept = open_cgroup_files(daemon)
     assert sum(path.endswith("/cpu.stat") for path in kept) == len(steps)
@@ -102,6 +107,51 @@ def test_a_node_file_that_is_kept_open_can_still_be_replaced(node, start):
     (node.path / "proc/meminfo").unlink()
     (node.path / "proc/meminfo").symlink_to(daemon.config)
     until(lambda: "leads out" in daemon.get("status")["failed_sources"].get("meminfo", ""))
+
+
+def test_a_node_file_that_is_moved_out_of_the_root_and_linked_back_is_refused(node, start):
+    daemon = start(node)
+    daemon.ticks()
+    (node.path / "proc").rename(outside := node.path.with_name("outside"))
+    (node.path / "proc").symlink_to(outside)
+    until(lambda: "leads out" in daemon.get("status")["failed_sources"].get("meminfo", ""))
+
+
+def test_declarations_are_watched_again_after_run_is_replaced(node, start):
+    (run := node.path / "run").mkdir()
+    daemon = start(node)
+    daemon.ticks()
+    run.rename(node.path / "old")
+    run.mkdir()
+    daemon.ticks()
+    fdinfo = Path(f"/proc/{daemon.process.pid}/fdinfo")
+    watched = "".join(file.read_text() for file in fdinfo.iterdir())
+    assert f" ino:{run.stat().st_ino:x} " in watched
+
+
+def test_a_reload_during_a_probe_is_followed_by_one_with_the_new_settings(node, start, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+    lstopo = program(tmp_path / "lstopo", f"cat {gate}")
+    daemon = start(node.processors(2, 2, 1), f"topology: {{source: hwloc, lstopo: {lstopo}}}")
+    daemon.reload("topology: {source: sysfs}")
+    gate.write_text(document())
+    daemon.wait_for("topology", source="sysfs")
+
+
+def test_a_reload_takes_over_the_lines_that_a_slow_reader_has_not_had(node, start, short_path):
+    job = node.job(7)
+    for number in range(120):  # more starts than a pipe holds
+        job.step(number)
+    daemon = start(node, "output: {step_samples_every: 0}", stdout=subprocess.PIPE)
+    log = short_path / "log"
+    daemon.reload(f"output: {{step_samples_every: 0, file: {log}}}")
+    with daemon.process.stdout as pipe:
+        text = os.read(pipe.fileno(), 8192)  # room for the one write that is stuck
+        until(lambda: "step_started" in log.read_text())
+        daemon.stop()
+        text += pipe.read()
+    numbers = sorted(line["seq"] for line in parse_lines(text.decode() + log.read_text()))
+    assert numbers == list(range(1, len(numbers) + 1))
 
 
 def test_a_hierarchy_that_is_mounted_later_is_noticed(tmp_path, start):
