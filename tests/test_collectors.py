@@ -35,13 +35,8 @@ def test_rsyslog_gets_every_seq_once_and_parsed_across_rotations(node, start, sh
     (short_path / "node-agent").mkdir(mode=0o755)
     conf = shipped("rsyslog/node-agent.conf", short_path)
     conf.write_text(f'global(workDirectory="{short_path}")\n{conf.read_text()}')
-    rotate = [
-        "logrotate",
-        "--force",
-        "--state",
-        short_path / "state",
-        shipped("logrotate.conf", short_path),
-    ]
+    rule = shipped("logrotate.conf", short_path)
+    rotate = ["logrotate", "--force", "--state", short_path / "state", rule]
     node.job(7).steps(5)
     daemon = start(node, f"output: {{file: {short_path}/node-agent/agent.jsonl}}")
     with serving(["rsyslogd", "-n", "-f", conf, "-i", short_path / "pid"]):
@@ -74,9 +69,8 @@ def test_the_recipes_answer_their_questions(node, start, tmp_path):
     daemon.stop()
 
     program(tmp_path / "journalctl", f"echo Started node-agent.service.; cat {daemon.output}")
-    recipes = re.findall(
-        r"```sh\n(.*?)```", (PROJECT / "docs/collectors.md").read_text(), re.DOTALL
-    )
+    manual = (PROJECT / "docs/collectors.md").read_text()
+    recipes = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
     env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     outputs = [
         subprocess.check_output(["sh", "-ec", recipes[0] + recipe], env=env, text=True)

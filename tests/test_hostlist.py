@@ -58,9 +58,6 @@ def test_what_is_folded_expands_to_the_same_hosts(hosts):
 
 def test_the_command_expands_or_says_why_not(cli):
     assert cli("hostlist", "expand", "n[08-10]", "a") == (0, "n08\nn09\nn10\na\n", "")
-    assert cli("hostlist", "expand", "n[3-1]") == (
-        2,
-        "",
-        "node-agent: 'n[3-1]': the range 3-1 runs backwards\n",
-    )
+    refusal = "node-agent: 'n[3-1]': the range 3-1 runs backwards\n"
+    assert cli("hostlist", "expand", "n[3-1]") == (2, "", refusal)
     assert node_agent("hostlist", "fold", "-", input="\ufeffn1\r\nn2\r\n").stdout == "n[1-2]\n"

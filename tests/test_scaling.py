@@ -19,7 +19,7 @@ def percent_or_error(function, *arguments, **keywords):
         return -1
 
 
-def test_every_result_of_slurms_own_code():
+def test_every_result_is_that_of_slurms_own_code():
     with (Path(__file__).parent / "data/scaling.csv").open(newline="") as stream:
         rows = [{key: int(value) for key, value in row.items()} for row in csv.DictReader(stream)]
     assert len(rows) == 3000
@@ -59,13 +59,9 @@ def test_negative_counts_are_refused():
 
 @given(st.integers(1, 8192), st.integers(1, 10000))
 def test_more_cpus_never_give_a_smaller_share(total, cpus):
-    assert (
-        1
-        <= cpu_scaling(total, cpus=cpus).percent
-        <= cpu_scaling(total, cpus=cpus + 1).percent
-        <= 100
-    )
+    fewer, more = (cpu_scaling(total, cpus=count).percent for count in (cpus, cpus + 1))
+    assert 1 <= fewer <= more <= 100
 
 
-def test_the_examples_hold():
+def test_the_docstrings_examples_hold():
     assert doctest.testmod(scaling) == (0, 2)

@@ -27,7 +27,7 @@ def test_sizes_are_slurms(text, mebibytes):
     ("text", "seconds"),
     [("0.5", 0.5), ("30s", 30), ("5M", 300), ("250ms", 0.25), ("2h", 7200), (".5d", 43200)],
 )
-def test_durations(text, seconds):
+def test_a_duration_is_in_seconds_unless_it_has_a_unit(text, seconds):
     assert parse_duration(text) == seconds
 
 

@@ -61,22 +61,21 @@ def test_status_tells_of_the_daemon_and_what_fails(cli, node, start):
 
 
 def test_scale_flags_a_clamped_figure(cli):
-    out = cli(
-        "scale", "--cpus", "40", "--mem", "64G", "--root", GPU_NODE, config="scaling: {max: 90}"
-    ).out
-    assert (
-        out == "CPU scaling      90%  40 of 32 CPUs, clamped\nMemory scaling   25%  64G of 252G\n"
-    )
+    step = ("--cpus", "40", "--mem", "64G")
+    out = cli("scale", *step, "--root", GPU_NODE, config="scaling: {max: 90}").out
+    assert out.splitlines() == [
+        "CPU scaling      90%  40 of 32 CPUs, clamped",
+        "Memory scaling   25%  64G of 252G",
+    ]
+    assert out.endswith("\n")
 
 
 def test_scale_says_no_when_the_node_is_unknown(cli, node):
     (node.path / "proc/meminfo").unlink()
     outcome = cli("scale", "--cpus", "4", "--json", "--root", node)
-    assert (outcome.status, *pick(parse_lines(outcome.out)[0], "cpu_scaling", "mem_scaling")) == (
-        1,
-        25,
-        None,
-    )
+    (share,) = parse_lines(outcome.out)
+    assert outcome.status == 1
+    assert pick(share, "cpu_scaling", "mem_scaling") == (25, None)
 
 
 @pytest.mark.parametrize("query", [*QUERIES, ["reload"]], ids=lambda query: query[0])
@@ -128,21 +127,21 @@ def test_bad_usage_is_status_2(cli, arguments):
     assert "node-agent" in outcome.err
 
 
-def test_config_check_and_show(cli, tmp_path):
+def test_what_config_show_prints_is_a_config_that_shows_the_same(cli, save):
     shown = cli("config", "show", config="interval: 5m\noutput: {buffer: 1G}\nhost: 'no'").out
     assert "interval: 300" in shown
-    (tmp_path / "shown.yaml").write_text(shown)
-    assert cli("config", "check", tmp_path / "shown.yaml") == (
-        0,
-        f"{tmp_path}/shown.yaml: ok\n",
-        "",
-    )
-    assert cli("config", "show", tmp_path / "shown.yaml").out == shown
-    elsewhere = cli("config", "check", config="root: /absent\noutput: {file: /absent/log}")
-    assert (elsewhere.status, elsewhere.err.count("this machine has no directory /absent")) == (
-        0,
-        2,
-    )
+    path = save("shown.yaml", shown)
+    assert cli("config", "check", path) == (0, f"{path}: ok\n", "")
+    assert cli("config", "show", path).out == shown
+
+
+def test_config_check_only_warns_of_directories_that_this_machine_lacks(cli):
+    outcome = cli("config", "check", config="root: /absent\noutput: {file: /absent/log}")
+    assert outcome.status == 0
+    assert outcome.err.count("this machine has no directory /absent") == 2
+
+
+def test_config_check_says_when_there_is_no_file(cli):
     assert "defaults are in force" in cli("config", "check").out
 
 
@@ -174,21 +173,20 @@ def test_a_closed_pipe_is_silent_and_a_full_disk_is_not(command):
     assert re.fullmatch(r"node-agent: .*No space left on device\n", loud.stderr)
 
 
-def test_figures_read_well():
-    assert [size(n) for n in (0, 1023, 2**20 - 1, 3 * 2**29, 200 * 2**20)] == [
-        "0",
-        "1023",
-        "1M",
-        "1.5G",
-        "200M",
-    ]
-    assert [duration(n) for n in (0.44, 59.97, 725, 3599.6, 273600)] == [
-        "0.4s",
-        "1m00s",
-        "12m05s",
-        "1h00m",
-        "3d04h",
-    ]
+@pytest.mark.parametrize(
+    ("count", "words"),
+    [(0, "0"), (1023, "1023"), (2**20 - 1, "1M"), (3 * 2**29, "1.5G"), (200 * 2**20, "200M")],
+)
+def test_a_size_is_rounded_in_the_unit_that_suits_it(count, words):
+    assert size(count) == words
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"),
+    [(0.44, "0.4s"), (59.97, "1m00s"), (725, "12m05s"), (3599.6, "1h00m"), (273600, "3d04h")],
+)
+def test_a_duration_is_rounded_to_at_most_two_units(seconds, words):
+    assert duration(seconds) == words
 
 
 def test_no_steps_says_whether_the_node_is_idle_or_no_scheduler_was_found(cli, node):
@@ -197,9 +195,8 @@ def test_no_steps_says_whether_the_node_is_idle_or_no_scheduler_was_found(cli, n
     assert "the node is idle (slurm found" in cli("steps", "--root", node).out
     assert cli("steps", "--json", "--root", node)[:2] == (0, "")
     job.step(0)
-    assert (
-        cli("steps", "--job", "8", "--root", node).out == "No matching steps, of 1 on the node.\n"
-    )
+    of_another_job = cli("steps", "--job", "8", "--root", node)
+    assert of_another_job.out == "No matching steps, of 1 on the node.\n"
 
 
 def test_the_schema_is_sound_and_refuses_a_wrong_line(cli):

@@ -12,9 +12,8 @@ def drawing(*arguments):
 def test_the_manual_shows_the_real_drawing():
     drawn = drawing("--root", GPU_NODE)
     assert max(map(len, drawn.splitlines())) <= 80
-    assert (
-        "\n".join(map(str.rstrip, drawn.splitlines())) in (PROJECT / "docs/hardware.md").read_text()
-    )
+    trimmed = "\n".join(map(str.rstrip, drawn.splitlines()))
+    assert trimmed in (PROJECT / "docs/hardware.md").read_text()
 
 
 def test_a_gpu_is_drawn_in_its_socket_or_else_listed_below(tmp_path):
@@ -23,7 +22,6 @@ def test_a_gpu_is_drawn_in_its_socket_or_else_listed_below(tmp_path):
     (tmp_path / "node").write_text(xml)
     lines = drawing(tmp_path / "node").splitlines()
     (placed,) = (line for line in lines if "0000:17:00.0" in line)
-    assert placed.index("0000:17:00.0") > next(line for line in lines if "Socket 1" in line).index(
-        "Socket 1"
-    )
+    heading = next(line for line in lines if "Socket 1" in line)
+    assert placed.index("0000:17:00.0") > heading.index("Socket 1")
     assert lines[-1].startswith("0000:99:00.0")

@@ -6,14 +6,14 @@ import pytest
 from tests.support import hwloc, shared
 from tests.support.running import on_terminal, plain
 
-FIVE_DEVICES = hwloc.document(*hwloc.gpus(3))
+THREE_GPUS = hwloc.document(*hwloc.gpus(3))
 
 
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     directory = tmp_path / "pbs home/server_priv/topology"
     directory.mkdir(parents=True)
-    (directory / "gpu001").write_text(FIVE_DEVICES)
+    (directory / "gpu001").write_text(THREE_GPUS)
     (directory / "w1").write_text("sockets:4,gpus:0,mics:0")
     monkeypatch.setenv("PBS_HOME", str(tmp_path / "pbs home"))
     monkeypatch.setenv("PBS_CONF_FILE", str(tmp_path / "pbs.conf"))
@@ -85,7 +85,7 @@ def test_the_home_comes_from_pbs_conf_if_not_from_the_environment(info, tmp_path
 
 
 def test_a_bad_file_costs_only_its_own_line(info, files):
-    (files / "cut").write_text(FIVE_DEVICES[:330])
+    (files / "cut").write_text(THREE_GPUS[:330])
     (files / "dir").mkdir()
     (files / "bin").write_bytes(b"\xff\x00")
     os.mkfifo(files / "fif")
@@ -99,9 +99,9 @@ def test_a_bad_file_costs_only_its_own_line(info, files):
 
 def test_pbs_counting_keeps_the_originals_faults(info, files):
     version = '<info name="hwlocVersion" value="2.9.0"/>'
-    versioned = FIVE_DEVICES.replace('"Machine">', f'"Machine">{version}')
+    versioned = THREE_GPUS.replace('"Machine">', f'"Machine">{version}')
     contents = {
-        "a": FIVE_DEVICES,
+        "a": THREE_GPUS,
         "b": versioned,
         "c": "\ufeff" + versioned,
         "d": "",
@@ -116,15 +116,8 @@ def test_pbs_counting_keeps_the_originals_faults(info, files):
 
 
 def test_a_terminal_gets_a_progress_bar_and_the_same_lines(files):
-    written = on_terminal(
-        "pbs-topologyinfo",
-        "-s",
-        "gpu001",
-        "w1",
-        "--config",
-        os.devnull,
-        env={"PBS_HOME": str(files.parents[1])},
-    )
+    env = {"PBS_HOME": str(files.parents[1])}
+    written = on_terminal("pbs-topologyinfo", "-s", "gpu001", "w1", "--config", os.devnull, env=env)
     assert "Counting" in written
     assert "gpu001 2\n" in plain(written)
     assert "w1     4\n" in plain(written)

@@ -75,9 +75,6 @@ def test_it_is_private_and_overwrites_nothing(cli, node, tmp_path):
     before = out.read_bytes()
     (tmp_path / "link").symlink_to("nowhere")
     for path in (out, tmp_path / "link"):
-        assert cli("snapshot", path, "--root", node) == (
-            2,
-            "",
-            f"node-agent: {path}: File exists\n",
-        )
+        refusal = f"node-agent: {path}: File exists\n"
+        assert cli("snapshot", path, "--root", node) == (2, "", refusal)
     assert (out.read_bytes(), (tmp_path / "nowhere").exists()) == (before, False)

@@ -42,14 +42,8 @@ def test_trouble_comes_first_and_a_working_jobs_batch_step_is_not_idle(node):
         job.step("extern")
     node.job(9, cpus="9").step(0, oom_kills=2)
     rows = [row.plain for row in frame(node, lambda: busy.set(cpu_seconds=1000)).rows]
-    assert [row.split()[1] for row in rows] == [
-        "9.0",
-        "8.batch",
-        "7.0",
-        "7.batch",
-        "7.extern",
-        "8.extern",
-    ]
+    names = [row.split()[1] for row in rows]
+    assert names == ["9.0", "8.batch", "7.0", "7.batch", "7.extern", "8.extern"]
     assert [re.findall(r"OOM 2|IDLE", row) for row in rows] == [["OOM 2"], ["IDLE"], [], [], [], []]
     cpu_bar, memory_bar = re.findall(r"[█░]+", rows[2])
     assert set(cpu_bar) == {"█"}

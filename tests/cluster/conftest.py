@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.nodes import Node
+from tests.support.nodes import MIB, Node
 from tests.support.running import HOUR, Daemon
 
 
@@ -13,9 +13,8 @@ def agents(short_path):
         for number in range(1, count + 1):
             node = Node(short_path / f"n{number}/root", host=f"n{number}").processors(2, 4, 2)
             node.gpus(3 if number == count else 4)
-            node.job(7, cpus=f"0-{1 if number > 1 else 7}", mem_mb=1024).step(
-                0, used=number * 2**20
-            )
+            job = node.job(7, cpus="0-7" if number == 1 else "0-1", mem_mb=1024)
+            job.step(0, used=number * MIB)
             daemons[f"n{number}"] = Daemon(node.path.parent, node, config, HOUR)
         for daemon in daemons.values():
             daemon.wait_until_serving().probed()

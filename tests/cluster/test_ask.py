@@ -26,19 +26,14 @@ def ask(short_path):
 
 def test_like_answers_are_folded_and_a_job_is_shown_across_its_nodes(ask, agents):
     agents(3)
-    assert (
-        ask("topology", "-w", "n[1-3]").stdout
-        == "n[1-2]: 2 sockets, 4 GPUs\nn3: 2 sockets, 3 GPUs\n"
-    )
+    topology = ask("topology", "-w", "n[1-3]")
+    assert topology.stdout == "n[1-2]: 2 sockets, 4 GPUs\nn3: 2 sockets, 3 GPUs\n"
     assert ask("status", "-w", "n3,n1").stdout.startswith("n[1,3]: agent ")
     health = ask("health", "-w", "n[1-3]")
-    assert (health.returncode, health.stdout) == (
-        1,
-        "n[1-2]: healthy\nn3: expected 4 GPUs, found 3\n",
-    )
-    rows = [
-        line.split() for line in ask("steps", "--job", "7", "-w", "n[1-3]").stdout.splitlines()[2:]
-    ]
+    assert health.returncode == 1
+    assert health.stdout == "n[1-2]: healthy\nn3: expected 4 GPUs, found 3\n"
+    table = ask("steps", "--job", "7", "-w", "n[1-3]").stdout
+    rows = [line.split() for line in table.splitlines()[2:]]
     assert [(*row[:4], row[-1]) for row in rows] == [
         ("7.0", "n[2-3]", "alice", "2", "2M-3M"),
         ("7.0", "n1", "alice", "8", "1M"),

@@ -43,12 +43,10 @@ def ask(cli, tmp_path):
         ("--cpus 10 --max-nodes 2", [[4] * 3], {}),
     ],
 )
-def test_slurms_worked_cases(ask, request_, nodes, expected):
+def test_the_nodes_are_those_of_slurms_worked_cases(ask, request_, nodes, expected):
     outcome = ask(f"{request_} --json", *nodes)
-    assert (outcome.status, parse_lines(outcome.out)[0]["nodes"]) == (
-        0 if expected else 1,
-        expected,
-    )
+    assert outcome.status == (0 if expected else 1)
+    assert parse_lines(outcome.out)[0]["nodes"] == expected
 
 
 @pytest.mark.parametrize(
@@ -75,7 +73,7 @@ def test_slurms_worked_cases(ask, request_, nodes, expected):
         ("--cpus 1 --min-nodes 2", 2, "--min-nodes (2) is above --cpus (1)"),
     ],
 )
-def test_it_says_why_not(ask, request_, status, reason):
+def test_a_request_that_cannot_be_met_is_told_why(ask, request_, status, reason):
     outcome = ask(request_, [8, 8, 1], [1, 0, 4])
     assert (outcome.status, outcome.out) == (status, "")
     assert outcome.err.endswith(f"{reason}\n")
@@ -118,13 +116,8 @@ def test_a_large_cluster_takes_few_tries_and_still_finds_its_two_large_nodes(mon
 
 @st.composite
 def problems(draw):
-    rows = draw(
-        st.lists(
-            st.tuples(st.integers(0, 16), st.integers(0, 4), st.integers(1, 3)),
-            min_size=1,
-            max_size=10,
-        )
-    )
+    cpus_gpus_and_weight = st.tuples(st.integers(0, 16), st.integers(0, 4), st.integers(1, 3))
+    rows = draw(st.lists(cpus_gpus_and_weight, min_size=1, max_size=10))
     nodes = [Node(f"n{number}", *row) for number, row in enumerate(rows)]
     least = draw(st.integers(1, 3))
     cpus = draw(st.integers(least, 24))
@@ -162,10 +155,8 @@ def test_every_answer_satisfies_its_request(problem):
 @given(st.lists(st.integers(0, 16), min_size=1, max_size=10), st.integers(1, 100))
 def test_plain_cpus_fit_whenever_there_are_enough(free, cpus):
     assume(sum(free) >= cpus)
-    assert (
-        sum(fit([Node(f"n{n}", each) for n, each in enumerate(free)], Request(cpus)).values())
-        == cpus
-    )
+    nodes = [Node(f"n{number}", each) for number, each in enumerate(free)]
+    assert sum(fit(nodes, Request(cpus)).values()) == cpus
 
 
 def test_a_large_run_of_high_weight_does_not_make_every_run_be_compared(monkeypatch):

@@ -41,11 +41,8 @@ def switches(request, save):
     if request.param == "as-saved":
         first, rest = text.split("\n", 1)
         save("more/switches.conf", rest.replace("Switches=", "\\ # below\n  SWITCHES = "))
-        text = (
-            f"\ufeff# ours\n\n{first.lower()} LinkSpeed=100\nINCLUDE more/switches.conf\n".replace(
-                "\n", "\r\n"
-            )
-        )
+        text = f"\ufeff# ours\n\n{first.lower()} LinkSpeed=100\nINCLUDE more/switches.conf\n"
+        text = text.replace("\n", "\r\n")
     return save("topology.conf", text)
 
 
@@ -62,9 +59,8 @@ def test_whole_trees_are_slurms(route, case):
     groups, depth = route(case["hosts"], "--tree-width", case["width"])
     assert (list(map(expand, groups)), depth) == (case["sublists"], case["depth"])
     first = routing.by_width(expand(case["hosts"]), case["width"])
-    assert (
-        routing.tree_of(first, lambda hosts: routing.by_width(hosts, case["width"])) == case["tree"]
-    )
+    tree = routing.tree_of(first, lambda hosts: routing.by_width(hosts, case["width"]))
+    assert tree == case["tree"]
 
 
 @pytest.mark.parametrize("case", VECTORS["route_part"], ids=lambda case: case["targets"])
@@ -81,29 +77,24 @@ def test_the_split_by_partition_is_slurms(route, save, case):
 def test_the_split_by_switch_is_slurms(route, save, switches, case):
     conf = save("slurm.conf", "topologyparam=routetree\nNodeName=n[1-14]")
     for files in (["--topology", switches], ["--slurm-conf", conf]):
-        assert route(case["targets"], "--tree-width", case["width"], *files) == (
-            case["sublists"],
-            case["depth"],
-        )
+        split = route(case["targets"], "--tree-width", case["width"], *files)
+        assert split == (case["sublists"], case["depth"])
 
 
 def test_addresses_are_slurms(cli, save, switches):
     conf = save("slurm.conf", "NodeName=n[1-14]")
     for case in VECTORS["addresses"]:
         outcome = cli("cluster", "route", "--addresses", "-w", case["node"], "--slurm-conf", conf)
-        assert outcome[:2] == (
-            (0, f"{case['addr']} {case['pattern']}\n") if case["addr"] else (2, "")
-        )
+        expected = (0, f"{case['addr']} {case['pattern']}\n") if case["addr"] else (2, "")
+        assert outcome[:2] == expected
 
 
 def test_the_daemons_topology_line_has_its_address(node, start, switches, save):
     node.write("proc/sys/kernel/hostname", "n8.example.org")
     daemon = start(node, f"topology: {{switches: {switches}}}")
     fields = ("topology_addr", "topology_addr_pattern")
-    assert pick(daemon.wait_for("topology"), *fields) == (
-        "top.mid,mid2.s[2-3].n8",
-        "switch.switch.switch.node",
-    )
+    address = pick(daemon.wait_for("topology"), *fields)
+    assert address == ("top.mid,mid2.s[2-3].n8", "switch.switch.switch.node")
     daemon.reload(f"topology: {{switches: {save('flat.yaml', '- flat: true')}, node_name: g1}}")
     assert pick(daemon.wait_for("topology", 2), *fields) == ("g1", "node")
     daemon.reload("topology: {switches: /absent}")

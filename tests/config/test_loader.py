@@ -119,9 +119,5 @@ def test_the_systems_file_is_read_if_present_and_flags_win(tmp_path, monkeypatch
     (tmp_path / "agent.yaml").write_text("interval: 7\nroot: /a\nsocket: {path: /b, group: g}")
     assert Origin().load().interval == 7
     config = Origin(root="/c", socket="/d", interval=9).load()
-    assert (config.root, config.interval, config.socket.path, config.socket.group) == (
-        "/c",
-        9,
-        "/d",
-        "g",
-    )
+    assert (config.root, config.interval) == ("/c", 9)
+    assert (config.socket.path, config.socket.group) == ("/d", "g")

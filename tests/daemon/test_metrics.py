@@ -18,9 +18,8 @@ ODD = 'a"b\\c{d}'
 @pytest.fixture
 def busy(node):
     node.processors(2, 4, 2).pci("0000:17:00.0")
-    node.job(7, cpus="0-3", mem_mb=8192).step(
-        0, cpu_seconds=2.5, kinds=(3, 2, 1), pressure=(7, 0), oom_kills=1
-    )
+    job = node.job(7, cpus="0-3", mem_mb=8192)
+    job.step(0, cpu_seconds=2.5, kinds=(3, 2, 1), pressure=(7, 0), oom_kills=1)
     node.job(8).step("extern")
     node.job(8, scope="system.slice/other_slurmstepd.scope").step("extern")
     node.cgroup_at(f"odd/{ODD}")
@@ -65,11 +64,8 @@ def test_figures_are_in_base_units_and_the_unknown_has_no_series(busy, start):
     for name, value in of_job.items():
         assert values(daemon, f"step_{name}", 'job_id="7"') == [value]
     assert values(daemon, "step_cpus", 'job_id="8"') == values(daemon, "cpus_allocated") == []
-    assert [values(daemon, name) for name in ("gpus", "healthy", "lines_dropped_total")] == [
-        [1],
-        [1],
-        [0],
-    ]
+    for name, value in {"gpus": 1, "healthy": 1, "lines_dropped_total": 0}.items():
+        assert values(daemon, name) == [value]
 
 
 def test_the_nodes_oom_counter_has_ended_steps_but_not_kills_from_before(busy, start):
@@ -113,14 +109,12 @@ def test_tcp_serves_only_metrics_waits_for_its_port_and_follows_a_reload(busy, s
     with socket.create_server(("127.0.0.1", 0)) as squatter:
         port = squatter.getsockname()[1]
         daemon = start(busy, config(port))
-        assert (
-            "Address already in use" in daemon.wait_for("source_failed", source="metrics")["error"]
-        )
+        failure = daemon.wait_for("source_failed", source="metrics")
+        assert "Address already in use" in failure["error"]
     daemon.wait_for("source_recovered", source="metrics")
     assert b'job_id="7"' in over_tcp(port, "/metrics")[1]
-    assert {
-        over_tcp(port, path)[0] for path in ("/", "/v1/steps", "/v1/events", "/metrics/../v1/node")
-    } == {404}
+    for path in ("/", "/v1/steps", "/v1/events", "/metrics/../v1/node"):
+        assert over_tcp(port, path)[0] == 404
     daemon.reload(config())
     daemon.ticks()
     with pytest.raises(ConnectionRefusedError):
@@ -131,9 +125,8 @@ def test_tcp_serves_only_metrics_waits_for_its_port_and_follows_a_reload(busy, s
 def test_a_real_prometheus_scrapes_it(busy, start, tmp_path):
     def series():
         with suppress(ConnectionError, ValueError):
-            return json.loads(
-                over_tcp(web, "/api/v1/query?query=node_agent_step_cpu_seconds_total")[1]
-            )["data"]["result"]
+            _, body = over_tcp(web, "/api/v1/query?query=node_agent_step_cpu_seconds_total")
+            return json.loads(body)["data"]["result"]
 
     port = free_port()
     start(busy, config(port))
@@ -151,9 +144,5 @@ def test_a_real_prometheus_scrapes_it(busy, start, tmp_path):
     ]
     with serving(["prometheus", *flags], stderr=subprocess.DEVNULL):
         found = until(series, "a scrape", timeout=90)
-    assert sorted((each["metric"]["job_id"], each["value"][1]) for each in found) == [
-        ("7", "2.5"),
-        ("8", "1"),
-        ("8", "1"),
-        (ODD, "1"),
-    ]
+    seconds = sorted((each["metric"]["job_id"], each["value"][1]) for each in found)
+    assert seconds == [("7", "2.5"), ("8", "1"), ("8", "1"), (ODD, "1")]

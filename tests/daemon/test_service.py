@@ -21,6 +21,11 @@ from tests.support.running import (
     run_once,
     until,
 )
+from tests.support.shared import PROJECT
+
+
+def run_at(socket_path, root, *mode):
+    return node_agent("run", *mode, "--root", root, "--socket", socket_path, "--config", os.devnull)
 
 
 def test_every_line_has_the_envelope_and_sigterm_ends_cleanly(node, start):
@@ -33,21 +38,20 @@ def test_every_line_has_the_envelope_and_sigterm_ends_cleanly(node, start):
     assert (lines[0]["event"], lines[-1]["event"]) == ("agent_started", "agent_stopped")
     for line in lines:
         assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z", line["timestamp"])
-        assert pick(line, "level", "schema", "host", "run_id") == (
-            "info",
-            1,
-            "n1",
-            lines[0]["run_id"],
-        )
+        assert pick(line, "level", "schema", "host") == ("info", 1, "n1")
+        assert line["run_id"] == lines[0]["run_id"]
     assert not daemon.socket.exists()
     assert daemon.errors.read_text() == ""
 
 
-def test_the_first_tick_and_topology_come_at_once_and_rich_stays_out(node, start):
+def test_the_first_tick_and_topology_come_at_once(node, start):
     daemon = start(node, interval=None)
     assert daemon.wait_for("agent_started")["interval_seconds"] == 30
     assert daemon.wait_for("node_sample")["cpus_online"] == 16
     assert daemon.wait_for("topology")["source"] == "sysfs"
+
+
+def test_sampling_does_not_import_rich(node):
     profile = {"PYTHONPROFILEIMPORTTIME": "1"}
     imports = run_once(node, env=profile).stderr
     assert "structlog" in imports
@@ -106,9 +110,7 @@ def test_a_root_that_is_no_node_is_refused(tmp_path, short_path, mode):
         (tmp_path, "is not a node's root"),
         (tmp_path / "absent", "no such directory"),
     ):
-        done = node_agent(
-            "run", *mode, "--root", root, "--socket", short_path / "s", "--config", os.devnull
-        )
+        done = run_at(short_path / "s", root, *mode)
         assert (done.returncode, done.stdout) == (2, "")
         assert reason in done.stderr
     assert list(short_path.iterdir()) == []
@@ -116,11 +118,9 @@ def test_a_root_that_is_no_node_is_refused(tmp_path, short_path, mode):
 
 def test_it_runs_on_this_machine(start):
     daemon = start("/")
-    assert pick(daemon.ticks(), "cpus_online", "host") == (
-        os.sysconf("SC_NPROCESSORS_ONLN"),
-        socket.gethostname(),
-    )
-    assert daemon.wait_for("topology")["threads"] == os.sysconf("SC_NPROCESSORS_ONLN")
+    cpus = os.sysconf("SC_NPROCESSORS_ONLN")
+    assert pick(daemon.ticks(), "cpus_online", "host") == (cpus, socket.gethostname())
+    assert daemon.wait_for("topology")["threads"] == cpus
 
 
 def test_a_fake_root_does_not_borrow_this_machines_name(node, start):
@@ -154,10 +154,8 @@ def test_a_reload_takes_a_good_file_and_a_bad_one_changes_nothing(node, start, c
     assert daemon.wait_for("config_reloaded")["needs_restart"] == ["steps.cgroup_mount"]
     daemon.wait_for("step_sample", 3, cpu_scaling=60, cpu_clamped=True)
 
-    for bad, reason in {
-        "scaling: {max: lots}": "scaling.max",
-        "output: {file: /absent/x}": "output.file",
-    }.items():
+    reasons = {"scaling: {max: lots}": "scaling.max", "output: {file: /absent/x}": "output.file"}
+    for bad, reason in reasons.items():
         daemon.config.write_text(bad)
         refusal = cli("reload", "--socket", daemon.socket)
         assert refusal.status == 2
@@ -179,7 +177,7 @@ def test_a_reload_adds_and_drops_patterns(node, start):
 
 def test_a_second_daemon_refuses_a_live_socket(node, start):
     daemon = start(node)
-    second = node_agent("run", "--root", node, "--socket", daemon.socket, "--config", os.devnull)
+    second = run_at(daemon.socket, node)
     assert (second.returncode, second.stdout) == (2, "")
     assert "another agent is already running" in second.stderr
     assert daemon.get("status")["daemon"]["pid"] == daemon.process.pid
@@ -190,14 +188,9 @@ def test_a_socket_path_that_cannot_be_had_is_refused(node, short_path):
     with socket.socket(socket.AF_UNIX) as other:
         other.bind(str(short_path / "other"))
         other.listen()
-        for name, reason in {
-            "file": "not a socket",
-            "other": "another program",
-            "x" * 120: "107 bytes",
-        }.items():
-            done = node_agent(
-                "run", "--root", node, "--socket", short_path / name, "--config", os.devnull
-            )
+        reasons = {"file": "not a socket", "other": "another program", "x" * 120: "107 bytes"}
+        for name, reason in reasons.items():
+            done = run_at(short_path / name, node)
             assert done.returncode == 2
             assert reason in done.stderr
     assert (short_path / "file").read_text() == "precious"
@@ -300,7 +293,7 @@ def test_once_sampling_has_died_the_watchdog_goes_unfed_and_health_fails(
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as systemd:
         systemd.bind(str(short_path / "notify"))
         env = {"NOTIFY_SOCKET": str(short_path / "notify"), "WATCHDOG_USEC": "300000"}
-        daemon = start(node, env=env | {"PYTHONPATH": f"{tmp_path}:{Path(__file__).parents[2]}"})
+        daemon = start(node, env=env | {"PYTHONPATH": f"{tmp_path}:{PROJECT}"})
         until(lambda: daemon.get("status")["sample_age_seconds"] > 0.5)
         with suppress(BlockingIOError):
             while systemd.recv(4096):
@@ -320,9 +313,6 @@ def test_once_opens_no_socket_and_prints_whatever_the_config_says_of_output(node
     done = node_agent(
         "run", "--once", "--root", node, "--socket", short_path / "s", "--config", config
     )
-    assert [line["event"] for line in parse_lines(done.stdout)] == [
-        "topology",
-        "node_sample",
-        "step_sample",
-    ]
+    events = [line["event"] for line in parse_lines(done.stdout)]
+    assert events == ["topology", "node_sample", "step_sample"]
     assert list(short_path.iterdir()) == [config]

@@ -47,9 +47,8 @@ def as_user(daemon, uid, *targets, gid=65534, groups=()):
 
 
 def ask_as(daemon, uid, routes, **membership):
-    output, _ = as_user(
-        daemon, uid, *(f"v1/{route}" for route in routes), **membership
-    ).communicate()
+    targets = [f"v1/{route}" for route in routes]
+    output, _ = as_user(daemon, uid, *targets, **membership).communicate()
     return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
 
 
@@ -83,11 +82,8 @@ def test_steps_can_be_chosen(daemon, query, jobs):
 def test_scale_answers_for_a_step_that_is_not_running(daemon):
     share = daemon.get("scale?tasks=3&cpus_per_task=2&mem=128G")
     assert pick(share, "cpus", "cpu_scaling", "cpu_clamped") == (6, 38, False)
-    assert pick(share, "mem_allocated_bytes", "mem_scaling", "mem_clamped") == (
-        128 * GIB,
-        100,
-        True,
-    )
+    assert share["mem_allocated_bytes"] == 128 * GIB
+    assert pick(share, "mem_scaling", "mem_clamped") == (100, True)
     assert pick(daemon.get("scale?cpus=2&tasks=9"), "cpu_scaling", "mem_scaling") == (13, 25)
     assert pick(daemon.get("scale?mem=16384"), "cpu_scaling", "mem_scaling") == (None, 25)
 
@@ -127,9 +123,8 @@ def test_another_user_sees_the_node_and_only_their_own_steps(daemon):
     assert answers["node"]["cpus_online"] == 16
     assert answers["status"]["failed_sources"] == {}
     assert list(daemon.get("status")["failed_sources"]) == ["step 8.2"]
-    assert [
-        jobs_in(answer) for answer in ask_as(daemon, 1001, ["steps?job=8", "steps?user=bob"])
-    ] == [[], []]
+    of_others = ask_as(daemon, 1001, ["steps?job=8", "steps?user=bob"])
+    assert list(map(jobs_in, of_others)) == [[], []]
 
 
 @needs_root
@@ -150,10 +145,8 @@ def test_the_configured_group_sees_every_step(daemon):
 
 @needs_root
 def test_one_users_flood_of_requests_is_slowed_and_others_are_not(daemon):
-    assert any(
-        "requests a second" in answer.get("error", "")
-        for answer in ask_as(daemon, 1001, ["node"] * 2000)
-    )
+    flood = ask_as(daemon, 1001, ["node"] * 2000)
+    assert any("requests a second" in answer.get("error", "") for answer in flood)
     assert ask_as(daemon, 1002, ["node"])[0]["cpus_online"] == 16
 
 
@@ -173,7 +166,7 @@ def test_hundreds_of_silent_clients_and_one_that_never_reads_hold_up_nobody(node
 
 
 @needs_root
-def test_metrics_and_events_keep_to_the_same_rule(daemon, node):
+def test_metrics_and_events_show_another_user_only_their_own_steps(daemon, node):
     metrics = as_user(daemon, 1001, "metrics").communicate()[0]
     assert set(re.findall(r'job_id="(\d+)"', metrics)) == {"7"}
     assert "\nnode_agent_filtered 1\n" in metrics

@@ -50,9 +50,8 @@ def test_jobs_come_as_they_are_written_and_half_a_line_waits(node, start, log):
     assert jobs_up_to(daemon, 1) == [1]
     log.add(record(2, command="a\nb")[150:], 3)
     assert jobs_up_to(daemon, 3) == [1, 2, 3]
-    assert [pick(line, "file", "line") for line in daemon.lines("record_rejected")] == [
-        (str(log.path), 2)
-    ]
+    (rejected,) = daemon.lines("record_rejected")
+    assert pick(rejected, "file", "line") == (str(log.path), 2)
     assert daemon.lines("job_finished")[0]["site"] == "S"
 
 
@@ -137,11 +136,8 @@ def test_only_this_hosts_jobs_get_their_share_of_it(node, start, log):
     log.add(elsewhere, unstarted, record(3, hosts=("3*N1.example.org", "8*n2", "n1")))
     daemon = start(node, log.config("this_host_only: true"))
     assert jobs_up_to(daemon, 3) == [3]
-    assert pick(daemon.lines("job_finished")[0], "processors", "slots_here", "cpu_scaling") == (
-        12,
-        4,
-        25,
-    )
+    (job,) = daemon.lines("job_finished")
+    assert pick(job, "processors", "slots_here", "cpu_scaling") == (12, 4, 25)
 
 
 def test_a_version_1_checkpoint_is_read_as_stored(node, start, log):

@@ -24,6 +24,16 @@ APEL_NAMES = {
     "StopTime": "EndTime",
     "Infrastructure": "InfrastructureDescription",
 }
+OURS_IN_APEL = {
+    "job": "JobName",
+    "user": "LocalUserID",
+    "queue": "Queue",
+    "start_time": "StartTime",
+    "end_time": "StopTime",
+    "wall_seconds": "WallDuration",
+    "cpu_seconds": "CpuDuration",
+    "site": "Site",
+}
 
 
 @pytest.fixture
@@ -84,54 +94,47 @@ def test_json_lines_have_the_same_figures_and_always_the_real_slots(cli, file, m
         if each["outcome"] == "record"
     ]
     for line, (raw, wanted) in zip(lines, expected, strict=True):
-        ours = pick(
-            line,
-            "job",
-            "user",
-            "queue",
-            "start_time",
-            "end_time",
-            "wall_seconds",
-            "cpu_seconds",
-            "site",
-        )
-        assert ours == pick(
-            wanted,
-            "JobName",
-            "LocalUserID",
-            "Queue",
-            "StartTime",
-            "StopTime",
-            "WallDuration",
-            "CpuDuration",
-            "Site",
-        )
+        assert pick(line, *OURS_IN_APEL) == pick(wanted, *OURS_IN_APEL.values())
         assert line["mem_peak_bytes"] == (wanted["MemoryReal"] * 1024 or None)
         assert (line["swap_peak_bytes"] or 0) == wanted["MemoryVirtual"] * 1024
         slots = raw["exec_slots"]
-        assert pick(line, "slots", "processors", "node_count") == (
-            slots,
-            sum(slots.values()),
-            len(slots),
-        )
-        assert pick(line, "array_index", "project") == (
-            str(raw["idx"]) if raw["idx"] else None,
-            raw["project"] or None,
-        )
+        assert line["slots"] == slots
+        assert pick(line, "processors", "node_count") == (sum(slots.values()), len(slots))
+        assert line["array_index"] == (str(raw["idx"]) if raw["idx"] else None)
+        assert line["project"] == (raw["project"] or None)
 
 
 def test_a_line_has_each_field_in_its_place_and_no_command(parse):
     text = record(7, hosts=("2*a", "b", "a"), index=3, status=32, exit=256, command="SECRET")
     (line,) = parse(text, "--site", "S", "--machine", "M").records
     assert {key: line[key] for key in list(line)[7:]} == {
-        "job": "7", "array_index": "3", "job_key": "7[3]@1700003700", "user": "alice",
-        "uid": "1001", "queue": "normal", "project": "physics", "status": "exited", "exit_code": 1,
-        "exit_signal": None, "submit_time": 1700000040, "start_time": 1700000100,
-        "end_time": 1700003700, "wall_seconds": 3600, "cpu_seconds": 32, "host_factor": 2.5,
-        "mem_peak_bytes": 2**21, "swap_peak_bytes": 2**22, "processors": 4, "node_count": 2,
-        "slots": {"a": 3, "b": 1}, "site": "S", "machine": "M", "slots_here": None,
-        "cpu_scaling": None, "cpu_clamped": None,
-    }  # fmt: skip
+        "job": "7",
+        "array_index": "3",
+        "job_key": "7[3]@1700003700",
+        "user": "alice",
+        "uid": "1001",
+        "queue": "normal",
+        "project": "physics",
+        "status": "exited",
+        "exit_code": 1,
+        "exit_signal": None,
+        "submit_time": 1700000040,
+        "start_time": 1700000100,
+        "end_time": 1700003700,
+        "wall_seconds": 3600,
+        "cpu_seconds": 32,
+        "host_factor": 2.5,
+        "mem_peak_bytes": 2**21,
+        "swap_peak_bytes": 2**22,
+        "processors": 4,
+        "node_count": 2,
+        "slots": {"a": 3, "b": 1},
+        "site": "S",
+        "machine": "M",
+        "slots_here": None,
+        "cpu_scaling": None,
+        "cpu_clamped": None,
+    }
 
 
 @pytest.mark.parametrize(
@@ -143,13 +146,9 @@ def test_a_line_has_each_field_in_its_place_and_no_command(parse):
         (32, 0, ("exited", None, None)),
     ],
 )
-def test_how_a_job_ended(parse, status, wait, expected):
-    assert (
-        pick(
-            parse(record(status=status, exit=wait)).records[0], "status", "exit_code", "exit_signal"
-        )
-        == expected
-    )
+def test_a_jobs_end_is_told_from_its_status_and_wait_status(parse, status, wait, expected):
+    (job,) = parse(record(status=status, exit=wait)).records
+    assert pick(job, "status", "exit_code", "exit_signal") == expected
 
 
 @pytest.mark.parametrize(
@@ -164,10 +163,8 @@ def test_how_a_job_ended(parse, status, wait, expected):
 )
 def test_a_file_as_people_save_it_is_the_clean_one(parse, saved):
     clean = (record(1) + record(2)).encode()
-    assert [pick(line, "job", "swap_peak_bytes") for line in parse(saved(clean)).records] == [
-        ("1", 2**22),
-        ("2", 2**22),
-    ]
+    jobs = [pick(line, "job", "swap_peak_bytes") for line in parse(saved(clean)).records]
+    assert jobs == [("1", 2**22), ("2", 2**22)]
 
 
 def test_standard_input_is_read_and_a_bad_file_costs_only_itself(tmp_path):
@@ -210,10 +207,8 @@ def test_an_endless_line_or_quote_is_one_error_and_is_not_kept(filler):
     framer = Framer()
     for chunk in [b'"JOB_FINISH" "10.1" "', *[filler] * 200]:
         assert framer.feed(chunk) == []
-    assert (
-        sum(len(each) for each in vars(framer).values() if isinstance(each, bytes | bytearray))
-        < 1.1 * MAX_RECORD_BYTES
-    )
+    buffers = [each for each in vars(framer).values() if isinstance(each, bytes | bytearray)]
+    assert sum(map(len, buffers)) < 1.1 * MAX_RECORD_BYTES
     (_, fault), (_, good) = framer.feed(b"\n" + record().encode())
     assert (fault, good) == ("longer than the limit of 4 MiB", record().encode().strip())
 
@@ -221,9 +216,8 @@ def test_an_endless_line_or_quote_is_one_error_and_is_not_kept(filler):
 @given(st.integers(1, 3000))
 def test_how_the_bytes_arrive_makes_no_difference(size):
     data = GENERATED.read_bytes()
-    assert pieces_of(
-        *(data[start : start + size] for start in range(0, len(data), size))
-    ) == pieces_of(data)
+    chunks = [data[start : start + size] for start in range(0, len(data), size)]
+    assert pieces_of(*chunks) == pieces_of(data)
 
 
 NASTY = st.text(st.sampled_from('"% \n\r\\:a\u2028\x85') | st.characters(codec="utf-8"), min_size=1)
@@ -252,19 +246,9 @@ def test_a_damaged_record_is_a_job_or_a_reason(place, damage):
 
 
 def test_messages_of_1000_records_go_into_the_queue_that_ssm_reads(parse, tmp_path):
-    flags = (
-        "--site",
-        "S",
-        "--outgoing",
-        tmp_path / "outgoing",
-        "--service-level",
-        "HEPscore23=12.5",
-    )
-    assert parse("".join(map(record, range(1500))), *flags) == (
-        0,
-        "",
-        "node-agent: 1500 jobs, 2 messages\n",
-    )
+    flags = ("--site", "S", "--service-level", "HEPscore23=12.5")
+    outcome = parse("".join(map(record, range(1500))), *flags, "--outgoing", tmp_path / "outgoing")
+    assert outcome == (0, "", "node-agent: 1500 jobs, 2 messages\n")
     queue = QueueSimple(str(tmp_path / "outgoing"))
     messages = [apel_records(queue.get(name).decode()) for name in queue if queue.lock(name)]
     assert sorted(map(len, messages)) == [500, 1000]
@@ -273,10 +257,9 @@ def test_messages_of_1000_records_go_into_the_queue_that_ssm_reads(parse, tmp_pa
 
 def test_apel_needs_a_site_and_a_queue_that_can_be_written(parse):
     assert parse(record(), "--format", "apel").status == 2
-    assert (
-        "cannot queue a message in /dev/null/q"
-        in parse(record(), "--site", "S", "--outgoing", "/dev/null/q").err
-    )
+    assert parse(record(), "--format", "apel", "--site", " ").status == 2
+    unqueued = parse(record(), "--site", "S", "--outgoing", "/dev/null/q")
+    assert "cannot queue a message in /dev/null/q" in unqueued.err
 
 
 def test_a_terminal_gets_progress_and_a_summary():
@@ -295,7 +278,3 @@ def test_a_cut_record_does_not_swallow_the_next(parse, cut, jobs, status):
 def test_a_misplaced_minus_is_a_bad_record(text):
     with pytest.raises(ValueError, match="expected a whole number"):
         parse_job(text.encode(), Accounting())
-
-
-def test_a_blank_site_is_no_site(parse):
-    assert parse(record(), "--format", "apel", "--site", " ").status == 2

@@ -12,7 +12,7 @@ cpu_sets = st.frozensets(st.integers(0, 300))
     ("text", "cpus"),
     [("0-3,8\n", {0, 1, 2, 3, 8}), ("3-3", {3}), ("\n", set()), ("0,0-1\r\n\n", {0, 1})],
 )
-def test_cpu_lists(text, cpus):
+def test_a_cpu_list_is_read_as_the_kernel_writes_it(text, cpus):
     assert parse_cpu_list(text) == cpus
 
 

@@ -39,8 +39,9 @@ class Slurm:
             cat $what 2>/dev/null || {{ echo 'Invalid job id specified' >&2; exit 1; }}"""
         self.program = program(directory / "scontrol", script)
 
-    def config(self, more=""):
-        return f"controller: {{enabled: true, scontrol: {self.program}, {more}}}"
+    def config(self, **changes):
+        settings = {"enabled": True, "scontrol": str(self.program)} | changes
+        return f"controller: {json.dumps(settings)}"
 
     def knows(self, what, text):
         (self._directory / what).write_text(text)
@@ -79,7 +80,7 @@ def test_unconstrained_steps_get_slurms_numbers_with_one_call_each(node, start, 
 def test_it_is_not_asked_unless_enabled_nor_about_a_constrained_step(node, steps_of, slurm):
     slurm.knows("job-7", job_text())
     node.job(7, cpus="0-1", mem_mb=100).step(0)
-    steps_of(node, slurm.config().replace("true", "false"))
+    steps_of(node, slurm.config(enabled=False))
     assert slurm.calls() == {}
     step = steps_of(node, slurm.config())["7.0"]
     assert pick(step, *FIGURES, "gpus") == (2, "step", 100 * MIB, "step", 2)
@@ -87,25 +88,22 @@ def test_it_is_not_asked_unless_enabled_nor_about_a_constrained_step(node, steps
 
 
 def test_an_array_task_is_found_by_either_id(node, cli, slurm):
-    first, last = (
-        job_text(5, array="ArrayJobId=4 ArrayTaskId=1 "),
-        job_text(4, array="ArrayJobId=4 ArrayTaskId=2 "),
-    )
+    first = job_text(5, array="ArrayJobId=4 ArrayTaskId=1 ")
+    last = job_text(4, array="ArrayJobId=4 ArrayTaskId=2 ")
     for what, text in {"job-5": first, "job-4": first + last, "job-4_2": last}.items():
         slurm.knows(what, text)
     for job in (4, 5):
         node.job(job).step("batch")
     for wanted, expected in {"4_1": ("5", "4_1"), "5": ("5", "4_1"), "4_2": ("4", "4_2")}.items():
-        (step,) = cli(
-            "steps", "--json", "--job", wanted, "--root", node, config=slurm.config()
-        ).records
+        outcome = cli("steps", "--json", "--job", wanted, "--root", node, config=slurm.config())
+        (step,) = outcome.records
         assert pick(step, "job", "array_id", "cpus") == (*expected, 8)
 
 
 def test_calls_are_rate_limited(node, start, slurm):
     for job in range(1, 6):
         node.job(job).step("batch")
-    daemon = start(node, slurm.config("calls_per_minute: 1"))
+    daemon = start(node, slurm.config(calls_per_minute=1))
     until(slurm.calls)
     daemon.ticks(5)
     assert sum(slurm.calls().values()) == 1
@@ -114,10 +112,9 @@ def test_calls_are_rate_limited(node, start, slurm):
 def test_a_hung_scontrol_is_ended_and_sampling_goes_on(node, start, slurm):
     program(slurm.program, "exec sleep 600")
     node.job(7).step("batch")
-    daemon = start(node, slurm.config("timeout: 0.3"))
-    assert (
-        "gave no answer in 0.3 s" in daemon.wait_for("source_failed", source="controller")["error"]
-    )
+    daemon = start(node, slurm.config(timeout=0.3))
+    failure = daemon.wait_for("source_failed", source="controller")
+    assert "gave no answer in 0.3 s" in failure["error"]
     assert daemon.ticks()["steps"] == 1
 
 
@@ -156,10 +153,8 @@ def or_refusal(parse, *arguments):
 
 @given(FORGERIES, FORGERIES)
 def test_no_name_or_comment_can_change_a_figure(name, comment):
-    true_job, true_step = (
-        scontrol.parse_job(job_text(), "7", "n1"),
-        scontrol.parse_step(step_text("cpu=2,node=1")),
-    )
+    true_job = scontrol.parse_job(job_text(), "7", "n1")
+    true_step = scontrol.parse_step(step_text("cpu=2,node=1"))
     job = or_refusal(scontrol.parse_job, job_text(name=name, comment=comment), "7", "n1")
     step = or_refusal(scontrol.parse_step, step_text("cpu=2,node=1", name))
     assert or_refusal(scontrol.parse_job, job_text(name=name, comment=comment), "7", "x9") is None
@@ -200,13 +195,12 @@ def test_real_answers_give_slurms_own_figures(archive, tmp_path):
         assert (job.array_id or str(step["job"])) == step["slurm_step_id"].partition(".")[0]
 
 
-@pytest.mark.parametrize("fault", ["node_name: other", "scontrol: /bin/sh"])
+@pytest.mark.parametrize("fault", [{"node_name": "other"}, {"scontrol": "/bin/sh"}])
 def test_a_wrong_setting_is_one_failure_that_a_reload_mends(node, start, slurm, fault):
     for job in (7, 8):
         slurm.knows(f"job-{job}", job_text(job))
         node.job(job).step("batch")
-    wrong = slurm.config(fault).replace(f"scontrol: {slurm.program}, scontrol", "scontrol")
-    daemon = start(node, wrong)
+    daemon = start(node, slurm.config(**fault))
     daemon.wait_for("source_failed")
     daemon.ticks()
     assert [line["source"] for line in daemon.lines("source_failed")] == ["controller"]

@@ -84,7 +84,7 @@ def test_declared_jobs_count_in_the_totals_once(node, cli, declare):
     assert pick(sample, *totals) == (2, 6, 10, 2, 2)
 
 
-def test_one_that_was_never_removed_expires(node, start, declare, directory):
+def test_a_declaration_that_was_never_removed_expires(node, start, declare, directory):
     declare("--job 7 --step 0 --cpus 2")
     daemon = start(node, "steps: {declared_expire: 1h}")
     daemon.wait_for("step_sample")
@@ -92,7 +92,7 @@ def test_one_that_was_never_removed_expires(node, start, declare, directory):
     assert daemon.wait_for("step_ended")["job"] == "7"
 
 
-def test_one_that_came_and_went_unread_still_gets_both_lines(node, start, declare):
+def test_a_declaration_that_came_and_went_unread_still_gets_both_lines(node, start, declare):
     declare("--job 1")
     daemon = start(node, interval=HOUR)
     daemon.freeze()
@@ -120,12 +120,8 @@ def test_version_1_files_are_read_as_stored(node, steps_of, directory):
         '\ufeff{"version":1,"instance":"ab","cpus":0,"node_tasks":2,"cpus_per_task":2,\r\n'
         '"mem_mb":1024,"uid":1001,"gpus":["3"]}\r\n'
     )
-    assert pick(steps_of(node)["7.0"], "cpus", "mem_allocated_bytes", "user", "gpus") == (
-        4,
-        GIB,
-        "alice",
-        1,
-    )
+    step = steps_of(node)["7.0"]
+    assert pick(step, "cpus", "mem_allocated_bytes", "user", "gpus") == (4, GIB, "alice", 1)
 
 
 def test_the_files_are_readable_whatever_the_umask(declare, directory):
@@ -184,10 +180,8 @@ def test_the_example_prolog_declares_this_nodes_cpus(node, tmp_path, directory, 
 
 
 @pytest.mark.parametrize("script", ["prolog.sh", "epilog.sh"])
-def test_the_examples_exit_0_when_everything_fails(tmp_path, script):
+def test_the_prolog_and_epilog_exit_0_when_everything_fails(tmp_path, script):
     for name in ("scontrol", "node-agent"):
         program(tmp_path / name, "exit 1")
-    assert (
-        subprocess.run([PROJECT / "config/slurm" / script], env={"PATH": str(tmp_path)}).returncode
-        == 0
-    )
+    done = subprocess.run([PROJECT / "config/slurm" / script], env={"PATH": str(tmp_path)})
+    assert done.returncode == 0

@@ -33,11 +33,8 @@ def test_every_kind_of_step_is_found_with_its_jobs_owner(any_node, steps_of):
     for step in steps.values():
         assert pick(step, "scheduler", "job", "uid", "user") == ("slurm", "7", "1002", "bob")
         assert pick(step, *CPU, *MEMORY) == (4, "step", 25, 16 * GIB, "step", 25)
-        assert pick(step, "cpu_seconds", "mem_used_bytes", "mem_peak_bytes") == (
-            2.5,
-            100 * MIB,
-            GIB,
-        )
+        assert step["cpu_seconds"] == 2.5
+        assert pick(step, "mem_used_bytes", "mem_peak_bytes") == (100 * MIB, GIB)
         assert pick(step, "mem_anon_bytes", "mem_shared_bytes", "mem_cache_bytes") == (30, 20, 10)
 
 
@@ -75,14 +72,8 @@ def test_without_a_memory_controller_memory_is_unknown(node, steps_of):
     for path in list(node.mount.rglob("memory.*")):
         path.unlink()
     step = steps_of(node)["7.0"]
-    assert pick(step, *MEMORY, "mem_used_bytes", "oom_kills", "cpus") == (
-        None,
-        "none",
-        None,
-        None,
-        None,
-        1,
-    )
+    assert pick(step, *MEMORY) == (None, "none", None)
+    assert pick(step, "mem_used_bytes", "oom_kills", "cpus") == (None, None, 1)
 
 
 @pytest.mark.parametrize(
@@ -102,9 +93,8 @@ def test_scopes_are_found_under_any_name_and_slice(tmp_path, steps_of, cgroup, s
 
 
 def test_a_user_cannot_pass_their_own_cgroups_off_as_slurms(node, steps_of):
-    node.job(7, scope="user.slice/user-1001.slice/user@1001.service/a.slice/slurmstepd.scope").step(
-        0
-    )
+    delegated = "user.slice/user-1001.slice/user@1001.service"
+    node.job(7, scope=f"{delegated}/a.slice/slurmstepd.scope").step(0)
     node.cgroup_at("system.slice/slurmstepd.scope/system")
     assert steps_of(node) == {}
 
@@ -228,14 +218,8 @@ def test_totals_count_each_job_once(any_node, cli):
         first.step(name)
     any_node.job(8, cpus="8-9", mem_mb=1024).step(0)
     any_node.online("1-15")
-    totals = (
-        "jobs",
-        "steps",
-        "cpus_allocated",
-        "cpus_free",
-        "mem_allocated_bytes",
-        "mem_free_bytes",
-    )
+    memory = ("mem_allocated_bytes", "mem_free_bytes")
+    totals = ("jobs", "steps", "cpus_allocated", "cpus_free", *memory)
     (sample,) = cli("node", "--json", "--root", any_node).records
     assert pick(sample, *totals) == (2, 5, 10, 6, 9 * GIB, 55 * GIB)
 
@@ -282,20 +266,9 @@ def test_cgroups_can_be_mounted_elsewhere(node, steps_of):
     assert list(steps_of(node, "steps: {cgroup_mount: /cgroup}")) == ["7.0"]
 
 
-WORDS = [
-    "max",
-    "-1",
-    "9" * 30,
-    "7",
-    "\n",
-    " ",
-    "\0",
-    "oom_kill",
-    "usage_usec",
-    "some avg10=",
-    "file",
-    "nan",
-]
+NUMBERS = ["max", "-1", "9" * 30, "7", "nan"]
+KEYS = ["oom_kill", "usage_usec", "some avg10=", "file"]
+WORDS = [*NUMBERS, *KEYS, "\n", " ", "\0"]
 
 
 @given(st.sampled_from(cgroup_files.File.all), st.lists(st.sampled_from(WORDS)).map("".join))

@@ -45,11 +45,8 @@ def test_a_step_starts_when_populated_and_ends_with_its_final_counters(node, sta
     step.finish(cpu_seconds=0.01, peak=256 * MIB, oom_kills=2)
     ended = daemon.wait_for("step_ended", job="7")
     assert pick(ended, "step_key", "cpu_seconds", "oom_kills") == (started["step_key"], 0.01, 2)
-    assert pick(ended, "mem_peak_sampled", "mem_efficiency_percent", "complete") == (
-        False,
-        25,
-        True,
-    )
+    assert pick(ended, "mem_peak_sampled", "mem_efficiency_percent") == (False, 25)
+    assert ended["complete"] is True
     efficiency = 100 * 0.01 / (ended["wall_seconds"] * 2)
     assert ended["cpu_efficiency_percent"] == pytest.approx(efficiency, rel=0.2, abs=0.1)
     assert daemon.get("steps")["steps"] == []
@@ -270,10 +267,8 @@ def test_without_enough_of_inotify_it_rescans_and_says_so(node, start, limit, va
     # The limit is lowered in a user namespace of the daemon's own, and nowhere else.
     script = f'echo {value} >/proc/sys/user/max_inotify_{limit} && exec "$@"'
     wrapper = ["unshare", "--user", "--map-root-user", "sh", "-c", script, "-"]
-    if (
-        not shutil.which("unshare")
-        or subprocess.run([*wrapper, "true"], capture_output=True).returncode
-    ):
+    probe = shutil.which("unshare") and subprocess.run([*wrapper, "true"], capture_output=True)
+    if not probe or probe.returncode:
         pytest.skip("needs a user namespace")
     job = node.job(7)
     daemon = start(node, wrapper=wrapper)

@@ -50,19 +50,21 @@ def once(root):
     return lines
 
 
+def cpus_in(files):
+    return len(parse_cpu_list(files.get("cpuset.cpus") or ""))
+
+
 def own_limits(step):
     """The CPUs and MiB that the step's own cgroup was given; None where it was given none."""
     files = step["cgroup"]["files"]
     own = files.get("step/user", files["step"])
     limits = [int(text) for name, text in own.items() if "memory" in name and text.isdigit()]
     limit = min(limits, default=2**63)
-    return len(
-        parse_cpu_list(own.get("cpuset.cpus") or "")
-    ) or None, limit // MIB if limit < 2**62 else None
+    return cpus_in(own) or None, limit // MIB if limit < 2**62 else None
 
 
 @pytest.mark.parametrize("archive", shared.files("nodes/*.tar.gz"))
-def test_the_labs_snapshots(archive, tmp_path):
+def test_the_labs_snapshots_give_each_step_its_cgroups_limits(archive, tmp_path):
     snapshot = shared.unpack(archive, tmp_path / "snapshot")
     truth = json.loads((snapshot / "truth/expected.json").read_text())
     online, total_kb = pick(truth["node"], "online_cpus", "mem_total_kb")
@@ -82,17 +84,14 @@ def test_the_labs_snapshots(archive, tmp_path):
                 mem_scaling(total_kb, mebibytes or 0).percent,
             )
         )
-        job_cpus[step["job"]] = len(
-            parse_cpu_list(step["cgroup"]["files"]["job"].get("cpuset.cpus") or "")
-        )
+        job_cpus[step["job"]] = cpus_in(step["cgroup"]["files"]["job"])
 
     lines = once(snapshot / "root")
     steps = matching(lines, "step_sample")
     fields = ("job", "step", "uid", "cpus", "cpu_scaling", "mem_allocated_bytes", "mem_scaling")
     assert Counter(pick(step, *fields) for step in steps) == Counter(expected)
-    assert None not in [
-        figure for step in steps for figure in pick(step, "cpu_seconds", "mem_used_bytes")
-    ]
+    for step in steps:
+        assert None not in pick(step, "cpu_seconds", "mem_used_bytes")
     assert {line["host"] for line in lines} == {"node1"}
     (node,) = matching(lines, "node_sample")
     assert pick(node, "cpus_online", "steps") == (online, len(expected))
@@ -100,7 +99,7 @@ def test_the_labs_snapshots(archive, tmp_path):
 
 
 @pytest.mark.parametrize("archive", shared.files("nodes/public/*.tar.gz"))
-def test_other_monitors_snapshots(archive, tmp_path):
+def test_other_monitors_snapshots_give_the_figures_in_their_notes(archive, tmp_path):
     name = archive.name.removesuffix(".tar.gz")
     steps = matching(once(shared.unpack(archive, tmp_path / "snapshot") / name), "step_sample")
     fields = ("uid", "cpu_scaling", "mem_scaling", "mem_used_bytes", "cpu_seconds")

@@ -27,13 +27,13 @@ def assert_is_right(topology, row):
 
 
 @pytest.mark.parametrize("row", shared.topology_rows("hwloc-xml", "basil", "windows"))
-def test_files(cli, row):
+def test_a_real_machines_file_gives_its_known_counts(cli, row):
     (topology,) = cli("topology", "--json", str(shared.SHARED / "topology" / row["file"])).records
     assert_is_right(topology, row)
 
 
 @pytest.mark.parametrize("row", shared.topology_rows("sysfs"))
-def test_roots(cli, row, tmp_path):
+def test_a_real_machines_sysfs_gives_its_known_counts(cli, row, tmp_path):
     unpacked = shared.unpack(shared.SHARED / "topology" / row["file"], tmp_path / "snapshot")
     outcome = cli("topology", "--json", "--root", unpacked / row["top_dir"])
     shutil.rmtree(unpacked)
@@ -55,12 +55,9 @@ def test_the_labs_virtio_gpus_count_only_through_the_config(cli, archive, tmp_pa
 @needs("lstopo-no-graphics")
 def test_hwloc_and_sysfs_agree_on_this_machine(cli, monkeypatch):
     monkeypatch.setenv("HWLOC_SYNTHETIC", "package:9 pu:9")  # which must not be heeded
-    by_hwloc, by_sysfs = (
-        cli("topology", "--json", "--root", "/", config=f"topology: {{source: {source}}}").records[
-            0
-        ]
-        for source in ("auto", "sysfs")
-    )
+    command = ("topology", "--json", "--root", "/")
+    (by_hwloc,) = cli(*command, config="topology: {source: auto}").records
+    (by_sysfs,) = cli(*command, config="topology: {source: sysfs}").records
     assert (by_hwloc["source"], by_sysfs["source"]) == ("hwloc", "sysfs")
     assert [by_hwloc[name] for name in COLUMNS] == [by_sysfs[name] for name in COLUMNS]
     assert by_sysfs["threads"] == os.sysconf("SC_NPROCESSORS_ONLN")

@@ -48,9 +48,8 @@ def test_cpus_and_memory_refresh_the_topology_at_once(node, start, gpus):
     assert changed["changes"] == ["lost CPUs 2-3,6-7", "lost sockets: 1, which makes 1"]
     assert pick(daemon.get("topology"), "sockets", "threads") == (1, 4)
     node.memory(48 * 1024 * 1024)
-    assert daemon.wait_for("topology_changed", 2)["changes"] == [
-        "lost memory: 16G, which makes 48G"
-    ]
+    changed = daemon.wait_for("topology_changed", 2)
+    assert changed["changes"] == ["lost memory: 16G, which makes 48G"]
     daemon.ticks(5)
     assert (len(daemon.lines("topology")), len(daemon.lines("topology_changed"))) == (3, 2)
 
@@ -98,9 +97,8 @@ def test_a_device_that_is_back_by_the_second_reading_is_no_change(node, gpus, mo
 
     monkeypatch.setattr(inspector.asyncio, "sleep", rescan_ends)
     asyncio.run(scenario())
-    assert [(record.gpus, isinstance(record, TopologyChanged)) for record in emitted] == [
-        (2, False)
-    ] * 2
+    assert [record.gpus for record in emitted] == [2, 2]
+    assert not any(isinstance(record, TopologyChanged) for record in emitted)
 
 
 def test_only_like_is_compared_with_like_and_a_change_is_told_once():

@@ -54,10 +54,8 @@ def test_each_gpu_is_listed(cli, save):
     ids=["bom", "utf-16", "crlf", "blank-lines", "upper-case", "gzip"],
 )
 def test_a_file_as_people_save_it_is_the_clean_one(cli, save, content):
-    assert (
-        cli("topology", "--json", save("node", content)).records
-        == cli("topology", "--json", save("node", CLEAN)).records
-    )
+    clean = cli("topology", "--json", save("node", CLEAN)).records
+    assert cli("topology", "--json", save("node", content)).records == clean
 
 
 @pytest.mark.parametrize(
@@ -133,9 +131,8 @@ def test_only_an_old_basil_node_has_two_sockets_unless_told(protocol, sockets):
     st.sampled_from([",", ", ", ",\r\n"]),
 )
 def test_windows_text_is_read_however_it_is_typed(items, start, comma):
-    topology = read(
-        (start + comma.join(f"{key}:{count}" for key, count in items) + "\r\n").encode()
-    )
+    text = start + comma.join(f"{key}:{count}" for key, count in items) + "\r\n"
+    topology = read(text.encode())
     assert (topology.sockets, topology.gpus, topology.mics, topology.licenses) == (4, 3, 2, 3)
 
 

@@ -14,9 +14,8 @@ def gpus(node):
 @each_bundled_root
 def test_a_node_is_healthy_by_what_was_learned_from_it(cli, root):
     learned = cli("health", "--learn", "--root", root).out
-    assert all(
-        f"\n  {key}: " in learned for key in ("sockets", "cores", "threads", "gpus", "min_memory")
-    )
+    for key in ("sockets", "cores", "threads", "gpus", "min_memory"):
+        assert f"\n  {key}: " in learned
     assert cli("health", "--root", root, config=learned) == (0, "healthy\n", "")
 
 
@@ -47,27 +46,21 @@ def test_what_was_learned_allows_a_new_kernel_but_not_a_lost_dimm(cli, node, gpu
 )
 def test_each_problem_is_a_line(cli, node, gpus, expect, problems):
     outcome = cli("health", "--root", node, config=f"expect: {{{expect}}}")
-    assert (outcome.status, outcome.out.splitlines()) == (
-        int(bool(problems)),
-        problems or ["healthy"],
-    )
+    assert outcome.status == (1 if problems else 0)
+    assert outcome.out.splitlines() == (problems or ["healthy"])
 
 
 def test_an_expected_gpu_needs_a_driver(cli, node, gpus):
     (gpus[2] / "driver").unlink()
     assert cli("health", "--root", node).status == 0
     outcome = cli("health", "--root", node, config="expect: {gpus: 4}")
-    assert outcome[:2] == (
-        1,
-        "expected a driver on GPU 0000:02:00.0, found none; is it off the bus?\n",
-    )
+    assert outcome.status == 1
+    assert outcome.out == "expected a driver on GPU 0000:02:00.0, found none; is it off the bus?\n"
 
 
 def test_what_cannot_be_counted_is_not_taken_for_right(cli, node):
-    assert cli("health", "--root", node, config="expect: {gpus: 0}")[:2] == (
-        1,
-        "cannot count the GPUs: sysfs does not show them\n",
-    )
+    outcome = cli("health", "--root", node, config="expect: {gpus: 0}")
+    assert outcome[:2] == (1, "cannot count the GPUs: sysfs does not show them\n")
     assert "gpus" not in cli("health", "--learn", "--root", node).out
 
 
@@ -75,11 +68,9 @@ def test_each_turn_is_one_event_and_the_socket_agrees(node, start, cli, gpus):
     daemon = start(node, "expect: {gpus: 4}\ntopology: {interval: 0.05}").probed()
     assert cli("health", "--socket", daemon.socket) == (0, "healthy\n", "")
     gpus[0].rename(node.path / "pulled")
-    assert pick(daemon.wait_for("health"), "healthy", "problems", "level") == (
-        False,
-        ["expected 4 GPUs, found 3"],
-        "warning",
-    )
+    turn = daemon.wait_for("health")
+    assert pick(turn, "healthy", "level") == (False, "warning")
+    assert turn["problems"] == ["expected 4 GPUs, found 3"]
     assert cli("health", "--socket", daemon.socket) == (1, "expected 4 GPUs, found 3\n", "")
     daemon.ticks(3)
     (node.path / "pulled").rename(gpus[0])
@@ -113,7 +104,7 @@ def test_there_is_no_verdict_before_the_first_probe(node, start, cli, tmp_path):
         ("echo 'cannot check the hardware: no lstopo'; exit 1", "idle", False),
     ],
 )
-def test_the_example_script_drains_only_on_a_verdict(tmp_path, answer, state, drains):
+def test_the_health_check_drains_only_on_a_verdict(tmp_path, answer, state, drains):
     program(tmp_path / "node-agent", answer)
     program(tmp_path / "sinfo", f"echo {state}")
     program(tmp_path / "scontrol", "printf '%s|' \"$@\"")
@@ -126,10 +117,8 @@ def test_a_gpu_that_only_its_driver_lists_is_a_problem(cli, node, gpus):
     node.write("proc/driver/nvidia/gpus/0000:31:00.0/information", "Model: \t A100")
     assert cli("topology", "--json", "--root", node).records[0]["gpu_devices"][4]["model"] == "A100"
     outcome = cli("health", "--root", node, config="expect: {gpus: 5}")
-    assert outcome[:2] == (
-        1,
-        "expected GPU 0000:31:00.0 on the bus, but only its driver lists it\n",
-    )
+    assert outcome.status == 1
+    assert outcome.out == "expected GPU 0000:31:00.0 on the bus, but only its driver lists it\n"
 
 
 def test_a_failing_probe_is_a_problem_with_its_cause(node, start, cli, gpus):

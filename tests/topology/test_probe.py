@@ -29,7 +29,9 @@ def topology_of(cli, node):
         ("8086:4680", "0300", "exclude: [8086], include: ['8086:4680']", 0),
     ],
 )
-def test_what_counts_as_a_gpu(node, topology_of, pci_id, class_id, rule, gpus):
+def test_a_gpu_is_told_by_its_pci_ids_and_the_configs_rules(
+    node, topology_of, pci_id, class_id, rule, gpus
+):
     node.pci("0000:17:00.0", pci_id, class_id)
     assert topology_of(f"topology: {{gpus: {{{rule}}}}}")["gpus"] == gpus
 
@@ -41,9 +43,8 @@ def test_a_virtual_function_is_no_gpu_of_its_own(node, topology_of):
 
 
 def test_what_sysfs_does_not_show_is_null(node, topology_of):
-    assert (
-        pick(topology_of(), "sockets", "threads", "numa_nodes", "gpus", "licenses") == (None,) * 5
-    )
+    topology = topology_of()
+    assert pick(topology, "sockets", "threads", "numa_nodes", "gpus", "licenses") == (None,) * 5
 
 
 def test_a_broken_pci_file_costs_only_the_gpu_count(node, cli):
@@ -68,10 +69,8 @@ def test_lstopo_is_asked_for_the_whole_system_and_linux_alone(node, topology_of,
 
 def test_the_config_can_name_a_file(topology_of, tmp_path):
     (tmp_path / "node.xml").write_text(hwloc.document(sockets=4))
-    assert pick(topology_of(f"topology: {{file: {tmp_path}/node.xml}}"), "source", "sockets") == (
-        "xml",
-        4,
-    )
+    topology = topology_of(f"topology: {{file: {tmp_path}/node.xml}}")
+    assert pick(topology, "source", "sockets") == ("xml", 4)
 
 
 @pytest.mark.parametrize(
@@ -84,16 +83,9 @@ def test_the_config_can_name_a_file(topology_of, tmp_path):
 )
 def test_a_failing_lstopo_gives_way_to_sysfs_unless_it_was_forced(cli, tmp_path, script, message):
     lstopo = program(tmp_path / "lstopo", script)
-    auto, forced = (
-        cli(
-            "topology",
-            "--json",
-            "--root",
-            "/",
-            config=f"topology: {{source: {source}, lstopo: {lstopo}}}",
-        )
-        for source in ("auto", "hwloc")
-    )
+    command = ("topology", "--json", "--root", "/")
+    auto = cli(*command, config=f"topology: {{source: auto, lstopo: {lstopo}}}")
+    forced = cli(*command, config=f"topology: {{source: hwloc, lstopo: {lstopo}}}")
     assert auto.records[0]["source"] == "sysfs"
     assert (forced.status, forced.out) == (1, "")
     assert message in auto.err
