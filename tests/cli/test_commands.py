@@ -1,6 +1,5 @@
 """The commands as a person meets them, on the bundled nodes."""
 
-import json
 import os
 import re
 import socket
@@ -9,10 +8,8 @@ import threading
 from pathlib import Path
 
 import pytest
-from jsonschema import Draft202012Validator
 
 from agent.cli import COMMANDS
-from agent.words import duration, size
 from tests.support.running import HOUR, node_agent, parse_lines, pick, run_once
 from tests.support.shared import GPU_NODE, PROJECT, each_bundled_root
 
@@ -127,24 +124,6 @@ def test_bad_usage_is_status_2(cli, arguments):
     assert "node-agent" in outcome.err
 
 
-def test_what_config_show_prints_is_a_config_that_shows_the_same(cli, save):
-    shown = cli("config", "show", config="interval: 5m\noutput: {buffer: 1G}\nhost: 'no'").out
-    assert "interval: 300" in shown
-    path = save("shown.yaml", shown)
-    assert cli("config", "check", path) == (0, f"{path}: ok\n", "")
-    assert cli("config", "show", path).out == shown
-
-
-def test_config_check_only_warns_of_directories_that_this_machine_lacks(cli):
-    outcome = cli("config", "check", config="root: /absent\noutput: {file: /absent/log}")
-    assert outcome.status == 0
-    assert outcome.err.count("this machine has no directory /absent") == 2
-
-
-def test_config_check_says_when_there_is_no_file(cli):
-    assert "defaults are in force" in cli("config", "check").out
-
-
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_help_has_an_example_of_its_own_command(cli, command):
     assert f"example:\n  node-agent {command}" in cli(command, "--help").out
@@ -173,22 +152,6 @@ def test_a_closed_pipe_is_silent_and_a_full_disk_is_not(command):
     assert re.fullmatch(r"node-agent: .*No space left on device\n", loud.stderr)
 
 
-@pytest.mark.parametrize(
-    ("count", "words"),
-    [(0, "0"), (1023, "1023"), (2**20 - 1, "1M"), (3 * 2**29, "1.5G"), (200 * 2**20, "200M")],
-)
-def test_a_size_is_rounded_in_the_unit_that_suits_it(count, words):
-    assert size(count) == words
-
-
-@pytest.mark.parametrize(
-    ("seconds", "words"),
-    [(0.44, "0.4s"), (59.97, "1m00s"), (725, "12m05s"), (3599.6, "1h00m"), (273600, "3d04h")],
-)
-def test_a_duration_is_rounded_to_at_most_two_units(seconds, words):
-    assert duration(seconds) == words
-
-
 def test_no_steps_says_whether_the_node_is_idle_or_no_scheduler_was_found(cli, node):
     assert "no scheduler was found" in cli("steps", "--root", node).out
     job = node.job(7)
@@ -197,13 +160,3 @@ def test_no_steps_says_whether_the_node_is_idle_or_no_scheduler_was_found(cli, n
     job.step(0)
     of_another_job = cli("steps", "--job", "8", "--root", node)
     assert of_another_job.out == "No matching steps, of 1 on the node.\n"
-
-
-def test_the_schema_is_sound_and_refuses_a_wrong_line(cli):
-    schema = json.loads(cli("schema").out)
-    Draft202012Validator.check_schema(schema)
-    line = parse_lines(run_once(GPU_NODE).stdout)[-1]
-    is_valid = Draft202012Validator(schema).is_valid
-    assert is_valid(line)
-    for wrong in ({"job": 7}, {"event": "node_sample"}, {"seq": 0}, {"mem_source": "guess"}):
-        assert not is_valid(line | wrong)

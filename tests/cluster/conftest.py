@@ -24,3 +24,12 @@ def agents(short_path):
     for daemon in daemons.values():
         daemon.process.kill()
         daemon.process.wait()
+
+
+@pytest.fixture
+def route(cli):
+    def run(hosts, *flags):
+        (answer,) = cli("cluster", "route", "--json", "-w", hosts, *flags).records
+        return answer["groups"], answer["depth"]
+
+    return run

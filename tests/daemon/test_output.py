@@ -1,16 +1,10 @@
 """Whatever happens to the log, sampling and the socket go on, and no line is cut."""
 
-import asyncio
 import resource
 import subprocess
-import threading
-from types import SimpleNamespace
 
 import pytest
 
-from agent.daemon.lines import Lines
-from agent.daemon.outbox import Outbox
-from agent.records import AgentStopped, Health
 from tests.support.running import (
     assert_none_missing,
     lines_in,
@@ -137,43 +131,9 @@ def test_a_reload_moves_the_output(node, start, short_path):
     assert_none_missing(lines)
 
 
-def test_queued_samples_give_way_to_events():
-    class Stalled:
-        def write(self, lines):
-            is_stuck.set()
-            is_free.wait()
-            written.extend(lines)
-            return len(lines)
-
-    async def scenario():
-        outbox = Outbox(Stalled(), capacity=100)
-        outbox.put([b"first"], sheddable=False)
-        outbox.flush(0)
-        is_stuck.wait()
-        for line in [b"sample...."] * 9 + [b"event....."] * 10:
-            outbox.put([line], sheddable=line.startswith(b"s"))
-        is_free.set()
-        assert outbox.flush(30)
-        return outbox.take_losses()
-
-    is_stuck, is_free, written = threading.Event(), threading.Event(), []
-    losses = asyncio.run(scenario())
-    assert written == [b"first"] + [b"event....."] * 9
-    assert (losses.samples, losses.events) == (9, 1)
-
-
 def test_a_reload_rescues_a_stalled_output(busy, start, short_path):
     daemon = start(busy, SMALL, stdout=subprocess.PIPE)
     until(lambda: dropped(daemon))
     daemon.reload(f"output: {{file: {short_path}/log}}")
     until(lambda: matching(lines_in(short_path / "log"), "config_reloaded"))
     daemon.process.stdout.close()
-
-
-def test_no_line_follows_the_last():
-    written = []
-    outbox = SimpleNamespace(take_losses=lambda: None, put=lambda lines, **_: written.extend(lines))
-    lines = Lines(outbox, host=lambda: "n1")
-    lines.emit_last(AgentStopped(signal=None, lines_dropped=0))
-    lines.emit(Health(healthy=True, problems=()))
-    assert [line["event"] for line in parse_lines(b"".join(written).decode())] == ["agent_stopped"]

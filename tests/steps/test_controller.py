@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from agent.steps import scontrol
 from tests.support import shared
+from tests.support.fields import FIGURES
 from tests.support.nodes import GIB, MIB
 from tests.support.running import pick, program, until
 
-FIGURES = ("cpus", "cpus_source", "mem_allocated_bytes", "mem_source")
 FORGED_SHARE = "     Nodes=n1 CPU_IDs=0-15 Mem=9 GRES=gpu:1(IDX:7)"
 
 

@@ -1,7 +1,5 @@
-import json
 import os
 import stat
-import subprocess
 import time
 
 import pytest
@@ -9,11 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.steps.declarations import Subject, parse_gpu_ids, parse_id, subject_of
+from tests.support.fields import FIGURES
 from tests.support.nodes import GIB
-from tests.support.running import COMMAND, ENV, HOUR, pick, program
-from tests.support.shared import PROJECT
-
-FIGURES = ("cpus", "cpus_source", "mem_allocated_bytes", "mem_source")
+from tests.support.running import HOUR, pick
 
 
 @pytest.fixture
@@ -161,27 +157,3 @@ def test_a_files_name_gives_its_subject_back(job, step):
 @given(st.lists(st.integers(0, 999), max_size=20))
 def test_gpu_ids_read_back(numbers):
     assert parse_gpu_ids(",".join(map(str, numbers))) == tuple(map(str, numbers))
-
-
-@pytest.mark.parametrize(
-    ("host", "cpus"), [("n1", 24), ("n2", 24), ("n3", 12), ("n4", 6), ("other", 0)]
-)
-def test_the_example_prolog_declares_this_nodes_cpus(node, tmp_path, directory, host, cpus):
-    program(tmp_path / "scontrol", "[ \"$3\" = 'n[1-4]' ] && printf '%s\\n' n1 n2 n3 n4")
-    program(tmp_path / "node-agent", f'exec {" ".join(COMMAND)} "$@" --root {node.path}')
-    env = {"PATH": str(tmp_path), "PYTHONPATH": ENV["PYTHONPATH"], "SLURMD_NODENAME": host}
-    env |= {"SLURM_JOB_ID": "7", "SLURM_JOB_UID": "1001", "SLURM_JOB_GPUS": "0,3"}
-    env |= {"SLURM_NODELIST": "n[1-4]", "SLURM_JOB_CPUS_PER_NODE": "24(x2),12,6"}
-    subprocess.run([PROJECT / "config/slurm/prolog.sh"], env=env, check=True)
-    declared = json.loads((directory / "7.json").read_text())
-    assert pick(declared, "cpus", "uid", "gpus") == (cpus, 1001, ["0", "3"])
-    subprocess.run([PROJECT / "config/slurm/epilog.sh"], env=env, check=True)
-    assert list(directory.iterdir()) == []
-
-
-@pytest.mark.parametrize("script", ["prolog.sh", "epilog.sh"])
-def test_the_prolog_and_epilog_exit_0_when_everything_fails(tmp_path, script):
-    for name in ("scontrol", "node-agent"):
-        program(tmp_path / name, "exit 1")
-    done = subprocess.run([PROJECT / "config/slurm" / script], env={"PATH": str(tmp_path)})
-    assert done.returncode == 0

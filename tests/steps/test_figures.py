@@ -1,4 +1,4 @@
-"""What is found under a root, and where each figure comes from."""
+"""Where each of a step's figures comes from, and the node's totals."""
 
 import errno
 import os
@@ -10,32 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.steps import cgroup_files
-from tests.support.nodes import GIB, MIB, Node, write
+from tests.support.fields import CPU, MEMORY
+from tests.support.nodes import GIB, Node, write
 from tests.support.running import parse_lines, pick
-
-SLUID = "s5K1KKYAYG5D00"
-CPU = ("cpus", "cpus_source", "cpu_scaling")
-MEMORY = ("mem_allocated_bytes", "mem_source", "mem_scaling")
-
-
-@pytest.fixture(params=["v1", "v2", "hybrid"])
-def any_node(request, tmp_path):
-    return Node(tmp_path / "root", cgroup=request.param)
-
-
-def test_every_kind_of_step_is_found_with_its_jobs_owner(any_node, steps_of):
-    job = any_node.job(7, uid=1002, cpus="0-3", mem_mb=16384)
-    names = ["0", "0+1", "12", "batch", "extern", "interactive"]
-    for name in names:
-        job.step(name, cpu_seconds=2.5, peak=GIB, kinds=(30, 20, 10))
-    steps = steps_of(any_node)
-    assert {step["step"] for step in steps.values()} == set(names)
-    for step in steps.values():
-        assert pick(step, "scheduler", "job", "uid", "user") == ("slurm", "7", "1002", "bob")
-        assert pick(step, *CPU, *MEMORY) == (4, "step", 25, 16 * GIB, "step", 25)
-        assert step["cpu_seconds"] == 2.5
-        assert pick(step, "mem_used_bytes", "mem_peak_bytes") == (100 * MIB, GIB)
-        assert pick(step, "mem_anon_bytes", "mem_shared_bytes", "mem_cache_bytes") == (30, 20, 10)
 
 
 def test_a_step_without_limits_takes_its_jobs(any_node, steps_of):
@@ -77,52 +54,6 @@ def test_without_a_memory_controller_memory_is_unknown(node, steps_of):
 
 
 @pytest.mark.parametrize(
-    ("cgroup", "scope"),
-    [
-        ("v2", "system.slice/gpu1.example.org_slurmstepd.scope"),
-        ("v2", "hpc.slice/slurmstepd.scope"),
-        ("v2", "hpc.slice/hpc-slurm.slice/n_1_slurmstepd.scope"),
-        ("v1", "slurm_gpu1.example.org"),
-    ],
-)
-def test_scopes_are_found_under_any_name_and_slice(tmp_path, steps_of, cgroup, scope):
-    node = Node(tmp_path / "root", cgroup=cgroup)
-    node.job(7, scope=scope).step(0)
-    node.job(8).step(0)
-    assert list(steps_of(node)) == ["7.0", "8.0"]
-
-
-def test_a_user_cannot_pass_their_own_cgroups_off_as_slurms(node, steps_of):
-    delegated = "user.slice/user-1001.slice/user@1001.service"
-    node.job(7, scope=f"{delegated}/a.slice/slurmstepd.scope").step(0)
-    node.cgroup_at("system.slice/slurmstepd.scope/system")
-    assert steps_of(node) == {}
-
-
-def test_a_sluid_gives_way_to_the_job_id_if_that_can_be_read(node, steps_of):
-    job = node.job(4711, directory=SLUID)
-    job.step("extern")
-    job.step(0)
-    keys = {name: step["step_key"] for name, step in steps_of(node).items()}
-    assert list(keys) == ["4711.0", "4711.extern"]
-    for title in node.path.glob("proc/*/cmdline"):
-        title.unlink()
-    assert steps_of(node)[f"{SLUID}.0"]["step_key"] == keys["4711.0"]
-
-
-def test_a_tasks_title_cannot_name_the_job(node, steps_of):
-    node.job(1, directory=SLUID).step(0, pid=node.process(1001, title="slurmstepd: [666.0]"))
-    assert list(steps_of(node)) == ["1.0"]
-
-
-def test_the_owner_is_root_only_if_a_task_of_its_own_is(node, steps_of):
-    node.job(1).step("extern")
-    node.job(2, uid=0).step("batch")
-    node.job(3).step(0, pid=node.process(0, "slurmstepd"))
-    assert [step["user"] for step in steps_of(node).values()] == [None, "root", None]
-
-
-@pytest.mark.parametrize(
     "file", ["memory.max", "memory.current", "cpu.stat", "cpuset.cpus", "memory.events"]
 )
 def test_a_garbled_file_is_named_and_touches_no_other_step(node, cli, steps_of, file):
@@ -141,13 +72,6 @@ def test_a_garbled_limit_is_unknown_and_not_the_jobs(node, steps_of):
     for name in ("cpuset.cpus", "memory.max", "memory.high"):
         step.file(name).write_text("junk")
     assert pick(steps_of(node)["7.0"], *CPU, *MEMORY) == (None, "none", None) * 2
-
-
-def test_a_pattern_cannot_hide_slurms_steps_and_may_start_with_the_mount(node, steps_of):
-    node.job(7).step(0)
-    node.cgroup_at("system.slice/mine.scope")
-    config = "steps: {patterns: ['/sys/fs/cgroup/system.slice/{job}.scope']}"
-    assert list(steps_of(node, config)) == ["7.0", "mine"]
 
 
 def test_a_node_whose_jobs_cannot_all_be_seen_is_not_free(node, cli, monkeypatch):
@@ -226,44 +150,6 @@ def test_totals_count_each_job_once(any_node, cli):
     any_node.job(9).step(0)
     (sample,) = cli("node", "--json", "--root", any_node).records
     assert pick(sample, *totals) == (3, 6, None, None, None, None)
-
-
-@pytest.mark.parametrize(
-    ("cgroup", "path", "scheduler", "job"),
-    [
-        ("v1", "pbs_jobs.service/jobid/123[4].server", "pbs", "123[4].server"),
-        ("v2", "pbs_jobs.service/jobs/123", "pbs", "123"),
-        ("v1", "torque/1182724.batch", "torque", "1182724.batch"),
-        ("v1", "lsf/cluster1/job.5301.26144.1671", "lsf", "5301"),
-        ("v2", "lsf/cluster1/job.5301.26144.1671", "lsf", "5301"),
-    ],
-)
-def test_other_schedulers_jobs_are_steps(tmp_path, steps_of, cgroup, path, scheduler, job):
-    node = Node(tmp_path / "root", cgroup=cgroup)
-    node.cgroup_at(path, cpus="0-7", mem_mb=16384, pid=node.process(1002))
-    node.cgroup_at("pbs_jobs.service/jobid/9.server.orphan")
-    (step,) = steps_of(node).values()
-    assert pick(step, "scheduler", "job", "step", "user") == (scheduler, job, None, "bob")
-    assert pick(step, *CPU, *MEMORY) == (8, "job", 50, 16 * GIB, "job", 25)
-
-
-def test_a_pattern_makes_any_cgroups_steps(any_node, steps_of):
-    any_node.cgroup_at("system.slice/run-r1f.scope", mem_mb=16384)
-    any_node.cgroup_at("system.slice/runXr2Xscope")
-    any_node.cgroup_at("launcher/u1001/a/part-\udcff\x1b", cpus="0-3")
-    steps = steps_of(
-        any_node,
-        "steps: {patterns: ['system.slice/run-{job}.scope', '/l*/u{uid}/{job}/part-{step}']}",
-    )
-    assert set(steps) == {"r1f", "a.\\udcff\\x1b"}
-    assert pick(steps["r1f"], "scheduler", "mem_scaling") == ("cgroup", 25)
-    assert pick(steps["a.\\udcff\\x1b"], "user", "cpus") == ("alice", 4)
-
-
-def test_cgroups_can_be_mounted_elsewhere(node, steps_of):
-    node.job(7).step(0)
-    node.mount.rename(node.path / "cgroup")
-    assert list(steps_of(node, "steps: {cgroup_mount: /cgroup}")) == ["7.0"]
 
 
 NUMBERS = ["max", "-1", "9" * 30, "7", "nan"]

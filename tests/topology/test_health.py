@@ -1,9 +1,7 @@
-import subprocess
-
 import pytest
 
 from tests.support.running import pick, program
-from tests.support.shared import PROJECT, each_bundled_root
+from tests.support.shared import each_bundled_root
 
 
 @pytest.fixture
@@ -92,25 +90,6 @@ def test_there_is_no_verdict_before_the_first_probe(node, start, cli, tmp_path):
     assert cli("health", "--socket", daemon.socket)[:2] == (1, "")
     assert daemon.lines("health") == []
     assert daemon.stop() == 0
-
-
-@pytest.mark.parametrize(
-    ("answer", "state", "drains"),
-    [
-        ("echo 'expected $(4) GPUs'; echo more; exit 1", "mixed", True),
-        ("echo 'expected 4 GPUs'; exit 1", "draining", False),
-        ("echo healthy", "idle", False),
-        ("echo bad config >&2; exit 2", "idle", False),
-        ("echo 'cannot check the hardware: no lstopo'; exit 1", "idle", False),
-    ],
-)
-def test_the_health_check_drains_only_on_a_verdict(tmp_path, answer, state, drains):
-    program(tmp_path / "node-agent", answer)
-    program(tmp_path / "sinfo", f"echo {state}")
-    program(tmp_path / "scontrol", "printf '%s|' \"$@\"")
-    env = {"PATH": str(tmp_path), "SLURMD_NODENAME": "n1"}
-    asked = subprocess.check_output([PROJECT / "config/slurm/health-check.sh"], env=env, text=True)
-    assert asked == drains * "update|NodeName=n1|State=DRAIN|Reason=node-agent: expected $(4) GPUs|"
 
 
 def test_a_gpu_that_only_its_driver_lists_is_a_problem(cli, node, gpus):

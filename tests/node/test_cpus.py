@@ -3,7 +3,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.node.cpus import CpuTimes, busy_percent, format_cpu_list, parse_cpu_list, parse_cpu_mask
-from agent.node.meminfo import parse_meminfo
 
 cpu_sets = st.frozensets(st.integers(0, 300))
 
@@ -34,23 +33,6 @@ def test_a_cpu_mask_reads_back(cpus):
     bits = sum(1 << cpu for cpu in cpus)
     words = [f"{bits >> shift & 0xFFFFFFFF:08x}" for shift in range(288, -1, -32)]
     assert parse_cpu_mask(",".join(words)) == cpus
-
-
-@given(st.lists(st.text()), st.integers(1, 2**40))
-def test_no_other_line_can_fail_meminfo(noise, total):
-    assert parse_meminfo("\n".join([*noise, f"MemTotal:{total} kB\r", *noise])).total_kb == total
-
-
-def test_a_malformed_available_line_costs_only_itself():
-    assert parse_meminfo("MemTotal: 8 kB\nMemAvailable: lots") == (8, None)
-
-
-@pytest.mark.parametrize(
-    "text", ["", "MemFree: 1 kB", "MemTotal: 0 kB", "MemTotal: -5 kB", "MemTotal: 8 MB"]
-)
-def test_meminfo_without_a_total_is_refused(text):
-    with pytest.raises(ValueError, match="MemTotal"):
-        parse_meminfo(text)
 
 
 def test_busy_percent_needs_two_readings_that_moved_forward():
