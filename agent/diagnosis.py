@@ -46,6 +46,10 @@ def examine(sampler: Sampler) -> Iterator[Finding]:
         slurms = [step for step in steps if step.job.scheduler == "slurm"]
         yield _cores(sampler, slurms)
         yield _memory(sampler, slurms)
+    if sampler.topology and sampler.topology.gpus and (unknown := _without_gpu_ids(sampler)):
+        costs = "gpus, the node's allocated and free GPUs, and so `cluster fit --gpus`"
+        fix = f"a Prolog that runs `node-agent declare --gpus`, {_CONTROLLER}"
+        yield Finding("gpus", "note", f"those of {counted(unknown, 'job')} are unknown", costs, fix)
     yield _processes(sampler.root, steps)
     yield _topology(sampler)
     yield _inotify(sampler.root)
@@ -157,6 +161,10 @@ def _constraint(sampler: Sampler, what: str, key: str, sources: set[str], costs:
             f"{key} is set: it needs task/cgroup in slurm.conf's TaskPlugin, and holds for new jobs"
         )
     return Finding(what, "gap", found, costs, fix if asks else f"{fix}, {_CONTROLLER}")
+
+
+def _without_gpu_ids(sampler: Sampler) -> int:
+    return sum(job.gpu_ids is None for job in sampler.tracker.jobs())
 
 
 def _processes(root: Root, steps: list[Step]) -> Finding:

@@ -37,6 +37,14 @@ def test_it_is_right_on_the_labs_snapshots(doctor, archive, tmp_path):
     assert "daemon" not in findings
 
 
+def test_it_notes_jobs_whose_gpus_are_unknown_until_they_are_declared(doctor, cli, node):
+    node.gpus(2)
+    node.job(7, cpus="0", mem_mb=1).step(0)
+    assert "declare --gpus" in doctor(node)[0]["gpus"]["fix"]
+    cli("declare", "--root", node, "--job", "7", "--gpus", "0")
+    assert "gpus" not in doctor(node)[0]
+
+
 def test_without_a_scheduler_it_says_where_it_looked(doctor, node):
     assert "slurmstepd.scope" in doctor(node)[1]["scheduler"]["found"]
     node.cgroup_at("system.slice/slurmd.service")
