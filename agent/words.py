@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 UNKNOWN = "-"
+CLAMPED = "* clamped to the bounds of scaling.min and scaling.max"
 ONLY_YOUR_OWN = "only your own steps are shown"  # `cluster steps` knows it in a node's answer
 
 
@@ -47,6 +48,10 @@ def duration(seconds: float | None) -> str:
 def step_name(step: Mapping[str, Any]) -> str:
     """As squeue has it: ``12.batch``, ``4_1.0``."""
     return ".".join(filter(None, (step["array_id"] or step["job"], step["step"])))
+
+
+def ran_out_of_memory(step: str, kills: int) -> str:
+    return f"{step} ran out of memory: {counted(kills, 'OOM kill')}"
 
 
 def no_steps(schedulers: list[str]) -> str:

@@ -10,7 +10,16 @@ from agent.cli.display import Cell, facts, show, table, text
 from agent.cli.drawing import summary
 from agent.client import Fields
 from agent.errors import printable
-from agent.words import counted, duration, number, percent, size, step_name
+from agent.words import (
+    CLAMPED,
+    counted,
+    duration,
+    number,
+    percent,
+    ran_out_of_memory,
+    size,
+    step_name,
+)
 
 _VERDICTS = {"ok": ("ok", "green"), "note": ("note", "yellow"), "gap": ("GAP", "bold red")}
 _OF_NODE: dict[str, list[tuple[str, Callable[[float], str], str]]] = {
@@ -167,7 +176,7 @@ def _limit(step: Fields) -> str:
 
 def _step_notes(steps: list[Fields]) -> Iterator[str]:
     if any(step["cpu_clamped"] or step["mem_clamped"] for step in steps):
-        yield "* clamped to the bounds of scaling.min and scaling.max"
+        yield CLAMPED
     if any(step["cpus_source"] == "none" and step["scheduler"] == "slurm" for step in steps):
         yield "CPUs need ConstrainCores=yes, or controller.enabled; `status` shows what is failing."
     yield from _oom_notes(steps)
@@ -176,4 +185,4 @@ def _step_notes(steps: list[Fields]) -> Iterator[str]:
 def _oom_notes(steps: list[Fields]) -> Iterator[str]:
     for step in steps:
         if step["oom_kills"]:
-            yield f"{step_name(step)} ran out of memory: {counted(step['oom_kills'], 'OOM kill')}"
+            yield ran_out_of_memory(step_name(step), step["oom_kills"])

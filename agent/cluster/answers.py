@@ -52,6 +52,9 @@ class Step(Struct):
     mem_allocated_bytes: _Count | None = None
     mem_scaling: _Count | None = None
     mem_used_bytes: _Count | None = None
+    cpu_clamped: bool | None = None
+    mem_clamped: bool | None = None
+    oom_kills: _Count | None = None
 
 
 # The records that each query prints.

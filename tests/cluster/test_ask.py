@@ -41,6 +41,15 @@ def test_like_answers_are_folded_and_a_job_is_shown_across_its_nodes(ask, agents
     assert ask("steps", "--job", "8", "-w", "n[1-3]").stdout == "n[1-3]: no steps\n"
 
 
+def test_clamped_shares_and_oom_kills_are_marked_as_on_one_node(ask):
+    step = '{"job": "7", "step": "0", "mem_scaling": 1, "mem_clamped": true, "oom_kills": 2}'
+    shown = ask("steps", "-w", "n[1-2]", n1=f"echo '{step}'", n2=f"echo '{step}'").stdout
+    row, clamped, killed = shown.splitlines()[2:]
+    assert "*1%" in row
+    assert clamped.startswith("* clamped")
+    assert killed == "n[1-2]: 7.0 ran out of memory: 2 OOM kills"
+
+
 def test_fit_goes_by_what_is_free_now_and_leaves_out_the_unhealthy_and_the_dead(ask, agents):
     agents(3)
     done = ask("fit", "--json", "--cpus", "20", "-w", "n[1-4]")

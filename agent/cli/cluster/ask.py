@@ -16,7 +16,7 @@ from agent.cli.query import print_json
 from agent.cluster.answers import ANSWERS, Step, folded, summaries
 from agent.cluster.outcomes import Outcome
 from agent.errors import printable
-from agent.words import ONLY_YOUR_OWN, number, percent, size, step_name
+from agent.words import CLAMPED, ONLY_YOUR_OWN, number, percent, ran_out_of_memory, size, step_name
 
 EXAMPLE = "node-agent cluster {action} -w 'gpu[001-128]'"
 
@@ -70,9 +70,9 @@ def _print_steps(good: dict[str, list[dict[str, object]]]) -> None:
             name = step_name(msgspec.structs.asdict(step))
             given = (
                 number(step.cpus),
-                percent(step.cpu_scaling),
+                percent(step.cpu_scaling, step.cpu_clamped),
                 size(step.mem_allocated_bytes),
-                percent(step.mem_scaling),
+                percent(step.mem_scaling, step.mem_clamped),
             )
             alike[(name, step.user or step.uid or "-", *given)].append((host, step))
 
@@ -87,7 +87,16 @@ def _print_steps(good: dict[str, list[dict[str, object]]]) -> None:
         headings = ("STEP", "NODES", "USER", "CPUS", "SHARE", "BUSY", "MEMORY", "SHARE", "USED")
         in_order = sorted(alike, key=lambda like: (hostlist.natural(like[0]), -len(alike[like])))
         show(table(headings, map(row, in_order), left=(0, 1, 2)))
-    for line in folded((host, "no steps") for host, records in good.items() if not records):
+    if any("*" in cell for like in alike for cell in like[2:]):
+        print(CLAMPED)
+    killed = (
+        (host, ran_out_of_memory(like[0], step.oom_kills))
+        for like, members in alike.items()
+        for host, step in members
+        if step.oom_kills
+    )
+    idle = ((host, "no steps") for host, records in good.items() if not records)
+    for line in (*folded(killed), *folded(idle)):
         print(line)
 
 
