@@ -1,6 +1,7 @@
 """Imports run one way: down this list. See docs/architecture.md."""
 
 import ast
+from graphlib import TopologicalSorter
 
 from tests.support.shared import PROJECT
 
@@ -16,23 +17,58 @@ LAYERS = [
     "errors paths records scaling",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
+# The parts that may use each of these. Readers know nothing of logging, HTTP or terminals.
+CONFINED = {
+    "argparse": {"cli"},
+    "rich": {"cli"},
+    "apscheduler": {"daemon"},
+    "h11": {"daemon"},
+    "logging": {"daemon"},
+    "structlog": {"daemon"},
+}
 
 
-def parts_imported_by(file):
+def imports_of(file):
+    """Each dotted name. That of `from a import b` is `a.b`, whether or not `b` is a module."""
     for node in ast.walk(ast.parse(file.read_text())):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            names = ((prefix + alias.name).split(".") for alias in node.names)
-            yield from (name[1] for name in names if name[0] == "agent" and len(name) > 1)
+            yield from (prefix + alias.name for alias in node.names)
+
+
+IMPORTS = {
+    ".".join(file.relative_to(PROJECT).with_suffix("").parts): set(imports_of(file))
+    for file in (PROJECT / "agent").rglob("*.py")
+}
+EDGES = {(module, name) for module, names in IMPORTS.items() for name in names}
+
+
+def part_of(name):
+    return name.split(".")[1]
 
 
 def test_each_part_imports_only_those_below_it():
-    source = PROJECT / "agent"
-    edges = {
-        (file.relative_to(source).parts[0].removesuffix(".py"), imported)
-        for file in source.rglob("*.py")
-        for imported in parts_imported_by(file)
-        if imported != "__version__"
+    ours = {
+        (part_of(module), part_of(name))
+        for module, name in EDGES
+        if name.startswith("agent.") and name != "agent.__version__"
     }
-    assert ("daemon", "steps") in edges
-    assert [(a, b) for a, b in edges if a != b and DEPTH[a] >= DEPTH[b]] == []
+    assert ("daemon", "steps") in ours
+    assert [(a, b) for a, b in ours if a != b and DEPTH[a] >= DEPTH[b]] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    needs = {
+        module: IMPORTS.keys() & {*names, *(name.rpartition(".")[0] for name in names)}
+        for module, names in IMPORTS.items()
+    }
+    order = list(TopologicalSorter(needs).static_order())  # which refuses a circle
+    assert order.index("agent.steps.model") < order.index("agent.steps.tracker")
+
+
+def test_logging_http_and_terminals_stay_in_their_parts():
+    users = {
+        library: {part_of(module) for module, name in EDGES if name.split(".")[0] == library}
+        for library in CONFINED
+    }
+    assert users == CONFINED

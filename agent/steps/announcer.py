@@ -1,8 +1,6 @@
 """Holds each step's start and end for a moment, while ids and names are on their way."""
 
 import asyncio
-import logging
-import time
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -68,10 +66,10 @@ class Announcer:
     def _announce(self, step: Step, since: float | None = None) -> None:
         """Its start if that is still held, or else its end; or ask again after a pause."""
         del self._due[step]
-        since = since or time.monotonic()
+        loop = asyncio.get_running_loop()
+        since = since or loop.time()
         try:
-            if pause := self._audience.pause_for(step, time.monotonic() - since):
-                loop = asyncio.get_running_loop()
+            if pause := self._audience.pause_for(step, loop.time() - since):
                 self._due[step] = loop.call_later(pause, self._announce, step, since)
             elif step not in self.held:
                 self._end(step)
@@ -79,8 +77,9 @@ class Announcer:
                 self._start(step)
                 if step.life.is_over:  # which `turned` passed over while the start was due
                     self.turned(step.life)
-        except Exception:  # it must cost only this step, and be heard of
-            logging.getLogger(__name__).exception("lost track of step %s", step.name)
+        except Exception as error:  # it must cost only this step, and be heard of
+            fault = {"message": f"lost track of step {step.name}", "exception": error}
+            loop.call_exception_handler(fault)
             self.remove(step)
             self._audience.forget(step)
 
