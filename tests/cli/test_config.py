@@ -12,5 +12,10 @@ def test_config_check_only_warns_of_directories_that_this_machine_lacks(cli):
     assert outcome.err.count("this machine has no directory /absent") == 2
 
 
+def test_config_check_warns_of_a_missing_file_of_switches(cli):
+    outcome = cli("config", "check", config="topology: {switches: /absent}")
+    assert "topology.switches: this machine has no file /absent" in outcome.err
+
+
 def test_config_check_says_when_there_is_no_file(cli):
     assert "defaults are in force" in cli("config", "check").out

@@ -11,12 +11,8 @@ from agent.daemon.schedule import Aligned
 from agent.steps.sampling import STEPS_IN_A_TURN
 from tests.support.hwloc import document
 from tests.support.nodes import Node, write
-from tests.support.running import parse_lines, program, until
+from tests.support.running import limited_to, parse_lines, program, until
 from tests.support.shared import PROJECT
-
-
-def limited_to(descriptors):
-    return ["sh", "-c", f'ulimit -n {descriptors} && exec "$@"', "-"]
 
 
 def open_cgroup_files(daemon):

@@ -262,6 +262,11 @@ def test_apel_needs_a_site_and_a_queue_that_can_be_written(parse):
     assert "cannot queue a message in /dev/null/q" in unqueued.err
 
 
+def test_the_lines_have_the_configs_host(cli, save):
+    (job,) = cli("lsf", "parse", save("lsb.acct", record()), config="host: head1").records
+    assert job["host"] == "head1"
+
+
 def test_a_terminal_gets_progress_and_a_summary():
     written = on_terminal("lsf", "parse", GENERATED, "--config", os.devnull)
     assert "Reading" in written
