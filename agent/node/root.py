@@ -33,7 +33,7 @@ class Root:
     """A directory that holds a node's `sys/` and `proc/`; paths are relative to it.
 
     Any root but ``/`` may be a stranger's, so there a link that leads out, a FIFO and a device
-    are refused before they are opened. Every method raises `SourceError`, and `MissingError` if
+    are refused before they are opened. Whatever reads raises `SourceError`, and `MissingError` if
     the path is not there.
     """
 

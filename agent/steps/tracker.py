@@ -32,7 +32,10 @@ class Tally:
 
 
 class Tracker:
-    """The steps of a node. With `watch`, each gets exactly one start and one end through `emit`."""
+    """The steps of a node. With `watch`, each gets exactly one start and one end through `emit`.
+
+    It is its announcer's `Audience`: only that calls `pause_for`, `start`, `end` and `forget`.
+    """
 
     def __init__(
         self,
