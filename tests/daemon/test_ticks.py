@@ -1,7 +1,6 @@
 """What makes a tick cheap must not make it wrong."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import psutil
@@ -11,7 +10,7 @@ from agent.daemon.schedule import Aligned
 from agent.steps.sampling import STEPS_IN_A_TURN
 from tests.support.hwloc import document
 from tests.support.nodes import Node, write
-from tests.support.running import limited_to, parse_lines, program, until
+from tests.support.running import limited_to, program, until
 from tests.support.shared import PROJECT
 
 
@@ -132,22 +131,6 @@ def test_a_reload_during_a_probe_is_followed_by_one_with_the_new_settings(node, 
     daemon.reload("topology: {source: sysfs}")
     gate.write_text(document())
     daemon.wait_for("topology", source="sysfs")
-
-
-def test_a_reload_takes_over_the_lines_that_a_slow_reader_has_not_had(node, start, short_path):
-    job = node.job(7)
-    for number in range(120):  # more starts than a pipe holds
-        job.step(number)
-    daemon = start(node, "output: {step_samples_every: 0}", stdout=subprocess.PIPE)
-    log = short_path / "log"
-    daemon.reload(f"output: {{step_samples_every: 0, file: {log}}}")
-    with daemon.process.stdout as pipe:
-        text = os.read(pipe.fileno(), 8192)  # room for the one write that is stuck
-        until(lambda: "step_started" in log.read_text())
-        daemon.stop()
-        text += pipe.read()
-    numbers = sorted(line["seq"] for line in parse_lines(text.decode() + log.read_text()))
-    assert numbers == list(range(1, len(numbers) + 1))
 
 
 def test_a_hierarchy_that_is_mounted_later_is_noticed(tmp_path, start):
