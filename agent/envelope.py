@@ -30,11 +30,9 @@ class Envelopes:
             "host": host,
             "run_id": self.run_id,
         }
-        head = _encode(envelope)[:-1]
+        line = _encode(envelope)[:-1].replace(b"%", b"%%") + b',"seq":%d%b\n'
+        # A record's own first field is its `event`, which the envelope has.
+        past_event = len(_encode({"event": envelope["event"]})) - 1
         numbered = enumerate(records, self._seq + 1)
         self._seq += len(records)
-        # A record's own first field is its `event`, which the head has.
-        return [
-            b'%b,"seq":%d,%b\n' % (head, seq, _encode(record).partition(b",")[2])
-            for seq, record in numbered
-        ]
+        return [line % (seq, _encode(record)[past_event:]) for seq, record in numbered]

@@ -114,8 +114,9 @@ class Outbox:
             backlog = max(backlog, self._size)
             written = self._write(destination, batch)
             with self._state:
-                self._size -= sum(len(line.data) for line in batch[:written])
-                self.owed -= sum(line.is_owed for line in batch[:written])
+                for line in batch[:written]:
+                    self._size -= len(line.data)
+                    self.owed -= line.is_owed
                 self._lines.extendleft(reversed(batch[written:]))
                 is_done = not self._lines or written < len(batch)
                 if is_done and destination is self._destination:

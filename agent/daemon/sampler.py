@@ -4,6 +4,7 @@ import time
 from typing import NamedTuple
 
 from agent.config import Config
+from agent.config.settings import Expectations
 from agent.errors import SourceError
 from agent.node import cpus, kernel
 from agent.node.lanes import Lane
@@ -21,6 +22,8 @@ from agent.words import duration
 STALE_MARGIN_SECONDS = 5.0  # sampling has stopped when it is two ticks and this much late
 
 _ESSENTIAL = ("cpus_online", "meminfo")
+_NOTHING = Expectations()
+_HEALTHY = Health(healthy=True, problems=())
 
 
 class Snapshot(NamedTuple):
@@ -47,11 +50,13 @@ class Sampler:
         self._kernel_host = kernel.host_name(self.root)
         self._switch_lane = Lane()
         self._has_ticked = False
-        self._reported_health = Health(healthy=True, problems=())
+        self._reported_health = _HEALTHY
         self._memory: Meminfo | None = None
         self._cpu_times: cpus.CpuTimes | None = None
         self._cpu_used: float | None = None
         self._bounds = config.scaling.bounds()
+        self._totals_basis: object = None
+        self._totals = figures.Totals()._asdict()
         self._snapshot: tuple[object, Snapshot] | None = None
 
     @property
@@ -113,12 +118,13 @@ class Sampler:
         """None while it waits for the first topology."""
         node, failures = self.tracker.node, self.sources.failures
         expect = self.config.expect
+        if expect == _NOTHING and not failures and not self.is_stale:
+            return _HEALTHY
         if self.topology is None and "topology" not in failures and health.needs_topology(expect):
             return None
+        failure = failures.get("topology") or failures.get("pci")
         problems = [
-            *health.hardware_problems(
-                expect, self.topology, failures.get("topology") or failures.get("pci"), self.root
-            ),
+            *health.hardware_problems(expect, self.topology, failure, self.root),
             *health.memory_problems(expect, node.mem_total_kb),
             *(f"cannot sample the node: {failures[s]}" for s in _ESSENTIAL if s in failures),
         ]
@@ -163,9 +169,10 @@ class Sampler:
         finder = self.tracker.finder
         has_all = finder.blind_spot is None
         gpus = self.topology.gpus if self.topology else None
-        totals = figures.Totals()
-        if has_all and finder.can_see_jobs:
-            totals = figures.totals(self.tracker.jobs(), node, gpus)
+        basis = (self.tracker.jobs(), node, gpus) if has_all and finder.can_see_jobs else None
+        if basis != self._totals_basis:  # most ticks change no allocation
+            totals = figures.totals(*basis) if basis else figures.Totals()
+            self._totals_basis, self._totals = basis, totals._asdict()
         available_kb = memory.available_kb if memory else None
         return NodeSample(
             cpus_online=len(node.online) if node.online else None,
@@ -173,5 +180,5 @@ class Sampler:
             mem_available_bytes=None if available_kb is None else available_kb * KIB,
             cpu_used_percent=self._cpu_used,
             steps=steps if has_all else None,
-            **totals._asdict(),
+            **self._totals,
         )

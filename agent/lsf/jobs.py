@@ -51,7 +51,7 @@ def parse_job(record: bytes | str, accounting: Accounting) -> JobFinished | None
     exit_signal = wait_status & 0x7F if wait_status > 0 else 0
     # A job that was killed before it ran has a wait status of 0 too.
     has_exit_code = not exit_signal and (wait_status > 0 or (status == "done" and not wait_status))
-    slots = _slots(entries)
+    slots = {entries[0]: 1} if host_count == "1" and "*" not in hosts else _slots(entries)
     # LSF writes 0 for a job that it never measured: no process takes no memory.
     mem_peak_bytes = memory_kb * KIB if memory_kb > 0 else None
     swap_peak_bytes = swap_kb * KIB if swap_kb > 0 or (swap_kb == 0 and mem_peak_bytes) else None

@@ -70,13 +70,15 @@ class Root:
 
     def poll(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T:
         """As `read`, for a file that every tick reads: it stays open until it is replaced."""
-        with suppress(OSError):
+        try:
             if polled := self._polled_now(path):
                 data = os.pread(polled.descriptor, _CHUNK, 0)
                 if head or len(data) < _CHUNK:
                     if data != polled.data:
                         polled.value, polled.data = self._parsed(path, data, parse), data
                     return cast(T, polled.value)
+        except OSError:
+            pass  # `read` tells what is wrong
         return self.read(path, parse, head=head)
 
     def content(self, path: str, *, head: bool = False) -> bytes:

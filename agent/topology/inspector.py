@@ -32,10 +32,10 @@ class Inspector:
 
     def is_behind(self, online: frozenset[int] | None, mem_total_kb: int | None) -> bool:
         """Whether the node's CPUs or memory differ from those at the last probe."""
-        return self._probed_at is not None and any(
-            now not in (None, then)
-            for now, then in zip((online, mem_total_kb), self._probed_at, strict=True)
-        )
+        if self._probed_at is None:
+            return False
+        online_then, mem_then = self._probed_at
+        return online not in (None, online_then) or mem_total_kb not in (None, mem_then)
 
     async def inspect(
         self, settings: TopologySettings, address: tuple[str, str] | None = None

@@ -17,6 +17,7 @@ from tests.support.nodes import Node, write
 from tests.support.running import Daemon, exchange, free_port, serving, until
 
 TICKS = 9
+SCRAPES = 40
 INTERVAL = 0.5
 STEPS_PER_JOB = 2
 LIBRARIES = """
@@ -58,7 +59,7 @@ def wakeups(pid):
 
 def build(path, count):
     node = Node(path, mem_kb=2**30).processors(2, 8, 2)
-    node.write("proc/stat", "cpu  100 0 100 700 100 0 0 0 0 0")
+    move_node(node, 0)
     steps = []
     for number in range(count):
         if number % STEPS_PER_JOB == 0:
@@ -67,6 +68,11 @@ def build(path, count):
     directories = [step.file("x").parent for step in steps]
     work(directories, 0)
     return node, directories
+
+
+def move_node(node, turn):
+    node.memory(2**30, 2**29 + turn)
+    node.write("proc/stat", f"cpu  {100 * turn} 0 100 {700 * turn} 100 0 0 0 0 0")
 
 
 def work(directories, turn):
@@ -104,8 +110,7 @@ def measure(directory, count, baseline):
         await_tick(daemon)
         marks, baselines = [await_tick(daemon)], []
         for turn in range(1, TICKS + 1):
-            node.memory(2**30, 2**29 + turn)
-            node.write("proc/stat", f"cpu  {100 * turn} 0 100 {700 * turn} 100 0 0 0 0 0")
+            move_node(node, turn)
             work(directories, turn)
             baselines.append(float(subprocess.check_output([baseline], input=listing, text=True)))
             marks.append(await_tick(daemon))
@@ -139,7 +144,9 @@ def query_cost(daemon):
     return median(costs)
 
 
-def scrape_cost():
+def idle_costs(directory):
+    """Of a tick and of a scrape, which take turns, so that both meet the same machine."""
+
     def scrape():
         with (
             suppress(ConnectionError),
@@ -149,16 +156,20 @@ def scrape_cost():
             return connection.getresponse().read()
 
     port = free_port()
-    with serving(
-        ["prometheus-node-exporter", f"--web.listen-address=127.0.0.1:{port}"],
-        stderr=subprocess.DEVNULL,
-    ) as exporter:
+    command = ["prometheus-node-exporter", f"--web.listen-address=127.0.0.1:{port}"]
+    with (
+        resting(directory, INTERVAL) as (node, daemon),
+        serving(command, stderr=subprocess.DEVNULL) as exporter,
+    ):
         until(scrape)
-        before = cpu_seconds(exporter.pid)
-        for _ in range(20):
+        ticks_before = len(daemon.lines("node_sample")) + 1
+        before = await_tick(daemon)[0], cpu_seconds(exporter.pid)
+        for turn in range(1, SCRAPES + 1):
+            move_node(node, turn)
             scrape()
-            time.sleep(INTERVAL)  # so that its caches are as cold as the daemon's
-        return (cpu_seconds(exporter.pid) - before) / 20
+            after = await_tick(daemon)[0], cpu_seconds(exporter.pid)
+        ticks = len(daemon.lines("node_sample")) - ticks_before
+        return (after[0] - before[0]) / ticks, (after[1] - before[1]) / SCRAPES
 
 
 def libraries_rss():
@@ -170,10 +181,12 @@ def libraries_rss():
 
 
 @contextmanager
-def resting(directory):
-    daemon = Daemon(directory, Node(directory / "resting").processors(2, 8, 2), "", None)
+def resting(directory, interval=None):
+    node = Node(directory / "resting").processors(2, 8, 2)
+    move_node(node, 0)
+    daemon = Daemon(directory, node, "", interval)
     try:
-        yield daemon.wait_until_serving()
+        yield node, daemon.wait_until_serving().probed()
     finally:
         daemon.stop()
 
@@ -200,12 +213,12 @@ def run(directory, report: Report):
         )
     large, usual, idle = runs[2560], runs[256], runs[0]
     report.at_most("CPU a step at 2,560 against 256", large.tick / 10 / usual.tick, 1.2)
-    scrape = scrape_cost()
+    tick, scrape = idle_costs(directory)
     report.at_most(
         "CPU a tick, idle, against a node_exporter scrape",
-        idle.tick / scrape,
+        tick / scrape,
         0.1,
-        ms(idle.tick, scrape),
+        ms(tick, scrape),
     )
     report.at_most(
         "Wake-ups a tick, all threads, the most of these",
@@ -226,7 +239,7 @@ def run(directory, report: Report):
         0.1,
         ms(usual.query, usual.baseline),
     )
-    with resting(directory) as daemon:
+    with resting(directory) as (_, daemon):
         command = [
             Path(sys.executable).with_name("node-agent"),
             "status",

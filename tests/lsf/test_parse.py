@@ -263,8 +263,8 @@ def test_apel_needs_a_site_and_a_queue_that_can_be_written(parse):
 
 
 def test_the_lines_have_the_configs_host(cli, save):
-    (job,) = cli("lsf", "parse", save("lsb.acct", record()), config="host: head1").records
-    assert job["host"] == "head1"
+    (job,) = cli("lsf", "parse", save("lsb.acct", record()), config="host: head%s").records
+    assert job["host"] == "head%s"
 
 
 def test_a_terminal_gets_progress_and_a_summary():
