@@ -1,7 +1,9 @@
 """A JOB_FINISH record as a `JobFinished`. `make bench` measures this."""
 
 import re
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from agent.lsf.fields import fault_in, needed_fields
 from agent.records import JobFinished
@@ -11,7 +13,7 @@ _COMPACT = re.compile(r"([0-9]{1,9})\*(.+)", re.DOTALL)  # LSF's SHORT_EVENTFILE
 _EXITED, _DONE = 32, 64
 
 
-class Accounting(NamedTuple):
+class Accounting(Struct, frozen=True):
     """A site's own part of each record."""
 
     site: str | None = None
@@ -23,7 +25,7 @@ def parse_job(record: bytes | str, accounting: Accounting) -> JobFinished | None
     """None for a record of another type. Raises `ValueError`, also for the framer's own faults."""
     if isinstance(record, str):
         raise ValueError(record)
-    text = record.decode(errors="replace").lstrip()
+    text = record.decode("utf-8", "replace").lstrip()
     if not text.startswith('"JOB_FINISH" '):
         return None
     (
@@ -35,23 +37,27 @@ def parse_job(record: bytes | str, accounting: Accounting) -> JobFinished | None
         wait_status, memory_kb, swap_kb = int(wait_text), int(memory), int(swap)
     except ValueError:
         raise fault_in(text) from None
-    entries = hosts.split('"')[1::2]
-    if len(entries) != int(host_count) or asked.count('"') != 2 * int(asked_count):
+    if (asked or asked_count != "0") and asked.count('"') != 2 * int(asked_count):
         raise fault_in(text)
+    processors = len(entries := hosts.split('"')[1::2])
+    if processors != int(host_count):
+        raise fault_in(text)
+    if processors and "*" not in hosts and entries.count(entries[0]) == processors:
+        slots = {entries[0]: processors}  # most jobs run on one host
+    else:
+        slots = _slots(entries)
+        processors = sum(slots.values())
 
-    site, machine, is_scaled = accounting
     start_time, end_time, bits = int(started), int(ended), int(flags)
+    scale = factor if accounting.scale_host_factor else 1.0
     wall_seconds, cpu_seconds = (
-        _durations(end_time - start_time, utime, stime, factor if is_scaled else 1.0)
-        if start_time
-        else (0, 0)
+        _durations(end_time - start_time, utime, stime, scale) if start_time else (0, 0)
     )
     status: Literal["done", "exited"] | None
     status = "done" if bits & _DONE else "exited" if bits & _EXITED else None
     exit_signal = wait_status & 0x7F if wait_status > 0 else 0
     # A job that was killed before it ran has a wait status of 0 too.
     has_exit_code = not exit_signal and (wait_status > 0 or (status == "done" and not wait_status))
-    slots = {entries[0]: 1} if host_count == "1" and "*" not in hosts else _slots(entries)
     # LSF writes 0 for a job that it never measured: no process takes no memory.
     mem_peak_bytes = memory_kb * KIB if memory_kb > 0 else None
     swap_peak_bytes = swap_kb * KIB if swap_kb > 0 or (swap_kb == 0 and mem_peak_bytes) else None
@@ -75,11 +81,11 @@ def parse_job(record: bytes | str, accounting: Accounting) -> JobFinished | None
         factor if factor > 0 else None,
         mem_peak_bytes,
         swap_peak_bytes,
-        sum(slots.values()),  # processors
+        processors,
         len(slots),  # node_count
         slots,
-        site,
-        machine,
+        accounting.site,
+        accounting.machine,
         None,  # slots_here, cpu_scaling and cpu_clamped are the daemon's to give
         None,
         None,
