@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from agent.daemon.sampler import Sampler
 from agent.errors import SourceError, printable
+from agent.formats.words import counted, size
 from agent.node.root import Root
 from agent.steps.cgroup_files import parse_number
 from agent.steps.layouts import BUILT_IN
 from agent.steps.model import Step
 from agent.steps.mounts import UNIFIED, version_of
-from agent.words import counted, size
 
 _CGROUP_CONF = "etc/slurm/cgroup.conf"
 _SLURM_CONF = "etc/slurm/slurm.conf"

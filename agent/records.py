@@ -19,7 +19,7 @@ TopologySource = Literal["hwloc", "sysfs", "xml", "basil", "windows"]
 class Record(Struct, frozen=True, kw_only=True, gc=False, tag_field="event"):
     level: ClassVar[str] = "info"
     sheddable: ClassVar[bool] = False  # the next tick brings another, so it is the first to go
-    is_owed: ClassVar[bool] = False  # it is never shed: whoever makes it waits until it is out
+    must_deliver: ClassVar[bool] = False  # it is never shed: whoever makes it waits until it is out
 
 
 class Emit(Protocol):
@@ -146,7 +146,7 @@ class Health(Record, frozen=True, tag="health"):
 
 
 class JobFinished(Record, frozen=True, tag="job_finished"):
-    is_owed = True
+    must_deliver = True
 
     job: str
     array_index: str | None
@@ -178,7 +178,7 @@ class JobFinished(Record, frozen=True, tag="job_finished"):
 
 class RecordRejected(Record, frozen=True, tag="record_rejected"):
     level = "warning"
-    is_owed = True
+    must_deliver = True
 
     file: str
     line: int

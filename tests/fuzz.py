@@ -15,12 +15,12 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from agent import hostlist
 from agent.cluster.slurm_conf import read_slurm_conf
 from agent.cluster.switches import read_switches
 from agent.config.loader import dump, load
 from agent.config.settings import Config, GpuSettings
 from agent.errors import AgentError
+from agent.formats import hostlist
 from agent.lsf.framing import Framer
 from agent.lsf.jobs import Accounting, parse_job
 from agent.node.cpus import parse_cpu_list, parse_cpu_mask

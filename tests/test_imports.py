@@ -12,8 +12,8 @@ LAYERS = [
     "daemon",
     "steps topology lsf cluster",
     "node config",
-    "client cron digest envelope files hostlist schema words",
-    "units",
+    "runtime",
+    "client formats",
     "errors paths records scaling",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}

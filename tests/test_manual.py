@@ -9,7 +9,7 @@ from agent import records
 from agent.cli import COMMANDS
 from agent.config.loader import load
 from agent.daemon import metrics
-from agent.schema import events, line_schema
+from agent.formats.schema import events, line_schema
 from tests.support.shared import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]

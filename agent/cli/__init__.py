@@ -68,7 +68,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
     name, *rest = _choose(
         _parser("node-agent", purpose, "node-agent steps --root /"), COMMANDS, arguments
     )
-    module = import_module(f"agent.cli.{name.replace('-', '_')}")
+    module = import_module(f"agent.cli.commands.{name.replace('-', '_')}")
     parser = _parser(f"node-agent {name}", module.__doc__, module.EXAMPLE)
     if actions := getattr(module, "ACTIONS", None):
         action, *rest = _choose(parser, {each: actions[each][1] for each in actions}, rest)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from agent import paths
 from agent.errors import UsageError
-from agent.units import parse_count, parse_size
+from agent.formats.units import parse_count, parse_size
 
 if TYPE_CHECKING:
     from agent.config import Origin

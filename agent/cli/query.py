@@ -30,8 +30,8 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
 
     import msgspec
 
-    from agent.daemon.replies import Viewer
-    from agent.daemon.routes import Routes
+    from agent.daemon.http.replies import Viewer
+    from agent.daemon.http.routes import Routes
     from agent.daemon.sampler import Sampler
 
     async def read() -> Fields:

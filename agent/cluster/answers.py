@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from agent import hostlist
 from agent.errors import printable
-from agent.words import counted, size
+from agent.formats import hostlist
+from agent.formats.words import counted, size
 
 _Count = Annotated[int, Meta(ge=0, le=2**62)]
 

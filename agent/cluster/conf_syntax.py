@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agent import hostlist
 from agent.errors import SourceError, cause, quoted
-from agent.units import MIB
+from agent.formats import hostlist
+from agent.formats.units import MIB
 
 MAX_BYTES = 16 * MIB
 MAX_FILES = 1024

@@ -22,7 +22,7 @@ from msgspec import Struct
 from agent.cluster.outcomes import MARK, Outcome, Transport, outcome_of
 from agent.cluster.routing import Tree
 from agent.errors import UsageError
-from agent.units import MIB
+from agent.formats.units import MIB
 
 MAX_ANSWER_BYTES = 16 * MIB
 _LONGEST_WAIT = 2_000_000  # seconds; epoll counts milliseconds in 31 bits

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from agent.cluster.evaluation import Effort, Node, Request, evaluate
 from agent.errors import AgentError, UsageError
-from agent.words import counted
+from agent.formats.words import counted
 
 # Slurm drops one node a retry, which on a large cluster can take it hours. Once this many nodes
 # have been looked at, each retry drops an eighth of those that are left.

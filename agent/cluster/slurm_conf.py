@@ -3,10 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from agent import hostlist
 from agent.cluster.conf_syntax import Line, lines_of
 from agent.errors import quoted
-from agent.units import parse_count
+from agent.formats import hostlist
+from agent.formats.units import parse_count
 
 
 @dataclass

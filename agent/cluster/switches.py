@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import yaml
 
-from agent import hostlist
 from agent.cluster.conf_syntax import Line, lines_of, text_of
 from agent.errors import SourceError, quoted
+from agent.formats import hostlist
 
 MAX_LEVELS = 32
 

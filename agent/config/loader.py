@@ -12,7 +12,7 @@ import yaml
 
 from agent.config.settings import Config, Section
 from agent.errors import UsageError, cause
-from agent.units import KIB
+from agent.formats.units import KIB
 
 MAX_BYTES = 256 * KIB
 

@@ -11,10 +11,16 @@ from typing import Annotated
 from msgspec import Struct
 
 from agent import paths
-from agent.cron import parse_cron
 from agent.errors import quoted
+from agent.formats.cron import parse_cron
+from agent.formats.units import (
+    parse_address,
+    parse_count,
+    parse_duration,
+    parse_positive,
+    parse_size,
+)
 from agent.scaling import Bounds
-from agent.units import parse_address, parse_count, parse_duration, parse_positive, parse_size
 
 _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 

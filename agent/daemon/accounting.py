@@ -10,15 +10,15 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from agent.config.settings import LsfSettings
-from agent.daemon.outbox import Outbox
+from agent.daemon.output.outbox import Outbox
 from agent.daemon.sampler import Sampler
 from agent.errors import SourceError, message_of, printable
 from agent.lsf import checkpoint
 from agent.lsf.checkpoint import Checkpoint
 from agent.lsf.jobs import Accounting, parse_job
 from agent.lsf.tail import Batch, next_batch
-from agent.node.lanes import Lane
 from agent.records import Emit, JobFinished, RecordRejected
+from agent.runtime.threads import ThreadPool
 
 JOURNAL_LINES_PER_SECOND = 200  # journald drops what is over 333, and a backlog is far more
 
@@ -30,7 +30,7 @@ class LsfFollower:
         self._sampler = sampler
         self._outbox = outbox
         self._emit = emit
-        self._file_lane, self._checkpoint_lane = Lane(), Lane()
+        self._file_pool, self._checkpoint_pool = ThreadPool(), ThreadPool()
         self._reconfigured = asyncio.Event()
         self._checkpoint_path: str | None = None
         self._position: Checkpoint | None = None  # after the last line that was emitted
@@ -65,7 +65,7 @@ class LsfFollower:
             failure = None
             try:
                 await self._call(
-                    self._checkpoint_lane, path, partial(checkpoint.save, path, position)
+                    self._checkpoint_pool, path, partial(checkpoint.save, path, position)
                 )
                 self._saved = position
             except SourceError as error:
@@ -75,10 +75,10 @@ class LsfFollower:
     async def _advance(self, file: str) -> bool:
         """Emit one batch. Whether there may be more."""
         if (path := self._settings.checkpoint) != self._checkpoint_path:
-            stored = await self._call(self._checkpoint_lane, path, partial(checkpoint.load, path))
+            stored = await self._call(self._checkpoint_pool, path, partial(checkpoint.load, path))
             self._checkpoint_path, self._saved = path, stored
             self._position = stored or self._position
-        batch = await self._call(self._file_lane, file, partial(next_batch, file, self._position))
+        batch = await self._call(self._file_pool, file, partial(next_batch, file, self._position))
         if batch:
             lines = self._emit_jobs(batch)
             self._position = batch.checkpoint
@@ -120,8 +120,8 @@ class LsfFollower:
         percent, clamped = self._sampler.tracker.node.cpu_share(here)
         return replace(job, slots_here=here, cpu_scaling=percent, cpu_clamped=clamped)
 
-    async def _call(self, lane: Lane, path: str, function: Callable[[], T]) -> T:
-        return await lane.within(self._settings.timeout, path, function)
+    async def _call(self, pool: ThreadPool, path: str, function: Callable[[], T]) -> T:
+        return await pool.within(self._settings.timeout, path, function)
 
 
 def _is_same_host(one: str, other: str) -> bool:

@@ -6,18 +6,18 @@ from typing import NamedTuple
 from agent.config import Config
 from agent.config.settings import Expectations
 from agent.errors import SourceError
+from agent.formats.units import KIB
+from agent.formats.words import duration
 from agent.node import cpus, kernel
-from agent.node.lanes import Lane
 from agent.node.meminfo import Meminfo, meminfo
 from agent.node.root import Root
-from agent.node.sources import Sources
 from agent.records import Emit, Health, NodeSample, StepSample, Topology, discard
+from agent.runtime.sources import Sources
+from agent.runtime.threads import ThreadPool
 from agent.steps import figures
 from agent.steps.tracker import Tracker
 from agent.topology import health
 from agent.topology.inspector import Inspector
-from agent.units import KIB
-from agent.words import duration
 
 STALE_MARGIN_SECONDS = 5.0  # sampling has stopped when it is two ticks and this much late
 
@@ -48,7 +48,7 @@ class Sampler:
         self.sampled_at = time.monotonic()
         self._emit = emit
         self._kernel_host = kernel.host_name(self.root)
-        self._switch_lane = Lane()
+        self._switch_pool = ThreadPool()
         self._has_ticked = False
         self._reported_health = _HEALTHY
         self._memory: Meminfo | None = None
@@ -151,7 +151,7 @@ class Sampler:
             from agent.cluster.switches import address_of, read_switches  # which few daemons need
 
             try:
-                address = await self._switch_lane.within(
+                address = await self._switch_pool.within(
                     settings.timeout, path, lambda: address_of(name, read_switches(path))
                 )
             except SourceError as error:

@@ -12,7 +12,7 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 from apscheduler.triggers.base import BaseTrigger
 from apscheduler.triggers.interval import IntervalTrigger
 
-from agent.cron import Cron
+from agent.formats.cron import Cron
 
 _SMALLEST_JUMP = 0.1
 

@@ -13,26 +13,26 @@ from msgspec.structs import replace
 
 from agent import __version__, paths
 from agent.config import Config, Origin
-from agent.cron import parse_cron
 from agent.daemon import descriptors
-from agent.daemon.access import Access
 from agent.daemon.accounting import LsfFollower
-from agent.daemon.destination import Destination
-from agent.daemon.exporter import Exporter
-from agent.daemon.feed import Feed
-from agent.daemon.lines import Lines
-from agent.daemon.listener import listening
-from agent.daemon.outbox import Outbox
-from agent.daemon.routes import Routes
+from agent.daemon.http.access import Access
+from agent.daemon.http.exporter import Exporter
+from agent.daemon.http.listener import listening
+from agent.daemon.http.routes import Routes
+from agent.daemon.http.server import Server
+from agent.daemon.output.destination import Destination
+from agent.daemon.output.feed import Feed
+from agent.daemon.output.lines import Lines
+from agent.daemon.output.outbox import Outbox
 from agent.daemon.sampler import Sampler
 from agent.daemon.schedule import Aligned, Schedule
-from agent.daemon.server import Server
 from agent.daemon.systemd import Systemd
 from agent.errors import AgentError, printable
-from agent.node.lanes import Lane
+from agent.formats.cron import parse_cron
+from agent.formats.units import MIB
 from agent.node.root import Root
 from agent.records import AgentStarted, AgentStopped, ConfigRejected, ConfigReloaded, DaemonStatus
-from agent.units import MIB
+from agent.runtime.threads import ThreadPool
 
 FLUSH_SECONDS = 2.0
 RELOAD_SECONDS = 10.0
@@ -86,7 +86,7 @@ class _Service:
         self._exporter = Exporter(self._routes.answer, self._sampler.sources)
         self._lsf = LsfFollower(self._sampler, self._outbox, self._lines.emit)
         self._schedule = Schedule()
-        self._config_lane = Lane()
+        self._config_pool = ThreadPool()
         self._config_file = origin.current_file()
         self._config_error: str | None = None
         self._reloads = 0
@@ -189,7 +189,7 @@ class _Service:
             return self._origin.current_file(), config, destination
 
         place = self._config_file or paths.CONFIG
-        file, wanted, destination = await self._config_lane.within(RELOAD_SECONDS, place, read)
+        file, wanted, destination = await self._config_pool.within(RELOAD_SECONDS, place, read)
         config, needs_restart = _keep_fixed_settings(wanted, self._config)
         self._config_file = file
         self._sampler.configure(config)

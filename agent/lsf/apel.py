@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agent.errors import printable, quoted
+from agent.formats.units import KIB
 from agent.records import JobFinished
-from agent.units import KIB
 
 RECORDS_PER_MESSAGE = 1000
 

@@ -9,10 +9,10 @@ from typing import Annotated, BinaryIO, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from agent.digest import digest
 from agent.errors import SourceError, cause
-from agent.files import write_atomically
-from agent.units import KIB
+from agent.formats.digest import digest
+from agent.formats.units import KIB
+from agent.runtime.files import write_atomically
 
 _SAMPLE_BYTES = KIB
 

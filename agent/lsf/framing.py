@@ -4,7 +4,7 @@ import re
 from codecs import BOM_UTF8
 
 from agent.errors import quoted
-from agent.units import MIB
+from agent.formats.units import MIB
 
 MAX_RECORD_BYTES = 4 * MIB  # room for 200,000 slots that are listed one by one
 

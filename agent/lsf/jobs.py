@@ -5,9 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from agent.formats.units import KIB
 from agent.lsf.fields import fault_in, needed_fields
 from agent.records import JobFinished
-from agent.units import KIB
 
 _COMPACT = re.compile(r"([0-9]{1,9})\*(.+)", re.DOTALL)  # LSF's SHORT_EVENTFILE: "16*host"
 _EXITED, _DONE = 32, 64

@@ -6,9 +6,9 @@ import re
 from typing import BinaryIO, NamedTuple
 
 from agent.errors import SourceError, cause
+from agent.formats.units import KIB
 from agent.lsf.checkpoint import Checkpoint, checkpoint_in
 from agent.lsf.framing import Framer, Piece
-from agent.units import KIB
 
 _BATCH_BYTES = 128 * KIB
 

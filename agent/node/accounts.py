@@ -9,8 +9,8 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from agent.errors import SourceError, printable
-from agent.node.lanes import Lane
 from agent.node.root import Root
+from agent.runtime.threads import ThreadPool
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -25,7 +25,7 @@ class Lookup(Generic[K, V]):
 
     def __init__(self, fetch: Callable[[K], V | None]) -> None:
         self._fetch = fetch
-        self._lane = Lane(threads=2)
+        self._pool = ThreadPool(threads=2)
         self._answers: dict[K, V] = {}
         self._expiry: dict[K, float] = {}
         self._asking: dict[K, tuple[float, asyncio.Task[None]]] = {}
@@ -46,7 +46,7 @@ class Lookup(Generic[K, V]):
 
     async def _ask(self, key: K) -> None:
         try:
-            answer = await self._lane.call(partial(self._fetch, key))
+            answer = await self._pool.call(partial(self._fetch, key))
         finally:
             del self._asking[key]
         if answer is not None:  # an outage does not take away a name that was known

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TypeVar, cast
 
 from agent.errors import MissingError, SourceError, UsageError, cause
-from agent.units import KIB, MIB
+from agent.formats.units import KIB, MIB
 
 MAX_FILE_BYTES = MIB
 

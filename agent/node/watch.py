@@ -11,7 +11,7 @@ from asyncinotify import Inotify, Mask, Watch
 
 from agent.errors import cause
 from agent.node.root import Root
-from agent.node.sources import Sources
+from agent.runtime.sources import Sources
 
 ENTRIES = Mask.CREATE | Mask.DELETE | Mask.MOVE | Mask.ONLYDIR
 FINISHED_FILES = Mask.CLOSE_WRITE | Mask.DELETE | Mask.MOVE | Mask.ONLYDIR

@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 
 from agent.config.settings import ControllerSettings
 from agent.errors import SourceError, message_of
-from agent.node.lanes import Lane
-from agent.node.programs import output_of
-from agent.node.sources import Sources
+from agent.runtime.programs import output_of
+from agent.runtime.sources import Sources
+from agent.runtime.threads import ThreadPool
 from agent.steps import scontrol
 from agent.steps.model import Job, Step
 
@@ -31,7 +31,7 @@ class Controller:
         self.settings = settings
         self._sources = sources
         self._host = host
-        self._lane = Lane()
+        self._pool = ThreadPool()
         self._waiting: dict[Job | Step, Step] = {}  # each question, and a step that wants it asked
         self._asking: Job | Step | None = None
         self._not_before: WeakKeyDictionary[Job | Step, float] = WeakKeyDictionary()
@@ -117,7 +117,7 @@ class Controller:
             [self.settings.scontrol, *details, "show", kind, name],
             env=os.environ,
             timeout=self.settings.timeout,
-            lane=self._lane,
+            pool=self._pool,
         )
         return output.decode(errors="replace")
 

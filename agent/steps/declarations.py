@@ -12,11 +12,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from agent.errors import AgentError, SourceError, cause, quoted
-from agent.files import write_atomically
+from agent.formats.units import MIB
 from agent.node.root import Root
+from agent.runtime.files import write_atomically
 from agent.scaling import step_cpus
 from agent.steps.grants import NO_LIMIT, Grant
-from agent.units import MIB
 
 DIRECTORY = "run/node-agent-steps"
 MAX_GPUS = 256

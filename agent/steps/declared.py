@@ -8,9 +8,9 @@ from asyncinotify import Mask
 
 from agent.errors import MissingError, SourceError
 from agent.node.root import Root
-from agent.node.sources import Sources
 from agent.node.watch import ENTRIES, FINISHED_FILES, Lookout, Watcher
 from agent.paths import SNAPSHOT_MARK
+from agent.runtime.sources import Sources
 from agent.steps import declarations
 from agent.steps.declarations import DIRECTORY, Declaration, Subject
 

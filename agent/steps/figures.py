@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from agent.formats.units import KIB, MIB
 from agent.records import StepEnded, StepSample, StepStarted
 from agent.scaling import Bounds, cpu_scaling, mem_scaling
 from agent.steps.cgroup import Usage
 from agent.steps.grants import NO_LIMIT, Allocation
 from agent.steps.model import Step
-from agent.units import KIB, MIB
 
 
 class Capacity(NamedTuple):

@@ -7,12 +7,12 @@ from functools import partial
 from weakref import WeakValueDictionary
 
 from agent.config.settings import StepSettings
-from agent.digest import digest
 from agent.errors import printable
+from agent.formats.digest import digest
 from agent.node.kernel import boot_id
 from agent.node.root import Root
-from agent.node.sources import Sources
 from agent.node.watch import Watcher
+from agent.runtime.sources import Sources
 from agent.steps.cgroup import Cgroup
 from agent.steps.declarations import Declaration, Subject
 from agent.steps.declared import Declared

@@ -7,8 +7,8 @@ from itertools import islice
 
 from agent.node import processes
 from agent.node.accounts import Lookup, user_name
-from agent.node.lanes import Lane
 from agent.node.root import Root
+from agent.runtime.threads import ThreadPool
 from agent.steps.model import Job, Step
 
 # A task is root's from its fork until it takes on its user. Root's for this long, it is root's.
@@ -21,7 +21,7 @@ _MOST_TASKS_ASKED = 16
 class Naming:
     def __init__(self, root: Root) -> None:
         self._root = root
-        self._titles = Lane(threads=4)
+        self._titles = ThreadPool(threads=4)
         self._users = Lookup(partial(user_name, root))
 
     def user(self, step: Step) -> str | None:

@@ -8,10 +8,10 @@ that should stand once and stands twice spoils the whole answer.
 import re
 from itertools import pairwise
 
-from agent import hostlist
+from agent.formats import hostlist
+from agent.formats.units import MIB, parse_count, parse_size
 from agent.node.cpus import parse_cpu_list
 from agent.steps.grants import SILENT, Grant
-from agent.units import MIB, parse_count, parse_size
 
 _HEADER = re.compile(
     r"^JobId=([0-9]+) (?:ArrayJobId=([0-9]+) ArrayTaskId=([0-9]+) )?", re.MULTILINE

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from agent.config import Config
 from agent.node.root import Root
-from agent.node.sources import Sources
 from agent.records import Emit, StepEnded, StepSample, discard
+from agent.runtime.sources import Sources
 from agent.steps import figures
 from agent.steps.announcer import Announcer
 from agent.steps.controller import Controller

@@ -12,8 +12,8 @@ from asyncinotify import Mask
 
 from agent.errors import SourceError, printable
 from agent.node.root import Root
-from agent.node.sources import Sources
 from agent.node.watch import CONTENT, ENTRIES, Chain, Lookout, Watcher
+from agent.runtime.sources import Sources
 from agent.steps.layouts import BUILT_IN, Layout, Trail
 from agent.steps.mounts import UNIFIED, Mounts, only
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from agent.formats.units import KIB
+from agent.formats.words import size
 from agent.node.cpus import format_cpu_list
 from agent.records import Gpu, Topology
-from agent.units import KIB
-from agent.words import size
 
 
 class Reading(NamedTuple):

@@ -7,14 +7,14 @@ from itertools import chain
 
 from agent.config.settings import GpuSettings
 from agent.errors import SourceError, cause, quoted
-from agent.files import unzipped
+from agent.formats.units import MIB
 from agent.records import Topology
+from agent.runtime.files import unzipped
 from agent.topology.basil import read_basil
 from agent.topology.hardware import describe
 from agent.topology.hwloc import read_hwloc
 from agent.topology.windows import read_windows
 from agent.topology.xml import start_tags
-from agent.units import MIB
 
 MAX_BYTES = 64 * MIB
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from agent.config.settings import Expectations
+from agent.formats.units import KIB, MIB
+from agent.formats.words import counted, size
 from agent.node.root import Root
 from agent.records import Topology
 from agent.topology.sysfs import pci_state
-from agent.units import KIB, MIB
-from agent.words import counted, size
 
 _NOUNS = {"sockets": "socket", "cores": "core", "threads": "thread", "gpus": "GPU"}
 

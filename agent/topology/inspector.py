@@ -10,8 +10,8 @@ from agent.errors import SourceError
 from agent.node.cpus import online_cpus
 from agent.node.meminfo import meminfo
 from agent.node.root import Root
-from agent.node.sources import Sources
 from agent.records import Emit, Topology, TopologyChanged
+from agent.runtime.sources import Sources
 from agent.topology.drift import Drift, Reading
 from agent.topology.probe import Probe
 

@@ -8,11 +8,11 @@ from typing import TypeVar
 
 from agent.config.settings import TopologySettings
 from agent.errors import SourceError
-from agent.node.lanes import Lane
-from agent.node.programs import output_of
 from agent.node.root import Root
-from agent.node.sources import Sources
 from agent.records import Topology
+from agent.runtime.programs import output_of
+from agent.runtime.sources import Sources
+from agent.runtime.threads import ThreadPool
 from agent.topology.files import read_file
 from agent.topology.hardware import Hardware, describe
 from agent.topology.hwloc import read_hwloc
@@ -33,8 +33,8 @@ class Probe:
     def __init__(self, root: Root, sources: Sources) -> None:
         self._root = root
         self._sources = sources
-        self._program_lane = Lane()
-        self._reading_lane = Lane()
+        self._program_pool = ThreadPool()
+        self._reading_pool = ThreadPool()
 
     async def take(self, settings: TopologySettings) -> Topology | None:
         """The topology now; None, with the source `topology` failed, if there is none."""
@@ -82,7 +82,7 @@ class Probe:
             [program, *other_root, *_LSTOPO_FLAGS],
             env=env | {"HWLOC_COMPONENTS": _LINUX_ONLY},
             timeout=settings.timeout,
-            lane=self._program_lane,
+            pool=self._program_pool,
         )
 
         def parse() -> Hardware:
@@ -97,4 +97,4 @@ class Probe:
 
     async def _read(self, reader: Callable[[], T], settings: TopologySettings) -> T:
         place = settings.file or self._root.full("sys")
-        return await self._reading_lane.within(settings.timeout, place, reader)
+        return await self._reading_pool.within(settings.timeout, place, reader)

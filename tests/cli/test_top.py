@@ -6,7 +6,7 @@ import struct
 import termios
 from contextlib import suppress
 
-from agent.cli.top_view import frame_of
+from agent.cli.render.top import frame_of
 from agent.config import Config
 from agent.daemon.sampler import Sampler
 from tests.support.nodes import GIB

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from agent.cluster import routing
 from agent.cluster.conf_syntax import pairs_of
 from agent.cluster.fanout import depth_of, hosts_in
-from agent.hostlist import expand
+from agent.formats.hostlist import expand
 from tests.support.running import pick
 from tests.support.shared import PROJECT
 

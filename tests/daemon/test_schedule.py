@@ -7,9 +7,9 @@ import time
 import pytest
 from apscheduler.schedulers import base
 
-from agent.cron import parse_cron
 from agent.daemon import schedule
 from agent.daemon.schedule import Aligned, Schedule
+from agent.formats.cron import parse_cron
 
 DAY = 86400
 

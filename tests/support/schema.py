@@ -2,7 +2,7 @@
 
 from jsonschema import Draft202012Validator
 
-from agent.schema import line_schema
+from agent.formats.schema import line_schema
 
 _VALIDATOR = Draft202012Validator(line_schema())
 _ENUMERATED = ("event", "level", "source", "cpus_source", "mem_source")

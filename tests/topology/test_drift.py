@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from agent.config.settings import GpuSettings, TopologySettings
 from agent.node.root import Root
-from agent.node.sources import Sources
 from agent.records import TopologyChanged
+from agent.runtime.sources import Sources
 from agent.topology import inspector
 from agent.topology.drift import Drift, Reading
 from agent.topology.files import read_topology

@@ -1,0 +1,129 @@
+"""Say which nodes a request would get by Slurm's rules, from what is free now or from a file.
+
+It is advice, and allocates nothing. If nothing fits it says why, and exits with 1.
+"""
+
+import argparse
+from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from agent.cli import complain, options
+from agent.cli.commands.cluster import reach
+from agent.cli.query import print_json
+from agent.cluster.answers import Health, Resources, folded
+from agent.cluster.conf_syntax import text_of
+from agent.cluster.evaluation import Node, Request
+from agent.cluster.fit import NoFitError, fit
+from agent.cluster.outcomes import Outcome
+from agent.errors import SourceError, UsageError, message_of
+from agent.formats.units import parse_count, parse_positive
+from agent.formats.words import counted
+
+EXAMPLE = "node-agent cluster fit -w 'gpu[001-128]' --cpus 96 --gpus 8 --max-nodes 2"
+
+_Count = Annotated[int, Meta(ge=0, lt=2**32)]
+
+
+class _Listed(Struct):
+    host: Annotated[str, Meta(min_length=1)]
+    free_cpus: _Count | None
+    free_gpus: _Count | None = 0
+    weight: _Count = 1
+    healthy: bool = True
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, positive = parser.add_argument, options.checked(parse_positive)
+    add(
+        "--nodes-file",
+        metavar="FILE",
+        help="in place of -w: JSON lines of host, free_cpus, free_gpus, weight",
+    )
+    add("--cpus", metavar="N", type=positive, required=True, help="in all")
+    add("--gpus", metavar="N", type=options.checked(parse_count), default=0, help="in all")
+    add("--min-nodes", metavar="N", type=positive, default=1)
+    add("--max-nodes", metavar="N", type=positive)
+    add("--tasks", metavar="N", type=positive, help="no more nodes than this, if that can be")
+    add("--required", metavar="HOSTLIST", type=options.checked(reach.parse_hosts), default=[])
+    add("--whole-node", action="store_true", help="take all of each node's free CPUs")
+    add("--max-cpus", metavar="N", type=positive)
+    add("--json", action="store_true", help="print the CPUs granted on each node")
+    reach.add_hosts(parser, required=False)
+    reach.add_transport(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if bool(args.hosts) == bool(args.nodes_file):
+        raise UsageError("give either -w or --nodes-file")
+    if args.nodes_file and args.slurm_conf:
+        raise UsageError("--nodes-file gives the order and the weights; leave out --slurm-conf")
+    args.required = frozenset(args.required)
+    request = Request._make(vars(args)[name] for name in Request._fields)
+    bad_lines: list[str] = []
+    nodes = list(_live(args) if args.hosts else _listed(args, bad_lines))
+    left_out = folded((node.host, f"left out: {node.left_out}") for node in nodes if node.left_out)
+    for line in (*bad_lines, *left_out):
+        complain(line)
+    try:
+        grants = fit(nodes, request)
+    except NoFitError as error:
+        if args.json:
+            print_json([{"nodes": {}, "reason": str(error)}])
+        raise
+    if args.json:
+        print_json([{"nodes": grants}])
+    else:
+        print(*folded((host, counted(cpus, "CPU")) for host, cpus in grants.items()), sep="\n")
+    return 1 if bad_lines else 0
+
+
+def _live(args: argparse.Namespace) -> Iterator[Node]:
+    conf = reach.slurm_conf(args)
+    weights = conf.weights or dict.fromkeys(args.hosts, 1)
+    queries = [["node", "--json"], ["health", "--json"]]
+    outcomes = {outcome.host: outcome for outcome in reach.ask(args, queries, conf)}
+    for host, weight in weights.items():
+        # One that was not asked has nothing to give, but still stands between its neighbours.
+        yield _asked(outcomes[host], weight, args.gpus) if host in outcomes else Node(host)
+
+
+def _asked(outcome: Outcome, weight: int, gpus_wanted: int) -> Node:
+    if outcome.error:
+        return Node(outcome.host, left_out=outcome.error)
+    try:
+        free, health = msgspec.convert(outcome.records, tuple[Resources, Health])
+    except msgspec.ValidationError as error:
+        return Node(outcome.host, left_out=f"garbled answer: {error}")
+    if not health.healthy:
+        return Node(outcome.host, left_out="; ".join(health.problems) or "unhealthy")
+    return _node(_Listed(outcome.host, free.cpus_free, free.gpus_free, weight), gpus_wanted)
+
+
+def _listed(args: argparse.Namespace, bad_lines: list[str]) -> Iterator[Node]:
+    try:
+        text = text_of(args.nodes_file)
+    except SourceError as error:
+        raise UsageError(str(error)) from None
+    seen = set()
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            if line.strip():
+                listed = msgspec.json.decode(line, type=_Listed)
+                if listed.host in seen:
+                    raise ValueError(f"{listed.host} is listed twice")
+                seen.add(listed.host)
+                yield _node(listed, args.gpus)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            bad_lines.append(message_of(f"{args.nodes_file}: line {number}: {error}"))
+
+
+def _node(listed: _Listed, gpus_wanted: int) -> Node:
+    if not listed.healthy:
+        return Node(listed.host, left_out="unhealthy")
+    if listed.free_cpus is None or (gpus_wanted and listed.free_gpus is None):
+        unknown = "CPUs" if listed.free_cpus is None else "GPUs"
+        return Node(listed.host, left_out=f"its free {unknown} are unknown")
+    return Node(listed.host, listed.free_cpus, listed.free_gpus or 0, listed.weight)

@@ -1,0 +1,103 @@
+"""Say what the agent sees of this node, and for each gap, what it costs and the line to change.
+
+Exits with 1 if there is a gap. With --root, the daemon is asked only if --socket is given too.
+"""
+
+import argparse
+import asyncio
+import resource
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+
+from agent import client, paths
+from agent.cli import options
+from agent.cli.query import print_json
+from agent.config import Config
+from agent.daemon import descriptors
+from agent.daemon.sampler import Sampler
+from agent.diagnosis import Finding, examine
+from agent.errors import AgentError, UsageError
+from agent.formats.words import counted, duration
+from agent.steps.sampling import files_of
+
+EXAMPLE = "node-agent doctor"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON record a finding")
+    options.add_root(parser, "examine this root, such as an unpacked snapshot")
+    options.add_socket(parser)
+    options.add_config(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    config, of_config = _config(args)
+    findings, is_this_node = asyncio.run(_of_root(config))
+    findings.append(of_config)
+    if is_this_node or args.socket:
+        findings += _of_daemon(config.socket.path)
+    if args.json:
+        print_json(msgspec.to_builtins(findings))
+    else:
+        from agent.cli.render.views import show_findings
+
+        show_findings(msgspec.to_builtins(findings))
+    return 1 if any(finding.verdict == "gap" for finding in findings) else 0
+
+
+def _config(args: argparse.Namespace) -> tuple[Config, Finding]:
+    origin = options.origin(args)
+    try:
+        config = origin.load()
+    except UsageError as error:
+        costs = "the daemon will not start or reload; these findings are for the defaults"
+        return origin.over(Config()), Finding("config", "gap", str(error), costs, "mend that line")
+    found = origin.current_file() or f"no {paths.CONFIG}, so the defaults"
+    return config, Finding("config", "ok", found)
+
+
+async def _of_root(config: Config) -> tuple[list[Finding], bool]:
+    sampler = Sampler(config)
+    await sampler.once()
+    return list(examine(sampler)), sampler.root.is_real
+
+
+def _of_daemon(path: str) -> Iterator[Finding]:
+    gap = partial(Finding, "daemon", "gap")
+    try:
+        status = client.ask(path, "/v1/status")
+    except AgentError as error:
+        costs = "every line, and each step's start and end"
+        yield gap(str(error).partition(";")[0], costs, "systemctl enable --now node-agent")
+        yield _descriptors(resource.getrlimit(resource.RLIMIT_NOFILE)[1], "this shell")
+        return
+    daemon, age = status["daemon"], duration(status["sample_age_seconds"])
+    found = f"{status['version']}, pid {daemon['pid']}, last sampled {age} ago"
+    yield Finding("daemon", "ok", found)
+    # It has another user and a sandbox, so it can fail where this command does not.
+    for source, failure in status["failed_sources"].items():
+        yield gap(f"{source}: {failure}", "the figures of this source")
+    if refusal := daemon["config_error"]:
+        costs = "it runs on its earlier settings"
+        yield gap(f"reload refused: {refusal}", costs, "mend that, and reload")
+    if daemon["lines_dropped"]:
+        fix = "output: {step_samples_every: 10}, or a larger output.buffer, in agent.yaml"
+        yield gap(f"{counted(daemon['lines_dropped'], 'line')} shed", "gaps in the log", fix)
+    steps, jobs = status["node"]["steps"] or 0, status["node"]["jobs"] or 0
+    yield _descriptors(daemon["descriptor_limit"], "the daemon", files_of(steps, steps + jobs))
+
+
+def _descriptors(limit: int, whose: str, wanted: int = 0) -> Finding:
+    found, fix = f"{whose} may open {limit:,} files", f"LimitNOFILE={descriptors.MOST} in the unit"
+    if (budget := descriptors.budget(limit)) < 0:
+        costs = "many clients at once can leave none for sampling"
+        return Finding("descriptors", "gap", found, costs, fix)
+    if budget < wanted:
+        costs = "more CPU a tick, and a changed limit may show some ticks late"
+        found += f", and its steps have {wanted:,}"
+        return Finding(
+            "descriptors", "note", found, costs, fix if limit < descriptors.MOST else None
+        )
+    return Finding("descriptors", "ok", found)

@@ -1,0 +1,21 @@
+"""Show the node's CPUs, memory and GPUs: how much there is, is allocated and is free."""
+
+import argparse
+
+from agent.cli import options
+from agent.cli.query import ask, print_json
+
+EXAMPLE = "node-agent node --json"
+
+add_arguments = options.add_query
+
+
+def run(args: argparse.Namespace) -> int:
+    node = ask(args, "node")
+    if args.json:
+        print_json([node])
+    else:
+        from agent.cli.render.views import show_node
+
+        show_node(node)
+    return 1 if None in (node["cpus_online"], node["mem_total_bytes"], node["steps"]) else 0

@@ -1,0 +1,84 @@
+"""Save the files that the agent reads, as a root that gives the same records.
+
+It is for bug reports and tests. It holds job ids, users' names and the host name, but no user's
+command line or environment. Unpack it into an empty directory, and give that to --root.
+"""
+
+import argparse
+import asyncio
+import io
+import json
+import os
+import tarfile
+import time
+
+from msgspec.structs import replace
+
+from agent import __version__, paths
+from agent.cli import complain, options
+from agent.config import Config
+from agent.config.settings import ControllerSettings, TopologySettings
+from agent.daemon.sampler import Sampler
+from agent.diagnosis import examine
+from agent.errors import AgentError, UsageError, cause, printable
+from agent.formats.words import counted
+from agent.node.recording import RecordingRoot
+from agent.steps.declarations import DIRECTORY
+
+EXAMPLE = "node-agent snapshot node.tar.gz"
+
+FORMAT_VERSION = 1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("out", metavar="OUT.tar.gz", help="a new file, which gets mode 0600")
+    options.add_root(parser, "the root to capture (default /)")
+    options.add_config(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    root, steps = asyncio.run(_capture(options.origin(args).load()))
+    try:
+        descriptor = os.open(args.out, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except OSError as error:
+        raise UsageError(f"{args.out}: {cause(error)}") from None
+    try:
+        with open(descriptor, "wb") as out:
+            _pack(root, out)
+    except OSError as error:
+        os.unlink(args.out)
+        raise AgentError(f"{args.out}: {cause(error)}") from None
+    print(printable(f"{args.out}: {counted(len(root.files), 'file')}, {counted(steps, 'step')}"))
+    return 0
+
+
+async def _capture(config: Config) -> tuple[RecordingRoot, int]:
+    # What another program says is no file, so it could not be read back.
+    topology = TopologySettings(source="sysfs", timeout=config.topology.timeout)
+    config = replace(config, topology=topology, controller=ControllerSettings())
+    root = RecordingRoot(config.root)
+    sampler = Sampler(config, root=root)
+    await sampler.once()
+    list(examine(sampler))  # for the files that only `doctor` reads
+    root.identity(DIRECTORY)
+    for error in sampler.sources.failures.values():
+        complain(error)
+
+    steps = sampler.snapshot.steps
+    owners = {f"{step.user}:x:{step.uid}:{step.uid}:::\n" for step in steps if step.user}
+    root.files["etc/passwd"] = "".join(sorted(owners)).encode()
+    about = {"version": FORMAT_VERSION, "agent": __version__, "taken": int(time.time())}
+    root.files[paths.SNAPSHOT_MARK] = json.dumps(about).encode() + b"\n"
+    return root, len(steps)
+
+
+def _pack(root: RecordingRoot, out: io.BufferedWriter) -> None:
+    with tarfile.open(fileobj=out, mode="w:gz") as archive:
+        for path in sorted(root.directories | root.files.keys()):
+            entry, data = tarfile.TarInfo(path), root.files.get(path)
+            entry.mtime = int(time.time())
+            if data is None:
+                entry.type, entry.mode = tarfile.DIRTYPE, 0o755
+            else:
+                entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data or b""))

@@ -1,0 +1,1 @@
+"""Tables, drawings and progress bars for a terminal."""

@@ -1,0 +1,199 @@
+"""One frame of `node-agent top`. Whatever colour says, a letter or a word says too."""
+
+import math
+import string
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+from rich.text import Text
+
+from agent.daemon.sampler import Sampler
+from agent.errors import printable
+from agent.formats.words import UNKNOWN, counted, no_steps, number, percent, size, step_name
+from agent.node.cpus import parse_cpu_list
+from agent.records import NodeSample, StepSample
+
+IDLE_PERCENT = 5
+
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_COLOURS = ("cyan", "magenta", "green", "blue", "bright_cyan", "bright_magenta", "bright_green")
+_USED, _UNUSED, _FREE, _SHARED = "█", "░", "·", "+"
+_SUPPORTING = ("batch", "extern", "interactive")  # these idle while their job's other steps work
+_MOST_MAP_LINES = 8
+
+
+class Frame(NamedTuple):
+    head: list[Text]
+    rows: list[Text]
+
+    def whole(self) -> Text:
+        return Text("\n").join([*self.head, *self.rows])
+
+    def room(self, height: int) -> int:
+        return max(1, height - len(self.head) - 1)
+
+    def page(self, first: int, height: int) -> Text:
+        rows = self.rows[first : first + self.room(height)]
+        foot = f"{_USED} used  {_UNUSED} allocated  {_FREE} free  q quits"
+        if len(rows) < len(self.rows):
+            foot += f"  ↑↓ scroll: {first + 1}-{first + len(rows)} of {len(self.rows)}"
+        page = Text("\n").join([*self.head, *rows, Text(foot, style="dim")])
+        page.no_wrap, page.overflow = True, "crop"
+        return page
+
+
+def frame_of(sampler: Sampler, width: int) -> Frame:
+    node, steps = sampler.snapshot
+    jobs = dict.fromkeys(step.job for step in steps)
+    marks = {
+        job: Text(_LETTERS[index % len(_LETTERS)], style=f"bold {_COLOURS[index % len(_COLOURS)]}")
+        for index, job in enumerate(jobs)
+    }
+    head = [*_summary(sampler, node), *_cpu_map(sampler, marks, width)]
+    failures = list(sampler.sources.failures.values())
+    head += (Text(printable(error), style="red") for error in failures[:2])
+    head.append(Text())
+    if not steps:
+        return Frame(head, [Text(no_steps(list(sampler.tracker.finder.homes())))])
+    heading, *rows = _table(steps, node, marks, width)
+    return Frame([*head, heading], rows)
+
+
+def _summary(sampler: Sampler, node: NodeSample) -> Iterator[Text]:
+    running = f"{counted(node.steps, 'step')} of {counted(node.jobs, 'job')}"
+    gpus = (
+        f"  {counted(sampler.topology.gpus, 'GPU')}"
+        if sampler.topology and sampler.topology.gpus
+        else ""
+    )
+    yield Text.assemble(
+        (sampler.host or "node", "bold"), f"  {time.strftime('%H:%M:%S')}  {running}{gpus}"
+    )
+    in_use = None
+    if node.mem_total_bytes and node.mem_available_bytes is not None:
+        in_use = node.mem_total_bytes - node.mem_available_bytes
+    yield Text(
+        f"CPUs {number(node.cpus_allocated)} of {number(node.cpus_online)} allocated, "
+        f"{percent(node.cpu_used_percent)} busy   "
+        f"Memory {size(node.mem_allocated_bytes)} of {size(node.mem_total_bytes)} allocated, "
+        f"{size(in_use)} in use"
+    )
+
+
+def _cpu_map(sampler: Sampler, marks: dict[str, Text], width: int) -> list[Text]:
+    """A cell for each online CPU, in the order of their numbers, socket by socket."""
+    holders: dict[int, set[str]] = defaultdict(set)
+    is_known = True
+    for step in sampler.tracker.steps():
+        cpuset = step.job.allocation().cpuset or step.allocation().cpuset
+        is_known &= cpuset is not None
+        for cpu in cpuset or ():
+            holders[cpu].add(step.job.id)
+    free = Text(_FREE if is_known else "?", style="dim")
+
+    def cell(cpu: int) -> Text:
+        jobs = holders.get(cpu, ())
+        return Text(_SHARED) if len(jobs) > 1 else marks.get(next(iter(jobs), ""), free)
+
+    groups = _cpus_by_socket(sampler)
+    per_line = max(8, (width - 10) // 8 * 8)
+    lines = [
+        Text.assemble(
+            (f"{label * (start == 0):<10}", "dim"), *map(cell, cpus[start : start + per_line])
+        )
+        for label, cpus in groups.items()
+        for start in range(0, len(cpus), per_line)
+    ]
+    if len(lines) > _MOST_MAP_LINES:
+        lines[_MOST_MAP_LINES - 1 :] = [
+            Text("(a wider terminal shows the other CPUs)", style="dim")
+        ]
+    return lines
+
+
+def _cpus_by_socket(sampler: Sampler) -> dict[str, list[int]]:
+    online = sampler.tracker.node.online or frozenset()
+    sockets: dict[str, set[int]] = defaultdict(set)
+    for domain in (sampler.topology.layout if sampler.topology else None) or ():
+        if domain.socket is not None:
+            sockets[f"socket {domain.socket}"] |= parse_cpu_list(domain.cpus) & online
+    if len(sockets) > _MOST_MAP_LINES or sum(map(len, sockets.values())) != len(online):
+        return {"CPUs": sorted(online)}
+    return {label: sorted(cpus) for label, cpus in sockets.items()}
+
+
+def _table(
+    steps: Sequence[StepSample], node: NodeSample, marks: dict[str, Text], width: int
+) -> Iterator[Text]:
+    """Each kind of bar is to one scale: the largest allocation, or if one is unknown, the node."""
+    names = [step_name(msgspec.structs.asdict(step)) for step in steps]
+    name_width = min(max(4, *map(len, names)), max(16, width - 64))
+    bar_width = max(4, min(30, (width - name_width - 44) // 2))
+    node_cpus = node.cpus_online or 1
+    most_cpus = max(step.cpus or node_cpus for step in steps)
+    most_memory = max(step.mem_allocated_bytes or node.mem_total_bytes or 1 for step in steps)
+    yield Text(
+        f"  {'STEP':<{name_width}} {'USER':<8} {'CPUS':<{bar_width}} {'BUSY':>4} {'OF':>4}"
+        f"  {'MEMORY':<{bar_width}} {'USED':>5} {'OF':>5}",
+        style="bold",
+    )
+    idle = _idle(steps)
+    rows = zip(names, steps, strict=True)
+    for name, step in sorted(
+        rows, key=lambda row: (not row[1].oom_kills, row[1].step_key not in idle)
+    ):
+        colour = str(marks[step.job].style).removeprefix("bold ")
+        flag = Text()
+        if step.oom_kills:
+            colour, flag = "red", Text(f"OOM {step.oom_kills}", style="bold reverse red")
+        elif step.step_key in idle:
+            colour, flag = "yellow", Text("IDLE", style="bold reverse yellow")
+        busy = (step.cpu_used_percent or 0) / 100 * (step.cpus or node_cpus)
+        yield Text.assemble(
+            marks[step.job],
+            " ",
+            _fitted(name, name_width),
+            " ",
+            _fitted(step.user or step.uid or UNKNOWN, 8),
+            " ",
+            (_bar(busy, step.cpus, most_cpus, bar_width), colour),
+            f" {percent(step.cpu_used_percent):>4} {number(step.cpus):>4}  ",
+            (_bar(step.mem_used_bytes, step.mem_allocated_bytes, most_memory, bar_width), colour),
+            f" {size(step.mem_used_bytes):>5} {size(step.mem_allocated_bytes):>5} ",
+            flag,
+        )
+
+
+def _idle(steps: Sequence[StepSample]) -> set[str]:
+    """The keys of the steps that hold CPUs and leave them unused."""
+    quiet = {
+        s.step_key
+        for s in steps
+        if s.cpu_used_percent is not None and s.cpu_used_percent < IDLE_PERCENT
+    }
+    # Without a figure for its CPUs, a step is measured against the whole node's.
+    quiet &= {step.step_key for step in steps if step.cpus}
+    working_jobs = {step.job for step in steps if step.step_key not in quiet}
+    with_own_steps = {step.job for step in steps if step.step != "extern"}
+    return {
+        step.step_key
+        for step in steps
+        if step.step_key in quiet
+        and not (step.step in _SUPPORTING and step.job in working_jobs)
+        and not (step.step == "extern" and step.job in with_own_steps)
+    }
+
+
+def _bar(used: float | None, allocated: float | None, scale: float, width: int) -> str:
+    cells = min(width, math.ceil(width * (allocated or used or 0) / scale))
+    filled = min(cells, round(cells * (used or 0) / (allocated or used or 1)))
+    return (_USED * filled + _UNUSED * (cells - filled)).ljust(width)
+
+
+def _fitted(words: str, width: int) -> Text:
+    text = Text(words)
+    text.truncate(width, overflow="ellipsis", pad=True)
+    return text

@@ -1,0 +1,50 @@
+"""Who is at the other end of a connection, by the kernel's word."""
+
+import os
+import socket
+import struct
+from array import array
+
+from agent.daemon.http.replies import Viewer
+from agent.node.accounts import Lookup, group_id
+from agent.runtime.sources import Sources
+
+_CREDENTIALS = struct.Struct("iII")
+_SO_PEERGROUPS = 59  # Linux 4.13; Python does not name it
+_MOST_GROUPS = 256  # as many as Python's getsockopt has room for
+
+
+class Access:
+    """Root, the agent's own user and the members of `group` see every step."""
+
+    def __init__(self, group: str | None, sources: Sources) -> None:
+        self.group = group
+        self._sources = sources
+        self._gids = Lookup(group_id)
+
+    def viewer(self, connection: socket.socket) -> Viewer:
+        credentials = connection.getsockopt(
+            socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
+        )
+        _, uid, gid = _CREDENTIALS.unpack(credentials)
+        if uid in (0, os.geteuid()):
+            return Viewer(str(uid), sees_all=True, is_metered=False)
+        trusted = self._gids.get(self.group) if self.group else None
+        is_member = trusted is not None and trusted in (gid, *_groups(connection))
+        return Viewer(str(uid), sees_all=is_member, is_metered=not is_member)
+
+    def check_group(self) -> None:
+        """Look the group up ahead of its members, and say if there is no such group."""
+        group = self.group
+        is_unknown = group and not self._gids.expects(group) and self._gids.get(group) is None
+        self._sources.report(
+            "group", f"socket.group: no group {group} was found" if is_unknown else None
+        )
+
+
+def _groups(connection: socket.socket) -> "array[int]":
+    try:
+        groups = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _MOST_GROUPS * 4)
+    except OSError:
+        groups = b""
+    return array("I", groups)

@@ -1,0 +1,57 @@
+"""`/metrics` on a TCP address, and nothing else there."""
+
+import asyncio
+import socket
+from collections.abc import Callable
+from http import HTTPStatus
+
+from agent.daemon.http.replies import RefusalError, Reply, Viewer
+from agent.daemon.http.server import Server
+from agent.errors import cause
+from agent.formats.units import parse_address
+from agent.runtime.sources import Sources
+
+MAX_CONNECTIONS = 16
+
+
+class Exporter:
+    """An address that cannot be had is a failing source, and no reason to stop sampling."""
+
+    def __init__(self, answer: Callable[[str, Viewer], Reply], sources: Sources) -> None:
+        self._answer = answer
+        self._sources = sources
+        self._address: str | None = None
+        self._serving: asyncio.Task[None] | None = None
+
+    async def listen_on(self, address: str | None) -> None:
+        """Start, move or stop, if that is not done already."""
+        if self._serving and (address != self._address or self._serving.done()):
+            self._serving.cancel()
+            await asyncio.wait([self._serving])
+            self._serving = None
+        self._address = address
+        failure = None
+        if address and not self._serving:
+            try:
+                self._start(*parse_address(address))
+            except OSError as error:
+                failure = f"metrics.listen: cannot listen on {address}: {cause(error)}"
+        self._sources.report("metrics", failure)
+
+    def _start(self, host: str, port: int) -> None:
+        is_v6 = ":" in host
+        family = socket.AF_INET6 if is_v6 else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+        listener.setblocking(False)
+        server = Server(_viewer, self._metrics_only, MAX_CONNECTIONS)
+        self._serving = asyncio.create_task(server.serve(listener))
+        self._serving.add_done_callback(lambda _: listener.close())
+
+    def _metrics_only(self, target: str, viewer: Viewer) -> Reply:
+        if target.partition("?")[0] != "/metrics":
+            raise RefusalError(HTTPStatus.NOT_FOUND, "only /metrics is served here")
+        return self._answer("/metrics", viewer)
+
+
+def _viewer(connection: socket.socket) -> Viewer:
+    return Viewer(connection.getpeername()[0], sees_all=True, is_metered=True)

@@ -1,0 +1,190 @@
+"""HTTP on the socket: one request a connection, and no client can hold up another."""
+
+import asyncio
+import itertools
+import socket
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+
+import h11
+import msgspec
+
+from agent.daemon.http.replies import RefusalError, Reply, Stream, Viewer
+from agent.formats.units import KIB, MIB
+
+MAX_CONNECTIONS = 128
+MAX_FOLLOWERS = 32
+MAX_REQUEST_BYTES = 8 * KIB
+MAX_UNSENT_BYTES = 32 * MIB
+CONNECTION_SECONDS = 10.0
+REQUESTS_PER_SECOND = 20  # for each viewer who is metered
+REQUEST_BURST = 200
+
+_Client = asyncio.Task[None]
+
+
+class Server:
+    def __init__(
+        self,
+        identify: Callable[[socket.socket], Viewer],
+        answer: Callable[[str, Viewer], Reply],
+        max_connections: int = MAX_CONNECTIONS,
+    ) -> None:
+        self._identify = identify
+        self._answer = answer
+        self._max_connections = max_connections
+        self._owners: dict[_Client, str] = {}
+        # Three things that are limited. Each maps a client, the oldest first, to its part.
+        self._askers: dict[_Client, int] = {}
+        self._unsent: dict[_Client, int] = {}
+        self._followers: dict[_Client, int] = {}
+        self._spent_until: dict[str, float] = {}
+
+    async def serve(self, listener: socket.socket) -> None:
+        """Answer until cancelled."""
+        loop = asyncio.get_running_loop()
+        try:
+            for number in itertools.count():
+                try:
+                    connection, _ = await loop.sock_accept(listener)
+                except OSError:  # out of descriptors or memory, for the moment
+                    self._make_room(self._askers, len(self._askers) - 1)
+                    await asyncio.sleep(0.1)
+                    continue
+                self._admit(connection)
+                # A flood must not keep the loop to itself, nor each of it wait out a long tick.
+                if number % max(1, self._max_connections // 8) == 0:
+                    await asyncio.sleep(0)
+        finally:
+            for client in self._owners:
+                client.cancel()
+
+    def _admit(self, connection: socket.socket) -> None:
+        try:
+            viewer = self._identify(connection)
+        except OSError:  # it has gone already
+            connection.close()
+            return
+        self._make_room(self._askers, self._max_connections - 1)
+        client = asyncio.create_task(self._converse(connection, viewer))
+        self._owners[client], self._askers[client] = viewer.who, 1
+
+        def expire() -> None:
+            if client in self._askers:
+                client.cancel()
+
+        def finish(_: object) -> None:
+            deadline.cancel()
+            connection.close()
+            self._forget(client)
+
+        deadline = asyncio.get_running_loop().call_later(CONNECTION_SECONDS, expire)
+        client.add_done_callback(finish)
+
+    def _make_room(self, parts: dict[_Client, int], limit: int) -> None:
+        """Until `parts` are within `limit`, hang up the oldest of the user who has the most."""
+        while parts and sum(parts.values()) > limit:
+            of_user: Counter[str] = Counter()
+            for client, part in parts.items():
+                of_user[self._owners[client]] += part
+            greediest = max(of_user, key=of_user.__getitem__)
+            oldest = next(client for client in parts if self._owners[client] == greediest)
+            self._forget(oldest)
+            oldest.cancel()
+
+    def _forget(self, client: _Client) -> None:
+        for table in (self._owners, self._askers, self._unsent, self._followers):
+            table.pop(client, None)
+
+    async def _converse(self, connection: socket.socket, viewer: Viewer) -> None:
+        client, loop = asyncio.current_task(), asyncio.get_running_loop()
+        assert client
+        http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
+        with suppress(OSError):  # the client has gone
+            response, stream = await self._respond(http, connection, viewer)
+            if stream is None:
+                self._make_room(self._unsent, MAX_UNSENT_BYTES - len(response))
+                self._unsent[client] = len(response)
+                await loop.sock_sendall(connection, response)
+                return
+
+            async def send(data: bytes) -> None:
+                nonlocal response
+                framed = response + (http.send(h11.Data(data)) if data else b"")
+                response = b""  # the head goes once the stream has begun to listen
+                await loop.sock_sendall(connection, framed)
+
+            self._make_room(self._followers, MAX_FOLLOWERS - 1)
+            self._followers[client] = self._askers.pop(client, 1)
+            await stream(send)
+            await loop.sock_sendall(connection, http.send(h11.EndOfMessage()))
+
+    async def _respond(
+        self, http: h11.Connection, connection: socket.socket, viewer: Viewer
+    ) -> tuple[bytes, Stream | None]:
+        """The bytes to send, and the stream that is to follow them, if any."""
+        request = None
+        try:
+            if (request := await _receive(http, connection)) is None:
+                return b"", None
+            reply = self._reply(request, viewer)
+        except RefusalError as refusal:
+            reply = refusal.reply
+        head, body = _frame(http, reply)
+        if request and request.method == b"HEAD":
+            return head, None
+        return head + body, reply.body if callable(reply.body) else None
+
+    def _reply(self, request: h11.Request, viewer: Viewer) -> Reply:
+        if request.method not in (b"GET", b"HEAD"):
+            raise RefusalError(HTTPStatus.METHOD_NOT_ALLOWED, "the agent only reads: use GET")
+        if viewer.is_metered:
+            self._charge(viewer.who)
+        return self._answer(request.target.decode(errors="replace"), viewer)
+
+    def _charge(self, who: str) -> None:
+        now = time.monotonic()
+        self._spent_until = {
+            user: until for user, until in self._spent_until.items() if until > now
+        }
+        spent_until = self._spent_until.get(who, now) + 1 / REQUESTS_PER_SECOND
+        if spent_until - now > REQUEST_BURST / REQUESTS_PER_SECOND:
+            reason = f"over the limit of {REQUESTS_PER_SECOND} requests a second"
+            raise RefusalError(HTTPStatus.TOO_MANY_REQUESTS, reason)
+        self._spent_until[who] = spent_until
+
+
+async def _receive(http: h11.Connection, connection: socket.socket) -> h11.Request | None:
+    """The request's head; None if the client hangs up without a word. Any body is left unread."""
+    room = MAX_REQUEST_BYTES
+    try:
+        while (event := http.next_event()) is h11.NEED_DATA:
+            if room == 0:
+                reason = f"the request is over the limit of {MAX_REQUEST_BYTES // KIB} KiB"
+                raise RefusalError(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, reason)
+            data = await asyncio.get_running_loop().sock_recv(connection, room)
+            room -= len(data)
+            http.receive_data(data)
+    except h11.RemoteProtocolError as error:
+        raise RefusalError(
+            HTTPStatus.BAD_REQUEST, f"not an HTTP request: {str(error)[:100]}"
+        ) from None
+    return event if isinstance(event, h11.Request) else None
+
+
+def _frame(http: h11.Connection, reply: Reply) -> tuple[bytes, bytes]:
+    """The head and the body, of which a stream has none yet."""
+    if isinstance(reply.body, dict):
+        kind, body = "application/json", msgspec.json.encode(reply.body) + b"\n"
+    elif isinstance(reply.body, str):
+        kind, body = "text/plain; version=0.0.4; charset=utf-8", reply.body.encode()
+    else:
+        kind, body = "application/x-ndjson", b""
+    headers = [("Content-Type", kind), ("Allow", "GET, HEAD"), ("Connection", "close")]
+    if not callable(reply.body):
+        headers.append(("Content-Length", str(len(body))))
+    head = h11.Response(status_code=reply.status, reason=reply.status.phrase, headers=headers)
+    return http.send(head), body

@@ -1,0 +1,154 @@
+"""A bounded queue of lines, and the thread that writes them, so that no reader can stall a tick."""
+
+import asyncio
+import ctypes
+import threading
+from collections import deque
+
+from msgspec import Struct
+
+from agent.daemon.output.destination import Destination
+from agent.errors import cause, printable
+from agent.formats.units import MIB
+from agent.records import LinesDropped
+
+_LINES_AT_ONCE = 128
+_LARGE_BACKLOG = MIB
+
+
+class _Line(Struct, gc=False):
+    data: bytes
+    sheddable: bool
+    must_deliver: bool
+
+
+class Outbox:
+    """Samples may fill half of `capacity` bytes, and give up even that to other events.
+
+    Lines that cannot be written wait, and are tried again with the next ones.
+    """
+
+    def __init__(self, destination: Destination, capacity: int) -> None:
+        self.capacity = capacity
+        self.dropped = 0
+        self.owed = 0  # lines that may not be shed, and are not yet written
+        self.error: str | None = None
+        self.reader_has_left = False
+        self._lines: deque[_Line] = deque()
+        self._size = 0  # with the lines that are being written
+        self._may_hold_samples = False
+        self._dropped_samples = self._dropped_events = 0
+        self._wake_is_due = False
+        self._has_work = False
+        self._lock = threading.Lock()
+        self._state = threading.Condition(self._lock)
+        self.redirect(destination)
+
+    def put(self, lines: list[bytes], *, sheddable: bool, must_deliver: bool = False) -> None:
+        room = self.capacity // 2 if sheddable else self.capacity
+        with self._lock:
+            self._may_hold_samples |= sheddable
+            for line in lines:
+                if not sheddable and self._size + len(line) > room and self._may_hold_samples:
+                    self._shed_samples()
+                if self._size + len(line) <= room or must_deliver:
+                    self._lines.append(_Line(line, sheddable, must_deliver))
+                    self.owed += must_deliver
+                    self._size += len(line)
+                else:
+                    self._count_loss(sheddable)
+        if not self._wake_is_due:  # once for all of a tick's lines
+            self._wake_is_due = True
+            asyncio.get_running_loop().call_soon(self._wake)
+
+    async def paid(self) -> None:
+        """Wait until every line that is owed has been written."""
+        pause = 0.001
+        while self.owed:
+            await asyncio.sleep(pause := min(1.0, 2 * pause))
+
+    def take_losses(self) -> LinesDropped | None:
+        """What was shed since the last report, once the reader has caught up."""
+        samples, events = self._dropped_samples, self._dropped_events
+        if not (samples or events) or self._size > self.capacity // 4:
+            return None
+        self._dropped_samples = self._dropped_events = 0
+        return LinesDropped(count=samples + events, samples=samples, events=events)
+
+    def redirect(self, destination: Destination) -> None:
+        """Each destination has a thread of its own, so one that is stuck holds up no other."""
+        with self._state:
+            self._destination = destination
+            self._state.notify_all()
+        threading.Thread(target=self._work, args=[destination], name="output", daemon=True).start()
+
+    def flush(self, timeout: float | None) -> bool:
+        """Block until all is written or fails, or the time is up. Whether all is written."""
+        self._wake()
+        with self._state:
+            self._state.wait_for(lambda: not self._has_work, timeout)
+            return self._size == 0
+
+    def _shed_samples(self) -> None:
+        for line in self._lines:
+            if line.sheddable:
+                self._size -= len(line.data)
+                self._count_loss(sheddable=True)
+        self._lines = deque(line for line in self._lines if not line.sheddable)
+        self._may_hold_samples = False
+
+    def _count_loss(self, sheddable: bool) -> None:
+        self.dropped += 1
+        self._dropped_samples += sheddable
+        self._dropped_events += not sheddable
+
+    def _wake(self) -> None:
+        self._wake_is_due = False
+        with self._state:
+            self._has_work = True
+            self._state.notify_all()
+
+    def _work(self, destination: Destination) -> None:
+        backlog = 0  # the largest since the queue was last empty
+        while (batch := self._take(destination)) is not None:
+            backlog = max(backlog, self._size)
+            written = self._write(destination, batch)
+            with self._state:
+                for line in batch[:written]:
+                    self._size -= len(line.data)
+                    self.owed -= line.must_deliver
+                self._lines.extendleft(reversed(batch[written:]))
+                is_done = not self._lines or written < len(batch)
+                if is_done and destination is self._destination:
+                    self._has_work = False
+                    self._state.notify_all()
+            if backlog > _LARGE_BACKLOG and not self._size:
+                backlog = 0
+                _give_back_memory()
+        destination.close()
+
+    def _take(self, destination: Destination) -> list[_Line] | None:
+        """The next lines to write, when there is work; None once there is another destination."""
+        with self._state:
+            self._state.wait_for(lambda: self._has_work or destination is not self._destination)
+            if destination is not self._destination:
+                return None
+            return [self._lines.popleft() for _ in range(min(len(self._lines), _LINES_AT_ONCE))]
+
+    def _write(self, destination: Destination, batch: list[_Line]) -> int:
+        """How many of `batch` got out: all, but for an `error` or a new destination."""
+        lines, written = [line.data for line in batch], 0
+        try:
+            while written < len(lines) and destination is self._destination:
+                written += destination.write(lines[written:])
+                self.error = None
+        except OSError as error:
+            self.error = printable(f"{destination.name}: {cause(error)}")
+            self.reader_has_left = isinstance(error, BrokenPipeError)
+        return written
+
+
+def _give_back_memory() -> None:
+    """glibc would keep what the lines took, between ticks too, and after a stall for good."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

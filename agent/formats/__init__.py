@@ -1,0 +1,1 @@
+"""Text and numbers as people and other programs write them: units, hostlists, times and lines."""

@@ -1,0 +1,1 @@
+"""What keeps slow or failing work from harming the daemon: threads, child programs, isolation."""

@@ -1,0 +1,59 @@
+rule_files: [../../../config/prometheus/alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'node_agent_gpus{instance="a"}', values: 4x10 3x10}
+      - {series: 'node_agent_gpus{instance="b"}', values: 3x10 4x10}
+      - {series: 'node_agent_oom_kills_total{instance="a"}', values: 0x5 1x30}
+      - {series: 'node_agent_oom_kills_total{instance="restarted"}', values: 2x5 0x30}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: NodeLostGPU, exp_alerts: []}
+      - eval_time: 15m
+        alertname: NodeLostGPU
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations: {summary: a is down to 3 GPUs}
+      - eval_time: 8m
+        alertname: StepOOMKilled
+        exp_alerts:
+          - exp_labels: {instance: a, severity: info}
+            exp_annotations: {summary: A step on a ran out of memory; see node-agent steps --ended}
+      - {eval_time: 30m, alertname: StepOOMKilled, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - {series: 'node_agent_step_cpus{instance="a",job_id="7",user="al",step="batch"}', values: 8x90}
+      - {series: 'node_agent_step_cpus{instance="a",job_id="7",user="al",step="0"}', values: 4x90}
+      - {series: 'node_agent_step_cpus{instance="a",job_id="8",user="bo",step="batch"}', values: 8x90}
+      - series: 'node_agent_step_cpu_seconds_total{instance="a",job_id="7",user="al",step="batch"}'
+        values: 1x90
+      - series: 'node_agent_step_cpu_seconds_total{instance="a",job_id="7",user="al",step="0"}'
+        values: 0+200x90
+      - series: 'node_agent_step_cpu_seconds_total{instance="a",job_id="8",user="bo",step="batch"}'
+        values: 0+6x90
+    alert_rule_test:
+      - {eval_time: 30m, alertname: IdleAllocation, exp_alerts: []}
+      - eval_time: 80m
+        alertname: IdleAllocation
+        exp_alerts:
+          - exp_labels: {instance: a, job_id: "8", user: bo, severity: warning}
+            exp_annotations: {summary: Job 8 of bo leaves its CPUs on a idle}
+
+  - interval: 1m
+    input_series:
+      - {series: 'node_agent_interval_seconds{instance="well"}', values: 30x20}
+      - {series: 'node_agent_sample_age_seconds{instance="well"}', values: 29x20}
+      - {series: 'node_agent_interval_seconds{instance="stuck"}', values: 30x20}
+      - {series: 'node_agent_sample_age_seconds{instance="stuck"}', values: 0+60x20}
+      - {series: 'up{instance="dead",job="node-agent"}', values: 1 0x20}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: NodeAgentStale, exp_alerts: []}
+      - eval_time: 10m
+        alertname: NodeAgentStale
+        exp_alerts:
+          - exp_labels: {instance: stuck, severity: warning}
+            exp_annotations: {summary: node-agent on stuck is not sampling}
+          - exp_labels: {instance: dead, job: node-agent, severity: warning}
+            exp_annotations: {summary: node-agent on dead is not sampling}
