@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import selectors
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,8 @@ from agent.formats.units import KIB, MIB
 from agent.runtime.threads import ThreadPool
 
 MAX_OUTPUT_BYTES = 64 * MIB
+
+_CHUNK = 64 * KIB
 
 
 async def output_of(
@@ -31,17 +34,14 @@ async def output_of(
             start_new_session=True,
         ) as process:
             started.append(process)
-            assert process.stdout
-            assert process.stderr
-            output = process.stdout.read(MAX_OUTPUT_BYTES + 1)
+            output, errors = _drain(process)
             if len(output) > MAX_OUTPUT_BYTES:
                 _kill(process)
                 raise SourceError(f"{program} printed more than {MAX_OUTPUT_BYTES // MIB} MiB")
-            complaint = process.stderr.read(64 * KIB)
         if process.returncode != 0:
-            last_words = (complaint or output).decode(errors="replace").strip().rpartition("\n")[2]
+            last_line = (errors or output).decode(errors="replace").strip().rpartition("\n")[2]
             raise SourceError(
-                f"{program} ended with status {process.returncode}: {last_words[:200]}".rstrip(": ")
+                f"{program} ended with status {process.returncode}: {last_line[:200]}".rstrip(": ")
             )
         return output
 
@@ -54,6 +54,28 @@ async def output_of(
     finally:
         for process in started:
             _kill(process)
+
+
+def _drain(process: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
+    """Standard output, until it ends or passes the limit, and the end of standard error.
+
+    Both pipes are read together: a program blocks as soon as either is full. `communicate` would
+    do that too, but with no limit on size.
+    """
+    assert process.stdout
+    assert process.stderr
+    output, errors = bytearray(), bytearray()
+    with selectors.PollSelector() as pipes:
+        pipes.register(process.stdout, selectors.EVENT_READ, output)
+        pipes.register(process.stderr, selectors.EVENT_READ, errors)
+        while pipes.get_map() and len(output) <= MAX_OUTPUT_BYTES:
+            for pipe, _ in pipes.select():
+                if chunk := os.read(pipe.fd, _CHUNK):
+                    pipe.data.extend(chunk)
+                else:
+                    pipes.unregister(pipe.fd)
+            del errors[:-_CHUNK]
+    return bytes(output), bytes(errors)
 
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
