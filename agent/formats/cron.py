@@ -1,25 +1,22 @@
-"""Cron expressions, read as cron reads them.
+"""Cron expressions, as crontab(5) describes them, in the C library's local time.
 
-APScheduler's own reader counts weekdays from Monday, wants both kinds of day to match, and needs
-a named time zone. This one follows crontab(5), and the C library's idea of local time.
+cronsim finds the times. APScheduler's own reader is not cron: it counts weekdays from Monday,
+wants both the day and the weekday to match, and needs a named time zone.
 """
 
 import re
-import time
-from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import NamedTuple
+
+from cronsim import CronSim, CronSimError
 
 from agent.errors import quoted
 
+_FIELDS = {"minute": "0-59", "hour": "0-23", "day": "1-31", "month": "1-12", "weekday": "0-7"}
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
-_DAYS_IN_MONTH = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
-_FIELDS: tuple[tuple[str, int, int, tuple[str, ...]], ...] = (
-    ("minute", 0, 59, ()),
-    ("hour", 0, 23, ()),
-    ("day", 1, 31, ()),
-    ("month", 1, 12, _MONTHS),
-    ("weekday", 0, 7, _WEEKDAYS),
-)
+_NAMES = {"month": _MONTHS, "weekday": ("mon", "tue", "wed", "thu", "fri", "sat")}  # from 1
+_SYNTAX = re.compile(r"[0-9*,/-]+")  # crontab's; cronsim would also take L, LW and #
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -27,64 +24,64 @@ _NICKNAMES = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
-_ITEM = re.compile(r"(?:\*|(\w{1,3})(?:-(\w{1,3}))?)(?:/([1-9][0-9]?))?", re.ASCII)
+_LONGEST_REPEAT = timedelta(hours=2)  # of local time, when daylight saving ends
+_MOST_TIMES_TRIED = 500  # daylight saving can skip every time that an expression names
 
 
-@dataclass(frozen=True)
-class Cron:
-    minutes: frozenset[int]
-    hours: frozenset[int]
-    days: frozenset[int]
-    months: frozenset[int]
-    weekdays: frozenset[int]  # 0 is Sunday
-    either_day: bool  # both day and weekday were restricted, so one match is enough
+class Cron(NamedTuple):
+    expression: str  # five fields, in numbers
 
-    def next_after(self, moment: float) -> int:
+    def next_after(self, moment: float) -> float | None:
         """The first matching minute after `moment`, both in seconds since the epoch."""
-        candidate = (int(moment) // 60 + 1) * 60
-        while True:
-            local = time.localtime(candidate)
-            if local.tm_hour not in self.hours or not self._falls_on(local):
-                candidate += (60 - local.tm_min) * 60
-            elif local.tm_min not in self.minutes:
-                candidate += 60
-            else:
-                return candidate
-
-    def _falls_on(self, local: time.struct_time) -> bool:
-        matches = (local.tm_mday in self.days, (local.tm_wday + 1) % 7 in self.weekdays)
-        return local.tm_mon in self.months and (any(matches) if self.either_day else all(matches))
+        # cronsim is given no time zone, because the C library reads TZ rules that zoneinfo cannot.
+        local_times = CronSim(self.expression, datetime.fromtimestamp(moment) - _LONGEST_REPEAT)
+        later: list[float] = []
+        for local in islice(local_times, _MOST_TIMES_TRIED):
+            moments = _moments_of(local)
+            later += (each for each in moments if each > moment)
+            if moments and moments[0] > moment:
+                break
+        return min(later, default=None)
 
 
 def parse_cron(text: str) -> Cron:
     """The times of a five-field expression such as ``*/5 8-18 * * mon-fri``."""
-    fields = _NICKNAMES.get(text.strip().lower(), text.lower()).split()
-    if len(fields) != len(_FIELDS):
-        raise ValueError(
-            f"expected five fields (minute hour day month weekday), found {quoted(text)}"
-        )
-    minutes, hours, days, months, weekdays = (
-        frozenset(value for item in field.split(",") for value in _values(item, *rule))
-        for field, rule in zip(fields, _FIELDS, strict=True)
-    )
-    either_day = not fields[2].startswith("*") and not fields[4].startswith("*")
-    if not either_day and all(min(days) > _DAYS_IN_MONTH[month - 1] for month in months):
-        raise ValueError(f"{quoted(text)} names a day that never comes")
-    return Cron(minutes, hours, days, months, frozenset(day % 7 for day in weekdays), either_day)
+    words = _NICKNAMES.get(text.strip().lower(), text.lower()).split()
+    if len(words) != len(_FIELDS):
+        raise ValueError(f"expected five fields ({' '.join(_FIELDS)}), found {quoted(text)}")
+    fields = {field: _in_numbers(field, word) for field, word in zip(_FIELDS, words, strict=True)}
+    for field, word in zip(_FIELDS, words, strict=True):
+        if not (_SYNTAX.fullmatch(fields[field]) and _is_valid({field: fields[field]})):
+            raise ValueError(
+                f"expected the {field} as numbers or rising ranges within {_FIELDS[field]}, "
+                f"found {quoted(word)}"
+            )
+    if not _is_valid({"day": fields["day"], "month": fields["month"]}):  # such as 30 February
+        if fields["weekday"].startswith("*"):
+            raise ValueError(f"{quoted(text)} names a day that never comes")
+        fields["day"] = "*"  # either the day or the weekday may match, so the weekday decides
+    return Cron(" ".join(fields.values()))
 
 
-def _values(item: str, field: str, low: int, high: int, names: tuple[str, ...]) -> range:
-    def number(word: str) -> int:
-        return low + names.index(word) if word in names else int(word) if word.isdigit() else -1
+def _in_numbers(field: str, word: str) -> str:
+    """cronsim refuses ``sat-sun``, and its release for Python 3.10 reads ``5-5/2`` as ``5/2``."""
+    for number, name in enumerate(_NAMES.get(field, ()), start=1):
+        word = re.sub(rf"\b{name}\b", str(number), word)
+    if field == "weekday":  # Sunday is both 0 and 7
+        word = re.sub(r"(?<=[1-7])-sun\b", "-7", word).replace("sun", "0")
+    return re.sub(r"(?<![^,])0*([0-9]+)-0*\1/[1-9][0-9]*", r"\1", word)
 
-    if match := _ITEM.fullmatch(item):
-        start, end, step = match.groups()
-        first = number(start) if start else low
-        last = number(end) if end else first if start and not step else high
-        if end == "sun" and first > 0:
-            last = 7
-        if low <= last < first <= high:
-            raise ValueError(f"the {field}s {quoted(item)} run backwards; write two ranges")
-        if low <= first <= last <= high:
-            return range(first, last + 1, int(step or 1))
-    raise ValueError(f"the {field} must be from {low} to {high}, found {quoted(item)}")
+
+def _is_valid(fields: dict[str, str]) -> bool:
+    """Whether cronsim takes these fields, with ``*`` for the others."""
+    try:
+        CronSim(" ".join(fields.get(field, "*") for field in _FIELDS), datetime.min)
+    except CronSimError:
+        return False
+    return True
+
+
+def _moments_of(local: datetime) -> list[float]:
+    """When the clock shows this time: twice if daylight saving repeats it, never if it skips it."""
+    moments = (local.replace(fold=fold).timestamp() for fold in (0, 1))
+    return [moment for moment in moments if datetime.fromtimestamp(moment) == local]
