@@ -61,7 +61,7 @@ class LsfFollower:
     async def save(self) -> None:
         """Write the checkpoint, if its lines are really out."""
         path, position = self._checkpoint_path, self._position
-        if path and position and position != self._saved and not self._outbox.owed:
+        if path and position and position != self._saved and not self._outbox.undelivered:
             failure = None
             try:
                 await self._call(
@@ -82,7 +82,7 @@ class LsfFollower:
         if batch:
             lines = self._emit_jobs(batch)
             self._position = batch.checkpoint
-            await self._outbox.paid()
+            await self._outbox.delivered()
         await self.save()
         if batch and "JOURNAL_STREAM" in os.environ and not self._sampler.config.output.file:
             await asyncio.sleep(lines / JOURNAL_LINES_PER_SECOND)

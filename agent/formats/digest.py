@@ -1,6 +1,6 @@
 """Short fingerprints, which are stored and compared across releases."""
 
-from _blake2 import blake2b  # which hashlib only passes on, at the cost of 0.6 MiB of OpenSSL
+from hashlib import blake2b
 
 
 def digest(data: bytes, size: int) -> str:

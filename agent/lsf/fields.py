@@ -1,7 +1,8 @@
 """The fields of a JOB_FINISH record, in any LSF from 5.1 to 10.1.
 
-Every version has the same ones up to `maxRSwap` and only appends to them, so the rest is never
-looked at. A regular expression takes those that are needed; tokens only tell what is wrong.
+Every version has the same fields up to `maxRSwap` and only appends to them, so the rest of a
+record is never read. One regular expression takes the needed fields. A record is split into tokens
+only to say what is wrong with it.
 """
 
 import re
@@ -59,30 +60,25 @@ _FIELDS = [
 _TOKEN = re.compile(rf"{_STRING.pattern}[^ ]*|[^ ]+")
 
 
-def _compile(blanks: str, string: str) -> re.Pattern[str]:
-    parts = []
-    for name, kind in _FIELDS:
-        pattern = string if kind is _STRING and name != "command" else kind.pattern
-        before = "" if name == "type" else blanks
-        if kind is _HOSTS:
-            before, pattern = "", f"(?:{blanks}{pattern})*"
-        parts.append(before + (f"({pattern})" if name.endswith("*") else pattern))
-    return re.compile("".join(parts) + r"(?!\S)")
+def _pattern_of(name: str, kind: _Kind) -> str:
+    """One field and the blanks before it, in a group if it is needed."""
+    blanks, pattern = "" if name == "type" else " +", kind.pattern
+    if kind is _HOSTS:
+        blanks, pattern = "", f"(?: +{pattern})*"
+    return blanks + (f"(?P<{name[:-1]}>{pattern})" if name.endswith("*") else pattern)
 
 
-_ANY = _compile(" +", _STRING.pattern)
-# Nearly every record has single blanks, and quotes only in its command. That is twice as fast.
-_USUAL = _compile(" ", r'"[^"]*"')
+_RECORD = re.compile("".join(_pattern_of(*field) for field in _FIELDS) + r"(?!\S)")
 
 
-def needed_fields(text: str) -> tuple[str, ...]:
-    """The needed ones, in order and as written. Raises `ValueError`."""
-    if match := _USUAL.match(text) or _ANY.match(text):
-        return match.groups()
-    raise fault_in(text)
+def needed_fields(text: str) -> dict[str, str]:
+    """The needed fields as they are written, by their names in LSF. Raises `ValueError`."""
+    if match := _RECORD.match(text):
+        return match.groupdict()
+    raise error_in(text)
 
 
-def fault_in(text: str) -> ValueError:
+def error_in(text: str) -> ValueError:
     """Names the first field that is not what it should be."""
     tokens = (match[0] for match in _TOKEN.finditer(text.strip()))
     for name, kind, token in _paired(tokens):

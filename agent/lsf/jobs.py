@@ -1,4 +1,4 @@
-"""A JOB_FINISH record as a `JobFinished`. `make bench` measures this."""
+"""A JOB_FINISH record as a `JobFinished`."""
 
 import re
 from typing import Literal
@@ -6,15 +6,17 @@ from typing import Literal
 from msgspec import Struct
 
 from agent.formats.units import KIB
-from agent.lsf.fields import fault_in, needed_fields
+from agent.lsf.fields import error_in, needed_fields
 from agent.records import JobFinished
 
 _COMPACT = re.compile(r"([0-9]{1,9})\*(.+)", re.DOTALL)  # LSF's SHORT_EVENTFILE: "16*host"
 _EXITED, _DONE = 32, 64
 
+_Status = Literal["done", "exited"] | None
+
 
 class Accounting(Struct, frozen=True):
-    """A site's own part of each record."""
+    """The settings that a site applies to each record."""
 
     site: str | None = None
     machine: str | None = None
@@ -22,78 +24,93 @@ class Accounting(Struct, frozen=True):
 
 
 def parse_job(record: bytes | str, accounting: Accounting) -> JobFinished | None:
-    """None for a record of another type. Raises `ValueError`, also for the framer's own faults."""
+    """None for a record of another type. Raises `ValueError`.
+
+    A `str` in place of a record is the framer's reason why it could not read one.
+    """
     if isinstance(record, str):
         raise ValueError(record)
-    text = record.decode("utf-8", "replace").lstrip()
+    text = record.decode(errors="replace").lstrip()
     if not text.startswith('"JOB_FINISH" '):
         return None
-    (
-        ended, job, uid, submitted, started, user, queue, asked_count, asked, host_count, hosts,
-        flags, factor_text, user_time, system_time, project, wait_text, index, memory, swap,
-    ) = needed_fields(text)  # fmt: skip
+    fields = needed_fields(text)
     try:
-        factor, utime, stime = float(factor_text), float(user_time), float(system_time)
-        wait_status, memory_kb, swap_kb = int(wait_text), int(memory), int(swap)
+        factor, utime, stime = (float(fields[name]) for name in ("hostFactor", "utime", "stime"))
     except ValueError:
-        raise fault_in(text) from None
-    if (asked or asked_count != "0") and asked.count('"') != 2 * int(asked_count):
-        raise fault_in(text)
-    processors = len(entries := hosts.split('"')[1::2])
-    if processors != int(host_count):
-        raise fault_in(text)
-    if processors and "*" not in hosts and entries.count(entries[0]) == processors:
-        slots = {entries[0]: processors}  # most jobs run on one host
-    else:
-        slots = _slots(entries)
-        processors = sum(slots.values())
+        raise error_in(text) from None
+    asked, hosts = _hosts(fields["askedHosts"]), _hosts(fields["execHosts"])
+    if (len(asked), len(hosts)) != (int(fields["numAskedHosts"]), int(fields["numExHosts"])):
+        raise error_in(text)
 
-    start_time, end_time, bits = int(started), int(ended), int(flags)
+    start_time, end_time = int(fields["startTime"]), int(fields["eventTime"])
     scale = factor if accounting.scale_host_factor else 1.0
     wall_seconds, cpu_seconds = (
         _durations(end_time - start_time, utime, stime, scale) if start_time else (0, 0)
     )
-    status: Literal["done", "exited"] | None
-    status = "done" if bits & _DONE else "exited" if bits & _EXITED else None
-    exit_signal = wait_status & 0x7F if wait_status > 0 else 0
-    # A job that was killed before it ran has a wait status of 0 too.
-    has_exit_code = not exit_signal and (wait_status > 0 or (status == "done" and not wait_status))
-    # LSF writes 0 for a job that it never measured: no process takes no memory.
-    mem_peak_bytes = memory_kb * KIB if memory_kb > 0 else None
-    swap_peak_bytes = swap_kb * KIB if swap_kb > 0 or (swap_kb == 0 and mem_peak_bytes) else None
-    # By position, as naming 26 fields takes a sixth of the time.
+    status = _status(int(fields["jStatus"]))
+    exit_code, exit_signal = _exit(int(fields["exitStatus"]), status)
+    mem_peak_bytes, swap_peak_bytes = _peaks(int(fields["maxRMem"]), int(fields["maxRSwap"]))
+    slots = _slots(hosts)
     return JobFinished(
-        job,
-        None if index == "0" else index,  # array_index
-        f"{job}[{index}]@{ended}",  # job_key
-        user[1:-1].replace('""', '"') or None,
-        uid,
-        queue[1:-1].replace('""', '"') or None,
-        project[1:-1].replace('""', '"') or None,
-        status,
-        wait_status >> 8 & 0xFF if has_exit_code else None,  # exit_code
-        exit_signal or None,
-        int(submitted) or None,
-        start_time or None,
-        end_time,
-        wall_seconds,
-        cpu_seconds,
-        factor if factor > 0 else None,
-        mem_peak_bytes,
-        swap_peak_bytes,
-        processors,
-        len(slots),  # node_count
-        slots,
-        accounting.site,
-        accounting.machine,
-        None,  # slots_here, cpu_scaling and cpu_clamped are the daemon's to give
-        None,
-        None,
+        job=fields["jobId"],
+        array_index=None if fields["idx"] == "0" else fields["idx"],
+        job_key=f"{fields['jobId']}[{fields['idx']}]@{fields['eventTime']}",
+        user=_unquoted(fields["userName"]),
+        uid=fields["userId"],
+        queue=_unquoted(fields["queue"]),
+        project=_unquoted(fields["projectName"]),
+        status=status,
+        exit_code=exit_code,
+        exit_signal=exit_signal,
+        submit_time=int(fields["submitTime"]) or None,
+        start_time=start_time or None,
+        end_time=end_time,
+        wall_seconds=wall_seconds,
+        cpu_seconds=cpu_seconds,
+        host_factor=factor if factor > 0 else None,
+        mem_peak_bytes=mem_peak_bytes,
+        swap_peak_bytes=swap_peak_bytes,
+        processors=sum(slots.values()),
+        node_count=len(slots),
+        slots=slots,
+        site=accounting.site,
+        machine=accounting.machine,
+        # Only the daemon knows the node, and so can give these three.
+        slots_here=None,
+        cpu_scaling=None,
+        cpu_clamped=None,
     )
 
 
+def _unquoted(string: str) -> str | None:
+    return string[1:-1].replace('""', '"') or None
+
+
+def _hosts(quoted_hosts: str) -> list[str]:
+    return quoted_hosts.split('"')[1::2]
+
+
+def _status(bits: int) -> _Status:
+    return "done" if bits & _DONE else "exited" if bits & _EXITED else None
+
+
+def _exit(wait_status: int, status: _Status) -> tuple[int | None, int | None]:
+    """The exit code and the signal, of which a job has at most one."""
+    if wait_status <= 0:  # a job that was killed before it ran has a wait status of 0 too
+        return 0 if status == "done" and wait_status == 0 else None, None
+    signal = wait_status & 0x7F
+    return (None, signal) if signal else (wait_status >> 8 & 0xFF, None)
+
+
+def _peaks(memory_kb: int, swap_kb: int) -> tuple[int | None, int | None]:
+    """Of memory and swap. LSF writes 0 for both if it never measured the job."""
+    was_measured = memory_kb > 0  # every process takes some memory
+    has_swap_figure = swap_kb > 0 or (swap_kb == 0 and was_measured)
+    return memory_kb * KIB if was_measured else None, swap_kb * KIB if has_swap_figure else None
+
+
 def _durations(elapsed: int, utime: float, stime: float, factor: float) -> tuple[int, int | None]:
-    """As APEL has them: wall time is cut, and CPU time rounded half to even."""
+    """Wall and CPU seconds. As in APEL, the first is truncated, the second rounded half to even."""
     if elapsed < 0:
         raise ValueError(f"the job ends {-elapsed} s before it starts")
     wall, cpu = factor * elapsed, factor * (utime + stime)
@@ -106,7 +123,7 @@ def _slots(entries: list[str]) -> dict[str, int]:
     slots: dict[str, int] = {}
     for host in entries:
         count = 1
-        if "*" in host and (compact := _COMPACT.fullmatch(host)):
+        if compact := _COMPACT.fullmatch(host):
             count, host = int(compact[1]), compact[2]
         slots[host] = slots.get(host, 0) + count
     return slots

@@ -6,8 +6,7 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from agent.errors import MissingError, SourceError, UsageError, cause
 from agent.formats.units import KIB, MIB
@@ -22,19 +21,12 @@ _CHUNK = 64 * KIB
 _FS_IOC_GETVERSION = 0x80087601
 
 
-@dataclass
-class _Polled:
-    descriptor: int
-    data: bytes | None = None
-    value: object = None  # what `data` was parsed into
-
-
 class Root:
     """A directory that holds a node's `sys/` and `proc/`; paths are relative to it.
 
-    Any root but ``/`` may be a stranger's, so there a link that leads out, a FIFO and a device
-    are refused before they are opened. Whatever reads raises `SourceError`, and `MissingError` if
-    the path is not there.
+    Any root but ``/`` is untrusted: a link that leads out of it, a FIFO and a device are refused
+    before they are opened. The methods that read raise `SourceError`, or `MissingError` if the
+    path does not exist.
     """
 
     def __init__(self, path: str) -> None:
@@ -42,7 +34,7 @@ class Root:
         self.is_real = self.path == "/"
         self.descriptors = 0  # how many files `keep` may hold open
         self._kept = 0
-        self._polled: dict[str, _Polled] = {}
+        self._polled: dict[str, int] = {}
         self._prefix = os.path.join(self.path, "")
 
     def exists(self) -> bool:
@@ -61,24 +53,20 @@ class Root:
             )
 
     def full(self, path: str) -> str:
-        """`path` as this machine names it."""
+        """The absolute path on this machine."""
         return self._prefix + path
 
     def read(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T:
-        """What `parse` makes of a file, or with `head` of its first 64 KiB."""
+        """Parse a file, or with `head` only its first 64 KiB."""
         return self._parsed(path, self.content(path, head=head), parse)
 
     def poll(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T:
         """As `read`, for a file that every tick reads: it stays open until it is replaced."""
-        try:
-            if polled := self._polled_now(path):
-                data = os.pread(polled.descriptor, _CHUNK, 0)
+        with suppress(OSError):  # `read` reports what is wrong
+            if (descriptor := self._polled_descriptor(path)) is not None:
+                data = os.pread(descriptor, _CHUNK, 0)
                 if head or len(data) < _CHUNK:
-                    if data != polled.data:
-                        polled.value, polled.data = self._parsed(path, data, parse), data
-                    return cast(T, polled.value)
-        except OSError:
-            pass  # `read` tells what is wrong
+                    return self._parsed(path, data, parse)
         return self.read(path, parse, head=head)
 
     def content(self, path: str, *, head: bool = False) -> bytes:
@@ -122,20 +110,20 @@ class Root:
             return None
 
     def stamp(self, path: str) -> object:
-        """Something cheap that differs once a directory is replaced, or gains or loses an entry."""
+        """A value that changes when a directory is replaced, or gains or loses an entry."""
         try:
             status = os.stat(self.full(path))
         except OSError as error:
             return error.errno
         return status.st_dev, status.st_ino, status.st_ctime_ns
 
-    def _polled_now(self, path: str) -> _Polled | None:
-        polled = self._polled.get(path)
+    def _polled_descriptor(self, path: str) -> int | None:
+        kept = self._polled.get(path)
         # The kernel names an open file by where it is now, or as deleted.
-        if polled and os.readlink(f"/proc/self/fd/{polled.descriptor}") != self.full(path):
-            self.release(self._polled.pop(path).descriptor)
+        if kept is not None and os.readlink(f"/proc/self/fd/{kept}") != self.full(path):
+            self.release(self._polled.pop(path))
         if path not in self._polled and (descriptor := self.keep(path)) is not None:
-            self._polled[path] = _Polled(descriptor)
+            self._polled[path] = descriptor
         return self._polled.get(path)
 
     def _parsed(self, path: str, data: bytes, parse: Callable[[str], T]) -> T:

@@ -1,7 +1,6 @@
 """A bounded queue of lines, and the thread that writes them, so that no reader can stall a tick."""
 
 import asyncio
-import ctypes
 import threading
 from collections import deque
 
@@ -9,11 +8,9 @@ from msgspec import Struct
 
 from agent.daemon.output.destination import Destination
 from agent.errors import cause, printable
-from agent.formats.units import MIB
 from agent.records import LinesDropped
 
 _LINES_AT_ONCE = 128
-_LARGE_BACKLOG = MIB
 
 
 class _Line(Struct, gc=False):
@@ -31,7 +28,7 @@ class Outbox:
     def __init__(self, destination: Destination, capacity: int) -> None:
         self.capacity = capacity
         self.dropped = 0
-        self.owed = 0  # lines that may not be shed, and are not yet written
+        self.undelivered = 0  # `must_deliver` lines that are not yet written
         self.error: str | None = None
         self.reader_has_left = False
         self._lines: deque[_Line] = deque()
@@ -53,7 +50,7 @@ class Outbox:
                     self._shed_samples()
                 if self._size + len(line) <= room or must_deliver:
                     self._lines.append(_Line(line, sheddable, must_deliver))
-                    self.owed += must_deliver
+                    self.undelivered += must_deliver
                     self._size += len(line)
                 else:
                     self._count_loss(sheddable)
@@ -61,10 +58,10 @@ class Outbox:
             self._wake_is_due = True
             asyncio.get_running_loop().call_soon(self._wake)
 
-    async def paid(self) -> None:
-        """Wait until every line that is owed has been written."""
+    async def delivered(self) -> None:
+        """Wait until every `must_deliver` line has been written."""
         pause = 0.001
-        while self.owed:
+        while self.undelivered:
             await asyncio.sleep(pause := min(1.0, 2 * pause))
 
     def take_losses(self) -> LinesDropped | None:
@@ -109,22 +106,17 @@ class Outbox:
             self._state.notify_all()
 
     def _work(self, destination: Destination) -> None:
-        backlog = 0  # the largest since the queue was last empty
         while (batch := self._take(destination)) is not None:
-            backlog = max(backlog, self._size)
             written = self._write(destination, batch)
             with self._state:
                 for line in batch[:written]:
                     self._size -= len(line.data)
-                    self.owed -= line.must_deliver
+                    self.undelivered -= line.must_deliver
                 self._lines.extendleft(reversed(batch[written:]))
                 is_done = not self._lines or written < len(batch)
                 if is_done and destination is self._destination:
                     self._has_work = False
                     self._state.notify_all()
-            if backlog > _LARGE_BACKLOG and not self._size:
-                backlog = 0
-                _give_back_memory()
         destination.close()
 
     def _take(self, destination: Destination) -> list[_Line] | None:
@@ -136,7 +128,7 @@ class Outbox:
             return [self._lines.popleft() for _ in range(min(len(self._lines), _LINES_AT_ONCE))]
 
     def _write(self, destination: Destination, batch: list[_Line]) -> int:
-        """How many of `batch` got out: all, but for an `error` or a new destination."""
+        """How many of `batch` were written: all, unless there is an error or a new destination."""
         lines, written = [line.data for line in batch], 0
         try:
             while written < len(lines) and destination is self._destination:
@@ -146,9 +138,3 @@ class Outbox:
             self.error = printable(f"{destination.name}: {cause(error)}")
             self.reader_has_left = isinstance(error, BrokenPipeError)
         return written
-
-
-def _give_back_memory() -> None:
-    """glibc would keep what the lines took, between ticks too, and after a stall for good."""
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
