@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from typing import Literal
-
-from msgspec import Struct
 
 from agent.daemon.sampler import Sampler
 from agent.errors import SourceError, printable
 from agent.formats.words import counted, size
 from agent.node.root import Root
+from agent.records import Finding
 from agent.steps.cgroup_files import parse_number
 from agent.steps.layouts import BUILT_IN
 from agent.steps.model import Step
@@ -22,16 +20,6 @@ _WATCHES = "proc/sys/fs/inotify/max_user_watches"
 _CONTROLLER = "or controller: {enabled: true} in agent.yaml"
 _FIXES = {"controller": "controller.scontrol, controller.node_name or controller.timeout"}
 _FEWEST_WATCHES = 8192
-
-
-class Finding(Struct, frozen=True):
-    """A `gap` costs figures that the node could give. A `note` is only worth knowing."""
-
-    check: str
-    verdict: Literal["ok", "note", "gap"]
-    found: str
-    costs: str | None = None
-    fix: str | None = None
 
 
 def examine(sampler: Sampler) -> Iterator[Finding]:

@@ -4,9 +4,12 @@ A record's tag is its line's `event`. A figure that is not known is None. Fields
 but never rename or remove.
 """
 
-from typing import ClassVar, Literal, Protocol
+from enum import Enum, auto
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
+
+from agent.errors import printable
 
 SCHEMA = 1
 
@@ -16,22 +19,50 @@ CgroupVersion = Literal["v1", "v2", "hybrid"]
 TopologySource = Literal["hwloc", "sysfs", "xml", "basil", "windows"]
 
 
+class Audience(Enum):
+    """Who may see a record on the socket."""
+
+    ADMINISTRATORS = auto()  # root, the agent's own user and the members of `socket.group`
+    OWNER = auto()  # those, and the user whose `uid` is in the record
+    EVERYONE = auto()
+
+
 class Record(Struct, frozen=True, kw_only=True, gc=False, tag_field="event"):
+    """A new kind of record is for administrators alone, until it names a wider `audience`."""
+
+    audience: ClassVar[Audience] = Audience.ADMINISTRATORS
     level: ClassVar[str] = "info"
-    sheddable: ClassVar[bool] = False  # the next tick brings another, so it is the first to go
-    must_deliver: ClassVar[bool] = False  # it is never shed: whoever makes it waits until it is out
+    sheddable: ClassVar[bool] = False  # the next tick brings another, so a full buffer drops it
+    must_deliver: ClassVar[bool] = False  # it is never dropped: its maker waits until it is written
+
+    @property
+    def event(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class Viewer(NamedTuple):
+    """Whoever asks a question or follows the lines."""
+
+    who: str  # a uid, or over TCP an address
+    sees_all: bool
+    is_rate_limited: bool
+
+    def sees(self, record: Record) -> bool:
+        is_own = record.audience is Audience.OWNER and getattr(record, "uid", None) == self.who
+        return self.sees_all or is_own or record.audience is Audience.EVERYONE
 
 
 class Emit(Protocol):
     def __call__(self, *records: Record) -> None:
-        """Take records of one event, made at one moment."""
+        """Take one record, or all of one tick's samples of one kind."""
 
 
 def discard(*records: Record) -> None:
-    """The `Emit` of those who only want answers."""
+    """The `Emit` of commands, which want answers and no lines."""
 
 
 class NodeSample(Record, frozen=True, tag="node_sample"):
+    audience = Audience.EVERYONE
     sheddable = True
 
     cpus_online: int | None
@@ -49,6 +80,8 @@ class NodeSample(Record, frozen=True, tag="node_sample"):
 
 
 class StepRecord(Record, frozen=True):
+    audience = Audience.OWNER
+
     scheduler: str
     job: str
     step: str | None
@@ -116,6 +149,8 @@ class Domain(Struct, frozen=True, kw_only=True):
 
 
 class Topology(Record, frozen=True, kw_only=True, tag="topology"):
+    audience = Audience.EVERYONE
+
     source: TopologySource
     sockets: int | None
     cores: int | None
@@ -137,6 +172,8 @@ class TopologyChanged(Topology, frozen=True, kw_only=True, tag="topology_changed
 
 
 class Health(Record, frozen=True, tag="health"):
+    audience = Audience.EVERYONE
+
     healthy: bool
     problems: tuple[str, ...]
 
@@ -146,6 +183,7 @@ class Health(Record, frozen=True, tag="health"):
 
 
 class JobFinished(Record, frozen=True, tag="job_finished"):
+    audience = Audience.OWNER
     must_deliver = True
 
     job: str
@@ -186,6 +224,8 @@ class RecordRejected(Record, frozen=True, tag="record_rejected"):
 
 
 class AgentStarted(Record, frozen=True, tag="agent_started"):
+    audience = Audience.EVERYONE
+
     version: str
     pid: int
     root: str
@@ -195,33 +235,47 @@ class AgentStarted(Record, frozen=True, tag="agent_started"):
 
 
 class AgentStopped(Record, frozen=True, tag="agent_stopped"):
+    audience = Audience.EVERYONE
+
     signal: str | None
     lines_dropped: int
 
 
 class ConfigReloaded(Record, frozen=True, tag="config_reloaded"):
+    audience = Audience.EVERYONE
+
     config_file: str | None
     needs_restart: tuple[str, ...]
 
 
 class ConfigRejected(Record, frozen=True, tag="config_rejected"):
+    audience = Audience.EVERYONE
     level = "error"
 
     error: str
 
 
-class SourceFailed(Record, frozen=True, tag="source_failed"):
+class SourceRecord(Record, frozen=True):
+    source: str
+
+    @property
+    def audience(self) -> Audience:  # type: ignore[override]
+        """A source of the whole node is one word. One such as ``step 12.0`` is some user's."""
+        return Audience.ADMINISTRATORS if " " in self.source else Audience.EVERYONE
+
+
+class SourceFailed(SourceRecord, frozen=True, tag="source_failed"):
     level = "warning"
 
-    source: str
     error: str
 
 
-class SourceRecovered(Record, frozen=True, tag="source_recovered"):
-    source: str
+class SourceRecovered(SourceRecord, frozen=True, tag="source_recovered"):
+    pass
 
 
 class LinesDropped(Record, frozen=True, tag="lines_dropped"):
+    audience = Audience.EVERYONE
     level = "warning"
 
     count: int
@@ -234,6 +288,11 @@ class InternalError(Record, frozen=True, tag="internal_error"):
 
     logger: str
     message: str
+
+    @classmethod
+    def of(cls, logger: str, text: str) -> "InternalError":
+        """With the end of `text`, which is where a traceback gives the cause."""
+        return cls(logger=logger, message="\n".join(map(printable, text[-3000:].split("\n"))))
 
 
 class Share(Struct, frozen=True, kw_only=True):
@@ -276,3 +335,13 @@ class Status(Struct, frozen=True, kw_only=True):
     daemon: DaemonStatus | None
     node: NodeSample
     topology: Topology | None
+
+
+class Finding(Struct, frozen=True):
+    """One result of `doctor`. A `gap` costs figures that the node could give; a `note` does not."""
+
+    check: str
+    verdict: Literal["ok", "note", "gap"]
+    found: str
+    costs: str | None = None
+    fix: str | None = None

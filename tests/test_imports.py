@@ -14,7 +14,8 @@ LAYERS = [
     "node config",
     "runtime",
     "client formats",
-    "errors paths records scaling",
+    "records",
+    "errors paths scaling",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
 # The parts that may use each of these. Readers know nothing of logging, HTTP or terminals.
@@ -24,7 +25,7 @@ CONFINED = {
     "apscheduler": {"daemon"},
     "h11": {"daemon"},
     "logging": {"daemon"},
-    "structlog": {"daemon"},
+    "structlog": {"daemon", "formats"},
 }
 
 

@@ -30,9 +30,9 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
 
     import msgspec
 
-    from agent.daemon.http.replies import Viewer
     from agent.daemon.http.routes import Routes
     from agent.daemon.sampler import Sampler
+    from agent.records import Viewer
 
     async def read() -> Fields:
         sampler = Sampler(options.origin(args).load())
@@ -43,7 +43,7 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
         elif route != "topology":
             await sampler.tick()
         sampler.tracker.close()
-        reply = Routes(sampler).answer(target, Viewer("", sees_all=True, is_metered=False))
+        reply = Routes(sampler).answer(target, Viewer("", sees_all=True, is_rate_limited=False))
         fields = client.checked(reply.status, msgspec.json.decode(msgspec.json.encode(reply.body)))
         if route not in ("status", "health"):  # which tell of failures themselves
             for error in sampler.sources.failures.values():

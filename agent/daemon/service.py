@@ -21,8 +21,7 @@ from agent.daemon.http.listener import listening
 from agent.daemon.http.routes import Routes
 from agent.daemon.http.server import Server
 from agent.daemon.output.destination import Destination
-from agent.daemon.output.feed import Feed
-from agent.daemon.output.lines import Lines
+from agent.daemon.output.log import Log
 from agent.daemon.output.outbox import Outbox
 from agent.daemon.sampler import Sampler
 from agent.daemon.schedule import Aligned, Schedule
@@ -53,9 +52,9 @@ async def run_once(origin: Origin) -> None:
     """Print the topology and one tick."""
     config = origin.load()
     outbox = Outbox(Destination(None), capacity=2**40)
-    lines = Lines(outbox, host=lambda: sampler.host)
-    lines.capture_logging()
-    sampler: Sampler = Sampler(config, lines.emit)
+    log = Log(outbox, host=lambda: sampler.host)
+    log.capture_logging()
+    sampler: Sampler = Sampler(config, log.emit)
     await sampler.once()
     if not outbox.flush(timeout=None) and not outbox.reader_has_left:
         raise AgentError(f"cannot write to {outbox.error}")
@@ -77,14 +76,13 @@ class _Service:
         self._origin = origin
         self._systemd = Systemd()
         self._outbox = Outbox(Destination(config.output.file), config.output.buffer * MIB)
-        self._lines = Lines(self._outbox, host=lambda: self._sampler.host)
-        self._sampler: Sampler = Sampler(config, self._lines.emit, watch=True)
+        self._log = Log(self._outbox, host=lambda: self._sampler.host)
+        self._sampler: Sampler = Sampler(config, self._log.emit, watch=True)
         self._sampler.root.descriptors = descriptors.raise_limit()
         self._access = Access(config.socket.group, self._sampler.sources)
-        self._feed = self._lines.feed = Feed(self._sampler.sources.private)
-        self._routes = Routes(self._sampler, self._status, self._feed)
+        self._routes = Routes(self._sampler, self._status, self._log.feed)
         self._exporter = Exporter(self._routes.answer, self._sampler.sources)
-        self._lsf = LsfFollower(self._sampler, self._outbox, self._lines.emit)
+        self._lsf = LsfFollower(self._sampler, self._outbox, self._log.emit)
         self._schedule = Schedule()
         self._config_pool = ThreadPool()
         self._config_file = origin.current_file()
@@ -98,7 +96,7 @@ class _Service:
         return self._sampler.config
 
     async def run(self, listener: socket.socket, signals: _Signals) -> None:
-        self._lines.capture_logging()
+        self._log.capture_logging()
         await self._start()
         server = Server(self._access.viewer, self._routes.answer)
         tasks = (
@@ -114,7 +112,7 @@ class _Service:
         reloader.cancel()
         follower.cancel()
         await self._stop(stop.result().name if stop in done else None)
-        await self._feed.finish(timeout=0.2)
+        await self._log.feed.finish(timeout=0.2)
         for task in pending:
             task.cancel()
         await asyncio.wait(pending)
@@ -122,7 +120,7 @@ class _Service:
             task.result()  # a part that has crashed takes the daemon down, for systemd to restart
 
     async def _start(self) -> None:
-        self._lines.emit(
+        self._log.emit(
             AgentStarted(
                 version=__version__,
                 pid=os.getpid(),
@@ -145,7 +143,7 @@ class _Service:
         saving = asyncio.create_task(self._lsf.save())
         await asyncio.wait([saving], timeout=FLUSH_SECONDS / 4)
         saving.cancel()
-        self._lines.emit_last(AgentStopped(signal=stop_signal, lines_dropped=self._outbox.dropped))
+        self._log.emit_last(AgentStopped(signal=stop_signal, lines_dropped=self._outbox.dropped))
         self._outbox.flush(deadline - time.monotonic())
 
     def _set_timetable(self) -> None:
@@ -176,7 +174,7 @@ class _Service:
                 self._config_error = None
             except AgentError as error:
                 self._config_error = str(error)
-                self._lines.emit(ConfigRejected(error=str(error)))
+                self._log.emit(ConfigRejected(error=str(error)))
             self._reloads += 1
             refusal = f"; reload refused: {self._config_error}" if self._config_error else ""
             self._systemd.ready(f"sampling{refusal}")
@@ -198,7 +196,7 @@ class _Service:
         self._outbox.capacity = config.output.buffer * MIB
         if destination:
             self._outbox.redirect(destination)
-        self._lines.emit(
+        self._log.emit(
             ConfigReloaded(config_file=file and printable(file), needs_restart=needs_restart)
         )
         self._set_timetable()
@@ -210,7 +208,7 @@ class _Service:
         process = psutil.Process()
         return DaemonStatus(
             pid=process.pid,
-            run_id=self._lines.run_id,
+            run_id=self._log.run_id,
             config_file=self._config_file and printable(self._config_file),
             uptime_seconds=round(time.monotonic() - self._started_at, 1),
             interval_seconds=self._config.interval,

@@ -17,9 +17,10 @@ from agent.cli.query import print_json
 from agent.config import Config
 from agent.daemon import descriptors
 from agent.daemon.sampler import Sampler
-from agent.diagnosis import Finding, examine
+from agent.diagnosis import examine
 from agent.errors import AgentError, UsageError
 from agent.formats.words import counted, duration
+from agent.records import Finding
 from agent.steps.sampling import files_of
 
 EXAMPLE = "node-agent doctor"

@@ -15,7 +15,7 @@ from itertools import islice
 from agent.cli import complain, options
 from agent.cli.render.progress import progress
 from agent.errors import AgentError, UsageError, cause, printable
-from agent.formats.envelope import Envelopes
+from agent.formats.lines import Lines
 from agent.formats.words import counted
 from agent.lsf import apel
 from agent.lsf.framing import Framer, Piece
@@ -124,10 +124,9 @@ def _pieces_in(
 
 
 def _write_json(batches: _Batches, host: str) -> None:
-    """Not through structlog, which would take a third of the time."""
-    envelopes = Envelopes()
+    lines = Lines(host=lambda: host)
     for jobs in batches:
-        _write(b"".join(envelopes.wrap(jobs, host)))
+        _write(b"".join(map(lines.line, jobs)))
 
 
 def _write_apel(batches: _Batches, args: argparse.Namespace, tally: Counter[str]) -> None:

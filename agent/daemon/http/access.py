@@ -5,8 +5,8 @@ import socket
 import struct
 from array import array
 
-from agent.daemon.http.replies import Viewer
 from agent.node.accounts import Lookup, group_id
+from agent.records import Viewer
 from agent.runtime.sources import Sources
 
 _CREDENTIALS = struct.Struct("iII")
@@ -28,10 +28,10 @@ class Access:
         )
         _, uid, gid = _CREDENTIALS.unpack(credentials)
         if uid in (0, os.geteuid()):
-            return Viewer(str(uid), sees_all=True, is_metered=False)
+            return Viewer(str(uid), sees_all=True, is_rate_limited=False)
         trusted = self._gids.get(self.group) if self.group else None
         is_member = trusted is not None and trusted in (gid, *_groups(connection))
-        return Viewer(str(uid), sees_all=is_member, is_metered=not is_member)
+        return Viewer(str(uid), sees_all=is_member, is_rate_limited=not is_member)
 
     def check_group(self) -> None:
         """Look the group up ahead of its members, and say if there is no such group."""

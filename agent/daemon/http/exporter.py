@@ -5,10 +5,11 @@ import socket
 from collections.abc import Callable
 from http import HTTPStatus
 
-from agent.daemon.http.replies import RefusalError, Reply, Viewer
+from agent.daemon.http.replies import RefusalError, Reply
 from agent.daemon.http.server import Server
 from agent.errors import cause
 from agent.formats.units import parse_address
+from agent.records import Viewer
 from agent.runtime.sources import Sources
 
 MAX_CONNECTIONS = 16
@@ -54,4 +55,4 @@ class Exporter:
 
 
 def _viewer(connection: socket.socket) -> Viewer:
-    return Viewer(connection.getpeername()[0], sees_all=True, is_metered=True)
+    return Viewer(connection.getpeername()[0], sees_all=True, is_rate_limited=True)

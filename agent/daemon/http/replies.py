@@ -11,16 +11,6 @@ Send = Callable[[bytes], Awaitable[None]]
 Stream = Callable[[Send], Awaitable[None]]
 
 
-class Viewer(NamedTuple):
-    who: str  # a uid, or over TCP an address
-    sees_all: bool
-    is_metered: bool
-
-    def sees(self, uid: str | None) -> bool:
-        """Whether a step of this owner is theirs to see."""
-        return self.sees_all or uid == self.who
-
-
 class Reply(NamedTuple):
     """The body is a JSON object, Prometheus's text, or a stream of JSON lines."""
 

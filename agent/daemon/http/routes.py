@@ -11,13 +11,13 @@ import msgspec
 
 from agent import __version__
 from agent.config.settings import Expectations
-from agent.daemon.http.replies import Fields, RefusalError, Reply, Stream, Viewer
+from agent.daemon.http.replies import Fields, RefusalError, Reply, Stream
 from agent.daemon.metrics import exposition
 from agent.daemon.output.feed import Feed
 from agent.daemon.sampler import Sampler, Snapshot
 from agent.errors import printable, quoted
 from agent.formats.units import KIB, MIB, parse_count, parse_size
-from agent.records import DaemonStatus, Share, Status, StepRecord
+from agent.records import DaemonStatus, Share, Status, StepRecord, Viewer
 from agent.scaling import step_cpus
 from agent.steps.grants import NO_LIMIT
 from agent.steps.mounts import version_of
@@ -193,7 +193,7 @@ def _chosen(steps: Iterable[R], question: Question) -> list[R]:
     return [
         step
         for step in steps
-        if viewer.sees(step.uid)
+        if viewer.sees(step)
         and (job is None or not _names(step).isdisjoint(job.split(",")))
         and (user is None or user in (step.user, step.uid))
     ]

@@ -12,8 +12,9 @@ from http import HTTPStatus
 import h11
 import msgspec
 
-from agent.daemon.http.replies import RefusalError, Reply, Stream, Viewer
+from agent.daemon.http.replies import RefusalError, Reply, Stream
 from agent.formats.units import KIB, MIB
+from agent.records import Viewer
 
 MAX_CONNECTIONS = 128
 MAX_FOLLOWERS = 32
@@ -141,7 +142,7 @@ class Server:
     def _reply(self, request: h11.Request, viewer: Viewer) -> Reply:
         if request.method not in (b"GET", b"HEAD"):
             raise RefusalError(HTTPStatus.METHOD_NOT_ALLOWED, "the agent only reads: use GET")
-        if viewer.is_metered:
+        if viewer.is_rate_limited:
             self._charge(viewer.who)
         return self._answer(request.target.decode(errors="replace"), viewer)
 

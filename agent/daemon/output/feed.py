@@ -1,20 +1,12 @@
-"""Copies of the lines for those who follow `/v1/events`. One who lags is cut off."""
+"""Copies of the lines for the followers of `/v1/events`. A follower that lags is cut off."""
 
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from agent.daemon.http.replies import Send, Viewer
+from agent.daemon.http.replies import Send
 from agent.formats.units import MIB
-from agent.records import (
-    AgentStopped,
-    JobFinished,
-    Record,
-    RecordRejected,
-    SourceFailed,
-    SourceRecovered,
-    StepRecord,
-)
+from agent.records import AgentStopped, Record, Viewer
 
 MAX_LAG_BYTES = 4 * MIB  # two ticks of 2,560 steps
 
@@ -27,6 +19,9 @@ class _Follower:
     lines: asyncio.Queue[bytes] = field(default_factory=asyncio.Queue)
     lag: int = 0
 
+    def wants(self, record: Record) -> bool:
+        return self.viewer.sees(record) and (self.wants_samples or not record.sheddable)
+
     def take(self, line: bytes) -> None:
         self.lag += len(line)
         if self.lag > MAX_LAG_BYTES:
@@ -36,14 +31,13 @@ class _Follower:
 
 
 class Feed:
-    def __init__(self, private_sources: set[str]) -> None:
-        self._private_sources = private_sources
+    def __init__(self) -> None:
         self._followers: set[_Follower] = set()
 
     def publish(self, records: Sequence[Record], lines: list[bytes]) -> None:
         for follower in self._followers:
             for record, line in zip(records, lines, strict=True):
-                if self._is_for(follower, record):
+                if follower.wants(record):
                     follower.take(line)
                 if isinstance(record, AgentStopped):
                     follower.lines.put_nowait(b"")
@@ -66,14 +60,3 @@ class Feed:
         """Give the followers a moment to get the last line."""
         if self._followers:
             await asyncio.wait([each.task for each in self._followers], timeout=timeout)
-
-    def _is_for(self, follower: _Follower, record: Record) -> bool:
-        if record.sheddable and not follower.wants_samples:
-            return False
-        if isinstance(record, RecordRejected):
-            return follower.viewer.sees_all
-        if isinstance(record, StepRecord | JobFinished):
-            return follower.viewer.sees(record.uid)
-        if isinstance(record, SourceFailed | SourceRecovered):
-            return follower.viewer.sees_all or record.source not in self._private_sources
-        return True
