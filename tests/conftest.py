@@ -33,6 +33,11 @@ def node(tmp_path):
     return Node(tmp_path / "root")
 
 
+@pytest.fixture(params=["v1", "v2", "hybrid"])
+def any_node(request, tmp_path):
+    return Node(tmp_path / "root", cgroup=request.param)
+
+
 @pytest.fixture
 def short_path():
     """A directory that other users can enter, with a name short enough for a socket in it."""

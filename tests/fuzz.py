@@ -15,6 +15,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from agent.cgroups.files import LIMITS, USAGE
 from agent.cluster.slurm_conf import read_slurm_conf
 from agent.cluster.switches import read_switches
 from agent.config.loader import dump, load
@@ -25,9 +26,8 @@ from agent.lsf.framing import Framer
 from agent.lsf.jobs import Accounting, parse_job
 from agent.node.cpus import parse_cpu_list, parse_cpu_mask
 from agent.node.meminfo import parse_meminfo
-from agent.steps import scontrol
-from agent.steps.cgroup_files import File
-from agent.steps.declarations import parse_declaration
+from agent.schedulers.declared.files import parse_declaration
+from agent.schedulers.slurm import scontrol
 from agent.topology.files import read_file
 from agent.topology.pbs_counting import PbsCount
 from tests.support.hwloc import document, pci
@@ -102,12 +102,13 @@ def targets(directory):
     def declared(text):
         return parse_declaration(text).grant()
 
+    cgroup_files = [file for figure in (LIMITS | USAGE).values() for file in figure.files]
     jobs = record(1) + record(2, command='a\n"b"', hosts=["4*n1", "n2"])
     answers = each_of(partial(scontrol.parse_job, job="7", node="n1"), scontrol.parse_step)
     return {
         "cpus": (each_of(parse_cpu_list, parse_cpu_mask), ["0-3,8,10-15\n", "ff,0000ff00\n"]),
         "meminfo": (parse_meminfo, ["MemTotal: 1024 kB\nMemAvailable: 512 kB\n"]),
-        "cgroups": (each_of(*(file.parse for file in File.all)), [CGROUP, "4096\n", "max\n"]),
+        "cgroups": (each_of(*(file.parse for file in cgroup_files)), [CGROUP, "4096\n", "max\n"]),
         "topology": (of_file("node", topology), TOPOLOGIES),
         "lsb.acct": (accounting, [jobs]),
         "hostlists": (hostlists, ["n[01-04,7],r[1-2]g[1-3],login"]),

@@ -8,9 +8,11 @@ from tests.support.shared import PROJECT
 LAYERS = [
     "__main__",
     "cli",
-    "diagnosis",
     "daemon",
-    "steps topology lsf cluster",
+    "monitor",
+    "jobs topology lsf cluster",
+    "schedulers",
+    "cgroups",
     "node config",
     "runtime",
     "client formats",
@@ -54,7 +56,7 @@ def test_each_part_imports_only_those_below_it():
         for module, name in EDGES
         if name.startswith("agent.") and name != "agent.__version__"
     }
-    assert ("daemon", "steps") in ours
+    assert ("monitor", "jobs") in ours
     assert [(a, b) for a, b in ours if a != b and DEPTH[a] >= DEPTH[b]] == []
 
 
@@ -64,7 +66,7 @@ def test_no_modules_import_each_other_in_a_circle():
         for module, names in IMPORTS.items()
     }
     order = list(TopologicalSorter(needs).static_order())  # which refuses a circle
-    assert order.index("agent.steps.model") < order.index("agent.steps.tracker")
+    assert order.index("agent.jobs.model") < order.index("agent.jobs.tracker")
 
 
 def test_logging_http_and_terminals_stay_in_their_parts():

@@ -8,8 +8,8 @@ import pytest
 from agent import records
 from agent.cli import COMMANDS
 from agent.config.loader import load
-from agent.daemon import metrics
 from agent.formats.schema import events, line_schema
+from agent.monitor import metrics
 from tests.support.shared import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]

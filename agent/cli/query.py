@@ -31,22 +31,23 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
     import msgspec
 
     from agent.daemon.http.routes import Routes
-    from agent.daemon.sampler import Sampler
+    from agent.monitor.monitor import Monitor
     from agent.records import Viewer
 
     async def read() -> Fields:
-        sampler = Sampler(options.origin(args).load())
+        monitor = Monitor(options.origin(args).load())
         if route not in ("steps", "scale"):
-            await sampler.probe()
+            await monitor.probe()
         if route in ("health", "scale"):
-            sampler.read_node()
+            monitor.read_node()
         elif route != "topology":
-            await sampler.tick()
-        sampler.tracker.close()
-        reply = Routes(sampler).answer(target, Viewer("", sees_all=True, is_rate_limited=False))
+            await monitor.tick()
+        monitor.close()
+        viewer = Viewer("", sees_all=True, is_rate_limited=False)
+        reply = Routes(monitor.snapshot).answer(target, viewer)
         fields = client.checked(reply.status, msgspec.json.decode(msgspec.json.encode(reply.body)))
         if route not in ("status", "health"):  # which tell of failures themselves
-            for error in sampler.sources.failures.values():
+            for error in monitor.sources.failures.values():
                 if error != fields.get("problem"):
                     complain(error)
         return fields

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from agent.config.settings import LsfSettings
 from agent.daemon.output.outbox import Outbox
-from agent.daemon.sampler import Sampler
 from agent.errors import SourceError, message_of, printable
 from agent.lsf import checkpoint
 from agent.lsf.checkpoint import Checkpoint
 from agent.lsf.jobs import Accounting, parse_job
 from agent.lsf.tail import Batch, next_batch
+from agent.monitor.monitor import Monitor
 from agent.records import Emit, JobFinished, RecordRejected
 from agent.runtime.threads import ThreadPool
 
@@ -26,8 +26,8 @@ T = TypeVar("T")
 
 
 class LsfFollower:
-    def __init__(self, sampler: Sampler, outbox: Outbox, emit: Emit) -> None:
-        self._sampler = sampler
+    def __init__(self, monitor: Monitor, outbox: Outbox, emit: Emit) -> None:
+        self._monitor = monitor
         self._outbox = outbox
         self._emit = emit
         self._file_pool, self._checkpoint_pool = ThreadPool(), ThreadPool()
@@ -38,22 +38,19 @@ class LsfFollower:
 
     @property
     def _settings(self) -> LsfSettings:
-        return self._sampler.config.lsf
+        return self._monitor.config.lsf
 
     def wake(self) -> None:
         self._reconfigured.set()
 
     async def follow(self) -> None:
         """Until cancelled."""
-        sources = self._sampler.sources
+        sources = self._monitor.sources
         while True:
             self._reconfigured.clear()
-            try:
+            with sources.collect("lsf"):
                 while self._settings.file and await self._advance(self._settings.file):
                     sources.report("lsf", None)
-                sources.report("lsf", None)
-            except SourceError as error:
-                sources.report("lsf", str(error))
             with suppress(asyncio.TimeoutError):
                 pause = self._settings.interval if self._settings.file else None
                 await asyncio.wait_for(self._reconfigured.wait(), pause)
@@ -62,15 +59,12 @@ class LsfFollower:
         """Write the checkpoint, if its lines are really out."""
         path, position = self._checkpoint_path, self._position
         if path and position and position != self._saved and not self._outbox.undelivered:
-            failure = None
-            try:
-                await self._call(
-                    self._checkpoint_pool, path, partial(checkpoint.save, path, position)
-                )
+            with self._monitor.sources.collect(
+                "lsf_checkpoint", effect="a restart will repeat jobs"
+            ):
+                save = partial(checkpoint.save, path, position)
+                await self._call(self._checkpoint_pool, path, save)
                 self._saved = position
-            except SourceError as error:
-                failure = f"{error}; a restart will repeat jobs"
-            self._sampler.sources.report("lsf_checkpoint", failure)
 
     async def _advance(self, file: str) -> bool:
         """Emit one batch. Whether there may be more."""
@@ -84,19 +78,19 @@ class LsfFollower:
             self._position = batch.checkpoint
             await self._outbox.delivered()
         await self.save()
-        if batch and "JOURNAL_STREAM" in os.environ and not self._sampler.config.output.file:
+        if batch and "JOURNAL_STREAM" in os.environ and not self._monitor.config.output.file:
             await asyncio.sleep(lines / JOURNAL_LINES_PER_SECOND)
         return batch is not None
 
     def _emit_jobs(self, batch: Batch) -> int:
         settings = self._settings
         accounting = Accounting(settings.site, settings.machine, settings.scale_host_factor)
-        host = settings.host or self._sampler.host
+        host = settings.host or self._monitor.host
         if settings.this_host_only and host is None:
             raise SourceError("this host has no name; set lsf.host")
         if batch.follows_gap:
             gap = f"{settings.file} was truncated or replaced, or an archive was compressed unread"
-            self._sampler.sources.report("lsf", printable(f"{gap}: jobs may be missing"))
+            self._monitor.sources.report("lsf", printable(f"{gap}: jobs may be missing"))
         lines = 0
         for line, content in batch.pieces:
             record: JobFinished | RecordRejected | None
@@ -117,7 +111,7 @@ class LsfFollower:
         here = sum(count for name, count in job.slots.items() if _is_same_host(name, host))
         if not here or job.start_time is None:
             return None
-        percent, clamped = self._sampler.tracker.node.cpu_share(here)
+        percent, clamped = self._monitor.capacity.cpu_share(here)
         return replace(job, slots_here=here, cpu_scaling=percent, cpu_clamped=clamped)
 
     async def _call(self, pool: ThreadPool, path: str, function: Callable[[], T]) -> T:

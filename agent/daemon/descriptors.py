@@ -2,6 +2,8 @@
 
 import resource
 
+from agent.cgroups.files import LIMITS, USAGE
+
 MOST = 65536
 RESERVED = 256  # for clients and all else; the rest keep the node's and the steps' files open
 
@@ -15,3 +17,8 @@ def raise_limit() -> int:
 
 def budget(limit: int) -> int:
     return min(limit, MOST) - RESERVED
+
+
+def wanted(steps: int, jobs: int) -> int:
+    """The most files that ticks would keep open."""
+    return steps * (len(USAGE) + len(LIMITS)) + jobs * len(LIMITS)

@@ -23,12 +23,12 @@ from agent.daemon.http.server import Server
 from agent.daemon.output.destination import Destination
 from agent.daemon.output.log import Log
 from agent.daemon.output.outbox import Outbox
-from agent.daemon.sampler import Sampler
 from agent.daemon.schedule import Aligned, Schedule
 from agent.daemon.systemd import Systemd
 from agent.errors import AgentError, printable
 from agent.formats.cron import parse_cron
 from agent.formats.units import MIB
+from agent.monitor.monitor import Monitor
 from agent.node.root import Root
 from agent.records import AgentStarted, AgentStopped, ConfigRejected, ConfigReloaded, DaemonStatus
 from agent.runtime.threads import ThreadPool
@@ -52,10 +52,10 @@ async def run_once(origin: Origin) -> None:
     """Print the topology and one tick."""
     config = origin.load()
     outbox = Outbox(Destination(None), capacity=2**40)
-    log = Log(outbox, host=lambda: sampler.host)
+    log = Log(outbox, host=lambda: monitor.host)
     log.capture_logging()
-    sampler: Sampler = Sampler(config, log.emit)
-    await sampler.once()
+    monitor: Monitor = Monitor(config, log.emit)
+    await monitor.once()
     if not outbox.flush(timeout=None) and not outbox.reader_has_left:
         raise AgentError(f"cannot write to {outbox.error}")
 
@@ -76,13 +76,13 @@ class _Service:
         self._origin = origin
         self._systemd = Systemd()
         self._outbox = Outbox(Destination(config.output.file), config.output.buffer * MIB)
-        self._log = Log(self._outbox, host=lambda: self._sampler.host)
-        self._sampler: Sampler = Sampler(config, self._log.emit, watch=True)
-        self._sampler.root.descriptors = descriptors.raise_limit()
-        self._access = Access(config.socket.group, self._sampler.sources)
-        self._routes = Routes(self._sampler, self._status, self._log.feed)
-        self._exporter = Exporter(self._routes.answer, self._sampler.sources)
-        self._lsf = LsfFollower(self._sampler, self._outbox, self._log.emit)
+        self._log = Log(self._outbox, host=lambda: self._monitor.host)
+        self._monitor: Monitor = Monitor(config, self._log.emit, watch=True)
+        self._monitor.root.descriptors = descriptors.raise_limit()
+        self._access = Access(config.socket.group, self._monitor.sources)
+        self._routes = Routes(lambda: self._monitor.snapshot(self._status()), self._log.feed)
+        self._exporter = Exporter(self._routes.answer, self._monitor.sources)
+        self._lsf = LsfFollower(self._monitor, self._outbox, self._log.emit)
         self._schedule = Schedule()
         self._config_pool = ThreadPool()
         self._config_file = origin.current_file()
@@ -93,7 +93,7 @@ class _Service:
 
     @property
     def _config(self) -> Config:
-        return self._sampler.config
+        return self._monitor.config
 
     async def run(self, listener: socket.socket, signals: _Signals) -> None:
         self._log.capture_logging()
@@ -101,7 +101,7 @@ class _Service:
         server = Server(self._access.viewer, self._routes.answer)
         tasks = (
             asyncio.create_task(server.serve(listener)),
-            asyncio.create_task(self._systemd.feed_watchdog(lambda: not self._sampler.is_stale)),
+            asyncio.create_task(self._systemd.feed_watchdog(lambda: not self._monitor.is_stale)),
             follower := asyncio.create_task(self._lsf.follow()),
             reloader := asyncio.create_task(self._reload_when(signals.reload)),
         )
@@ -124,20 +124,20 @@ class _Service:
             AgentStarted(
                 version=__version__,
                 pid=os.getpid(),
-                root=printable(self._sampler.root.path),
+                root=printable(self._monitor.root.path),
                 socket=printable(self._config.socket.path),
                 config_file=self._config_file and printable(self._config_file),
                 interval_seconds=self._config.interval,
             )
         )
-        first_probe = self._schedule.run("topology", self._sampler.probe)
+        first_probe = self._schedule.run("topology", self._monitor.probe)
         await asyncio.wait([first_probe], timeout=_FIRST_PROBE_SECONDS)
         await self._tick()
         self._set_timetable()
 
     async def _stop(self, stop_signal: str | None) -> None:
         self._schedule.stop()
-        self._sampler.tracker.close()
+        self._monitor.close()
         deadline = time.monotonic() + FLUSH_SECONDS
         self._outbox.flush(FLUSH_SECONDS / 2)  # room for the last line, and word of any losses
         saving = asyncio.create_task(self._lsf.save())
@@ -153,17 +153,16 @@ class _Service:
             "tick", self._tick, Aligned(interval) if self._config.align else interval
         )
         when = parse_cron(topology.cron) if topology.cron else topology.interval
-        self._schedule.set("topology", self._sampler.probe, when)
+        self._schedule.set("topology", self._monitor.probe, when)
 
     async def _tick(self) -> None:
         every, tick = self._config.output.step_samples_every, next(self._ticks)
-        self._sampler.sources.report("output", self._outbox.error)
+        self._monitor.sources.report("output", self._outbox.error)
         self._access.check_group()
-        await self._sampler.tick(step_lines=every > 0 and tick % every == 0)
+        await self._monitor.tick(step_lines=every > 0 and tick % every == 0)
         await self._exporter.listen_on(self._config.metrics.listen)
-        node = self._sampler.tracker.node
-        if self._sampler.inspector.is_behind(node.online, node.mem_total_kb):
-            self._schedule.run("topology", self._sampler.probe)
+        if self._monitor.needs_probe:
+            self._schedule.run("topology", self._monitor.probe)
 
     async def _reload_when(self, wanted: asyncio.Event) -> None:
         while await wanted.wait():
@@ -190,7 +189,7 @@ class _Service:
         file, wanted, destination = await self._config_pool.within(RELOAD_SECONDS, place, read)
         config, needs_restart = _keep_fixed_settings(wanted, self._config)
         self._config_file = file
-        self._sampler.configure(config)
+        self._monitor.configure(config)
         self._lsf.wake()
         self._access.group = config.socket.group
         self._outbox.capacity = config.output.buffer * MIB
@@ -201,7 +200,7 @@ class _Service:
         )
         self._set_timetable()
         # A run that is under way has the old settings.
-        self._schedule.run("topology", self._sampler.probe, afresh=True)
+        self._schedule.run("topology", self._monitor.probe, afresh=True)
         await asyncio.wait([self._schedule.run("tick", self._tick, afresh=True)])
 
     def _status(self) -> DaemonStatus:

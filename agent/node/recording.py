@@ -1,31 +1,51 @@
-"""A root that remembers what was read of it, less what is private, to make a snapshot."""
+"""A root that remembers what was read from it, less what is private, for `node-agent snapshot`."""
 
 import re
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from agent.node.root import Root
 
-# Entries whose being there tells something, though nothing in them is read.
-_TELLING = re.compile(r"node[0-9]+|physfn|driver|[0-9a-fA-F]{4,8}:[0-9a-fA-F:.]+")
-_OF_PROCESS = re.compile(r"proc/[0-9]+/(\w+)")
-_STEPD_TITLE = re.compile(rb"slurmstepd: \[[0-9]+\.[\w+]*")
+# Directory entries that matter by existing, though nothing in them is read.
+_MARKERS = re.compile(r"node[0-9]+|physfn|driver|[0-9a-fA-F]{4,8}:[0-9a-fA-F:.]+")
+_PRIVATE = re.compile(r"etc/passwd|proc/[0-9]+/.*")
+
+
+class Excerpt(NamedTuple):
+    """Of the files whose path matches `path`, only the matches of `keep` are saved."""
+
+    path: str
+    keep: bytes
+
+
+_OF_EVERY_NODE = (
+    Excerpt("proc/mounts", rb"^\S+ /proc proc .*"),
+    Excerpt("proc/stat", rb"^cpu .*"),
+    Excerpt("proc/[0-9]+/status", rb"^Uid:.*"),
+)
 
 
 class RecordingRoot(Root):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, excerpts: Iterable[Excerpt]) -> None:
         super().__init__(path)
         self.files: dict[str, bytes] = {}
         self.directories: set[str] = set()
+        self._excerpts = (*excerpts, *_OF_EVERY_NODE)
 
     def content(self, path: str, *, head: bool = False) -> bytes:
         data = super().content(path, head=head)
-        if (kept := _without_private(path, data)) is not None:
-            self.files[path] = kept
+        patterns = [each.keep for each in self._excerpts if re.fullmatch(each.path, path)]
+        kept = (match[0] for keep in patterns for match in re.finditer(keep, data, re.MULTILINE))
+        if patterns:
+            self.files[path] = b"".join(line + b"\n" for line in kept)
+        elif not _PRIVATE.fullmatch(path):
+            self.files[path] = data
         return data
 
     def names(self, path: str, *, directories: bool = False) -> list[str]:
         names = super().names(path, directories=directories)
         if not directories:
-            self.directories.update(f"{path}/{name}" for name in names if _TELLING.fullmatch(name))
+            self.directories.update(f"{path}/{name}" for name in names if _MARKERS.fullmatch(name))
         return names
 
     def identity(self, path: str) -> int | None:
@@ -33,25 +53,3 @@ class RecordingRoot(Root):
         if identity is not None:
             self.directories.add(path.rstrip("/"))
         return identity
-
-
-def _without_private(path: str, data: bytes) -> bytes | None:
-    """Of a process, only its uid and whether it is slurmstepd; of the mounts, only `/proc`."""
-    if path == "etc/passwd":
-        return None
-    if path == "proc/mounts":
-        return _lines(rb"\S+ /proc proc .*", data)
-    if path == "etc/slurm/slurm.conf":
-        return _lines(rb"(?i)\s*(ClusterName|TaskPlugin)\b.*", data)
-    if path == "proc/stat":
-        return _lines(rb"cpu .*", data)
-    if not (of_process := _OF_PROCESS.fullmatch(path)):
-        return data
-    if of_process[1] == "status":
-        return _lines(rb"Name:\s*slurmstepd|Uid:.*", data)
-    title = _STEPD_TITLE.match(data)
-    return title[0] + b"]" if title else None
-
-
-def _lines(pattern: bytes, data: bytes) -> bytes:
-    return b"".join(line + b"\n" for line in data.splitlines() if re.fullmatch(pattern, line))

@@ -1,48 +1,68 @@
-"""Keeps one failing source from costing more than its own figures, and says so once."""
+"""The one place where a failure is caught, so that it costs only its own source's figures."""
 
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from agent.errors import MissingError, SourceError
-from agent.records import Emit, SourceFailed, SourceRecovered
+from agent.records import Emit, InternalError, SourceFailed, SourceRecovered
 
 T = TypeVar("T")
 
+_BUG = "internal error"
+
 
 class Sources:
-    """Which sources are failing, and why. Each turn, to bad or back to good, is one record."""
+    """Which sources are failing, and why. A source gets one line when it fails or recovers."""
 
     def __init__(self, emit: Emit) -> None:
         self.failures: dict[str, str] = {}
-        self.private: set[str] = set()  # the failing ones that are some user's job's
         self._emit = emit
         self._have_worked: set[str] = set()
 
-    def read(self, source: str, reader: Callable[[], T], *, optional: bool = False) -> T | None:
-        """What `reader` gives, or None. An optional source that was never there has not failed."""
-        try:
-            value = reader()
-        except SourceError as error:
-            never_there = isinstance(error, MissingError) and source not in self._have_worked
-            self.report(source, None if optional and never_there else str(error))
-            return None
-        self._have_worked.add(source)
-        self.report(source, None)
-        return value
+    @contextmanager
+    def isolate(self, source: str, *, optional: bool = False, effect: str = "") -> Iterator[None]:
+        """Any exception ends the block, and is reported as this source's failure.
 
-    def report(self, source: str, error: str | None, *, private: bool = False) -> None:
+        An optional source whose file has never existed has not failed. `effect` is added to
+        the error, to say what follows from it.
+        """
+        try:
+            yield
+        except SourceError as error:
+            never_existed = isinstance(error, MissingError) and source not in self._have_worked
+            message = f"{error}; {effect}" if effect else str(error)
+            self.report(source, None if optional and never_existed else message)
+        except Exception as error:
+            if not self.failures.get(source, "").startswith(_BUG):
+                self._emit(InternalError.of("agent", f"{source}: {traceback.format_exc()}"))
+            self.report(source, f"{_BUG} in {source} ({type(error).__name__}); please report it")
+
+    @contextmanager
+    def collect(self, source: str, *, optional: bool = False, effect: str = "") -> Iterator[None]:
+        """As `isolate`, for a block that reads the whole source: if it succeeds, that recovers."""
+        with self.isolate(source, optional=optional, effect=effect):
+            yield
+            self._have_worked.add(source)
+            self.report(source, None)
+
+    def read(self, source: str, reader: Callable[[], T], *, optional: bool = False) -> T | None:
+        """What `reader` returns, or None if it fails."""
+        with self.collect(source, optional=optional):
+            return reader()
+        return None
+
+    def report(self, source: str, error: str | None) -> None:
         """Note that `source` has this error now, or none."""
         if error is not None:
-            if private:
-                self.private.add(source)
             if source not in self.failures:
                 self._emit(SourceFailed(source=source, error=error))
             self.failures[source] = error
-        elif source in self.failures:
+        elif self.failures.pop(source, None) is not None:
             self._emit(SourceRecovered(source=source))
-            self.forget(source)
 
     def forget(self, source: str) -> None:
         """Drop a source that no longer exists, and so cannot recover."""
         self.failures.pop(source, None)
-        self.private.discard(source)
+        self._have_worked.discard(source)

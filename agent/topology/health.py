@@ -16,7 +16,7 @@ def needs_topology(expect: Expectations) -> bool:
     return bool(expect.gpu_pci_id) or any(getattr(expect, key) is not None for key in _NOUNS)
 
 
-def hardware_problems(
+def check_hardware(
     expect: Expectations, topology: Topology | None, failure: str | None, root: Root
 ) -> Iterator[str]:
     """A verdict starts with "expected". What could not be checked starts with "cannot"."""
@@ -45,7 +45,7 @@ def hardware_problems(
             yield f"expected GPU {gpu.address} on the bus, but only its driver lists it"
 
 
-def memory_problems(expect: Expectations, mem_total_kb: int | None) -> Iterator[str]:
+def check_memory(expect: Expectations, mem_total_kb: int | None) -> Iterator[str]:
     least = (expect.min_memory or 0) * MIB
     if mem_total_kb is not None and (found := mem_total_kb * KIB) < least:
         amounts = size(least), size(found)

@@ -38,13 +38,9 @@ class Probe:
 
     async def take(self, settings: TopologySettings) -> Topology | None:
         """The topology now; None, with the source `topology` failed, if there is none."""
-        try:
-            topology = await self._take(settings)
-        except SourceError as error:
-            self._sources.report("topology", str(error))
-            return None
-        self._sources.report("topology", None)
-        return topology
+        with self._sources.collect("topology"):
+            return await self._take(settings)
+        return None
 
     async def _take(self, settings: TopologySettings) -> Topology:
         if settings.file:
@@ -60,15 +56,11 @@ class Probe:
         if settings.source == "hwloc":
             program = await self._find_lstopo(settings)
             return await self._lstopo(program or _LSTOPO_NAMES[0], settings)
-        hardware = failure = None
-        try:
+        with self._sources.collect("lstopo", effect="reading sysfs instead"):
             wanted = settings.source == "auto" and self._root.is_real
             if wanted and (program := await self._find_lstopo(settings)):
-                hardware = await self._lstopo(program, settings)
-        except SourceError as error:
-            failure = f"{error}; reading sysfs instead"
-        self._sources.report("lstopo", failure)
-        return hardware
+                return await self._lstopo(program, settings)
+        return None
 
     async def _find_lstopo(self, settings: TopologySettings) -> str | None:
         found = filter(None, map(shutil.which, _LSTOPO_NAMES))

@@ -8,19 +8,19 @@ from contextlib import suppress
 
 from agent.cli.render.top import frame_of
 from agent.config import Config
-from agent.daemon.sampler import Sampler
+from agent.monitor.monitor import Monitor
 from tests.support.nodes import GIB
 from tests.support.running import COMMAND, ENV, plain, serving, until
 
 
 def frame(node, work=lambda: None, width=80):
     async def sample():
-        sampler = Sampler(Config(root=str(node.path)))
-        await sampler.probe()
-        await sampler.tick()
+        monitor = Monitor(Config(root=str(node.path)))
+        await monitor.probe()
+        await monitor.tick()
         work()
-        await sampler.once()
-        return frame_of(sampler, width)
+        await monitor.once()
+        return frame_of(monitor.snapshot(), width)
 
     return asyncio.run(sample())
 
@@ -34,7 +34,7 @@ def test_the_map_shows_who_holds_each_cpu(node):
     assert frame(node).head[2].plain == "socket 0  AAA?"
 
 
-def test_trouble_comes_first_and_a_working_jobs_batch_step_is_not_idle(node):
+def test_oom_kills_and_idle_steps_come_first_and_a_working_jobs_batch_step_is_not_idle(node):
     working, idle = node.job(7, cpus="0-7", mem_mb=8192), node.job(8, cpus="8", mem_mb=4096)
     busy = working.step(0, used=4 * GIB)
     for job in (working, idle):

@@ -78,7 +78,7 @@ def test_values_are_read_as_typed_and_not_as_yaml_guesses(read):
         ("- a", "the file must hold keys"),
         ("[a]: 1", "a key must be a single word"),
         ("topology:\n  cron: */5 * * * *", "quote a value that starts with *"),
-        ("topology: {cron: '61 * * * *'}", "topology.cron: the minute must be"),
+        ("topology: {cron: '61 * * * *'}", "topology.cron: expected the minute as"),
         ("topology: {source: lspci}", "expected one of auto, hwloc, sysfs"),
         ("topology: {source: sysfs, file: a.xml}", "topology.file cannot go with"),
         ("topology: {gpus: {exclude: [nvidia]}}", "topology.gpus.exclude: expected a PCI id"),

@@ -42,11 +42,11 @@ def test_once_sampling_has_died_the_watchdog_goes_unfed_and_health_fails(
     # Every tick but the first waits for ever, while the loop and the socket go on.
     (tmp_path / "sitecustomize.py").write_text(
         "import asyncio\n"
-        "from agent.daemon import sampler\n"
-        "sampler.STALE_MARGIN_SECONDS = 0.2\n"
-        "first = [sampler.Sampler.tick]\n"
+        "from agent.monitor import monitor\n"
+        "monitor.STALE_MARGIN_SECONDS = 0.2\n"
+        "first = [monitor.Monitor.tick]\n"
         "tick = lambda *a, **k: first.pop()(*a, **k) if first else asyncio.Future()\n"
-        "sampler.Sampler.tick = tick\n"
+        "monitor.Monitor.tick = tick\n"
     )
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as systemd:
         systemd.bind(str(short_path / "notify"))

@@ -6,8 +6,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from agent.daemon import descriptors
 from agent.daemon.schedule import Aligned
-from agent.steps.sampling import STEPS_IN_A_TURN
 from tests.support.hwloc import document
 from tests.support.nodes import Node, write
 from tests.support.running import limited_to, program, until
@@ -48,23 +48,20 @@ def test_changes_and_garbling_show_whatever_the_budget_of_descriptors(node, star
     daemon.wait_for("source_recovered")
 
 
-def test_short_of_descriptors_use_is_kept_open_and_limits_are_read_in_turn(node, start, cli):
-    job = node.job(7)
-    steps = [job.step(number, cpus="0-3") for number in range(STEPS_IN_A_TURN + 40)]
-    daemon = start(node, "output: {step_samples_every: 0}", wrapper=limited_to(2000))
+def test_short_of_descriptors_no_figure_is_late_and_doctor_says_so(node, start, cli):
+    steps = node.job(7).steps(40, cpus="0-3")
+    daemon = start(node, "output: {step_samples_every: 0}", wrapper=limited_to(300))
     daemon.ticks()
-    kept = open_cgroup_files(daemon)
-    assert sum(path.endswith("/cpu.stat") for path in kept) == len(steps)
-    assert not any(path.endswith("/memory.max") for path in kept)
-    assert "some ticks late" in cli("doctor", "--root", node, "--socket", daemon.socket).out
+    assert 0 < len(open_cgroup_files(daemon)) <= 300 - descriptors.RESERVED
+    assert "LimitNOFILE" in cli("doctor", "--root", node, "--socket", daemon.socket).out
     for step in steps:
         step.set(cpus="0-7")
-    daemon.ticks(3)
+    daemon.ticks()
     assert {step["cpus"] for step in daemon.get("steps")["steps"]} == {8}
 
-    for step in steps[10:]:
+    for step in steps[:-2]:
         step.remove()
-    until(lambda: str(steps[0].file("memory.max")) in open_cgroup_files(daemon), "room again")
+    until(lambda: str(steps[-1].file("memory.max")) in open_cgroup_files(daemon), "room again")
 
 
 def test_a_file_that_is_longer_than_usual_is_read_whole(node, start):

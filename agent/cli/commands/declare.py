@@ -10,7 +10,7 @@ from agent.cli import options
 from agent.errors import UsageError
 from agent.formats.units import parse_count
 from agent.node.root import Root
-from agent.steps import declarations
+from agent.schedulers.declared import files as declarations
 
 EXAMPLE = "node-agent declare --job 812 --cpus 8 --mem 32G --uid 1001 --gpus 0,1"
 

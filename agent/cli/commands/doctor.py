@@ -16,12 +16,11 @@ from agent.cli import options
 from agent.cli.query import print_json
 from agent.config import Config
 from agent.daemon import descriptors
-from agent.daemon.sampler import Sampler
-from agent.diagnosis import examine
 from agent.errors import AgentError, UsageError
 from agent.formats.words import counted, duration
+from agent.monitor.diagnosis import examine
+from agent.monitor.monitor import Monitor
 from agent.records import Finding
-from agent.steps.sampling import files_of
 
 EXAMPLE = "node-agent doctor"
 
@@ -60,9 +59,9 @@ def _config(args: argparse.Namespace) -> tuple[Config, Finding]:
 
 
 async def _of_root(config: Config) -> tuple[list[Finding], bool]:
-    sampler = Sampler(config)
-    await sampler.once()
-    return list(examine(sampler)), sampler.root.is_real
+    monitor = Monitor(config)
+    await monitor.once()
+    return list(examine(monitor.snapshot_with_setup())), monitor.root.is_real
 
 
 def _of_daemon(path: str) -> Iterator[Finding]:
@@ -87,7 +86,7 @@ def _of_daemon(path: str) -> Iterator[Finding]:
         fix = "output: {step_samples_every: 10}, or a larger output.buffer, in agent.yaml"
         yield gap(f"{counted(daemon['lines_dropped'], 'line')} shed", "gaps in the log", fix)
     steps, jobs = status["node"]["steps"] or 0, status["node"]["jobs"] or 0
-    yield _descriptors(daemon["descriptor_limit"], "the daemon", files_of(steps, steps + jobs))
+    yield _descriptors(daemon["descriptor_limit"], "the daemon", descriptors.wanted(steps, jobs))
 
 
 def _descriptors(limit: int, whose: str, wanted: int = 0) -> Finding:
@@ -96,7 +95,7 @@ def _descriptors(limit: int, whose: str, wanted: int = 0) -> Finding:
         costs = "many clients at once can leave none for sampling"
         return Finding("descriptors", "gap", found, costs, fix)
     if budget < wanted:
-        costs = "more CPU a tick, and a changed limit may show some ticks late"
+        costs = "more CPU a tick"
         found += f", and its steps have {wanted:,}"
         return Finding(
             "descriptors", "note", found, costs, fix if limit < descriptors.MOST else None

@@ -18,12 +18,12 @@ from agent import __version__, paths
 from agent.cli import complain, options
 from agent.config import Config
 from agent.config.settings import ControllerSettings, TopologySettings
-from agent.daemon.sampler import Sampler
-from agent.diagnosis import examine
 from agent.errors import AgentError, UsageError, cause, printable
 from agent.formats.words import counted
+from agent.monitor.monitor import Monitor
 from agent.node.recording import RecordingRoot
-from agent.steps.declarations import DIRECTORY
+from agent.schedulers.declared.files import DIRECTORY
+from agent.schedulers.registry import BUILT_IN
 
 EXAMPLE = "node-agent snapshot node.tar.gz"
 
@@ -56,15 +56,15 @@ async def _capture(config: Config) -> tuple[RecordingRoot, int]:
     # What another program says is no file, so it could not be read back.
     topology = TopologySettings(source="sysfs", timeout=config.topology.timeout)
     config = replace(config, topology=topology, controller=ControllerSettings())
-    root = RecordingRoot(config.root)
-    sampler = Sampler(config, root=root)
-    await sampler.once()
-    list(examine(sampler))  # for the files that only `doctor` reads
+    root = RecordingRoot(config.root, (each for known in BUILT_IN for each in known.excerpts))
+    monitor = Monitor(config, root=root)
+    await monitor.once()
+    snapshot = monitor.snapshot_with_setup()  # so that `doctor` can read the copy too
     root.identity(DIRECTORY)
-    for error in sampler.sources.failures.values():
+    for error in snapshot.failures.values():
         complain(error)
 
-    steps = sampler.snapshot.steps
+    steps = snapshot.workload.samples
     owners = {f"{step.user}:x:{step.uid}:{step.uid}:::\n" for step in steps if step.user}
     root.files["etc/passwd"] = "".join(sorted(owners)).encode()
     about = {"version": FORMAT_VERSION, "agent": __version__, "taken": int(time.time())}

@@ -21,8 +21,8 @@ from agent.cli import options
 from agent.cli.render.display import console, show
 from agent.cli.render.top import Frame, frame_of
 from agent.config import Config
-from agent.daemon.sampler import Sampler
 from agent.formats.units import parse_duration
+from agent.monitor.monitor import Monitor
 
 EXAMPLE = "node-agent top --interval 5s"
 
@@ -59,15 +59,17 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _print_once(config: Config) -> None:
-    sampler = Sampler(config)
-    await sampler.once()
+    monitor = Monitor(config)
+    await monitor.probe()
+    await monitor.tick()
     await asyncio.sleep(config.interval)  # use is the difference of two samples
-    await sampler.tick()
-    show(frame_of(sampler, width=100).whole())
+    await monitor.tick()
+    monitor.close()
+    show(frame_of(monitor.snapshot(), width=100).whole())
 
 
 async def _watch(config: Config) -> None:
-    sampler = Sampler(config, watch=True)
+    monitor = Monitor(config, watch=True)
     loop, screen = asyncio.get_running_loop(), console(fit=True)
     is_over = asyncio.Event()
     frame: Frame | None = None
@@ -76,7 +78,7 @@ async def _watch(config: Config) -> None:
     def paint(*, afresh: bool) -> None:
         nonlocal frame, first_row
         if afresh or frame is None:
-            frame = frame_of(sampler, screen.width)
+            frame = frame_of(monitor.snapshot(), screen.width)
         first_row = max(0, min(first_row, len(frame.rows) - frame.room(screen.height)))
         live.update(frame.page(first_row, screen.height), refresh=True)
 
@@ -88,9 +90,9 @@ async def _watch(config: Config) -> None:
         paint(afresh=False)
 
     async def sample() -> None:
-        await sampler.probe()
+        await monitor.probe()
         while True:
-            await sampler.tick()
+            await monitor.tick()
             paint(afresh=True)
             await asyncio.sleep(config.interval)
 
@@ -100,7 +102,7 @@ async def _watch(config: Config) -> None:
             loop.add_signal_handler(number, is_over.set)
         tasks = [asyncio.create_task(sample()), asyncio.create_task(is_over.wait())]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        sampler.tracker.close()
+        monitor.close()
     done.pop().result()
 
 

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import msgspec
 from rich.text import Text
 
-from agent.daemon.sampler import Sampler
 from agent.errors import printable
 from agent.formats.words import UNKNOWN, counted, no_steps, number, percent, size, step_name
+from agent.jobs.view import StepView
+from agent.monitor.snapshot import Snapshot
 from agent.node.cpus import parse_cpu_list
 from agent.records import NodeSample, StepSample
 
@@ -21,8 +22,9 @@ IDLE_PERCENT = 5
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _COLOURS = ("cyan", "magenta", "green", "blue", "bright_cyan", "bright_magenta", "bright_green")
 _USED, _UNUSED, _FREE, _SHARED = "█", "░", "·", "+"
-_SUPPORTING = ("batch", "extern", "interactive")  # these idle while their job's other steps work
 _MOST_MAP_LINES = 8
+
+_Job = tuple[str, str]  # a scheduler and an id
 
 
 class Frame(NamedTuple):
@@ -45,32 +47,37 @@ class Frame(NamedTuple):
         return page
 
 
-def frame_of(sampler: Sampler, width: int) -> Frame:
-    node, steps = sampler.snapshot
-    jobs = dict.fromkeys(step.job for step in steps)
+def frame_of(snapshot: Snapshot, width: int) -> Frame:
+    steps = snapshot.workload.steps
+    jobs = dict.fromkeys(_job_of(step.sample) for step in steps)
     marks = {
         job: Text(_LETTERS[index % len(_LETTERS)], style=f"bold {_COLOURS[index % len(_COLOURS)]}")
         for index, job in enumerate(jobs)
     }
-    head = [*_summary(sampler, node), *_cpu_map(sampler, marks, width)]
-    failures = list(sampler.sources.failures.values())
+    head = [*_summary(snapshot), *_cpu_map(snapshot, marks, width)]
+    failures = list(snapshot.failures.values())
     head += (Text(printable(error), style="red") for error in failures[:2])
     head.append(Text())
     if not steps:
-        return Frame(head, [Text(no_steps(list(sampler.tracker.finder.homes())))])
-    heading, *rows = _table(steps, node, marks, width)
+        return Frame(head, [Text(no_steps(list(snapshot.coverage.homes)))])
+    heading, *rows = _table(steps, snapshot.node, marks, width)
     return Frame([*head, heading], rows)
 
 
-def _summary(sampler: Sampler, node: NodeSample) -> Iterator[Text]:
+def _job_of(step: StepSample) -> _Job:
+    return step.scheduler, step.job
+
+
+def _summary(snapshot: Snapshot) -> Iterator[Text]:
+    node = snapshot.node
     running = f"{counted(node.steps, 'step')} of {counted(node.jobs, 'job')}"
     gpus = (
-        f"  {counted(sampler.topology.gpus, 'GPU')}"
-        if sampler.topology and sampler.topology.gpus
+        f"  {counted(snapshot.topology.gpus, 'GPU')}"
+        if snapshot.topology and snapshot.topology.gpus
         else ""
     )
     yield Text.assemble(
-        (sampler.host or "node", "bold"), f"  {time.strftime('%H:%M:%S')}  {running}{gpus}"
+        (snapshot.host or "node", "bold"), f"  {time.strftime('%H:%M:%S')}  {running}{gpus}"
     )
     in_use = None
     if node.mem_total_bytes and node.mem_available_bytes is not None:
@@ -83,22 +90,20 @@ def _summary(sampler: Sampler, node: NodeSample) -> Iterator[Text]:
     )
 
 
-def _cpu_map(sampler: Sampler, marks: dict[str, Text], width: int) -> list[Text]:
+def _cpu_map(snapshot: Snapshot, marks: dict[_Job, Text], width: int) -> list[Text]:
     """A cell for each online CPU, in the order of their numbers, socket by socket."""
-    holders: dict[int, set[str]] = defaultdict(set)
-    is_known = True
-    for step in sampler.tracker.steps():
-        cpuset = step.job.allocation().cpuset or step.allocation().cpuset
-        is_known &= cpuset is not None
-        for cpu in cpuset or ():
-            holders[cpu].add(step.job.id)
+    holders: dict[int, set[_Job]] = defaultdict(set)
+    for step in snapshot.workload.steps:
+        for cpu in step.cpuset or ():
+            holders[cpu].add(_job_of(step.sample))
+    is_known = all(step.cpuset for step in snapshot.workload.steps)
     free = Text(_FREE if is_known else "?", style="dim")
 
     def cell(cpu: int) -> Text:
-        jobs = holders.get(cpu, ())
-        return Text(_SHARED) if len(jobs) > 1 else marks.get(next(iter(jobs), ""), free)
+        cells = [marks[job] for job in holders[cpu]] or [free]
+        return Text(_SHARED) if len(cells) > 1 else cells[0]
 
-    groups = _cpus_by_socket(sampler)
+    groups = _cpus_by_socket(snapshot)
     per_line = max(8, (width - 10) // 8 * 8)
     lines = [
         Text.assemble(
@@ -114,10 +119,10 @@ def _cpu_map(sampler: Sampler, marks: dict[str, Text], width: int) -> list[Text]
     return lines
 
 
-def _cpus_by_socket(sampler: Sampler) -> dict[str, list[int]]:
-    online = sampler.tracker.node.online or frozenset()
+def _cpus_by_socket(snapshot: Snapshot) -> dict[str, list[int]]:
+    online = snapshot.capacity.online or frozenset()
     sockets: dict[str, set[int]] = defaultdict(set)
-    for domain in (sampler.topology.layout if sampler.topology else None) or ():
+    for domain in (snapshot.topology.layout if snapshot.topology else None) or ():
         if domain.socket is not None:
             sockets[f"socket {domain.socket}"] |= parse_cpu_list(domain.cpus) & online
     if len(sockets) > _MOST_MAP_LINES or sum(map(len, sockets.values())) != len(online):
@@ -126,9 +131,10 @@ def _cpus_by_socket(sampler: Sampler) -> dict[str, list[int]]:
 
 
 def _table(
-    steps: Sequence[StepSample], node: NodeSample, marks: dict[str, Text], width: int
+    views: Sequence[StepView], node: NodeSample, marks: dict[_Job, Text], width: int
 ) -> Iterator[Text]:
     """Each kind of bar is to one scale: the largest allocation, or if one is unknown, the node."""
+    steps = [view.sample for view in views]
     names = [step_name(msgspec.structs.asdict(step)) for step in steps]
     name_width = min(max(4, *map(len, names)), max(16, width - 64))
     bar_width = max(4, min(30, (width - name_width - 44) // 2))
@@ -140,12 +146,12 @@ def _table(
         f"  {'MEMORY':<{bar_width}} {'USED':>5} {'OF':>5}",
         style="bold",
     )
-    idle = _idle(steps)
+    idle = _idle(views)
     rows = zip(names, steps, strict=True)
     for name, step in sorted(
         rows, key=lambda row: (not row[1].oom_kills, row[1].step_key not in idle)
     ):
-        colour = str(marks[step.job].style).removeprefix("bold ")
+        colour = str(marks[_job_of(step)].style).removeprefix("bold ")
         flag = Text()
         if step.oom_kills:
             colour, flag = "red", Text(f"OOM {step.oom_kills}", style="bold reverse red")
@@ -153,7 +159,7 @@ def _table(
             colour, flag = "yellow", Text("IDLE", style="bold reverse yellow")
         busy = (step.cpu_used_percent or 0) / 100 * (step.cpus or node_cpus)
         yield Text.assemble(
-            marks[step.job],
+            marks[_job_of(step)],
             " ",
             _fitted(name, name_width),
             " ",
@@ -167,24 +173,23 @@ def _table(
         )
 
 
-def _idle(steps: Sequence[StepSample]) -> set[str]:
+def _idle(steps: Sequence[StepView]) -> set[str]:
     """The keys of the steps that hold CPUs and leave them unused."""
-    quiet = {
-        s.step_key
-        for s in steps
-        if s.cpu_used_percent is not None and s.cpu_used_percent < IDLE_PERCENT
-    }
-    # Without a figure for its CPUs, a step is measured against the whole node's.
-    quiet &= {step.step_key for step in steps if step.cpus}
-    working_jobs = {step.job for step in steps if step.step_key not in quiet}
-    with_own_steps = {step.job for step in steps if step.step != "extern"}
+    working_jobs = {_job_of(step.sample) for step in steps if not _is_quiet(step.sample)}
+    jobs_with_work = {_job_of(step.sample) for step in steps if not step.kind.is_placeholder}
     return {
-        step.step_key
+        step.sample.step_key
         for step in steps
-        if step.step_key in quiet
-        and not (step.step in _SUPPORTING and step.job in working_jobs)
-        and not (step.step == "extern" and step.job in with_own_steps)
+        if _is_quiet(step.sample)
+        and not (step.kind.is_supporting and _job_of(step.sample) in working_jobs)
+        and not (step.kind.is_placeholder and _job_of(step.sample) in jobs_with_work)
     }
+
+
+def _is_quiet(step: StepSample) -> bool:
+    """A step with no figure for its CPUs is measured against the whole node, and is not judged."""
+    used = step.cpu_used_percent
+    return bool(step.cpus) and used is not None and used < IDLE_PERCENT
 
 
 def _bar(used: float | None, allocated: float | None, scale: float, width: int) -> str:

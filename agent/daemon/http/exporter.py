@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from agent.daemon.http.replies import RefusalError, Reply
 from agent.daemon.http.server import Server
-from agent.errors import cause
+from agent.errors import SourceError, cause
 from agent.formats.units import parse_address
 from agent.records import Viewer
 from agent.runtime.sources import Sources
@@ -31,18 +31,21 @@ class Exporter:
             await asyncio.wait([self._serving])
             self._serving = None
         self._address = address
-        failure = None
-        if address and not self._serving:
-            try:
-                self._start(*parse_address(address))
-            except OSError as error:
-                failure = f"metrics.listen: cannot listen on {address}: {cause(error)}"
-        self._sources.report("metrics", failure)
+        with self._sources.collect("metrics"):
+            if address and not self._serving:
+                self._start(address)
 
-    def _start(self, host: str, port: int) -> None:
-        is_v6 = ":" in host
-        family = socket.AF_INET6 if is_v6 else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+    def _start(self, address: str) -> None:
+        host, port = parse_address(address)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            listener = socket.create_server(
+                (host, port), family=family, dualstack_ipv6=host == "::"
+            )
+        except OSError as error:
+            raise SourceError(
+                f"metrics.listen: cannot listen on {address}: {cause(error)}"
+            ) from None
         listener.setblocking(False)
         server = Server(_viewer, self._metrics_only, MAX_CONNECTIONS)
         self._serving = asyncio.create_task(server.serve(listener))

@@ -1,0 +1,171 @@
+"""The figures of a cgroup: the files that hold each in v1 and v2, and how to parse them.
+
+To add a figure, add a field to `Usage` or `Limits` and a row to the table beside it.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from agent.cgroups.mounts import UNIFIED
+from agent.errors import quoted
+from agent.node.cpus import parse_cpu_list
+
+NO_LIMIT = 2**62  # as an amount of memory
+
+_NUMBER = re.compile(r"\s*([0-9]{1,20})\s*")
+_PRESSURE = re.compile(r"^some avg10=([0-9]{1,3}(?:\.[0-9]+)?)\s", re.MULTILINE)
+
+
+class File(NamedTuple):
+    hierarchy: str
+    name: str
+    parse: Callable[[str], object]
+
+
+class Figure(NamedTuple):
+    """One figure, read from the first of its files that exists."""
+
+    files: tuple[File, ...]
+    may_refuse: bool = False  # a kernel can have the file and refuse to read it, as with psi=0
+
+
+Table = Mapping[str, Figure]  # by the name of the field that each figure fills
+
+
+class MemoryKinds(Struct, frozen=True, gc=False):
+    anon: int | None = None
+    shared: int | None = None
+    cache: int | None = None
+
+
+def parse_number(text: str) -> int:
+    digits = text.strip()
+    if not (digits.isdigit() and digits.isascii() and len(digits) <= 20):
+        raise ValueError(f"expected a number, found {quoted(digits)}")
+    return int(digits)
+
+
+def parse_limit(text: str) -> int:
+    """v2 writes "no limit" as ``max``, and v1 as 2**63 or 2**64, less up to a page."""
+    return NO_LIMIT if text.strip().lower() in ("max", "-1") else min(parse_number(text), NO_LIMIT)
+
+
+def parse_pressure(text: str) -> float:
+    """The percentage of the last ten seconds in which some task had to wait."""
+    if not (match := _PRESSURE.search(text)):
+        raise ValueError(f"expected a line 'some avg10=...', found {quoted(text.strip())}")
+    return float(match[1])
+
+
+def parse_pids(text: str) -> list[int]:
+    """The first few processes. v2 writes 0 for a process in another PID namespace."""
+    return [int(pid) for pid in text.split(maxsplit=8)[:8] if _NUMBER.fullmatch(pid) and int(pid)]
+
+
+def _keyed(key: str) -> Callable[[str], int | None]:
+    """A parser of one line of a file of keys and numbers. Older kernels lack some keys."""
+    search = re.compile(rf"\n{key} (?:([0-9]{{1,20}})\r?$|(.*))", re.MULTILINE).search
+
+    def parse(text: str) -> int | None:
+        if match := search("\n" + text):
+            return int(match[1]) if match[1] else parse_number(match[2])
+        return None
+
+    return parse
+
+
+def _memory_kinds(anon: str, shared: str, file_backed: str) -> Callable[[str], MemoryKinds]:
+    read_anon, read_shared, read_file_backed = _keyed(anon), _keyed(shared), _keyed(file_backed)
+
+    def parse(text: str) -> MemoryKinds:
+        anon, shared, file_backed = read_anon(text), read_shared(text), read_file_backed(text)
+        if shared is None or file_backed is None:
+            return MemoryKinds(anon, shared)
+        # The kernel counts shared memory among the file-backed pages too.
+        return MemoryKinds(anon, shared, max(0, file_backed - shared))
+
+    return parse
+
+
+parse_populated = _keyed("populated")
+parse_oom_kills = _keyed("oom_kill")
+_usage_usec = _keyed("usage_usec")
+
+
+def _parse_cpu_stat(text: str) -> float:
+    if (microseconds := _usage_usec(text)) is None:
+        raise ValueError("has no usage_usec line")
+    return microseconds / 1e6
+
+
+def _parse_cpuacct(text: str) -> float:
+    return parse_number(text) / 1e9
+
+
+def _either(controller: str, v1: str, v2: str, parse: Callable[[str], object]) -> Figure:
+    return Figure((File(controller, v1, parse), File(UNIFIED, v2, parse)))
+
+
+def _pressure(name: str) -> Figure:
+    return Figure((File(UNIFIED, name, parse_pressure),), may_refuse=True)
+
+
+class Limits(Struct, frozen=True, gc=False):
+    """What seldom changes. A figure is None if its file is missing, or is named in `unreadable`."""
+
+    cpuset: frozenset[int] | None = None
+    effective_cpus: frozenset[int] | None = None
+    hard_memory: int | None = None
+    soft_memory: int | None = None
+    unreadable: frozenset[str] = frozenset()
+    error: str | None = None
+
+
+LIMITS: Table = {
+    "cpuset": _either("cpuset", "cpuset.cpus", "cpuset.cpus", parse_cpu_list),
+    "effective_cpus": _either(
+        "cpuset", "cpuset.effective_cpus", "cpuset.cpus.effective", parse_cpu_list
+    ),
+    "hard_memory": _either("memory", "memory.limit_in_bytes", "memory.max", parse_limit),
+    "soft_memory": _either("memory", "memory.soft_limit_in_bytes", "memory.high", parse_limit),
+}
+
+
+class Usage(Struct, frozen=True, gc=False):
+    """The counters at one moment. A figure is None if its file is missing or unreadable."""
+
+    mem_kinds: MemoryKinds | None = None
+    mem_used: int | None = None
+    mem_peak: int | None = None
+    oom_kills: int | None = None
+    mem_pressure: float | None = None
+    cpu_pressure: float | None = None
+    cpu_seconds: float | None = None
+    # v1 counts a kill only in the victim's own cgroup. These are the children's, by identity.
+    oom_kills_below: Mapping[int, int] = {}
+    error: str | None = None
+
+
+USAGE: Table = {
+    "mem_kinds": Figure(
+        (
+            File("memory", "memory.stat", _memory_kinds("total_rss", "total_shmem", "total_cache")),
+            File(UNIFIED, "memory.stat", _memory_kinds("anon", "shmem", "file")),
+        )
+    ),
+    "mem_used": _either("memory", "memory.usage_in_bytes", "memory.current", parse_number),
+    "mem_peak": _either("memory", "memory.max_usage_in_bytes", "memory.peak", parse_number),
+    "oom_kills": _either("memory", "memory.oom_control", "memory.events", parse_oom_kills),
+    "mem_pressure": _pressure("memory.pressure"),
+    "cpu_pressure": _pressure("cpu.pressure"),
+    # This is read last, so that having it shows that the cgroup existed during all the reads.
+    "cpu_seconds": Figure(
+        (
+            File("cpuacct", "cpuacct.usage", _parse_cpuacct),
+            File(UNIFIED, "cpu.stat", _parse_cpu_stat),
+        )
+    ),
+}

@@ -1,0 +1,84 @@
+"""Describes where cgroups of interest are, and matches paths against that one name at a time."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from agent.errors import printable
+
+
+class Part(NamedTuple):
+    """The pattern of one directory's name. Its named groups are kept in the `Match`."""
+
+    pattern: re.Pattern[str]
+    repeats: bool
+
+
+def one(pattern: str) -> Part:
+    return Part(re.compile(pattern), repeats=False)
+
+
+def any_number_of(pattern: str) -> Part:
+    """No such directory, or several inside each other. It cannot be a layout's last part."""
+    return Part(re.compile(pattern), repeats=True)
+
+
+class Layout(Struct, frozen=True, kw_only=True, eq=False):
+    """The path from a cgroup mount to a leaf: a cgroup to report, and not to search below."""
+
+    shown: str  # the path, for people
+    parts: tuple[Part, ...]
+    home_depth: int | None = None  # after this many parts, the layout is known to be in use
+    only_on: Literal["v1", "v2"] | None = None
+    workload: str = ""  # the leaf's child that has the tasks and limits, such as "/user"
+    is_fallback: bool = False  # it never takes a directory that another layout is following
+
+
+class Group(NamedTuple):
+    name: str
+    value: str
+    path: str  # of the directory in whose name it matched
+
+
+class Match(Struct, frozen=True):
+    """One way in which a path matches the first `depth` parts of a layout."""
+
+    layout: Layout
+    depth: int = 0
+    groups: tuple[Group, ...] = ()
+
+    @property
+    def is_complete(self) -> bool:
+        return self.depth == len(self.layout.parts)
+
+    def group(self, name: str) -> Group | None:
+        return next((group for group in self.groups if group.name == name), None)
+
+
+def descend(matches: Iterable[Match], path: str) -> tuple[Match, ...]:
+    """The matches of the directory at `path`, given those of its parent.
+
+    A name can fit both a repeated part and the part after it. Both ways are followed, which finds
+    whatever backtracking would.
+    """
+    return tuple(dict.fromkeys(way for match in matches for way in _ways_on(match, path)))
+
+
+def leaf_among(matches: tuple[Match, ...]) -> Match | None:
+    """The match that makes a directory a leaf, if one does. Earlier layouts win."""
+    is_taken = any(match.depth and not match.layout.is_fallback for match in matches)
+    complete = (match for match in matches if match.is_complete)
+    return next((match for match in complete if not (is_taken and match.layout.is_fallback)), None)
+
+
+def _ways_on(match: Match, path: str) -> Iterator[Match]:
+    name = path.rpartition("/")[2]
+    for depth, part in enumerate(match.layout.parts[match.depth :], match.depth):
+        if found := part.pattern.fullmatch(name):
+            named = found.groupdict().items()
+            groups = tuple(Group(key, printable(value), path) for key, value in named if value)
+            yield Match(match.layout, depth if part.repeats else depth + 1, match.groups + groups)
+        if not part.repeats:
+            break

@@ -1,0 +1,97 @@
+"""Reads one cgroup's figures: by name, or on a tick through descriptors that stay open.
+
+Reading an open file again costs about a sixth as much as opening it.
+"""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from agent.cgroups.files import LIMITS, USAGE, Figure, File, Limits, Table, Usage, parse_oom_kills
+from agent.cgroups.mounts import Mounts
+from agent.errors import MissingError, SourceError
+from agent.formats.units import KIB
+from agent.node.root import Root
+
+_USUAL_SIZE = 8 * KIB  # a longer file is read by name
+
+
+class Cgroup:
+    """One cgroup, in however many hierarchies hold it. Reading it never raises `SourceError`."""
+
+    def __init__(self, root: Root, mounts: Mounts, path: str) -> None:
+        self.root = root
+        self.mounts = mounts
+        self.path = path
+        self._open: dict[str, tuple[int, File]] = {}  # by the name of the figure
+
+    def read_limits(self, before: Limits, *, keep_open: bool = False) -> Limits:
+        """A limit stays as it was `before` if its file is missing, as it is during a removal."""
+        values, errors = self._read_table(LIMITS, keep_open)
+        error = next(iter(errors.values()), None)
+        return replace(before, **values, unreadable=frozenset(errors), error=error)
+
+    def read_usage(self, *, keep_open: bool = False) -> Usage:
+        below = self._oom_kills_below() if "memory" in self.mounts else {}
+        values, errors = self._read_table(USAGE, keep_open)
+        return Usage(**values, oom_kills_below=below, error=next(iter(errors.values()), None))
+
+    def close(self) -> None:
+        """Release the descriptors that were kept open."""
+        while self._open:
+            self.root.release(self._open.popitem()[1][0])
+
+    def _read_table(self, table: Table, keep_open: bool) -> tuple[dict[str, Any], dict[str, str]]:
+        """The value of each figure whose file exists, and the error of each that is unreadable."""
+        values: dict[str, Any] = {}
+        errors = {}
+        for name, figure in table.items():
+            try:
+                values[name] = self._read_open(name, figure) if keep_open else self._read(figure)[0]
+            except MissingError:
+                continue
+            except SourceError as error:
+                values[name] = None
+                if not figure.may_refuse:
+                    errors[name] = str(error)
+        return values, errors
+
+    def _read_open(self, name: str, figure: Figure) -> object:
+        """Whatever goes wrong with the open file is left to a read by name, which can say why."""
+        if name in self._open:
+            descriptor, file = self._open[name]
+            try:
+                if len(data := os.pread(descriptor, _USUAL_SIZE, 0)) < _USUAL_SIZE:
+                    return file.parse(data.decode())
+            except (OSError, ValueError):
+                pass
+            self.root.release(self._open.pop(name)[0])
+        value, file = self._read(figure)
+        with suppress(SourceError):
+            if (kept := self.root.keep(self._path_of(file))) is not None:
+                self._open[name] = kept, file
+        return value
+
+    def _read(self, figure: Figure) -> tuple[object, File]:
+        for file in figure.files:
+            if file.hierarchy in self.mounts:
+                with suppress(MissingError):
+                    return self.root.read(self._path_of(file), file.parse, head=True), file
+        raise MissingError(f"{self.path}: no hierarchy has this figure")
+
+    def _path_of(self, file: File) -> str:
+        return f"{self.mounts[file.hierarchy]}/{self.path}/{file.name}"
+
+    def _oom_kills_below(self) -> dict[int, int]:
+        kills = {}
+        directory = f"{self.mounts['memory']}/{self.path}"
+        with suppress(SourceError):
+            for name in self.root.names(directory, directories=True):
+                child = f"{directory}/{name}"
+                with suppress(SourceError):
+                    count = self.root.read(f"{child}/memory.oom_control", parse_oom_kills)
+                    if count and (identity := self.root.identity(child)) is not None:
+                        kills[identity] = count
+        return kills

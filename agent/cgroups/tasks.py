@@ -1,0 +1,89 @@
+"""Whether a cgroup has processes, and which."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import TypeVar
+
+from agent.cgroups.files import parse_pids, parse_populated
+from agent.cgroups.mounts import UNIFIED
+from agent.cgroups.reader import Cgroup
+from agent.errors import SourceError
+from agent.node.root import Root
+
+T = TypeVar("T")
+
+MAX_CGROUPS_SEARCHED = 16  # for pids
+MAX_CGROUPS_CHECKED = 4096  # for emptiness
+
+
+def is_populated(cgroup: Cgroup) -> bool | None:
+    """What `cgroup.events` says. None on v1, which has no such file, and if it is unreadable."""
+    if UNIFIED not in cgroup.mounts:
+        return None
+    return _populated(cgroup.root, f"{cgroup.mounts[UNIFIED]}/{cgroup.path}")
+
+
+def pids_in(cgroup: Cgroup) -> Iterator[int]:
+    """A few of the processes in this cgroup and those below it."""
+    for mount in dict.fromkeys(cgroup.mounts.values()):
+        directories = _walk(cgroup.root, f"{mount}/{cgroup.path}")
+        with suppress(SourceError):
+            for directory in islice(directories, MAX_CGROUPS_SEARCHED):
+                yield from _read(cgroup.root, f"{directory}/cgroup.procs", parse_pids) or ()
+
+
+def is_empty(cgroup: Cgroup) -> bool:
+    """Whether it is certain that no process is in this cgroup or below it, in any hierarchy.
+
+    A file that is missing or unreadable proves nothing.
+    """
+    exists = False
+    try:
+        for mount in dict.fromkeys(cgroup.mounts.values()):
+            if cgroup.root.identity(f"{mount}/{cgroup.path}") is not None:
+                exists = True
+                if not _is_empty_in(cgroup.root, mount, cgroup.path):
+                    return False
+    except SourceError:
+        return False
+    return exists
+
+
+def _is_empty_in(root: Root, mount: str, path: str) -> bool:
+    top = f"{mount}/{path}"
+    populated = _populated(root, top)
+    if populated:
+        return False
+    for count, directory in enumerate(_walk(root, top)):
+        has_processes = _has_processes(root, directory)
+        if has_processes or count >= MAX_CGROUPS_CHECKED:
+            return False
+        if has_processes is None and populated is None:
+            return False
+    # v1 leaves the processes of other PID namespaces out of `cgroup.procs`. The top cgroup always
+    # has kernel threads, so if it seems empty, then the lists hide processes from the agent.
+    return populated is False or _has_processes(root, mount) is not False
+
+
+def _has_processes(root: Root, directory: str) -> bool | None:
+    return _read(root, f"{directory}/cgroup.procs", lambda text: bool(text.strip()))
+
+
+def _populated(root: Root, directory: str) -> bool | None:
+    count = _read(root, f"{directory}/cgroup.events", parse_populated)
+    return None if count is None else count > 0
+
+
+def _walk(root: Root, top: str) -> Iterator[str]:
+    directories = [top]
+    for directory in directories:
+        yield directory
+        directories += (f"{directory}/{name}" for name in root.names(directory, directories=True))
+
+
+def _read(root: Root, path: str, parse: Callable[[str], T]) -> T | None:
+    try:
+        return root.read(path, parse, head=True)
+    except SourceError:
+        return None

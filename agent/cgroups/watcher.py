@@ -1,0 +1,296 @@
+"""Follows the layouts down from the mounts, and reports as leaves appear, change and vanish."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from asyncinotify import Mask
+from msgspec import Struct
+
+from agent.cgroups.layout import Layout, Match, descend, leaf_among
+from agent.cgroups.mounts import UNIFIED, Mounts, only
+from agent.errors import SourceError
+from agent.node.inotify import CONTENT, ENTRIES, Change, Inotify, Watch
+from agent.node.root import Root
+from agent.node.turnover import Turnover
+
+MAX_DEPTH = 16
+
+
+class Appeared(Struct, frozen=True):
+    """There is a new leaf. Its `identity` is None if it was gone again before it could be seen."""
+
+    path: str
+    match: Match
+    mounts: Mounts
+    identity: int | None
+
+
+class Changed(Struct, frozen=True):
+    """Something may have happened in a leaf. With `tasks_moved`, it has filled or emptied."""
+
+    path: str
+    identity: int
+    tasks_moved: bool
+
+
+class Vanished(Struct, frozen=True):
+    """A leaf, or a directory above leaves, is gone from every hierarchy."""
+
+    path: str
+
+
+class Overlooked(Struct, frozen=True):
+    """A directory came and went unseen, and any leaves in it cannot be reported."""
+
+    path: str
+    matches: tuple[Match, ...]
+
+
+class Listed(Struct, frozen=True):
+    """A directory can no longer be searched, or with no `error`, can be again."""
+
+    path: str
+    error: str | None
+
+
+Event = Appeared | Changed | Vanished | Overlooked | Listed
+
+
+@dataclass(eq=False, slots=True)
+class _Directory:
+    """One path below the mounts. On v1 it is in several hierarchies, and lives while any has it."""
+
+    path: str
+    matches: tuple[Match, ...]
+    leaf: Match | None = None
+    identities: dict[str, int] = field(default_factory=dict)  # by mount, in the mounts' order
+    watches: dict[str, Watch] = field(default_factory=dict)  # likewise
+    children: dict[str, "_Directory"] = field(default_factory=dict)
+    is_dropped: bool = False
+
+    def child(self, name: str) -> "_Directory":
+        """A new record for that name, with no matches if it leads to no leaf."""
+        path = f"{self.path}/{name}".lstrip("/")
+        matches = descend(self.matches, path) if path.count("/") < MAX_DEPTH else ()
+        return _Directory(path, matches, leaf_among(matches))
+
+
+class _Tag(NamedTuple):
+    directory: _Directory
+    mount: str
+
+
+class CgroupWatcher:
+    """Each leaf gets one `Appeared` and one `Vanished`, however scans and changes interleave."""
+
+    def __init__(self, root: Root, inotify: Inotify) -> None:
+        self.unreadable: dict[str, str] = {}  # each directory that may hide leaves, and why
+        self._root = root
+        self._inotify = inotify
+        self._mounts: dict[str | None, Mounts] = {}  # for each value of `Layout.only_on`
+        self._top = _Directory("", ())
+        self._turnover = Turnover()
+        self._events: list[Event] = []
+        self._reported: set[_Directory] = set()  # the leaves that are in `_events` already
+
+    def aim(self, mounts: Mounts, layouts: Sequence[Layout]) -> bool:
+        """Set what to follow. Returns whether that is new, and so has not been watched."""
+        before = self._mounts, self._top.matches, self._top.identities
+        self._mounts = {version: only(mounts, version) for version in (None, "v1", "v2")}
+        self._top.matches = tuple(Match(each) for each in layouts if self._mounts[each.only_on])
+        self._watch(self._top, self._identify(self._top))
+        return before != (self._mounts, self._top.matches, self._top.identities)
+
+    def scan(self) -> list[Event]:
+        """Walk the whole tree. Every leaf that is still there counts as `Changed`."""
+        self._walk(self._top)
+        return self._take_events()
+
+    def update(self, changes: Sequence[Change]) -> list[Event]:
+        """Take in one batch from inotify. Each directory is read once, however many it has."""
+        self._turnover.next_batch()
+        leaves: dict[_Directory, bool] = defaultdict(bool)
+        entries: dict[tuple[_Directory, str], list[tuple[str, Mask]]] = defaultdict(list)
+        for tag, _, name, mask in changes:
+            if isinstance(tag, _Tag) and tag.directory.leaf:
+                leaves[tag.directory] |= Mask.MODIFY in mask
+            elif isinstance(tag, _Tag) and name and Mask.ISDIR in mask:
+                entries[tag.directory, name].append((tag.mount, mask))
+        for leaf, tasks_moved in leaves.items():
+            with suppress(SourceError):  # the next scan reports it
+                # A new cgroup may already be at this path, with counters of its own.
+                if not leaf.is_dropped and False not in _survivors(leaf, self._identify(leaf)):
+                    self._report_change(leaf, tasks_moved=tasks_moved)
+        for (parent, name), events in entries.items():
+            try:
+                self._entry_changed(parent, name, events)
+            except SourceError as error:
+                self._note_listing(parent, error)
+        return self._take_events()
+
+    def homes(self) -> Iterator[tuple[Layout, str]]:
+        """Each layout that is in use here, with or without leaves, and the path that shows it."""
+        directories = [self._top]
+        for directory in directories:
+            found = [m.layout for m in directory.matches if m.depth == m.layout.home_depth]
+            yield from ((layout, directory.path) for layout in found)
+            if not found:
+                directories += directory.children.values()
+
+    def _entry_changed(self, parent: _Directory, name: str, events: list[tuple[str, Mask]]) -> None:
+        entry = parent.child(name)
+        if not entry.matches:
+            return
+        if not parent.is_dropped and _survivors(parent, self._identify(parent)) == {False}:
+            # Another directory has taken the watched one's path, and perhaps others above it too.
+            self._watch(self._top, self._identify(self._top))
+            self._walk(self._top)
+        before = parent.children.get(name)
+        if not parent.is_dropped:
+            self._reconcile(parent, name)
+        now = parent.children.get(name)
+        mounts = self._mounts_of(entry)
+        for mount, mask in events:
+            if mount not in mounts or not self._turnover.was_missed(entry.path, mask, mount):
+                continue
+            if entry.leaf and not parent.is_dropped:
+                self._report_leaf(entry, entry.leaf)
+            elif not now or now is not before:  # else it was remade in one hierarchy only
+                self._events.append(Overlooked(entry.path, entry.matches))
+        if not self._is_known(entry.path):
+            self._turnover.absent(entry.path)
+
+    def _walk(self, directory: _Directory) -> None:
+        names = dict.fromkeys(directory.children)  # first, so that ends come before starts
+        failure = None
+        for mount in directory.identities:
+            try:
+                found = self._root.names(f"{mount}/{directory.path}", directories=True)
+                names.update(dict.fromkeys(found))
+            except SourceError as error:
+                failure = error
+        for name in names:
+            try:
+                self._reconcile(directory, name)
+            except SourceError as error:
+                failure = error
+        self._note_listing(directory, failure)
+
+    def _reconcile(self, parent: _Directory, name: str) -> None:
+        """Bring one child, and all that is below it, up to date with the filesystem."""
+        found, known = parent.child(name), parent.children.get(name)
+        identities = self._identify(found)
+        if known and _is_same(known, found, identities):
+            known.matches, known.leaf = found.matches, found.leaf
+            self._watch(known, identities)
+            if known.leaf:
+                self._report_change(known, tasks_moved=False)
+            else:
+                self._walk(known)
+            return
+        if known:
+            self._drop(parent.children.pop(name))
+        if identities:
+            parent.children[name] = found
+            self._turnover.found(found.path)
+            self._watch(found, identities)
+            if found.leaf:
+                self._report_leaf(found, found.leaf)
+            else:
+                self._walk(found)
+
+    def _drop(self, directory: _Directory) -> None:
+        for child in directory.children.values():
+            self._drop(child)
+        directory.children = {}
+        directory.is_dropped = True
+        self._watch(directory, {})
+        self.unreadable.pop(directory.path, None)
+        self._turnover.absent(directory.path)
+        self._events.append(Vanished(directory.path))
+
+    def _is_known(self, path: str) -> bool:
+        directory: _Directory | None = self._top
+        for name in path.split("/"):
+            directory = directory and directory.children.get(name)
+        return directory is not None
+
+    def _mounts_of(self, directory: _Directory) -> list[str]:
+        matches = (directory.leaf,) if directory.leaf else directory.matches
+        mounts = (mount for m in matches for mount in self._mounts[m.layout.only_on].values())
+        return list(dict.fromkeys(mounts))
+
+    def _identify(self, directory: _Directory) -> dict[str, int]:
+        """The directory's identity in each hierarchy that has it."""
+
+        def look() -> dict[str, int]:
+            found = ((mount, self._root.identity(f"{mount}/{directory.path}")) for mount in mounts)
+            return {mount: identity for mount, identity in found if identity is not None}
+
+        mounts = self._mounts_of(directory)
+        # On v1, one pass can come to a hierarchy before the cgroup is made there, and to the next
+        # after it is removed. Only a second empty pass shows that it is gone from all.
+        return look() or (look() if len(mounts) > 1 else {})
+
+    def _watch(self, directory: _Directory, identities: dict[str, int]) -> None:
+        """Note which hierarchies have `directory`, and watch it in each of them."""
+        for mount, watch in list(directory.watches.items()):
+            if identities.get(mount) != directory.identities[mount]:
+                directory.watches.pop(mount).close()
+            elif not watch.is_at_target:
+                watch.renew()
+        directory.identities = identities
+        for mount in identities.keys() - directory.watches.keys():
+            path = f"{mount}/{directory.path}"
+            # v1 has no file that shows tasks, but there the tasks' own cgroups come and go.
+            route = [(path, ENTRIES)]
+            if directory.leaf and mount == self._mounts["v2"].get(UNIFIED):
+                workload = path + directory.leaf.layout.workload
+                route += [(workload, ENTRIES), (f"{workload}/cgroup.events", CONTENT)]
+            directory.watches[mount] = Watch(self._inotify, route, _Tag(directory, mount))
+
+    def _report_leaf(self, leaf: _Directory, match: Match) -> None:
+        self._reported.add(leaf)
+        identity = next(iter(leaf.identities.values()), None)
+        mounts = self._mounts[match.layout.only_on]
+        self._events.append(Appeared(leaf.path, match, mounts, identity))
+
+    def _report_change(self, leaf: _Directory, *, tasks_moved: bool) -> None:
+        if leaf not in self._reported:
+            self._reported.add(leaf)
+            identity = next(iter(leaf.identities.values()))
+            self._events.append(Changed(leaf.path, identity, tasks_moved))
+
+    def _note_listing(self, directory: _Directory, failure: SourceError | None) -> None:
+        if failure and not directory.is_dropped:
+            self.unreadable[directory.path] = str(failure)
+            self._events.append(Listed(directory.path, str(failure)))
+        elif self.unreadable.pop(directory.path, None):
+            self._events.append(Listed(directory.path, None))
+
+    def _take_events(self) -> list[Event]:
+        events, self._events = self._events, []
+        self._reported.clear()
+        return events
+
+
+def _survivors(known: _Directory, identities: dict[str, int]) -> set[bool]:
+    """For each hierarchy that had `known` and has its path now: is it the same directory?"""
+    shared = known.identities.keys() & identities.keys()
+    return {known.identities[mount] == identities[mount] for mount in shared}
+
+
+def _is_same(known: _Directory, found: _Directory, identities: dict[str, int]) -> bool:
+    if not identities or _meaning(known.leaf) != _meaning(found.leaf):
+        return False
+    # On v1, a parent that several leaves share can be removed and remade in just one hierarchy.
+    survivors = _survivors(known, identities)
+    return False not in survivors if found.leaf else survivors != {False}
+
+
+def _meaning(leaf: Match | None) -> object:
+    """A leaf is still the same under another layout, if that reads the same ids from its path."""
+    return leaf and (leaf.groups, leaf.layout.workload, leaf.layout.is_fallback)

@@ -1,0 +1,1 @@
+"""The jobs and steps on the node: finding them, their life cycle, and their records."""

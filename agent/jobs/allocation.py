@@ -1,0 +1,106 @@
+"""What a job or a step was given: each figure from the most trusted source that has it."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from agent.cgroups.files import NO_LIMIT, Limits
+from agent.jobs.model import Job, Step
+from agent.records import CpusSource, MemSource
+from agent.schedulers.grant import UNKNOWN, Grant
+
+_MEMORY_LIMITS = frozenset({"hard_memory", "soft_memory"})
+
+_Grants = Sequence[tuple[CpusSource, Grant | None]]  # the most trusted first
+
+
+class Allocation(Struct, frozen=True, kw_only=True, gc=False):
+    cpus: int | None
+    cpuset: frozenset[int] | None
+    cpus_source: CpusSource
+    mem_bytes: int | None
+    mem_source: MemSource
+    uid: int | None
+    gpu_ids: tuple[str, ...] | None
+
+    @property
+    def mem_limit(self) -> int | None:
+        """None if there is no limit, or it is not known."""
+        return None if self.mem_bytes == NO_LIMIT else self.mem_bytes
+
+
+def of_step(step: Step) -> Allocation:
+    job = step.job
+    own, jobs = _enforced(step.limits), _enforced(job.limits)
+    # The job's limit is the step's only if the step is known to have none.
+    if "cpuset" in step.limits.unreadable:
+        jobs = replace(jobs, cpus=None, cpuset=None)
+    if _MEMORY_LIMITS & step.limits.unreadable:
+        jobs = replace(jobs, mem_bytes=None)
+    grants: _Grants = (
+        ("declared", step.declared),
+        ("job" if step.is_whole_job else "step", own),
+        ("job", jobs),
+        ("controller", step.controller.value),
+        ("controller", job.controller.value),
+        ("declared_job", job.declared),
+    )
+    allocation = _choose(grants, job.uid)
+    if allocation.mem_bytes is None and _has_no_memory_limit(step.limits, job.limits):
+        return replace(allocation, mem_bytes=NO_LIMIT, mem_source="unlimited")
+    return allocation
+
+
+def held_by(job: Job, running: Sequence[Step]) -> Allocation | None:
+    """What a job with these running steps counts for in the node's totals, if it counts."""
+    if job.cgroup and running:
+        grants: _Grants = (
+            ("job", _enforced(job.limits)),
+            ("controller", job.controller.value),
+            ("declared_job", job.declared),
+        )
+        return _choose(grants, job.uid)
+    # Steps may overlap, so only a lone declared step shows what an undeclared job holds.
+    if len(running) == 1 and not job.declared_as:
+        return of_step(running[0])
+    return (
+        _choose([("declared_job", job.declared)], job.uid) if running or job.declared_as else None
+    )
+
+
+def lacks_own_figures(step: Step) -> bool:
+    """Whether the controller's figures for this step would be used."""
+    given = of_step(step)
+    return not {given.cpus_source, given.mem_source} <= {"declared", "step", "job"}
+
+
+def _enforced(limits: Limits) -> Grant:
+    memory = (each for each in (limits.hard_memory, limits.soft_memory) if each is not None)
+    lowest = min(memory, default=NO_LIMIT)
+    return Grant(
+        cpus=len(limits.cpuset) if limits.cpuset else None,
+        cpuset=limits.cpuset or None,
+        mem_bytes=None if lowest == NO_LIMIT else lowest,
+    )
+
+
+def _has_no_memory_limit(*cgroups: Limits) -> bool:
+    is_in_doubt = any(_MEMORY_LIMITS & limits.unreadable for limits in cgroups)
+    return not is_in_doubt and any(limits.hard_memory == NO_LIMIT for limits in cgroups)
+
+
+def _choose(grants: _Grants, seen_uid: int | None) -> Allocation:
+    known = [(source, grant) for source, grant in grants if grant]
+    nobody: tuple[CpusSource, Grant] = ("none", UNKNOWN)
+    cpus_source, cpus = next((each for each in known if each[1].cpus), nobody)
+    mem_source, memory = next((each for each in known if each[1].mem_bytes is not None), nobody)
+    return Allocation(
+        cpus=cpus.cpus,
+        cpuset=cpus.cpuset,
+        cpus_source=cpus_source,
+        mem_bytes=memory.mem_bytes,
+        mem_source=mem_source,
+        uid=next((grant.uid for _, grant in known if grant.uid is not None), seen_uid),
+        gpu_ids=next((grant.gpu_ids for _, grant in known if grant.gpu_ids is not None), None),
+    )

@@ -1,0 +1,80 @@
+"""The node's size: a step's share of it, and what its jobs leave free."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from agent.cgroups.files import NO_LIMIT
+from agent.formats.units import KIB, MIB
+from agent.jobs.allocation import Allocation
+from agent.scaling import Bounds, cpu_scaling, mem_scaling
+
+
+class Capacity(NamedTuple):
+    online: frozenset[int] | None = None
+    mem_total_kb: int | None = None
+    bounds: Bounds = Bounds()
+
+    @property
+    def cpus(self) -> int | None:
+        return len(self.online) if self.online else None
+
+    @property
+    def mem_bytes(self) -> int | None:
+        return self.mem_total_kb * KIB if self.mem_total_kb else None
+
+    def cpu_share(self, cpus: int | None) -> tuple[int, bool] | tuple[None, None]:
+        if not self.online or not cpus:
+            return None, None
+        return cpu_scaling(len(self.online), cpus=cpus, bounds=self.bounds)
+
+    def mem_share(self, mem_bytes: int | None) -> tuple[int, bool] | tuple[None, None]:
+        if not self.mem_total_kb or mem_bytes is None:
+            return None, None
+        # The rule takes whole MiB, and a limit below one is still a limit.
+        mebibytes = 0 if mem_bytes == NO_LIMIT else max(1, mem_bytes // MIB)
+        return mem_scaling(self.mem_total_kb, mebibytes, bounds=self.bounds)
+
+
+class Totals(NamedTuple):
+    jobs: int | None = None
+    cpus_allocated: int | None = None
+    cpus_free: int | None = None
+    mem_allocated_bytes: int | None = None
+    mem_free_bytes: int | None = None
+    gpus_allocated: int | None = None
+    gpus_free: int | None = None
+
+
+def totals(jobs: Sequence[Allocation], node: Capacity, gpus: int | None) -> Totals:
+    """What `jobs` hold together and what is left. One unknown figure makes its total unknown."""
+    cpus = _sum(job.cpus for job in jobs)
+    cpus_free = None
+    if cpus is not None and node.online:
+        unpinned = node.online.difference(*(job.cpuset for job in jobs if job.cpuset))
+        cpus_free = _left(len(unpinned), sum(job.cpus or 0 for job in jobs if not job.cpuset))
+    memory = _sum(job.mem_limit for job in jobs)
+    gpus_held = None
+    if all(job.gpu_ids is not None for job in jobs):
+        gpus_held = len({gpu for job in jobs for gpu in job.gpu_ids or ()})
+    return Totals(
+        jobs=len(jobs),
+        cpus_allocated=cpus,
+        cpus_free=cpus_free,
+        mem_allocated_bytes=memory,
+        mem_free_bytes=_left(node.mem_bytes, memory),
+        gpus_allocated=gpus_held,
+        gpus_free=_left(gpus, gpus_held),
+    )
+
+
+def _sum(figures: Iterable[int | None]) -> int | None:
+    total = 0
+    for figure in figures:
+        if figure is None:
+            return None
+        total += figure
+    return total
+
+
+def _left(total: int | None, taken: int | None) -> int | None:
+    return None if total is None or taken is None else max(0, total - taken)

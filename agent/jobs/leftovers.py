@@ -1,0 +1,69 @@
+"""Notices jobs whose cgroups were left behind, and reports them as gone.
+
+This is only for schedulers with a supervisor, such as slurmstepd, which is in the job's cgroups for
+as long as the job runs. Another scheduler's job may rightly have no process on a node.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec.structs import replace
+
+from agent.cgroups.reader import Cgroup
+from agent.cgroups.tasks import is_empty
+from agent.jobs.observations import Changed, Found, Gone, Observation, Timing, random_key
+
+# A job's cgroups are also empty for a moment while they are being made and removed.
+EMPTY_SECONDS = 2.0
+
+
+class Leftovers:
+    def __init__(self) -> None:
+        self._watched: dict[str, Found] = {}  # the steps that the tracker knows, by path
+        self._dormant: dict[str, Found] = {}  # the steps that were left behind
+        self._empty_since: dict[str, float] = {}  # by the path of the job
+
+    def filter(self, observations: Iterable[Observation]) -> Iterator[Observation]:
+        """Hide the steps that were left behind, until a process enters one."""
+        for observation in observations:
+            match observation:
+                case Found(place) if place.scheduler.supervisor:
+                    if observation.timing is Timing.BEFORE and is_empty(place.job_cgroup):
+                        self._dormant[place.path] = observation
+                        continue
+                    self._watched[place.path] = observation
+                    self._empty_since.pop(place.job_cgroup.path, None)
+                case Changed(path) if path in self._dormant:
+                    yield from self._revive(path)
+                    continue
+                case Gone(path):
+                    self._watched.pop(path, None)
+                    self._dormant.pop(path, None)
+            yield observation
+
+    def check(self, now: float) -> Iterator[Observation]:
+        """End each job that has had no process since an earlier tick."""
+        for path in list(self._dormant):
+            yield from self._revive(path)
+        jobs: dict[str, list[Found]] = {}
+        for found in self._watched.values():
+            jobs.setdefault(found.place.job_cgroup.path, []).append(found)
+        empty = (path for path, steps in jobs.items() if is_empty(steps[0].place.job_cgroup))
+        self._empty_since = {path: self._empty_since.get(path, now) for path in empty}
+        for path, since in self._empty_since.items():
+            if now - since >= EMPTY_SECONDS:
+                yield from self._end(path, jobs[path])
+
+    def _end(self, job_path: str, steps: list[Found]) -> Iterator[Observation]:
+        for found in steps:
+            path = found.place.path
+            del self._watched[path]
+            self._dormant[path] = replace(found, key=random_key())  # its own key has had its end
+            yield Changed(path, found.key)  # for the final counters
+            yield Gone(path)
+        yield Gone(job_path)
+
+    def _revive(self, path: str) -> Iterator[Observation]:
+        job = self._dormant[path].place.job_cgroup
+        if not is_empty(Cgroup(job.root, job.mounts, path)):
+            self._watched[path] = replace(self._dormant.pop(path), timing=Timing.LATE)
+            yield self._watched[path]

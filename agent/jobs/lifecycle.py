@@ -1,0 +1,173 @@
+"""The life cycle of a job or a step: a pure function of its state, an event and the time.
+
+docs/architecture.md draws the phases.
+"""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+# A cgroup's limits are written up to 0.3 s after it is made. Where no file shows when the tasks
+# enter, the start waits this long for them.
+SETTLE_SECONDS = 1.0
+# A step that has emptied can get one more task: Slurm's TaskEpilog.
+LINGER_SECONDS = 0.5
+
+
+class Phase(Enum):
+    PENDING = auto()  # its cgroup exists, but may not have its limits yet
+    RUNNING = auto()
+    EMPTY = auto()  # its tasks have left, and more may come
+    ENDED = auto()
+
+
+class Line(Enum):
+    START = auto()
+    END = auto()
+
+
+class Life(Struct, frozen=True, kw_only=True, gc=False):
+    """A time is None unless the change was seen live, as opposed to found by a later scan."""
+
+    runs_once: bool  # it is over once its tasks have left
+    found_at: float
+    already_running: bool
+    phase: Phase = Phase.PENDING
+    deadline: float | None = None  # when PENDING becomes RUNNING, or EMPTY becomes ENDED
+    has_had_tasks: bool = False
+    first_in: float | None = None  # when the first task entered
+    last_out: float | None = None  # when the last task left
+    complete: bool = False  # the counters were read after the last task left
+    written: Line | None = None  # the last line that was written
+
+    @property
+    def due(self) -> Line | None:
+        """The line to write next. This alone gives each life one start and then one end."""
+        if self.written is None and self.phase is not Phase.PENDING:
+            return Line.START
+        if self.written is Line.START and self.phase is Phase.ENDED:
+            return Line.END
+        return None
+
+    @property
+    def is_settling(self) -> bool:
+        return self.phase is Phase.PENDING and self.deadline is not None
+
+    @property
+    def is_lingering(self) -> bool:
+        return self.phase is Phase.EMPTY and self.runs_once
+
+
+class Read(Struct, frozen=True, kw_only=True):
+    """One reading of `cgroup.events`, which v1 does not have, and then of the CPU time."""
+
+    populated: bool | None
+    cpu_seconds: float | None = None
+    seen_live: bool
+
+
+class Removed(Struct, frozen=True, kw_only=True):
+    seen_live: bool
+
+
+class Signal(Enum):
+    """The events that carry no data."""
+
+    TIME_PASSED = auto()
+    TICK = auto()
+    AGENT_STOPS = auto()
+    TASKS_MISSED = auto()  # tasks came or went, and the cgroup was gone before it could be read
+    LINE_WRITTEN = auto()
+    TOOK_OVER = auto()  # it continues a declared job or step whose start is written
+    MERGED = auto()  # another job or step continues it, and writes its lines
+
+
+Event = Read | Removed | Signal
+
+
+def advance(life: Life, event: Event, now: float) -> Life:
+    match event:
+        case Signal.LINE_WRITTEN:
+            return replace(life, written=life.due or life.written)
+        case Signal.TOOK_OVER:
+            return replace(_started(life), written=Line.START)
+        case Signal.MERGED:
+            return replace(_ended(life), written=Line.END)
+        case _ if life.phase is Phase.ENDED:
+            return life
+        case Read():
+            return _after_reading(life, event, now)
+        case Removed():
+            return _after_removal(life, now if event.seen_live else None)
+        case Signal.TASKS_MISSED:
+            return _without_final_counters(life)
+        case Signal.TICK if life.is_settling:
+            return _started(life)
+        case Signal.AGENT_STOPS if life.is_lingering:
+            return _ended(life)
+        case Signal.TIME_PASSED if life.deadline is not None and now >= life.deadline:
+            return _started(life) if life.is_settling else _ended(life)
+    return life
+
+
+def _after_reading(life: Life, read: Read, now: float) -> Life:
+    seen_at = now if read.seen_live else None
+    if read.populated is None:
+        return _settling(life, now)
+    if read.populated:
+        first_in = life.first_in if life.has_had_tasks else seen_at
+        life = replace(life, phase=Phase.RUNNING, deadline=None, has_had_tasks=True)
+        return replace(life, first_in=first_in, last_out=None, complete=False)
+    # Every cgroup is empty at first. CPU time shows that tasks have come and gone.
+    if life.has_had_tasks or read.cpu_seconds:
+        life = _emptied(life, seen_at, now)
+    elif life.runs_once:  # it starts with its first task, however long that takes
+        return replace(life, deadline=None, already_running=False)
+    else:
+        life = _settling(life, now)
+    return replace(life, complete=life.complete or read.cpu_seconds is not None)
+
+
+def _after_removal(life: Life, seen_at: float | None) -> Life:
+    if life.phase is not Phase.EMPTY:
+        life = replace(life, last_out=seen_at)
+    if seen_at is None or life.phase is Phase.PENDING:
+        life = _without_final_counters(life)
+    return _ended(life)
+
+
+def _settling(life: Life, now: float) -> Life:
+    if life.phase is not Phase.PENDING or life.is_settling:
+        return life
+    if life.first_in is None:  # it was found late, so its limits have been written
+        return _started(life)
+    return replace(life, deadline=now + SETTLE_SECONDS)
+
+
+def _emptied(life: Life, seen_at: float | None, now: float) -> Life:
+    if life.phase is Phase.EMPTY:
+        return life
+    return replace(
+        life,
+        phase=Phase.EMPTY,
+        deadline=now + LINGER_SECONDS if life.runs_once else None,
+        has_had_tasks=True,
+        first_in=life.first_in if life.has_had_tasks else None,
+        last_out=seen_at,
+    )
+
+
+def _without_final_counters(life: Life) -> Life:
+    """Tasks may have run since the last reading, unless the step's only run was over by then."""
+    return replace(life, complete=life.complete and life.is_lingering)
+
+
+def _started(life: Life) -> Life:
+    return (
+        replace(life, phase=Phase.RUNNING, deadline=None) if life.phase is Phase.PENDING else life
+    )
+
+
+def _ended(life: Life) -> Life:
+    return replace(life, phase=Phase.ENDED, deadline=None)

@@ -1,0 +1,208 @@
+"""Which jobs and steps exist, and which of them each declaration is for. It is the tracker's.
+
+A declaration and its cgroup can be seen in either order. So every new declaration gets a stand-in,
+a job or step with no cgroup, and `match` merges that into the one with the cgroup once both exist.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeVar
+
+from agent.jobs.lifecycle import Life, Line
+from agent.jobs.model import Job, Step
+from agent.jobs.observations import Place, Timing
+from agent.schedulers import declared
+from agent.schedulers.declared.files import Subject
+from agent.schedulers.grant import Grant
+from agent.schedulers.registry import precedence
+
+U = TypeVar("U", Job, Step)
+
+
+class Handover(NamedTuple):
+    """A declaration has passed from one job or step to another."""
+
+    holder: Job | Step
+    heir: Job | Step
+    is_latest: bool  # no later declaration has the same ids
+
+
+class Roster:
+    def __init__(self) -> None:
+        self._jobs: dict[str, list[Job]] = {}  # by id, which schedulers and runs can share
+        self._jobs_at: dict[str, Job] = {}  # by the path of the cgroup
+        self._steps_at: dict[str, Step] = {}
+        self._declared: dict[Subject, Job | Step] = {}
+        self._unmatched: dict[str, None] = {}  # the job ids that `match` must look at
+
+    def jobs(self) -> Iterator[Job]:
+        return (job for jobs in self._jobs.values() for job in jobs)
+
+    def step_at(self, path: str) -> Step:
+        return self._steps_at[path]
+
+    def add_cgroup(self, place: Place, key: str, timing: Timing, now: float) -> Step:
+        step = self._new_step(place, self._job_at(place, timing, now), key, timing, now)
+        step.has_directory = True
+        self._steps_at[place.path] = step
+        return step
+
+    def add_missed_cgroup(self, place: Place, key: str, now: float) -> Step:
+        """It is not filed under its path, where there may be a newer cgroup already."""
+        find_job = self._new_job if place.cgroup is place.job_cgroup else self._job_at
+        return self._new_step(place, find_job(place, Timing.LATE, now), key, Timing.LATE, now)
+
+    def remove_cgroup(self, path: str) -> list[Job | Step]:
+        """The step, the job, or both, whose cgroup that was."""
+        found = (self._steps_at.pop(path, None), self._jobs_at.pop(path, None))
+        units = [unit for unit in found if unit]
+        for unit in units:
+            unit.has_directory = False
+        return units
+
+    def add_stand_in(
+        self, subject: Subject, grant: Grant, key: str, timing: Timing, now: float
+    ) -> Job | Step:
+        job = next(filter(_is_standing_in, self._jobs.get(subject.job, ())), None)
+        life = _new_life(timing, now, runs_once=False)
+        job = job or self._file(Job(scheduler=declared.SCHEDULER, id=subject.job, life=life))
+        unit = job if subject.step is None else Step(job=job, id=subject.step, key=key, life=life)
+        if isinstance(unit, Step):
+            job.steps[unit] = None
+        unit.declared = grant
+        self._unmatched[job.id] = None
+        return unit
+
+    def declare(
+        self, subject: Subject, grant: Grant, key: str, timing: Timing, now: float
+    ) -> Job | Step:
+        unit = self._declared.get(subject) or self.add_stand_in(subject, grant, key, timing, now)
+        unit.declared, unit.declared_as = grant, subject
+        self._declared[subject] = unit
+        return unit
+
+    def withdraw(self, subject: Subject) -> Job | Step:
+        unit = self._declared.pop(subject)
+        unit.declared_as = None
+        return unit
+
+    def rename(self, job: Job, real_id: str) -> None:
+        self._unfile(job)
+        job.id, job.is_alias = real_id, False
+        self._file(job)
+
+    def drop_if_finished(self, unit: Job | Step) -> None:
+        """One whose cgroup or declaration remains is kept, so that neither starts it again."""
+        if unit.life.written is not Line.END or unit.has_directory or unit.declared_as:
+            return
+        if isinstance(unit, Step):
+            unit.job.steps.pop(unit, None)
+            self.drop_if_finished(unit.job)
+        elif not unit.steps and unit in self._jobs.get(unit.id, ()):
+            self._unfile(unit)
+
+    def match(self) -> list[Handover]:
+        """Give each declaration to the job or step with its ids, of one scheduler only."""
+        ids, self._unmatched = self._unmatched, {}
+        return [handover for job_id in ids for handover in self._match(self._jobs.get(job_id, []))]
+
+    def _match(self, jobs: list[Job]) -> Iterator[Handover]:
+        first = min((precedence(job.scheduler) for job in jobs), default=None)
+        candidates = [job for job in jobs if precedence(job.scheduler) == first]
+        job_heir = _heir_among(candidates)
+        for job in filter(_holds_declaration, jobs):
+            if job_heir and job_heir is not job:
+                yield self._hand_over(job, job_heir)
+
+        holders = [step for job in jobs for step in job.steps if _holds_declaration(step)]
+        steps_by_id = defaultdict(list)
+        for step in (step for job in candidates if holders for step in job.steps):
+            steps_by_id[step.id].append(step)
+        for step in holders:
+            heir = _heir_among(steps_by_id[step.id])
+            if heir and heir is not step:
+                yield self._hand_over(step, heir)
+            elif job_heir and not step.cgroup:
+                del step.job.steps[step]
+                step.job, job_heir.steps[step] = job_heir, None
+
+    def _hand_over(self, holder: U, heir: U) -> Handover:
+        is_latest = self._declared.get(_subject_of(holder), holder) is holder
+        if not heir.declared_as:
+            heir.declared = holder.declared or heir.declared
+        if subject := holder.declared_as:
+            holder.declared_as, heir.declared_as = None, subject
+            self._declared[subject] = heir
+        if holder.has_directory:  # it is another scheduler's, and the figures were never its own
+            holder.declared = None
+        holder.is_merged = not holder.cgroup
+        return Handover(holder, heir, is_latest)
+
+    def _job_at(self, place: Place, timing: Timing, now: float) -> Job:
+        path = place.job_cgroup.path
+        if path not in self._jobs_at:
+            self._jobs_at[path] = self._new_job(place, timing, now)
+            self._jobs_at[path].has_directory = True
+        return self._jobs_at[path]
+
+    def _new_job(self, place: Place, timing: Timing, now: float) -> Job:
+        job = Job(
+            scheduler=place.scheduler,
+            id=place.job_id,
+            is_alias=place.is_alias,
+            node_name=place.node_name,
+            uid=place.uid,
+            cgroup=place.job_cgroup,
+            life=_new_life(timing, now, runs_once=False),
+        )
+        return self._file(job)
+
+    def _new_step(self, place: Place, job: Job, key: str, timing: Timing, now: float) -> Step:
+        life = _new_life(timing, now, runs_once=job.scheduler.step_kind(place.step_id).runs_once)
+        step = Step(job=job, id=place.step_id, key=key, life=life, cgroup=place.cgroup)
+        job.steps[step] = self._unmatched[job.id] = None
+        return step
+
+    def _file(self, job: Job) -> Job:
+        self._jobs.setdefault(job.id, []).append(job)
+        self._unmatched[job.id] = None
+        return job
+
+    def _unfile(self, job: Job) -> None:
+        self._jobs[job.id].remove(job)
+        if not self._jobs[job.id]:
+            del self._jobs[job.id]
+        self._unmatched[job.id] = None
+
+
+def _new_life(timing: Timing, now: float, *, runs_once: bool) -> Life:
+    return Life(
+        runs_once=runs_once,
+        found_at=now,
+        first_in=now if timing is Timing.LIVE else None,
+        already_running=timing is Timing.BEFORE,
+    )
+
+
+def _subject_of(unit: Job | Step) -> Subject:
+    return Subject(unit.job.id, unit.id) if isinstance(unit, Step) else Subject(unit.id, None)
+
+
+def _is_standing_in(job: Job) -> bool:
+    """Whether the job has no cgroup, and it or one of its steps is declared now."""
+    return not job.cgroup and any(unit.declared_as for unit in (job, *job.steps))
+
+
+def _holds_declaration(unit: Job | Step) -> bool:
+    """A stand-in counts even after a withdrawal: its cgroup may have come and gone as well."""
+    return bool(unit.declared_as) or not (unit.cgroup or unit.is_merged)
+
+
+def _heir_among(units: Iterable[U]) -> U | None:
+    """Once both its cgroup and its declaration are gone, a new declaration is for a new run."""
+    open_units = (
+        unit
+        for unit in units
+        if unit.cgroup and (unit.has_directory or unit.declared_as or not unit.declared)
+    )
+    return max(open_units, key=lambda u: (u.has_directory, bool(u.declared_as)), default=None)

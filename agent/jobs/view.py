@@ -1,0 +1,73 @@
+"""The frozen picture of the jobs and steps that the tracker gives to everything else."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from agent.jobs import allocation
+from agent.jobs.allocation import Allocation
+from agent.jobs.lifecycle import Line
+from agent.jobs.model import Job, Step
+from agent.records import StepEnded, StepSample
+from agent.schedulers.scheduler import StepKind
+
+
+class Tally(Struct, frozen=True):
+    """Counts since the agent started."""
+
+    jobs_started: int = 0
+    jobs_ended: int = 0
+    steps_started: int = 0
+    steps_ended: int = 0
+    oom_kills: int = 0
+
+
+class StepView(Struct, frozen=True, gc=False):
+    sample: StepSample
+    kind: StepKind
+    cpuset: frozenset[int] | None  # its job's, or else its own
+    has_cgroup: bool
+
+
+class Workload(Struct, frozen=True, kw_only=True):
+    steps: tuple[StepView, ...] = ()  # by job and step
+    step_count: int | None = None  # this includes any step whose record could not be made
+    jobs: tuple[Allocation, ...] = ()
+    ended: tuple[StepEnded, ...] = ()
+    tally: Tally = Tally()
+
+    @property
+    def samples(self) -> list[StepSample]:
+        return [step.sample for step in self.steps]
+
+
+def running_steps(job: Job) -> list[Step]:
+    """Those whose start is written, and whose end is not."""
+    return [step for step in job.steps if step.life.written is Line.START]
+
+
+def in_order(steps: Iterable[Step]) -> list[Step]:
+    """Job 9 comes before job 10, and numbered steps before named ones."""
+
+    def rank(step: Step) -> tuple[int, str, str]:
+        name = step.id or ""
+        return len(step.job.id), step.job.id, name.zfill(10) if name[:1].isdigit() else name
+
+    return sorted(steps, key=rank)
+
+
+def of_steps(steps: Iterable[Step]) -> tuple[StepView, ...]:
+    return tuple(
+        StepView(
+            sample=step.sample,
+            kind=step.kind,
+            cpuset=step.job.limits.cpuset or step.limits.cpuset or None,
+            has_cgroup=step.cgroup is not None,
+        )
+        for step in steps
+        if step.sample
+    )
+
+
+def of_jobs(jobs: Iterable[Job]) -> tuple[Allocation, ...]:
+    return tuple(filter(None, (allocation.held_by(job, running_steps(job)) for job in jobs)))

@@ -1,0 +1,175 @@
+"""What the agent can see of a node, and for each gap, what it costs and what to change."""
+
+import re
+from collections.abc import Iterator
+
+from agent.cgroups.files import parse_number
+from agent.cgroups.mounts import UNIFIED, version_of
+from agent.errors import printable
+from agent.formats.words import counted, size
+from agent.monitor.setup import Setup
+from agent.monitor.snapshot import Snapshot
+from agent.records import Finding, StepSample
+from agent.schedulers.registry import BUILT_IN
+from agent.schedulers.scheduler import Evidence
+
+_FIXES = {"controller": "controller.scontrol, controller.node_name or controller.timeout"}
+_SOURCES_WITH_A_CHECK = ("cpus_online", "meminfo", "cgroups", "topology", "lstopo")
+_FEWEST_WATCHES = 8192
+
+
+def examine(snapshot: Snapshot) -> Iterator[Finding]:
+    """The findings on a snapshot that has its `setup`."""
+    setup = snapshot.setup
+    assert setup
+    steps = [step.sample for step in snapshot.workload.steps if step.has_cgroup]
+    yield _node(snapshot)
+    yield _cgroups(snapshot, setup)
+    yield _scheduler(snapshot, setup)
+    if steps:
+        yield from _accounting(steps, has_v1=version_of(snapshot.coverage.mounts) != "v2")
+    for scheduler in BUILT_IN:
+        if scheduler.name in snapshot.coverage.homes:
+            own = [step for step in steps if step.scheduler == scheduler.name]
+            asks_controller = snapshot.config.controller.enabled
+            yield from scheduler.checks.examine(
+                Evidence(setup.scheduler_files, own, asks_controller)
+            )
+    yield from _gpus(snapshot)
+    yield _processes(setup)
+    yield _topology(snapshot, setup)
+    yield _inotify(setup)
+    for source, error in snapshot.failures.items():
+        if source not in _SOURCES_WITH_A_CHECK:
+            yield Finding(source, "gap", error, "the figures of this source", _FIXES.get(source))
+
+
+def _node(snapshot: Snapshot) -> Finding:
+    failures, node = snapshot.failures, snapshot.node
+    if errors := [failures[source] for source in ("cpus_online", "meminfo") if source in failures]:
+        fix = "mount /proc and /sys whole: no ProcSubset= in the unit"
+        return Finding("node", "gap", "; ".join(errors), "cpu_scaling or mem_scaling", fix)
+    found = f"{counted(node.cpus_online, 'CPU')} online, {size(node.mem_total_bytes)} of memory"
+    return Finding("node", "ok", found)
+
+
+def _cgroups(snapshot: Snapshot, setup: Setup) -> Finding:
+    mounts, place = snapshot.coverage.mounts, snapshot.config.steps.cgroup_mount
+    if not mounts:
+        found = snapshot.failures.get("cgroups", f"none is mounted at {place}")
+        fix = "steps: {cgroup_mount: PATH} in agent.yaml, if they are elsewhere"
+        return Finding("cgroups", "gap", found, "every step that is not declared", fix)
+    if version_of(mounts) == "v2":
+        controllers = ", ".join(setup.controllers.split()) or "no controllers"
+        return Finding("cgroups", "ok", f"v2 at {place}, with {controllers}")
+    kind = "v1 (hybrid)" if UNIFIED in mounts else "v1"
+    return Finding(
+        "cgroups",
+        "note",
+        f"{kind} at {place}, with {', '.join(name for name in mounts if name != UNIFIED)}",
+        "pressure, and the certainty of a step's final counters (complete)",
+        "systemd.unified_cgroup_hierarchy=1 on the kernel's command line",
+    )
+
+
+def _scheduler(snapshot: Snapshot, setup: Setup) -> Finding:
+    running = counted(len(snapshot.workload.steps), "step")
+    if homes := snapshot.coverage.homes:
+        places = "; ".join(f"{name} in {', '.join(paths)}" for name, paths in homes.items())
+        return Finding("scheduler", "ok", f"{places}: {running}")
+    if snapshot.workload.steps:
+        return Finding("scheduler", "ok", f"none, but {running} by pattern or declaration")
+    layouts = (layout.shown for scheduler in BUILT_IN for layout in scheduler.layouts)
+    looked = ", ".join([*layouts, *snapshot.config.steps.patterns])
+    found, fix = "none found", "steps: {patterns: [...]} in agent.yaml, or `node-agent declare`"
+    for service in (scheduler.checks.service for scheduler in BUILT_IN):
+        if service and service.cgroup in setup.services:
+            found, fix = service.found, service.fix
+    return Finding("scheduler", "gap", f"{found}; looked for {looked}", "every step", fix)
+
+
+def _accounting(steps: list[StepSample], *, has_v1: bool) -> Iterator[Finding]:
+    lacks = {}
+    if all(step.cpu_seconds is None for step in steps):
+        lacks["CPU"] = "cpu_seconds, cpu_used_percent"
+    if all(step.mem_used_bytes is None for step in steps):
+        lacks["memory"] = "mem_used_bytes, oom_kills"
+    if lacks:
+        in_use = {step.scheduler for step in steps}
+        fixes = (each.checks.accounting_fix for each in BUILT_IN if each.name in in_use)
+        yield Finding(
+            "controllers",
+            "gap",
+            f"the steps' cgroups have no {' or '.join(lacks)} accounting",
+            ", ".join(lacks.values()),
+            "; ".join(fix["v1" if has_v1 else "v2"] for fix in fixes if fix)
+            or "have the scheduler enable those controllers for its jobs",
+        )
+        return
+    yield Finding("controllers", "ok", "the steps' cgroups count CPU time and memory")
+    if all(step.mem_peak_sampled is not False for step in steps):
+        costs = "mem_peak_bytes is only the highest sample"
+        yield Finding("peak", "note", "the kernel keeps none", costs, "Linux 5.19 or later")
+    if not has_v1 and all(step.cpu_pressure_percent is None for step in steps):
+        fix = "psi=1 on the kernel's command line"
+        costs = "cpu_pressure_percent, mem_pressure_percent"
+        yield Finding("pressure", "note", "the kernel measures none", costs, fix)
+
+
+def _gpus(snapshot: Snapshot) -> Iterator[Finding]:
+    unknown = sum(job.gpu_ids is None for job in snapshot.workload.jobs)
+    if unknown and snapshot.topology and snapshot.topology.gpus:
+        yield Finding(
+            "gpus",
+            "note",
+            f"those of {counted(unknown, 'job')} are unknown",
+            "gpus, the node's allocated and free GPUs, and so `cluster fit --gpus`",
+            "a Prolog that runs `node-agent declare --gpus`, "
+            "or controller: {enabled: true} in agent.yaml",
+        )
+
+
+def _processes(setup: Setup) -> Finding:
+    costs = "uid and user where the path has none, and the job id behind a SLUID"
+    mount = re.search(r"(?m)^\S+ /proc proc (\S*hidepid=(?!0|off)\S*)", setup.mount_table)
+    fix = "the agent must share the jobs' PID namespace"
+    if mount:
+        gid = re.search(r"gid=([0-9]+)", mount[1])
+        fix = f"SupplementaryGroups={gid[1] if gid else 'G, and gid=G on the mount,'} in the unit"
+    hiding = f"/proc is mounted with {printable(mount[1])}" if mount else None
+    if setup.hidden_jobs:
+        found = f"those of {counted(setup.hidden_jobs, 'job')} cannot be seen"
+        return Finding("processes", "gap", "; ".join(filter(None, (found, hiding))), costs, fix)
+    if hiding:  # this command can see the processes, but the daemon's user may not
+        costs = f"unless the daemon is in its group: {costs}"
+        return Finding("processes", "note", hiding, costs, fix)
+    return Finding("processes", "ok", "none that the agent needs is hidden")
+
+
+def _topology(snapshot: Snapshot, setup: Setup) -> Finding:
+    failures, topology = snapshot.failures, snapshot.topology
+    if topology is None:
+        fix = "topology: {source: sysfs} in agent.yaml"
+        return Finding("hwloc", "gap", failures.get("topology", "no topology"), "the topology", fix)
+    counts = f"{counted(topology.sockets, 'socket')}, {counted(topology.gpus, 'GPU')}"
+    if "lstopo" in failures:
+        return Finding("hwloc", "note", f"{failures['lstopo']}: {counts}")
+    wants_lstopo = setup.is_this_machine and snapshot.config.topology.source == "auto"
+    if wants_lstopo and topology.source == "sysfs":
+        found = f"lstopo is not installed, so from sysfs: {counts}"
+        return Finding("hwloc", "note", found, "nothing: sysfs gives the same counts")
+    origin = "lstopo" if topology.source == "hwloc" else f"not used; from {topology.source}"
+    return Finding("hwloc", "ok", f"{origin}: {counts}")
+
+
+def _inotify(setup: Setup) -> Finding:
+    try:
+        watches = parse_number(setup.max_watches)
+    except ValueError:
+        return Finding("inotify", "note", "this root does not show its limit of watches")
+    found = f"{watches:,} watches a user"
+    if watches >= _FEWEST_WATCHES:
+        return Finding("inotify", "ok", found)
+    costs = "on a busy node, short steps and final counters"
+    fix = "fs.inotify.max_user_watches = 65536 in /etc/sysctl.d/"
+    return Finding("inotify", "gap", found, costs, fix)

@@ -1,0 +1,44 @@
+"""Answers the tracker's questions in the background, since each of them can block."""
+
+import asyncio
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from agent.jobs.model import Answer, Job, Step
+from agent.monitor.controller import Controller
+from agent.node.accounts import Lookup, user_name
+from agent.node.root import Root
+from agent.runtime.sources import Sources
+from agent.runtime.threads import ThreadPool
+from agent.schedulers.grant import Grant
+
+
+class BackgroundInquiries:
+    def __init__(self, root: Root, controller: Controller, sources: Sources) -> None:
+        self._controller = controller
+        self._sources = sources
+        self._names = Lookup(partial(user_name, root))
+        self._id_pool = ThreadPool(threads=4)
+        self._id_searches: WeakKeyDictionary[Job, asyncio.Task[str | None]] = WeakKeyDictionary()
+
+    def user_name(self, uid: int) -> Answer[str]:
+        return Answer(self._names.get(uid), is_awaited=self._names.expects(uid))
+
+    def job_id(self, job: Job) -> Answer[str]:
+        search = self._id_searches.get(job)
+        if search and not search.done():
+            return Answer(is_awaited=True)
+        if search and (found := search.result()):
+            return Answer(found)
+        if job.has_directory:
+            self._id_searches[job] = asyncio.create_task(self._search_id(job))
+        return Answer(is_awaited=job.has_directory)
+
+    def grant(self, unit: Job | Step) -> Answer[Grant]:
+        return self._controller.grant(unit)
+
+    async def _search_id(self, job: Job) -> str | None:
+        assert job.cgroup
+        with self._sources.collect("job_ids"):
+            return await self._id_pool.call(partial(job.scheduler.find_job_id, job.cgroup))
+        return None

@@ -1,0 +1,148 @@
+"""The records in Prometheus's text format: base units, and no series for what is unknown."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from agent.monitor import queries
+from agent.monitor.snapshot import Snapshot
+from agent.records import Health, Status, StepSample, Viewer
+
+PERCENT = 0.01
+
+
+class Metric(NamedTuple):
+    name: str
+    field: str
+    help: str
+    scale: float = 1
+
+
+OF_NODE = (
+    Metric("cpus_online", "cpus_online", "Hardware threads that are online."),
+    Metric("cpus_allocated", "cpus_allocated", "CPUs that jobs hold."),
+    Metric("cpus_free", "cpus_free", "CPUs that no job holds."),
+    Metric("cpu_used_ratio", "cpu_used_percent", "Use of all CPUs over the last tick.", PERCENT),
+    Metric("memory_total_bytes", "mem_total_bytes", "MemTotal."),
+    Metric("memory_available_bytes", "mem_available_bytes", "MemAvailable."),
+    Metric("memory_allocated_bytes", "mem_allocated_bytes", "Memory that jobs hold."),
+    Metric("memory_free_bytes", "mem_free_bytes", "Memory that no job holds."),
+    Metric("gpus_allocated", "gpus_allocated", "GPUs that jobs hold."),
+    Metric("gpus_free", "gpus_free", "GPUs that no job holds."),
+    Metric("jobs", "jobs", "Jobs that are running."),
+    Metric("steps", "steps", "Steps that are running."),
+)
+OF_TOPOLOGY = (
+    Metric("sockets", "sockets", "Sockets with a CPU online."),
+    Metric("cores", "cores", "Cores with a CPU online."),
+    Metric("numa_nodes", "numa_nodes", "NUMA nodes."),
+    Metric("gpus", "gpus", "Physical GPUs."),
+)
+OF_TALLY = (
+    Metric("steps_started_total", "steps_started", "Steps announced by this run of the agent."),
+    Metric("steps_ended_total", "steps_ended", "Steps that have ended."),
+    Metric("oom_kills_total", "oom_kills", "OOM kills in all steps, ended ones too."),
+)
+OF_DAEMON = (
+    Metric("interval_seconds", "interval_seconds", "Time between samples."),
+    Metric("lines_dropped_total", "lines_dropped", "Lines shed because the log's reader lagged."),
+)
+OF_STEP = (
+    Metric("step_cpus", "cpus", "CPUs that the step was given."),
+    Metric("step_gpus", "gpus", "GPUs that the step's job was given."),
+    Metric("step_cpu_scaling_ratio", "cpu_scaling", "Its share of the node's CPUs.", PERCENT),
+    Metric("step_cpu_seconds_total", "cpu_seconds", "CPU time used."),
+    Metric(
+        "step_cpu_pressure_ratio", "cpu_pressure_percent", "Time spent waiting for a CPU.", PERCENT
+    ),
+    Metric("step_memory_allocated_bytes", "mem_allocated_bytes", "Memory that it was given."),
+    Metric("step_memory_scaling_ratio", "mem_scaling", "Its share of the node's memory.", PERCENT),
+    Metric("step_memory_used_bytes", "mem_used_bytes", "All memory that is charged to it."),
+    Metric("step_memory_anon_bytes", "mem_anon_bytes", "Its heaps and stacks."),
+    Metric("step_memory_shared_bytes", "mem_shared_bytes", "Its shared memory and tmpfs."),
+    Metric("step_memory_cache_bytes", "mem_cache_bytes", "Its cached files."),
+    Metric("step_memory_peak_bytes", "mem_peak_bytes", "The most memory that it has used."),
+    Metric(
+        "step_memory_pressure_ratio",
+        "mem_pressure_percent",
+        "Time spent waiting for memory.",
+        PERCENT,
+    ),
+    Metric("step_oom_kills_total", "oom_kills", "Its processes killed for lack of memory."),
+)
+
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+_Series = Iterable[tuple[str, float | None]]
+
+
+def exposition(snapshot: Snapshot, viewer: Viewer) -> str:
+    status, tally = queries.status(snapshot, viewer), snapshot.workload.tally
+    steps = queries.select(snapshot.workload.samples, viewer)
+    labelled = [(_labels(_of_step(step)), step) for step in steps]
+    families = [
+        *(_family(metric, [("", status.node)]) for metric in OF_NODE),
+        *(_family(metric, [("", status.topology)]) for metric in OF_TOPOLOGY),
+        *(_family(metric, [("", tally)]) for metric in OF_TALLY),
+        *(_family(metric, [("", status.daemon)]) for metric in OF_DAEMON),
+        *(_family(metric, labelled) for metric in OF_STEP),
+        *_of_agent(status, snapshot.health, filtered=not viewer.sees_all),
+    ]
+    return "".join(families)
+
+
+def _of_agent(status: Status, health: Health | None, *, filtered: bool) -> Iterator[str]:
+    def gauge(name: str, help_: str, series: _Series) -> str:
+        return _text(f"node_agent_{name}", help_, series)
+
+    gpus = (status.topology.gpu_devices if status.topology else None) or ()
+    of_gpus = ({"address": gpu.address, "pci_id": gpu.pci_id, "model": gpu.model} for gpu in gpus)
+    failing = ({"source": source} for source in status.failed_sources)
+    yield gauge("gpu_info", "One for each GPU.", dict.fromkeys(map(_labels, of_gpus), 1).items())
+    yield gauge(
+        "source_failing", "One for each failing source.", ((_labels(s), 1) for s in failing)
+    )
+    yield gauge(
+        "healthy", "Whether the node is as expected.", [("", health.healthy if health else None)]
+    )
+    yield gauge(
+        "sample_age_seconds", "Time since the last sample.", [("", status.sample_age_seconds)]
+    )
+    yield gauge("filtered", "Whether other users' steps are left out.", [("", filtered)])
+    yield gauge("build_info", "The agent's version.", [(_labels({"version": status.version}), 1)])
+    if daemon := status.daemon:
+        yield _text(
+            "process_cpu_seconds_total", "CPU time of the agent.", [("", daemon.cpu_seconds)]
+        )
+        yield _text(
+            "process_resident_memory_bytes", "Its resident memory.", [("", daemon.rss_bytes)]
+        )
+
+
+def _of_step(step: StepSample) -> dict[str, str | None]:
+    # Prometheus keeps the label `job` for itself. The key keeps a requeued job's series apart.
+    return {
+        "scheduler": step.scheduler,
+        "job_id": step.job,
+        "step": step.step,
+        "user": step.user or step.uid,
+        "step_key": step.step_key,
+    }
+
+
+def _family(metric: Metric, records: Iterable[tuple[str, object]]) -> str:
+    values = ((labels, getattr(record, metric.field, None)) for labels, record in records)
+    scaled = ((labels, value and round(value * metric.scale, 9)) for labels, value in values)
+    return _text(f"node_agent_{metric.name}", metric.help, scaled)
+
+
+def _text(name: str, help_: str, series: _Series) -> str:
+    lines = "".join(
+        f"{name}{labels} {value + 0}\n" for labels, value in series if value is not None
+    )
+    kind = "counter" if name.endswith("_total") else "gauge"
+    return f"# HELP {name} {help_}\n# TYPE {name} {kind}\n{lines}" if lines else ""
+
+
+def _labels(labels: Mapping[str, str | None]) -> str:
+    pairs = (f'{name}="{value.translate(_ESCAPES)}"' for name, value in labels.items() if value)
+    return f"{{{','.join(pairs)}}}"

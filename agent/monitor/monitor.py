@@ -1,0 +1,203 @@
+"""Runs every collector on one root: for the daemon, and for the commands that need no daemon."""
+
+import time
+
+from msgspec.structs import replace
+
+from agent.config import Config
+from agent.errors import printable
+from agent.formats.units import KIB
+from agent.formats.words import duration
+from agent.jobs.capacity import Capacity, Totals, totals
+from agent.jobs.discovery import Coverage, Discovery
+from agent.jobs.tracker import PATIENCE_SECONDS, Tracker
+from agent.jobs.view import Workload
+from agent.monitor.controller import Controller
+from agent.monitor.inquiries import BackgroundInquiries
+from agent.monitor.rounds import Rounds
+from agent.monitor.setup import read_setup
+from agent.monitor.snapshot import Snapshot
+from agent.node import cpus, kernel
+from agent.node.meminfo import meminfo
+from agent.node.root import Root
+from agent.records import DaemonStatus, Emit, Health, NodeSample, discard
+from agent.runtime.sources import Sources
+from agent.runtime.threads import ThreadPool
+from agent.topology import health
+from agent.topology.inspector import Inspector
+
+STALE_MARGIN_SECONDS = 5.0  # sampling has stopped if the last sample is two intervals and this old
+
+_ESSENTIAL_SOURCES = ("cpus_online", "meminfo")
+
+
+class Monitor:
+    """With `watch`, each step's start and end are emitted as they happen."""
+
+    def __init__(
+        self, config: Config, emit: Emit = discard, *, watch: bool = False, root: Root | None = None
+    ) -> None:
+        self.config = config
+        self.root = root or Root(config.root)
+        self.root.require_node()
+        self.sources = sources = Sources(emit)
+        self._emit = emit
+
+        # A command has no later sample in which to give the controller's answer.
+        patience = PATIENCE_SECONDS
+        if config.controller.enabled and not watch:
+            patience += config.controller.timeout
+        self._controller = Controller(config.controller, sources, lambda: self.host)
+        inquiries = BackgroundInquiries(self.root, self._controller, sources)
+        self._tracker = Tracker(inquiries, sources, time.monotonic, patience)
+        self._tracker.keep_ended(config.steps.keep_ended)
+        self._discovery = Discovery(self.root, config.steps, sources, time.monotonic, watch=watch)
+        self._rounds = Rounds(self._discovery, self._tracker, sources, emit if watch else discard)
+        self._inspector = Inspector(self.root, sources, emit)
+        self._switch_pool = ThreadPool()
+
+        self._kernel_host = kernel.host_name(self.root)
+        self._mem_available_kb: int | None = None
+        self._cpu_times: cpus.CpuTimes | None = None
+        self._cpu_used: float | None = None
+        self._sampled_at = time.monotonic()
+        self._has_ticked = False
+        self._reported_health = Health(healthy=True, problems=())
+
+    @property
+    def host(self) -> str | None:
+        return self.config.host or self._kernel_host
+
+    @property
+    def capacity(self) -> Capacity:
+        return self._rounds.node
+
+    @property
+    def is_stale(self) -> bool:
+        age = time.monotonic() - self._sampled_at
+        return self._has_ticked and age > 2 * self.config.interval + STALE_MARGIN_SECONDS
+
+    @property
+    def needs_probe(self) -> bool:
+        """Whether the CPUs or the memory have changed since the topology was taken."""
+        return self._inspector.is_behind(self.capacity.online, self.capacity.mem_total_kb)
+
+    def configure(self, config: Config) -> None:
+        self.config = config
+        self._discovery.configure(config.steps)
+        self._tracker.keep_ended(config.steps.keep_ended)
+        self._controller.configure(config.controller)
+
+    def read_node(self) -> None:
+        """Sample the CPUs and the memory, but not the steps."""
+        root, read = self.root, self.sources.read
+        self._kernel_host = kernel.host_name(root) or self._kernel_host
+        online = read("cpus_online", lambda: cpus.online_cpus(root))
+        memory = read("meminfo", lambda: meminfo(root))
+        times = read("cpu_times", lambda: cpus.cpu_times(root), optional=True)
+        self._cpu_used, self._cpu_times = cpus.busy_percent(self._cpu_times, times), times
+        self._mem_available_kb = memory.available_kb if memory else None
+        total_kb = memory.total_kb if memory else None
+        self._rounds.node = Capacity(online, total_kb, self.config.scaling.bounds())
+
+    async def tick(self, *, step_lines: bool = True) -> None:
+        self.read_node()
+        await self._rounds.scan()
+        samples = self._tracker.sample(self.capacity)
+        self._sampled_at, self._has_ticked = time.monotonic(), True
+        self._emit(self.snapshot().node)
+        if step_lines:
+            self._emit(*samples)
+        self._report_health()
+
+    async def probe(self) -> None:
+        """Take the topology."""
+        await self._inspector.inspect(self.config.topology, await self._switch_address())
+        if self._has_ticked:
+            self._report_health()
+
+    async def once(self) -> None:
+        """One topology and one tick, and no more."""
+        await self.probe()
+        await self.tick()
+        self.close()
+
+    def close(self) -> None:
+        """Stop watching, and emit the starts and ends that were being held back."""
+        self._rounds.stop()
+
+    def snapshot(self, daemon: DaemonStatus | None = None) -> Snapshot:
+        coverage = self._discovery.coverage()
+        workload = self.sources.read("workload", self._tracker.workload) or Workload()
+        return Snapshot(
+            host=self.host,
+            root=printable(self.root.path),
+            config=self.config,
+            sample_age_seconds=round(time.monotonic() - self._sampled_at, 3),
+            node=self._node_sample(workload, coverage),
+            capacity=self.capacity,
+            workload=workload,
+            coverage=coverage,
+            topology=self._inspector.topology,
+            health=self._health(),
+            failures=dict(self.sources.failures),
+            daemon=daemon,
+        )
+
+    def snapshot_with_setup(self) -> Snapshot:
+        snapshot = self.snapshot()
+        setup = read_setup(self.root, snapshot.coverage.mounts, self._tracker.steps())
+        return replace(snapshot, setup=setup)
+
+    def _node_sample(self, workload: Workload, coverage: Coverage) -> NodeSample:
+        node, topology = self.capacity, self._inspector.topology
+        steps = None if coverage.error else workload.step_count
+        held = Totals()
+        if steps is not None and coverage.can_see_jobs:
+            held = totals(workload.jobs, node, topology.gpus if topology else None)
+        available_kb = self._mem_available_kb
+        return NodeSample(
+            cpus_online=node.cpus,
+            mem_total_bytes=node.mem_bytes,
+            mem_available_bytes=None if available_kb is None else available_kb * KIB,
+            cpu_used_percent=self._cpu_used,
+            steps=steps,
+            **held._asdict(),
+        )
+
+    def _health(self) -> Health | None:
+        expect, failures = self.config.expect, self.sources.failures
+        topology = self._inspector.topology
+        if topology is None and "topology" not in failures and health.needs_topology(expect):
+            return None
+        failure = failures.get("topology") or failures.get("pci")
+        problems = [
+            *health.check_hardware(expect, topology, failure, self.root),
+            *health.check_memory(expect, self.capacity.mem_total_kb),
+            *(
+                f"cannot sample the node: {failures[s]}"
+                for s in _ESSENTIAL_SOURCES
+                if s in failures
+            ),
+        ]
+        if self.is_stale:
+            every = duration(self.config.interval)
+            problems.append(f"expected a sample every {every}, but sampling has stopped")
+        return Health(healthy=not problems, problems=tuple(problems))
+
+    def _report_health(self) -> None:
+        if (now := self._health()) and now != self._reported_health:
+            self._reported_health = now
+            self._emit(now)
+
+    async def _switch_address(self) -> tuple[str, str] | None:
+        settings, short_host = self.config.topology, (self.host or "").partition(".")[0]
+        name = settings.node_name or self.config.controller.node_name or short_host
+        with self.sources.collect("switches"):
+            if (path := settings.switches) and name:
+                from agent.cluster.switches import address_of, read_switches  # few sites need it
+
+                return await self._switch_pool.within(
+                    settings.timeout, path, lambda: address_of(name, read_switches(path))
+                )
+        return None

@@ -1,0 +1,66 @@
+"""Runs the tracker's rounds on the event loop: on inotify's events, on wakeups and on ticks."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+from agent.jobs.capacity import Capacity
+from agent.jobs.discovery import Discovery
+from agent.jobs.observations import Observation
+from agent.jobs.tracker import Tracker
+from agent.records import Emit
+from agent.runtime.sources import Sources
+
+
+class Rounds:
+    def __init__(
+        self, discovery: Discovery, tracker: Tracker, sources: Sources, emit: Emit
+    ) -> None:
+        self.node = Capacity()
+        self._discovery = discovery
+        self._tracker = tracker
+        self._sources = sources
+        self._emit = emit
+        self._descriptor: int | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._round_done = asyncio.Event()
+
+    async def scan(self) -> None:
+        """Catch up with the node, and wait for the starts of the steps that this finds."""
+        earlier = self._tracker.starting()
+        self._run(self._discovery.scan)
+        found = self._tracker.starting() - earlier
+        while self._timer and found & self._tracker.starting():
+            self._round_done.clear()
+            await self._round_done.wait()
+
+    def stop(self) -> None:
+        """Write the starts and ends that are being held back."""
+        self._poll()
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        if self._descriptor is not None:
+            asyncio.get_running_loop().remove_reader(self._descriptor)
+        self._discovery.close()
+        with self._sources.isolate("tracker"):
+            for record in self._tracker.stop(self.node):
+                self._emit(record)
+
+    def _poll(self) -> None:
+        self._run(self._discovery.poll)
+
+    def _run(self, observe: Callable[[], Sequence[Observation]]) -> None:
+        loop = asyncio.get_running_loop()
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+        with self._sources.collect("tracker"):
+            for record in self._tracker.update(observe(), self.node):
+                self._emit(record)
+            if (wakeup := self._tracker.wakeup) is not None:
+                self._timer = loop.call_later(wakeup - time.monotonic(), self._poll)
+        if self._descriptor is None and self._discovery.descriptor is not None:
+            self._descriptor = self._discovery.descriptor
+            loop.add_reader(self._descriptor, self._poll)
+        self._round_done.set()

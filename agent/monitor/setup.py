@@ -1,0 +1,60 @@
+"""Reads how the node is set up, which `doctor` needs and a tick does not."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from msgspec import Struct
+
+from agent.cgroups.mounts import UNIFIED, Mounts
+from agent.cgroups.tasks import pids_in
+from agent.errors import SourceError
+from agent.jobs import allocation
+from agent.jobs.model import Step
+from agent.node.root import Root
+from agent.schedulers.registry import BUILT_IN
+
+
+class Setup(Struct, frozen=True, kw_only=True):
+    """The text of a file is empty if the file is unreadable."""
+
+    is_this_machine: bool
+    controllers: str  # those that cgroup v2 offers
+    mount_table: str
+    max_watches: str
+    scheduler_files: Mapping[str, str]
+    services: frozenset[str]  # the cgroups of those schedulers' daemons that are running
+    hidden_jobs: int  # their owner or their id would be in /proc, and cannot be seen there
+
+
+def read_setup(root: Root, mounts: Mounts, steps: Iterable[Step]) -> Setup:
+    checks = [scheduler.checks for scheduler in BUILT_IN]
+    services = (each.service.cgroup for each in checks if each.service)
+    unified = mounts.get(UNIFIED)
+    return Setup(
+        is_this_machine=root.is_real,
+        controllers=_text(root, f"{unified}/cgroup.controllers") if unified else "",
+        mount_table=_text(root, "proc/mounts"),
+        max_watches=_text(root, "proc/sys/fs/inotify/max_user_watches"),
+        scheduler_files={path: _text(root, path) for each in checks for path in each.files},
+        services=frozenset(cgroup for cgroup in services if _exists(root, mounts, cgroup)),
+        hidden_jobs=len({step.job for step in steps if _has_hidden_processes(step)}),
+    )
+
+
+def _has_hidden_processes(step: Step) -> bool:
+    if step.cgroup is None or step.job.is_alias:
+        return step.job.is_alias
+    lacks_owner = allocation.of_step(step).uid is None and not step.kind.is_placeholder
+    return lacks_owner and any(pids_in(step.cgroup))
+
+
+def _text(root: Root, path: str) -> str:
+    with suppress(SourceError):
+        return root.read(path, str)
+    return ""
+
+
+def _exists(root: Root, mounts: Mounts, cgroup: str) -> bool:
+    with suppress(SourceError):
+        return any(root.identity(f"{mount}/{cgroup}") is not None for mount in mounts.values())
+    return False

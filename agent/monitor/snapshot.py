@@ -1,0 +1,28 @@
+"""All that a route, a metric, `top` or `doctor` may know of the node."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from agent.config import Config
+from agent.jobs.capacity import Capacity
+from agent.jobs.discovery import Coverage
+from agent.jobs.view import Workload
+from agent.monitor.setup import Setup
+from agent.records import DaemonStatus, Health, NodeSample, Topology
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    host: str | None
+    root: str
+    config: Config
+    sample_age_seconds: float
+    node: NodeSample
+    capacity: Capacity
+    workload: Workload
+    coverage: Coverage
+    topology: Topology | None
+    health: Health | None  # None until the first topology, if the config expects one
+    failures: Mapping[str, str]  # the error of each failing source
+    daemon: DaemonStatus | None = None  # None when a command reads the root itself
+    setup: Setup | None = None  # only for `doctor`

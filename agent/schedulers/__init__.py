@@ -1,0 +1,1 @@
+"""What is particular to each scheduler: one `Scheduler` record in one file or folder."""

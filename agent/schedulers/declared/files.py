@@ -1,0 +1,141 @@
+"""The files in which a prolog or any launcher declares a job or a step.
+
+Users store these files, so a later release must go on reading every version of this format.
+"""
+
+import os
+import re
+from contextlib import suppress
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+from agent.cgroups.files import NO_LIMIT
+from agent.errors import AgentError, SourceError, cause, quoted
+from agent.formats.units import MIB
+from agent.node.root import Root
+from agent.runtime.files import write_atomically
+from agent.scaling import step_cpus
+from agent.schedulers.grant import Grant
+
+DIRECTORY = "run/node-agent-steps"
+MAX_GPUS = 256
+
+_ID = r"[A-Za-z0-9][A-Za-z0-9_.+\[\]-]{0,99}"
+_FILE = re.compile(rf"({_ID})(?:@({_ID}))?\.json")
+_GPU_ID = r"[A-Za-z0-9_.:/-]{1,64}"
+
+_Count = Annotated[int, Meta(ge=0, lt=2**32)]
+_GpuId = Annotated[str, Meta(pattern=rf"\A{_GPU_ID}\Z")]
+
+
+class Subject(NamedTuple):
+    """What is declared: a step, or with no step a job."""
+
+    job: str
+    step: str | None
+
+    @property
+    def file(self) -> str:
+        return f"{self.job}.json" if self.step is None else f"{self.job}@{self.step}.json"
+
+
+class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    version: Literal[1] = 1
+    instance: str = ""  # tells a requeued job from its earlier run
+    cpus: _Count = 0
+    node_tasks: _Count = 0
+    cpus_per_task: _Count = 0
+    mem_mb: Annotated[int, Meta(ge=0, le=2**40)] | None = None
+    uid: _Count | None = None
+    gpus: Annotated[tuple[_GpuId, ...], Meta(max_length=MAX_GPUS)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.node_tasks * self.cpus_per_task >= 2**32:
+            raise ValueError("tasks times CPUs per task is over the limit of 2**32")
+
+    def grant(self) -> Grant:
+        return Grant(
+            cpus=step_cpus(self.cpus, self.node_tasks, self.cpus_per_task) or None,
+            mem_bytes=None if self.mem_mb is None else self.mem_mb * MIB or NO_LIMIT,
+            uid=self.uid,
+            gpu_ids=None if self.gpus is None else tuple(dict.fromkeys(self.gpus)),
+        )
+
+
+def parse_id(text: str) -> str:
+    """A job's or step's id, which becomes part of a file's name."""
+    if not re.fullmatch(_ID, text):
+        raise ValueError(
+            f"expected up to 100 letters, digits and _.+[]-, starting with a letter or digit, "
+            f"found {quoted(text)}"
+        )
+    return text
+
+
+def parse_gpu_ids(text: str) -> tuple[str, ...]:
+    """The ids of ``0,2-3`` or of a list of UUIDs; none for an empty text."""
+    ids: list[str] = []
+    for item in filter(None, map(str.strip, text.split(","))):
+        span = re.fullmatch(r"([0-9]{1,3})-([0-9]{1,3})", item)
+        more = map(str, range(int(span[1]), int(span[2]) + 1)) if span else [item]
+        if not re.fullmatch(_GPU_ID, item) or (span and int(span[1]) > int(span[2])):
+            raise ValueError(f"expected GPU ids such as 0,2-3, found {quoted(item)}")
+        ids += more
+        if len(ids) > MAX_GPUS:
+            raise ValueError(f"expected at most {MAX_GPUS} GPUs")
+    return tuple(ids)
+
+
+def parse_declaration(text: str) -> Declaration:
+    try:
+        return msgspec.json.decode(text, type=Declaration)
+    except msgspec.DecodeError as error:
+        raise ValueError(str(error)) from None
+
+
+def subject_of(name: str) -> Subject | None:
+    """What the file `name` declares; None for any other file, such as a half-written one."""
+    match = _FILE.fullmatch(name)
+    return Subject(match[1], match[2]) if match else None
+
+
+def read(root: Root, subject: Subject) -> Declaration:
+    return root.read(f"{DIRECTORY}/{subject.file}", parse_declaration)
+
+
+def declare(root: Root, subject: Subject, declaration: Declaration) -> None:
+    """Write the file, whole or not at all. Declaring again updates the same job or step."""
+    try:
+        instance = read(root, subject).instance
+    except SourceError:
+        instance = os.urandom(8).hex()
+    text = msgspec.json.encode(msgspec.structs.replace(declaration, instance=instance)) + b"\n"
+    path = root.full(f"{DIRECTORY}/{subject.file}")
+    try:
+        _make_directory(root)
+        write_atomically(path, text)
+    except OSError as error:
+        raise AgentError(f"cannot write {path}: {cause(error)}") from None
+
+
+def withdraw(root: Root, subject: Subject) -> None:
+    """Remove a step's file, or a job's and those of its steps. It is no error if none exists."""
+    for name in root.names(DIRECTORY):
+        found = subject_of(name)
+        if found and found.job == subject.job and subject.step in (None, found.step):
+            path = root.full(f"{DIRECTORY}/{name}")
+            try:
+                with suppress(FileNotFoundError):
+                    os.unlink(path)
+            except OSError as error:
+                raise AgentError(f"cannot remove {path}: {cause(error)}") from None
+
+
+def _make_directory(root: Root) -> None:
+    for path in (os.path.dirname(DIRECTORY), DIRECTORY):
+        if root.identity(path) is None:  # which also refuses a link that leads out of the root
+            with suppress(FileExistsError):
+                os.mkdir(root.full(path))
+                os.chmod(root.full(path), 0o755)  # whatever the umask, the agent must read it

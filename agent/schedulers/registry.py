@@ -1,0 +1,13 @@
+"""Every scheduler that the agent knows."""
+
+from agent.schedulers import declared, lsf, patterns, pbs, slurm, torque
+from agent.schedulers.scheduler import Scheduler
+
+BUILT_IN = (slurm.SCHEDULER, pbs.SCHEDULER, torque.SCHEDULER, lsf.SCHEDULER)
+
+_PRECEDENCE = (*(each.name for each in BUILT_IN), patterns.NAME, declared.SCHEDULER.name)
+
+
+def precedence(scheduler: Scheduler) -> int:
+    """Where jobs of two schedulers have one id, a declaration is for the lower number's."""
+    return _PRECEDENCE.index(scheduler.name)

@@ -1,0 +1,82 @@
+"""The record that describes a scheduler. Only its name and layouts are required."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
+
+from agent.cgroups.layout import Layout
+from agent.cgroups.reader import Cgroup
+from agent.node.recording import Excerpt
+from agent.records import Finding, StepSample
+from agent.schedulers.grant import Grant
+
+if TYPE_CHECKING:  # `node-agent declare` runs in every Prolog, and need not load YAML
+    from agent.config.settings import ControllerSettings
+
+
+class StepKind(Struct, frozen=True, kw_only=True):
+    """How a step behaves. The defaults suit a job that is its own only step."""
+
+    runs_once: bool = False  # it is over once its tasks have left; others can be given new tasks
+    is_supporting: bool = False  # it may rightly be idle while its job's other steps work
+    is_placeholder: bool = False  # it only holds the job's place, and root's tasks are normal in it
+    has_own_allocation: bool = False  # the controller has figures for it, apart from its job's
+
+
+class Question(NamedTuple):
+    """What does this job, or this step of it, have on this node?"""
+
+    job: str
+    step: str | None
+    node: str
+
+
+# Runs a program within the controller's limits of rate and time, and returns its output.
+Run = Callable[[Sequence[str]], Awaitable[str]]
+# Raises `SourceError` if the controller fails, and `ValueError` if only this answer is unusable.
+AskController = Callable[[Question, "ControllerSettings", Run], Awaitable[Grant]]
+
+
+class Evidence(NamedTuple):
+    """What `doctor` gives to a scheduler's own checks."""
+
+    files: Mapping[str, str]  # the text of each of `Checks.files`; empty if it is unreadable
+    steps: Sequence[StepSample]  # the scheduler's running steps
+    asks_controller: bool
+
+
+class Service(NamedTuple):
+    """A scheduler's daemon, and what `doctor` says if it runs but has made no cgroups for jobs."""
+
+    cgroup: str
+    found: str
+    fix: str
+
+
+class Checks(Struct, frozen=True, kw_only=True):
+    """A scheduler's part of `doctor`."""
+
+    files: tuple[str, ...] = ()  # under the root
+    examine: Callable[[Evidence], Iterable[Finding]] = lambda evidence: ()
+    service: Service | None = None
+    accounting_fix: Mapping[str, str] = {}  # how to get CPU and memory counters, on "v1" and "v2"
+
+
+class Scheduler(Struct, frozen=True, kw_only=True, eq=False):
+    """The leaf of each layout is a step, or where there is no `step` group, a whole job.
+
+    A layout names a job by the group `job`, or by `alias` if its path has only a stand-in for the
+    id. The groups `step`, `uid` and `node` are optional.
+    """
+
+    name: str  # the records' `scheduler`
+    layouts: tuple[Layout, ...]
+    step_kind: Callable[[str | None], StepKind] = lambda step: StepKind()
+    # The name of a process of its own that is in each job's cgroups for as long as the job runs.
+    supervisor: str | None = None
+    # The id behind an alias, given the job's cgroup. It runs on a thread, and so may block.
+    find_job_id: Callable[[Cgroup], str | None] = lambda cgroup: None
+    ask_controller: AskController | None = None
+    checks: Checks = Checks()
+    excerpts: tuple[Excerpt, ...] = ()  # what `node-agent snapshot` may save of private files

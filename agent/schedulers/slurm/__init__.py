@@ -1,0 +1,78 @@
+"""Slurm, with proctrack/cgroup or task/cgroup, on cgroup v1 and v2."""
+
+import re
+from itertools import islice
+
+from agent.cgroups.layout import Layout, any_number_of, one
+from agent.cgroups.reader import Cgroup
+from agent.cgroups.tasks import pids_in
+from agent.node import processes
+from agent.node.recording import Excerpt
+from agent.schedulers.scheduler import Scheduler, StepKind
+from agent.schedulers.slurm import controller, doctor
+
+_SLUID = r"s[0-9A-HJKMNP-TV-Z]{13}"  # from 26.05, a job's directory has this in place of its id
+_STEP = one(r"step_(?P<step>(?:[0-9]+|batch|extern|interactive)(?:\+[0-9]+)?)")
+_TITLE = r"\Aslurmstepd: \[([0-9]+)\.[\w+]*\]?"
+_MOST_TITLES_READ = 16
+
+_V2 = Layout(
+    shown="*.slice/*slurmstepd.scope",
+    parts=(
+        any_number_of(r".+\.slice"),
+        one(r"(?:(?P<node>.+)_)?slurmstepd\.scope"),
+        one(rf"job_(?P<job>[0-9]+)|(?P<alias>{_SLUID})"),
+        _STEP,
+    ),
+    home_depth=2,
+    only_on="v2",
+    workload="/user",
+)
+_V1 = Layout(
+    shown="slurm*/uid_*",
+    parts=(
+        one(r"slurm(?:_(?P<node>.+))?"),
+        one(r"uid_(?P<uid>[0-9]{1,10})"),
+        one(r"job_(?P<job>[0-9]+)"),
+        _STEP,
+    ),
+    home_depth=1,
+    only_on="v1",
+)
+
+
+def _step_kind(step: str | None) -> StepKind:
+    # The extern step adopts ssh sessions, so tasks come and go. Up to 24.11 it has root's `sleep`.
+    return StepKind(
+        runs_once=step != "extern",
+        is_supporting=step in ("batch", "extern", "interactive"),
+        is_placeholder=step == "extern",
+        has_own_allocation=(step or "").isdigit(),
+    )
+
+
+def _job_id_behind_sluid(job: Cgroup) -> str | None:
+    """Only slurmstepd's process title has it. A task's title is its owner's to forge."""
+    (mount,) = job.mounts.values()
+    steps = job.root.names(f"{mount}/{job.path}", directories=True)
+    stepds = (Cgroup(job.root, job.mounts, f"{job.path}/{step}/slurm") for step in steps)
+    for pid in islice((pid for stepd in stepds for pid in pids_in(stepd)), _MOST_TITLES_READ):
+        if match := re.match(_TITLE, processes.title(job.root, pid) or ""):
+            return match[1]
+    return None
+
+
+SCHEDULER = Scheduler(
+    name="slurm",
+    layouts=(_V2, _V1),
+    step_kind=_step_kind,
+    supervisor="slurmstepd",
+    find_job_id=_job_id_behind_sluid,
+    ask_controller=controller.ask,
+    checks=doctor.CHECKS,
+    excerpts=(
+        Excerpt("proc/[0-9]+/cmdline", _TITLE.encode()),
+        Excerpt("proc/[0-9]+/status", rb"^Name:[ \t]*slurmstepd$"),
+        Excerpt(doctor.SLURM_CONF, rb"(?i)^[ \t]*(ClusterName|TaskPlugin)\b.*"),
+    ),
+)

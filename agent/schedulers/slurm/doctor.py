@@ -1,0 +1,64 @@
+"""What `doctor` checks of Slurm's configuration."""
+
+import re
+from collections.abc import Iterator
+
+from agent.records import Finding
+from agent.schedulers.scheduler import Checks, Evidence, Service
+
+CGROUP_CONF = "etc/slurm/cgroup.conf"
+SLURM_CONF = "etc/slurm/slurm.conf"
+
+
+def _examine(evidence: Evidence) -> Iterator[Finding]:
+    yield _constraint(
+        evidence,
+        "cores",
+        "ConstrainCores",
+        sources={step.cpus_source for step in evidence.steps},
+        costs="cpus, cpu_scaling, and the node's allocated and free CPUs",
+    )
+    yield _constraint(
+        evidence,
+        "memory",
+        "ConstrainRAMSpace",
+        sources={step.mem_source for step in evidence.steps},
+        costs="mem_allocated_bytes and the node's totals; mem_scaling is the no-limit figure",
+    )
+
+
+def _constraint(evidence: Evidence, what: str, key: str, sources: set[str], costs: str) -> Finding:
+    """Judge by where the running steps' figures come from, or on an idle node by Slurm's files."""
+    conf, main = evidence.files[CGROUP_CONF], evidence.files[SLURM_CONF]
+    is_set = re.search(rf"(?im)^[ \t]*{key}[ \t]*=[ \t]*(yes|true|1)\b", conf)
+    lacks_plugin = main and not re.search(r"(?im)^[ \t]*TaskPlugin[ \t]*=[^#\n]*cgroup", main)
+    if sources & {"step", "job"} or (not sources and is_set and not lacks_plugin):
+        return Finding(what, "ok", f"Slurm constrains {what}")
+    if not sources and not conf:
+        return Finding(what, "note", f"unknown until a job runs: there is no /{CGROUP_CONF}")
+    found = f"Slurm does not constrain {what}"
+    if sources - {"none", "unlimited"} or (not sources and evidence.asks_controller):
+        return Finding(what, "ok", f"{found}, but the controller or a declaration gives the figure")
+    fix = f"{key}=yes in cgroup.conf"
+    if is_set:
+        fix = (
+            f"{key} is set: it needs task/cgroup in slurm.conf's TaskPlugin, and holds for new jobs"
+        )
+    if not evidence.asks_controller:
+        fix += ", or controller: {enabled: true} in agent.yaml"
+    return Finding(what, "gap", found, costs, fix)
+
+
+CHECKS = Checks(
+    files=(CGROUP_CONF, SLURM_CONF),
+    examine=_examine,
+    service=Service(
+        cgroup="system.slice/slurmd.service",
+        found="slurmd runs, but has put no step in a cgroup",
+        fix="ProctrackType=proctrack/cgroup and TaskPlugin=task/cgroup in slurm.conf",
+    ),
+    accounting_fix={
+        "v1": "under Slurm, JobAcctGatherType=jobacct_gather/cgroup in slurm.conf",
+        "v2": "under Slurm, EnableControllers=yes in cgroup.conf",
+    },
+)

@@ -1,1 +1,0 @@
-"""Job steps: where schedulers keep them, what each was given, and what it uses."""
