@@ -1,19 +1,19 @@
 # node-agent's settings, each at its default. The agent reads /etc/node-agent/agent.yaml if it is
-# there, or the file given to --config. Flags win over the file.
+# there, or the file given to --config. Flags override the file.
 #
 #   node-agent config check FILE    says what is wrong with a file
-#   systemctl reload node-agent     puts it in force; a bad file changes nothing
+#   systemctl reload node-agent     applies it; a bad file changes nothing
 #
 # Durations are 0.5, 30s, 5m, 2h or 7d. Sizes are as in Slurm: 512 is MiB, or 8G.
 
 root: /                  # where sys/ and proc/ are read; needs a restart
 host: null               # the name on every line; null is the kernel's host name under the root
 interval: 30s            # between samples
-align: false             # sample at multiples of the interval on the clock, so on all nodes at once
+align: false             # sample at wall-clock multiples of the interval, on all nodes at once
 
 scaling:
-  min: 1                 # a lower percentage is raised to this, and flagged
-  max: 100               # a higher one is lowered to this, and flagged
+  min: 1                 # a lower percentage is raised to this, and flagged as clamped
+  max: 100               # a higher one is lowered to this, and flagged as clamped
   max_steps_per_node: 4  # a step with no memory limit gets max divided by this
 
 steps:
@@ -22,11 +22,11 @@ steps:
   keep_ended: 1000       # ended steps that `node-agent steps --ended` remembers
   declared_expire: 30d   # a declared job or step that was never removed ends after this
 
-controller:              # ask Slurm for the figures that unconstrained cgroups do not hold
+controller:              # ask slurmctld for allocations that Slurm does not constrain with cgroups
   enabled: false
   scontrol: scontrol     # the program, by name or path
-  node_name: null        # Slurm's name for this node; null is the cgroup's, else the short host name
-  calls_per_minute: 60   # the most that this node asks of the controller
+  node_name: null        # Slurm's name for this node; null is from the cgroup path, else the short host name
+  calls_per_minute: 60   # the limit on scontrol calls from this node
   timeout: 10s           # for one call
 
 topology:
@@ -36,19 +36,19 @@ topology:
   cron: null             # replaces the interval, in local time: "*/15 * * * *"
   lstopo: null           # the program; null is lstopo-no-graphics or lstopo, from PATH
   timeout: 30s           # for one probe
-  switches: null         # Slurm's topology.conf or topology.yaml, for this node's address in it
-  node_name: null        # its name there; null is controller.node_name, else the short host name
+  switches: null         # Slurm's topology.conf or topology.yaml, for this node's SLURM_TOPOLOGY_ADDR
+  node_name: null        # its name in that file; null is controller.node_name, else the short host name
   gpus:
     include: []          # PCI ids to count as GPUs, as vendor:device or vendor: ["1af4:1050"]
     exclude: []          # PCI ids never to count, such as an integrated GPU's
 
-expect:                  # the node is unhealthy if it differs; replace this block with `health --learn`'s
+expect:                  # the node is unhealthy if it differs; `health --learn` prints this block
   sockets: null
   cores: null
   threads: null
   gpus: null             # each must also have a driver bound
-  gpu_pci_id: []         # what every GPU must be, or a list of what it may be: "10de:2330"
-  min_memory: null       # the least MemTotal
+  gpu_pci_id: []         # the PCI id that every GPU must have, or a list of allowed ids: "10de:2330"
+  min_memory: null       # the minimum MemTotal
 
 output:
   file: null             # append the lines here, reopened after rotation; null is standard output
@@ -57,18 +57,18 @@ output:
 
 socket:
   path: /run/node-agent/agent.sock  # needs a restart
-  group: null            # a group, by name or number, that sees every step as root does
+  group: null            # a group, by name or number, whose members see every step, as root does
 
 metrics:
   listen: null           # also serve /metrics on TCP, to anyone who can reach it: "127.0.0.1:9817"
 
-lsf:                     # a job_finished line for each job in LSF's accounting; on one node only
+lsf:                     # a job_finished line for each job in LSF's accounting; usually on one node
   file: null             # $LSB_SHAREDIR/CLUSTER/logdir/lsb.acct
-  checkpoint: /var/lib/node-agent/lsf.json  # how far it has been read
-  interval: 5s           # between looks at the file
-  timeout: 30s           # after which its file system is said to hang
-  this_host_only: false  # only jobs that ran here, with their share of this node; for every node
-  host: null             # LSF's name for this node; null is that on the lines
+  checkpoint: /var/lib/node-agent/lsf.json  # stores the position reached in lsb.acct
+  interval: 5s           # between polls of the file
+  timeout: 30s           # a read that takes longer is reported as source_failed
+  this_host_only: false  # only jobs that ran here, with their share of this node; set on every node
+  host: null             # LSF's name for this node; null is the top-level host
   site: null             # copied into each line
   machine: null
   scale_host_factor: false  # multiply wall and CPU times by the first host's CPU factor

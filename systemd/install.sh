@@ -1,7 +1,7 @@
 #!/bin/sh
 # usage: [PREFIX=/usr/local] [DESTDIR=] [PYTHON=] install.sh [uninstall]
-# Installs the agent in an environment of its own: from the wheels of a bundle, with no network,
-# or else from the checkout. A config or a logrotate rule that was edited is never touched.
+# Installs the agent in its own virtual environment: offline from a bundle's wheels, or else from
+# the checkout. An edited config or logrotate rule is never touched.
 set -eu
 umask 022
 
@@ -24,7 +24,7 @@ is_as_shipped() { cmp -s "$1" "$home/config/$2"; }
 find_python() {
     needs='sys, venv'
     [ -d "$source/wheels" ] || needs="$needs, ensurepip"
-    # The system's come first: the service's user cannot run one in a home directory.
+    # Try the system's Pythons first: the service's user cannot run one in a home directory.
     for python in ${PYTHON:-/usr/bin/python3 /usr/bin/python3.1[0-9] python3}; do
         "$python" -c "import $needs; sys.exit(sys.version_info < (3, 10))" 2>/dev/null && return
     done
@@ -41,7 +41,7 @@ make_environment() {
         "$1/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check \
             --use-pep517 --constraint "$source/requirements.lock" "${source}[apel,cluster]"
     fi
-    # Nothing may name the place where it was made, since it is moved and may be packaged.
+    # Remove references to the build path, since the environment is moved and may be packaged.
     find "$1/bin" -type f -delete
     sed -i '/^command/d' "$1/pyvenv.cfg"
     "$1/bin/python" -m compileall -q -f -s "$1" -p "$prefix/lib/node-agent" "$1/lib"

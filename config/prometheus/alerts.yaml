@@ -1,4 +1,4 @@
-# For Prometheus's rule_files. The scrape job is taken to be named node-agent.
+# For Prometheus's rule_files. The scrape job is assumed to be named node-agent.
 groups:
   - name: node-agent
     rules:
@@ -8,14 +8,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is down to {{ $value }} GPUs"
 
-      # The node's counter, since a step that is killed is often gone before the next scrape.
+      # Uses the node-wide counter, since an OOM-killed step is often gone before the next scrape.
       - alert: StepOOMKilled
         expr: increase(node_agent_oom_kills_total[10m]) > 0
         labels: {severity: info}
         annotations:
           summary: "A step on {{ $labels.instance }} ran out of memory; see node-agent steps --ended"
 
-      # By job: a batch step idles while its srun steps work, and holds all of the job's CPUs.
+      # Grouped by job: a batch step holds all of the job's CPUs, but idles while its srun steps work.
       - alert: IdleAllocation
         expr: >
           sum by (instance, job_id, user) (rate(node_agent_step_cpu_seconds_total[15m]))
