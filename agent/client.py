@@ -1,4 +1,4 @@
-"""Asks the daemon a question. Uses little of the standard library, and nothing else."""
+"""The client for the daemon's socket. It needs only a few modules of the standard library."""
 
 import json
 import socket
@@ -13,35 +13,35 @@ from agent.errors import AgentError, NoAgentError, UsageError, cause
 TIMEOUT_SECONDS = 10.0
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 
-_MOST_HEADERS = 100
+_MAX_HEADERS = 100
 
 Fields = dict[str, Any]
 
 
 def ask(path: str, target: str) -> Fields:
     """The daemon's answer to a path and query, such as ``/v1/steps?job=12``."""
-    with _requested(path, target) as (_, status, stream):
-        return checked(status, _object(stream.read(MAX_REPLY_BYTES), status, path))
+    with _request(path, target) as (_, status, stream):
+        return checked(status, _json_object(stream.read(MAX_REPLY_BYTES), status, path))
 
 
 def follow(path: str, target: str) -> Iterator[Fields]:
-    """Each line of a stream, for as long as it lasts."""
-    with _requested(path, target) as (connection, status, stream):
+    """Each JSON line of a streaming reply, until the connection closes."""
+    with _request(path, target) as (connection, status, stream):
         if status != 200:
-            checked(status, _object(stream.read(MAX_REPLY_BYTES), status, path))
+            checked(status, _json_object(stream.read(MAX_REPLY_BYTES), status, path))
         connection.settimeout(None)
         while (line := stream.readline(MAX_REPLY_BYTES)).endswith(b"\n"):
-            yield _object(line, status, path)
+            yield _json_object(line, status, path)
 
 
 @contextmanager
-def _requested(path: str, target: str) -> Iterator[tuple[socket.socket, int, BufferedReader]]:
-    """The reply's status, and its body to read. HTTP/1.0 keeps that free of chunks."""
+def _request(path: str, target: str) -> Iterator[tuple[socket.socket, int, BufferedReader]]:
+    """Send a GET; yield the connection, status and body. HTTP/1.0 avoids chunked encoding."""
     with _connect(path) as connection, connection.makefile("rb") as stream:
         try:
             connection.sendall(f"GET {target} HTTP/1.0\r\n\r\n".encode())
             status = stream.readline(1024)[9:12]
-            for _ in range(_MOST_HEADERS):
+            for _ in range(_MAX_HEADERS):
                 if not stream.readline(1024).strip():
                     break
             yield connection, int(status) if status.isdigit() else 0, stream
@@ -53,7 +53,7 @@ def _requested(path: str, target: str) -> Iterator[tuple[socket.socket, int, Buf
             raise NoAgentError(f"the agent at {path} hung up: {cause(error)}") from None
 
 
-def _object(body: bytes, status: int, path: str) -> Fields:
+def _json_object(body: bytes, status: int, path: str) -> Fields:
     try:
         fields = json.loads(body)
     except (ValueError, RecursionError):
@@ -64,14 +64,14 @@ def _object(body: bytes, status: int, path: str) -> Fields:
 
 
 def checked(status: int, fields: Fields) -> Fields:
-    """The fields of a good answer. Raises the error that any other stands for."""
+    """The fields of a 200 reply. Raises `UsageError` for 400, and `AgentError` for any other."""
     if status != 200:
         raise (UsageError if status == 400 else AgentError)(str(fields["error"]))
     return fields
 
 
 def daemon_pid(path: str) -> int:
-    """The process that listens at `path`, by the kernel's word; 0 if it is in another namespace."""
+    """The pid listening at `path`, from SO_PEERCRED; 0 if it is in another PID namespace."""
     with _connect(path) as connection:
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
     return int(struct.unpack("iII", credentials)[0])

@@ -1,10 +1,10 @@
-"""The failures that are told to an operator in a line, and never as a traceback."""
+"""The errors that an operator sees as a one-line message, never as a traceback."""
 
 MAX_MESSAGE = 900
 
 
 def printable(text: str) -> str:
-    """`text` with escapes for whatever could steer a terminal or break UTF-8."""
+    """`text` with unprintable characters escaped, such as terminal controls and lone surrogates."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
@@ -16,18 +16,18 @@ def quoted(text: str) -> str:
 
 
 def message_of(reason: object) -> str:
-    """Fit for a terminal and a log, however much of the input it repeats: the middle gives way."""
+    """`reason` as printable text, with its middle cut out if it is longer than `MAX_MESSAGE`."""
     text, half = printable(str(reason)), MAX_MESSAGE // 2
     return text if len(text) <= MAX_MESSAGE else f"{text[:half]}...{text[3 - half :]}"
 
 
 def cause(error: OSError) -> str:
-    """The system's reason, without the number and the path that `str` would add."""
+    """The error's `strerror`, without the errno and the path that `str` would add."""
     return error.strerror or str(error)
 
 
 class AgentError(Exception):
-    """Its message names the file, the place and the cause."""
+    """Its message names the file, the position in it and the cause."""
 
     exit_status = 1
 
@@ -40,7 +40,7 @@ class SourceError(AgentError):
 
 
 class MissingError(SourceError):
-    """A file is not there, or went while it was read."""
+    """A file does not exist, or was removed while it was being read."""
 
 
 class UsageError(AgentError):

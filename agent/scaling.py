@@ -15,7 +15,7 @@ __all__ = ["Bounds", "Scaling", "cpu_scaling", "mem_scaling"]
 
 
 class Scaling(NamedTuple):
-    """A percentage, and whether it had to be moved to lie within the bounds."""
+    """A percentage, and whether it was clamped to the bounds."""
 
     percent: int
     clamped: bool
@@ -47,7 +47,9 @@ def cpu_scaling(
     cpus_per_task: int = 0,
     bounds: Bounds = _SLURM_BOUNDS,
 ) -> Scaling:
-    """The share of `total_cpus` that `cpus` are, or if that is 0, `node_tasks` x `cpus_per_task`.
+    """The step's CPUs as a percentage of `total_cpus`.
+
+    The step has `cpus` CPUs or, if `cpus` is 0, `node_tasks` x `cpus_per_task`.
 
     Raises `ValueError` if the node or the step has no CPUs, or a count is negative.
     """
@@ -63,9 +65,9 @@ def cpu_scaling(
 
 
 def mem_scaling(mem_total_kb: int, step_mem_mb: int, *, bounds: Bounds = _SLURM_BOUNDS) -> Scaling:
-    """The share of `mem_total_kb` (KiB) that `step_mem_mb` (MiB, 0 for no limit) is, rounded down.
+    """`step_mem_mb` (MiB, 0 for no limit) as a percentage of `mem_total_kb` (KiB), rounded down.
 
-    Raises `ValueError` if the node has no memory, or the step's is negative.
+    Raises `ValueError` if the node has no memory, or `step_mem_mb` is negative.
     """
     if mem_total_kb <= 0:
         raise ValueError(f"the node has no memory (mem_total_kb is {mem_total_kb})")
@@ -77,7 +79,7 @@ def mem_scaling(mem_total_kb: int, step_mem_mb: int, *, bounds: Bounds = _SLURM_
 
 
 def step_cpus(cpus: int, node_tasks: int, cpus_per_task: int) -> int:
-    """How many CPUs the rule takes a step to hold; 0 if it has none."""
+    """The step's CPU count under the scaling rule; 0 if it has none."""
     return cpus or node_tasks * (cpus_per_task or 1)
 
 

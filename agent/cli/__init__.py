@@ -1,7 +1,7 @@
 """The `node-agent` command. Each subcommand is a module, imported only when it is run.
 
 A module has `add_arguments(parser)`, `run(args)` and an `EXAMPLE`; its docstring is its help.
-A package has `ACTIONS` in place of the functions: for each, such a module and a summary.
+A package has `ACTIONS` instead of the functions, mapping each action to a module and a summary.
 """
 
 import argparse
@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except OSError as error:
-        # Python would fail to flush once more on its way out.
+        # Point stdout at /dev/null, or Python's flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             return 0
@@ -85,7 +85,7 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
 def _choose(
     parser: argparse.ArgumentParser, choices: dict[str, str], arguments: list[str]
 ) -> list[str]:
-    """`arguments`, if the first is one of `choices`. Else it prints help or an error, and exits."""
+    """Return `arguments` if the first is in `choices`; else print help or an error, and exit."""
     if not arguments or arguments[0] not in choices:
         parser.add_argument("--version", action="version", version=f"node-agent {__version__}")
         listing = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """`parse` as an argument's type, keeping its own words for what is wrong."""
+    """Wrap `parse` as an argparse `type` that keeps the message of its `ValueError`."""
 
     def convert(text: str) -> T:
         try:
@@ -27,7 +27,7 @@ def checked(parse: Callable[[str], T]) -> Callable[[str], T]:
     return convert
 
 
-def _filled(text: str) -> str:
+def _non_empty(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("cannot be empty")
     return text
@@ -37,20 +37,20 @@ def add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--config",
         metavar="FILE",
-        type=_filled,
+        type=_non_empty,
         help=f"the settings (default {paths.CONFIG}, if it is there)",
     )
 
 
 def add_root(parser: argparse.ArgumentParser, purpose: str) -> None:
-    parser.add_argument("--root", metavar="DIR", type=_filled, help=purpose)
+    parser.add_argument("--root", metavar="DIR", type=_non_empty, help=purpose)
 
 
 def add_socket(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--socket",
         metavar="PATH",
-        type=_filled,
+        type=_non_empty,
         default=os.environ.get(paths.SOCKET_VARIABLE) or None,
         help=f"the daemon's socket (default ${paths.SOCKET_VARIABLE}, or {paths.SOCKET})",
     )
@@ -94,8 +94,8 @@ def origin(args: argparse.Namespace) -> "Origin":
 
 
 def socket_path(args: argparse.Namespace) -> str:
-    """Where the daemon is. One in the usual place is found even while its config is broken."""
-    is_usual = os.path.exists(paths.SOCKET) or not os.path.lexists(paths.CONFIG)
-    if args.config is None and (args.socket or is_usual):
+    """The daemon's socket. One at the default path is found even if the config is invalid."""
+    use_default = os.path.exists(paths.SOCKET) or not os.path.lexists(paths.CONFIG)
+    if args.config is None and (args.socket or use_default):
         return str(args.socket or paths.SOCKET)
     return origin(args).load().socket.path

@@ -1,1 +1,1 @@
-"""Many nodes at once: Slurm's files and forwarding trees, fan-out, and node choice."""
+"""Cluster-wide work: Slurm's config files, forwarding trees, fan-out and node selection."""

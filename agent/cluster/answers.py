@@ -1,4 +1,4 @@
-"""As much of each node's answer as is needed here. Nodes may run other releases."""
+"""The fields of a node's answer that are used here, and no more: nodes may run other releases."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -67,26 +67,26 @@ ANSWERS: dict[str, Any] = {
 
 
 def summaries(query: str, answers: dict[str, list[dict[str, Any]]]) -> dict[str, str]:
-    """Each host's answer in a few words, which are the same for nodes that are alike."""
+    """A one-line summary of each host's answer. Nodes that are alike get identical summaries."""
     read = {host: msgspec.convert(records, ANSWERS[query])[0] for host, records in answers.items()}
     if query == "topology":
         differ = len({(each.cores, each.threads) for each in read.values()}) > 1
-        return {host: _of_hardware(each, with_cpus=differ) for host, each in read.items()}
-    words = _of_status if query == "status" else _of_health
-    return {host: words(each) for host, each in read.items()}
+        return {host: _hardware_summary(each, with_cpus=differ) for host, each in read.items()}
+    summarize = _status_summary if query == "status" else _health_summary
+    return {host: summarize(each) for host, each in read.items()}
 
 
 def folded(texts: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """A line for each text, with the hosts that it is of: the commonest first."""
+    """One ``hostlist: text`` line for each distinct text, the most common first."""
     hosts_of = defaultdict(list)
     for host, text in texts:
-        # ssh names the host in its errors, which would make each one differ.
+        # ssh names the host in its errors, which would keep identical errors from being grouped.
         hosts_of[text.replace(f"host {host} ", "host ")].append(host)
     for text, hosts in sorted(hosts_of.items(), key=lambda item: -len(item[1])):
         yield printable(f"{hostlist.fold(hostlist.in_order(hosts))}: {text}")
 
 
-def _of_status(status: Any) -> str:
+def _status_summary(status: Any) -> str:
     memory = f"{size(status.node.mem_total_bytes)} of memory"
     facts = [f"agent {status.version}", counted(status.node.cpus_online, "CPU"), memory]
     facts.append(f"cgroup {status.cgroup}" if status.cgroup else "no cgroups")
@@ -94,12 +94,12 @@ def _of_status(status: Any) -> str:
     return ", ".join(facts) + (f"; failing: {', '.join(failing)}" if failing else "")
 
 
-def _of_hardware(hardware: Hardware, *, with_cpus: bool) -> str:
+def _hardware_summary(hardware: Hardware, *, with_cpus: bool) -> str:
     facts = [counted(hardware.sockets, "socket"), counted(hardware.gpus, "GPU")]
     if with_cpus:
         facts += [counted(hardware.cores, "core"), counted(hardware.threads, "thread")]
     return ", ".join(facts)
 
 
-def _of_health(health: Any) -> str:
+def _health_summary(health: Any) -> str:
     return "; ".join(health.problems) or ("healthy" if health.healthy else "unhealthy")

@@ -20,17 +20,17 @@ _PAIR = re.compile(r'\s*([A-Za-z][\w.]*)\s*[-+*/]?=(?:\s*"([^"]*)"|\s+(?=\w+\s*=
 
 
 class Line(NamedTuple):
-    place: str
+    location: str
     pairs: dict[str, str]  # in order, with the keys in lower case
 
-    def fault(self, reason: object) -> SourceError:
-        return SourceError(f"{self.place}: {reason}")
+    def error(self, reason: object) -> SourceError:
+        return SourceError(f"{self.location}: {reason}")
 
     def hosts(self, key: str) -> list[str]:
         try:
             return hostlist.expand(self.pairs.get(key, ""))
         except ValueError as error:
-            raise self.fault(error) from None
+            raise self.error(error) from None
 
 
 def text_of(path: str) -> str:
@@ -46,7 +46,7 @@ def text_of(path: str) -> str:
 
 
 def lines_of(path: str) -> Iterator[Line]:
-    """Each line of settings, with those of included files in their place. Raises `SourceError`."""
+    """Each line of settings, with `Include` lines expanded in place. Raises `SourceError`."""
     cluster, files = "", 0
 
     def read(file: str, content: str, depth: int) -> Iterator[Line]:
@@ -58,17 +58,17 @@ def lines_of(path: str) -> Iterator[Line]:
                 name = os.path.join(os.path.dirname(path), name)
                 for each in sorted(glob.glob(name)) if "*" in name else [name]:
                     if depth >= MAX_INCLUDE_DEPTH or (files := files + 1) > MAX_FILES:
-                        raise line.fault("too many Includes; does a file include itself?")
+                        raise line.error("too many Includes; does a file include itself?")
                     try:
                         included = text_of(each)
                     except SourceError as error:
-                        raise line.fault(f"cannot include {error}") from None
+                        raise line.error(f"cannot include {error}") from None
                     yield from read(each, included, depth + 1)
                 continue
             try:
                 line.pairs.update(pairs_of(text))
             except ValueError as error:
-                raise line.fault(error) from None
+                raise line.error(error) from None
             cluster = line.pairs.get("clustername", cluster).lower()
             yield line
 
@@ -76,7 +76,7 @@ def lines_of(path: str) -> Iterator[Line]:
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line that says something, joined with its continuations, and the number of its first."""
+    """Each non-empty line, with comments removed and continuations joined, and its line number."""
     parts: list[str] = []
     for number, physical in enumerate([*text.split("\n"), ""], 1):
         part = _COMMENT.sub("", physical).replace("\\#", "#").rstrip()

@@ -1,4 +1,7 @@
-"""One pass of Slurm's node choice: greedy, over runs of neighbouring nodes of one weight."""
+"""One pass of Slurm's node selection: greedy, over runs of consecutive nodes of equal weight.
+
+`places` is the nodes in configured order, with None for a node that is not a candidate.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -8,7 +11,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 _WEIGHT = attrgetter("weight")
-_ALL = 2**32  # as a number of GPUs
+_NO_GPU_CAP = 2**32  # more GPUs than any node has
 
 
 class Node(NamedTuple):
@@ -31,7 +34,7 @@ class Request(NamedTuple):
 
 
 class Effort(Struct):
-    looks: float = 0  # at nodes; a look at a run takes an eighth as long
+    visits: float = 0  # to nodes; comparing a run counts as an eighth of a visit
 
 
 class _Run(Struct, eq=False, gc=False):
@@ -39,11 +42,11 @@ class _Run(Struct, eq=False, gc=False):
     anchor: int | None  # how many members come before its first required node
     weight: int
     cpus: int
-    offers: int
+    usable_gpus: int
 
 
 class _Need:
-    """What is still wanted, as nodes are taken."""
+    """The part of the request that the nodes selected so far do not cover."""
 
     def __init__(self, request: Request, limit: int) -> None:
         self.cpus, self.gpus, self.nodes = request.cpus, request.gpus, request.min_nodes
@@ -58,24 +61,28 @@ class _Need:
 
     @property
     def _reserve(self) -> int:
-        """Each node that must still follow this one needs a CPU, and a GPU."""
+        """The CPUs, and GPUs, to hold back: one for each further node that `min_nodes` requires."""
         return max(self.nodes - 1, 0)
 
-    def most_offered(self) -> int:
-        """How many of a node's GPUs count."""
+    def gpu_cap(self) -> int:
+        """The maximum number of one node's GPUs that count towards the request."""
         if self.gpus <= 0:
             return 1
-        return self.gpus - self._reserve if self.gpus > self._reserve else _ALL
+        return self.gpus - self._reserve if self.gpus > self._reserve else _NO_GPU_CAP
 
     def is_covered_by(self, run: _Run) -> bool:
-        return run.cpus >= self.cpus and run.offers >= self.gpus and len(run.members) >= self.nodes
+        return (
+            run.cpus >= self.cpus
+            and run.usable_gpus >= self.gpus
+            and len(run.members) >= self.nodes
+        )
 
-    def take(self, node: Node, most_offered: int) -> None:
+    def take(self, node: Node, gpu_cap: int) -> None:
         share = max(1, self._budget - self._reserve)
         grant = self.grants[node.host] = node.cpus if self._whole_node else min(node.cpus, share)
         self.cpus -= grant
         self._budget -= grant
-        self.gpus -= min(node.gpus, most_offered)
+        self.gpus -= min(node.gpus, gpu_cap)
         self.nodes -= 1
         self.limit -= 1
 
@@ -84,27 +91,27 @@ def evaluate(
     places: Sequence[Node | None], request: Request, limit: int, effort: Effort
 ) -> dict[str, int] | None:
     """The CPUs granted on at most `limit` of the candidates in `places`, or None."""
-    effort.looks += len(places)
+    effort.visits += len(places)
     need = _Need(request, limit)
     for node in places if request.required else ():
         if node and node.host in request.required:
-            need.take(node, need.most_offered())
-    most_offered = need.most_offered()
-    for run in _best_first(_runs(places, request, most_offered), need, effort):
-        for node in _order(run, need, most_offered):
-            need.take(node, most_offered)
+            need.take(node, need.gpu_cap())
+    gpu_cap = need.gpu_cap()
+    for run in _best_first(_runs(places, request, gpu_cap), need, effort):
+        for node in _order(run, need, gpu_cap):
+            need.take(node, gpu_cap)
             if need.is_met or need.limit <= 0:
                 break
-    # Slurm's own pass lets whole nodes add up to more than the most CPUs; that is no answer.
+    # Slurm's pass lets whole nodes add up to more than `max_cpus`; here that is a failure.
     is_within = not request.max_cpus or sum(need.grants.values()) <= request.max_cpus
     return need.grants if need.is_met and is_within else None
 
 
-def _runs(places: Sequence[Node | None], request: Request, most_offered: int) -> list[_Run]:
+def _runs(places: Sequence[Node | None], request: Request, gpu_cap: int) -> list[_Run]:
     fewest_cpus = (request.tasks or 0) if request.max_nodes == 1 else 0
     required = request.required
     runs: list[_Run] = []
-    run = anchor = None  # the run that is open, and while there is none, the next one's anchor
+    run = anchor = None  # the current run; between runs, the anchor for the next run
     follows_gap = True
     for node in places:
         if node is None or node.cpus < fewest_cpus:
@@ -114,7 +121,7 @@ def _runs(places: Sequence[Node | None], request: Request, most_offered: int) ->
         host, cpus, gpus, weight, _ = node
         if run and weight != run.weight:
             run, anchor, follows_gap = None, None, False
-        offers = gpus if gpus < most_offered else most_offered
+        usable_gpus = gpus if gpus < gpu_cap else gpu_cap
         if host in required:
             if run is None:
                 anchor = 0 if follows_gap else None
@@ -123,29 +130,31 @@ def _runs(places: Sequence[Node | None], request: Request, most_offered: int) ->
         elif run:
             run.members.append(node)
             run.cpus += cpus
-            run.offers += offers
+            run.usable_gpus += usable_gpus
         else:
-            runs.append(run := _Run([node], anchor, weight, cpus, offers))
+            runs.append(run := _Run([node], anchor, weight, cpus, usable_gpus))
     return runs
 
 
 def _best_first(runs: list[_Run], need: _Need, effort: Effort) -> Iterator[_Run]:
-    """Each next best run for what is needed by then, until that is met or no node may be added."""
+    """The best unused run for the remaining need, until it is met or no node may be added."""
     unused = dict.fromkeys(runs)
     anchored = len([run for run in runs if run.anchor is not None])
-    # While no run of the lowest weight could cover the need, Slurm's comparison of them all comes
-    # to the order of weight, and then of size.
+    # While no run of the lowest weight could cover the need, Slurm's comparison of all runs is
+    # equivalent to sorting by weight and then by CPUs, so `_best` can be skipped.
     for weight, group in groupby(sorted(runs, key=_WEIGHT), _WEIGHT):
         peers = sorted(group, key=attrgetter("cpus"), reverse=True)
         longest = max((run.members for run in peers), key=len)
-        dream = _Run(longest, None, weight, peers[0].cpus, max(run.offers for run in peers))
+        upper_bound = _Run(
+            longest, None, weight, peers[0].cpus, max(run.usable_gpus for run in peers)
+        )
         for largest in peers:
             while largest in unused:
                 if need.limit <= 0 or need.is_met:
                     return
                 best = largest
-                if anchored or need.is_covered_by(dream):
-                    effort.looks += len(unused) / 8
+                if anchored or need.is_covered_by(upper_bound):
+                    effort.visits += len(unused) / 8
                     best = _best(unused, need)
                 del unused[best]
                 anchored -= best.anchor is not None
@@ -153,7 +162,7 @@ def _best_first(runs: list[_Run], need: _Need, effort: Effort) -> Iterator[_Run]
 
 
 def _best(runs: dict[_Run, None], need: _Need) -> _Run:
-    """Slurm's comparison is not an order: a large run that falls short beats a fitting one."""
+    """Slurm's comparison is not a total order: a large run that falls short beats one that fits."""
     best, *others = runs
     best_covers = need.is_covered_by(best)
     for run in others:
@@ -168,15 +177,15 @@ def _best(runs: dict[_Run, None], need: _Need) -> _Run:
     return best
 
 
-def _order(run: _Run, need: _Need, most_offered: int) -> Iterator[Node]:
+def _order(run: _Run, need: _Need, gpu_cap: int) -> Iterator[Node]:
     if run.anchor is not None:
         yield from run.members[run.anchor :]
         yield from reversed(run.members[: run.anchor])
         return
-    alone = [
-        n for n in run.members if n.cpus >= need.cpus and min(n.gpus, most_offered) >= need.gpus
+    sufficient = [
+        n for n in run.members if n.cpus >= need.cpus and min(n.gpus, gpu_cap) >= need.gpus
     ]
-    if need.nodes <= 1 and alone:
-        yield min(alone, key=lambda node: node.cpus)
+    if need.nodes <= 1 and sufficient:
+        yield min(sufficient, key=lambda node: node.cpus)
     else:
         yield from (node for node in run.members if need.limit > 1 or node.cpus >= need.cpus)

@@ -1,7 +1,7 @@
-"""Runs a query on many nodes through ClusterShell, directly or by way of forwarders.
+"""Runs a query on many nodes through ClusterShell, directly or through forwarders.
 
-A forwarder is asked to run `node-agent cluster relay`, which reads a `Relay` on its standard input,
-does the same for the hosts behind it, and prints an `Outcome` a line for them and for itself.
+A forwarder runs `node-agent cluster relay`, which reads a `Relay` from standard input, queries the
+hosts in its subtree, and prints one `Outcome` per line for those hosts and for itself.
 """
 
 import configparser
@@ -19,13 +19,13 @@ from ClusterShell.Worker.Exec import ExecClient, ExecWorker
 from ClusterShell.Worker.Ssh import SshClient, WorkerSsh
 from msgspec import Struct
 
-from agent.cluster.outcomes import MARK, Outcome, Transport, outcome_of
+from agent.cluster.outcomes import ANSWER_MARKER, Outcome, Transport, outcome_of
 from agent.cluster.routing import Tree
 from agent.errors import UsageError
 from agent.formats.units import MIB
 
 MAX_ANSWER_BYTES = 16 * MIB
-_LONGEST_WAIT = 2_000_000  # seconds; epoll counts milliseconds in 31 bits
+_MAX_TIMEOUT_SECONDS = 2_000_000  # seconds; epoll counts milliseconds in 31 bits
 
 _SITE_SETTINGS: dict[str, Callable[[str], object]] = {
     "ssh_path": str,
@@ -56,18 +56,18 @@ def fan_out(
         task.set_info(key, value)
     task.set_default("stdout_msgtree", False)
     task.set_default("stderr_msgtree", False)
-    asker = _Asker(queries, transport, on_outcome)
-    asker.ask_directly([host for host in tree if not tree[host]])
-    for host, behind in tree.items():
-        if behind:
-            asker.ask_through(host, behind)
+    dispatcher = _Dispatcher(queries, transport, on_outcome)
+    dispatcher.ask_directly([host for host in tree if not tree[host]])
+    for host, subtree in tree.items():
+        if subtree:
+            dispatcher.ask_through(host, subtree)
     task.run()
 
 
 def hosts_in(tree: Tree) -> Iterator[str]:
-    for host, behind in tree.items():
+    for host, subtree in tree.items():
         yield host
-        yield from hosts_in(behind)
+        yield from hosts_in(subtree)
 
 
 def depth_of(tree: Tree) -> int:
@@ -75,7 +75,7 @@ def depth_of(tree: Tree) -> int:
 
 
 def _settings(transport: Transport) -> dict[str, object]:
-    """Those of the site's `clush.conf`, and over them the flags."""
+    """ClusterShell's settings: the site's `clush.conf`, overridden by the flags."""
     site = configparser.ConfigParser(interpolation=None)
     try:
         site.read(config_paths("clush.conf"))
@@ -90,7 +90,7 @@ def _settings(transport: Transport) -> dict[str, object]:
     return {"connect_timeout": 10} | given | {key: flags[key] for key in flags if flags[key]}
 
 
-class _Asker:
+class _Dispatcher:
     def __init__(
         self, queries: list[list[str]], transport: Transport, on_outcome: Callable[[Outcome], None]
     ) -> None:
@@ -101,15 +101,17 @@ class _Asker:
     def ask_directly(self, hosts: list[str]) -> None:
         if hosts:
             commands = (self._command(*query, *self._socket()) for query in self._queries)
-            handler = _Direct(hosts, self._transport.timeout, self._on_outcome)
-            script = "; ".join([f"echo {MARK}", *commands])
+            handler = _DirectHandler(hosts, self._transport.timeout, self._on_outcome)
+            script = "; ".join([f"echo {ANSWER_MARKER}", *commands])
             self._start(hosts, script, handler, self._transport.timeout)
 
-    def ask_through(self, forwarder: str, behind: Tree) -> None:
-        handler = _Forwarded([forwarder, *hosts_in(behind)], self._on_outcome, self.ask_directly)
-        # Each level may wait for a forwarder, and then ask the hosts behind it.
-        timeout = self._transport.timeout * (2 * depth_of(behind))
-        request = Relay(1, forwarder, behind, self._queries, self._transport)
+    def ask_through(self, forwarder: str, subtree: Tree) -> None:
+        handler = _ForwarderHandler(
+            [forwarder, *hosts_in(subtree)], self._on_outcome, self.ask_directly
+        )
+        # Each level may time out on a forwarder, and then ask that forwarder's hosts directly.
+        timeout = self._transport.timeout * (2 * depth_of(subtree))
+        request = Relay(1, forwarder, subtree, self._queries, self._transport)
         self._start([forwarder], self._command("cluster", "relay"), handler, timeout, request)
 
     def _start(
@@ -124,7 +126,7 @@ class _Asker:
         worker = kind(
             NodeSet.fromlist(hosts),
             handler=handler,
-            timeout=min(timeout, _LONGEST_WAIT),
+            timeout=min(timeout, _MAX_TIMEOUT_SECONDS),
             command=command,
             stderr=True,
         )
@@ -144,7 +146,7 @@ class _Asker:
         return [f"--socket={self._transport.socket}"] if self._transport.socket else []
 
 
-class _Direct(EventHandler):
+class _DirectHandler(EventHandler):
     def __init__(
         self, hosts: list[str], timeout: float, on_outcome: Callable[[Outcome], None]
     ) -> None:
@@ -158,22 +160,22 @@ class _Direct(EventHandler):
 
     def ev_hup(self, worker: object, node: str, rc: int) -> None:
         out, err = (self._output.pop((node, stream), []) for stream in ("stdout", "stderr"))
-        self._settle(outcome_of(node, rc, out, err))
+        self._report(outcome_of(node, rc, out, err))
 
-    def ev_flood(self, node: str) -> None:
-        self._settle(Outcome(node, error=f"answered with more than {MAX_ANSWER_BYTES // MIB} MiB"))
+    def ev_overflow(self, node: str) -> None:
+        self._report(Outcome(node, error=f"answered with more than {MAX_ANSWER_BYTES // MIB} MiB"))
 
     def ev_close(self, worker: object, timedout: bool) -> None:
         for node in list(self._waiting):
-            self._settle(Outcome(node, error=f"no answer in {self._timeout:g} s", is_slow=True))
+            self._report(Outcome(node, error=f"no answer in {self._timeout:g} s", is_slow=True))
 
-    def _settle(self, outcome: Outcome) -> None:
+    def _report(self, outcome: Outcome) -> None:
         if self._waiting.pop(outcome.host, True) is None:
             self._on_outcome(outcome)
 
 
-class _Forwarded(EventHandler):
-    """Whoever the forwarder does not answer for, or cannot reach, is asked directly."""
+class _ForwarderHandler(EventHandler):
+    """A host that the forwarder returns no result for, or cannot reach, is then asked directly."""
 
     def __init__(
         self,
@@ -194,39 +196,39 @@ class _Forwarded(EventHandler):
             del self._waiting[outcome.host]
             self._on_outcome(outcome)
 
-    def ev_flood(self, node: str) -> None:
-        """`ev_close` follows."""
+    def ev_overflow(self, node: str) -> None:
+        """Nothing to do: `ev_close` is called next, and asks the remaining hosts directly."""
 
     def ev_close(self, worker: object, timedout: bool) -> None:
         hosts, self._waiting = list(self._waiting), {}
         self._ask_directly(hosts)
 
 
-class _Bounded(ExecClient):
-    """ClusterShell would keep all that a node prints."""
+class _BoundedClient(ExecClient):
+    """Aborts a node that prints over `MAX_ANSWER_BYTES`. ClusterShell itself has no limit."""
 
     _received = 0
 
     def _readlines(self, sname: str) -> Iterator[bytes]:
         for line in super()._readlines(sname):
-            # A forwarder's lines are each a node's, and are not kept.
-            self._received += 0 if isinstance(self.worker.eh, _Forwarded) else len(line) + 64
+            # A forwarder's lines do not count: each is one node's outcome, and is not buffered.
+            self._received += 0 if isinstance(self.worker.eh, _ForwarderHandler) else len(line) + 64
             yield line
 
     def _handle_read(self, sname: str) -> None:
         super()._handle_read(sname)
         if self._received + len(self.streams[sname].rbuf) > MAX_ANSWER_BYTES:
-            self.worker.eh.ev_flood(self.key)
+            self.worker.eh.ev_overflow(self.key)
             self.abort()
 
 
-class _BoundedSsh(_Bounded, SshClient):
+class _BoundedSshClient(_BoundedClient, SshClient):
     pass
 
 
 class _ExecWorker(ExecWorker):
-    SHELL_CLASS = _Bounded
+    SHELL_CLASS = _BoundedClient
 
 
 class _SshWorker(WorkerSsh):
-    SHELL_CLASS = _BoundedSsh
+    SHELL_CLASS = _BoundedSshClient

@@ -8,50 +8,56 @@ from agent.cluster.evaluation import Effort, Node, Request, evaluate
 from agent.errors import AgentError, UsageError
 from agent.formats.words import counted
 
-# Slurm drops one node a retry, which on a large cluster can take it hours. Once this many nodes
-# have been looked at, each retry drops an eighth of those that are left.
-EXACT_EFFORT = 1_500_000
+# Slurm drops one node per retry, which can take hours on a large cluster. After this many node
+# visits, each retry drops an eighth of the remaining nodes.
+MAX_EXACT_VISITS = 1_500_000
 
 
 class NoFitError(AgentError):
-    """Says why not."""
+    """No selection of nodes was found for the request. The message gives the reason."""
 
 
 def fit(nodes: Sequence[Node], request: Request) -> dict[str, int]:
     """The CPUs granted on each node, in the order of `nodes`. Raises `NoFitError`."""
     _check(request)
-    flaws = {node.host: flaw for node in nodes if (flaw := _flaw(node, request))}
+    errors = {node.host: error for node in nodes if (error := _node_error(node, request))}
     for host in sorted(request.required - {node.host for node in nodes}):
         raise UsageError(f"the required node {host} is not among the nodes")
-    for host in sorted(request.required & flaws.keys()):
-        raise NoFitError(f"no fit: the required node {host} {flaws[host]}")
-    # A node that is no candidate stays as a gap, since gaps divide the runs.
-    places = [None if node.host in flaws else node for node in nodes]
+    for host in sorted(request.required & errors.keys()):
+        raise NoFitError(f"no fit: the required node {host} {errors[host]}")
+    # A node that is not a candidate stays as None, since it splits a run of consecutive nodes.
+    places = [None if node.host in errors else node for node in nodes]
     if shortfall := _shortfall(places, request):
         raise NoFitError(f"no fit: {shortfall}")
 
     limit = request.max_nodes or len(nodes)
     first_try = evaluate(places, request, min(limit, request.tasks or limit), Effort())
     if (grants := first_try or _retry(places, request, limit)) is None:
-        raise NoFitError(f"no fit: Slurm's search finds no choice of nodes with {_wishes(request)}")
+        raise NoFitError(
+            f"no fit: Slurm's search finds no choice of nodes with {_describe_request(request)}"
+        )
     return {node.host: grants[node.host] for node in nodes if node.host in grants}
 
 
 def _retry(places: list[Node | None], request: Request, limit: int) -> dict[str, int] | None:
-    """Without the limit of tasks, and then without the poorest node, again and again."""
+    """Retry without the `--tasks` limit, then keep dropping the node with the fewest resources."""
     candidates = list(filter(None, places))
     optional = (node for node in candidates if node.host not in request.required)
-    poorest_first = sorted(
+    smallest_first = sorted(
         optional, key=lambda node: node.cpus + (node.gpus if request.gpus else 0)
     )
     place_of = {node.host: place for place, node in enumerate(places) if node}
     places, dropped, effort = list(places), 0, Effort()
     while (grants := evaluate(places, request, limit, effort)) is None:
-        count = 1 if effort.looks < EXACT_EFFORT else math.ceil((len(poorest_first) - dropped) / 8)
+        count = (
+            1
+            if effort.visits < MAX_EXACT_VISITS
+            else math.ceil((len(smallest_first) - dropped) / 8)
+        )
         dropped += count
-        if dropped >= len(poorest_first) or len(candidates) - dropped < request.min_nodes:
+        if dropped >= len(smallest_first) or len(candidates) - dropped < request.min_nodes:
             return None
-        for node in poorest_first[dropped - count : dropped]:
+        for node in smallest_first[dropped - count : dropped]:
             places[place_of[node.host]] = None
     return grants
 
@@ -77,7 +83,8 @@ def _check(request: Request) -> None:
             raise UsageError(f"{lower} ({low}) is above {upper} ({high})")
 
 
-def _flaw(node: Node, request: Request) -> str | None:
+def _node_error(node: Node, request: Request) -> str | None:
+    """Why `node` is not a candidate; None if it is one."""
     if node.left_out:
         return f"is left out: {node.left_out}"
     if node.cpus == 0 or (request.gpus and node.gpus == 0):
@@ -88,7 +95,7 @@ def _flaw(node: Node, request: Request) -> str | None:
 
 
 def _shortfall(places: list[Node | None], request: Request) -> str | None:
-    """Why no choice at all could do, if that is so."""
+    """Why the candidates have too few nodes, CPUs or GPUs for any selection; None if they don't."""
     candidates = list(filter(None, places))
     usable = "with a free CPU and a free GPU" if request.gpus else "with a free CPU"
     if request.whole_node and request.max_cpus:
@@ -106,13 +113,13 @@ def _shortfall(places: list[Node | None], request: Request) -> str | None:
     return None
 
 
-def _wishes(request: Request) -> str:
+def _describe_request(request: Request) -> str:
     gpus = f" and {counted(request.gpus, 'GPU')}" if request.gpus else ""
-    wishes = [counted(request.cpus, "CPU") + gpus]
+    parts = [counted(request.cpus, "CPU") + gpus]
     if request.max_nodes:
-        wishes.append(f"on at most {counted(request.max_nodes, 'node')}")
+        parts.append(f"on at most {counted(request.max_nodes, 'node')}")
     if request.max_cpus:
-        wishes.append(f"within --max-cpus {request.max_cpus}")
+        parts.append(f"within --max-cpus {request.max_cpus}")
     if request.required:
-        wishes.append("with the required ones")
-    return ", ".join(wishes)
+        parts.append("with the required ones")
+    return ", ".join(parts)

@@ -1,4 +1,4 @@
-"""How nodes are reached, and what became of asking one."""
+"""How nodes are reached, and the result of querying one."""
 
 import re
 from typing import Any, Literal
@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from agent.errors import printable, quoted
 
-# Printed before the answer, to set it apart from whatever a login script says.
-MARK = "node-agent-answer"
+# Printed before the answer, to separate it from any output of login scripts.
+ANSWER_MARKER = "node-agent-answer"
 
 _HOST = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
 
@@ -29,24 +29,24 @@ class Outcome(Struct, frozen=True):
     host: str
     records: list[dict[str, Any]] = []
     error: str | None = None
-    is_slow: bool = False
-    note: str | None = None  # what it said beside its records
+    is_slow: bool = False  # the error is a timeout
+    note: str | None = None  # the last line of standard error, if the query succeeded
 
 
 def check_host(host: str) -> str:
-    """A name that neither a shell, nor ssh, nor ClusterShell could take for anything else."""
+    """`host`, if it has no character special to a shell, ssh or ClusterShell; else `ValueError`."""
     if not _HOST.fullmatch(host):
         raise ValueError(f"{quoted(host)} is not a host's name")
     return host
 
 
 def outcome_of(host: str, status: int, out: list[bytes], err: list[bytes]) -> Outcome:
-    """From the exit status, and the lines of standard output and error."""
+    """A node's outcome, from its exit status and its lines of standard output and error."""
     lines = [line.strip() for line in out]
-    if (mark := MARK.encode()) in lines:
-        lines = lines[lines.index(mark) + 1 :]
-    said = next((line for line in map(bytes.strip, reversed(err)) if line), b"")
-    words = printable(said[:300].decode(errors="replace")).removeprefix("node-agent: ")
+    if (marker := ANSWER_MARKER.encode()) in lines:
+        lines = lines[lines.index(marker) + 1 :]
+    last_stderr = next((line for line in map(bytes.strip, reversed(err)) if line), b"")
+    message = printable(last_stderr[:300].decode(errors="replace")).removeprefix("node-agent: ")
     records = []
     for line in filter(None, lines):
         try:
@@ -55,7 +55,7 @@ def outcome_of(host: str, status: int, out: list[bytes], err: list[bytes]) -> Ou
             return Outcome(
                 host, error=f"garbled answer: {quoted(line[:50].decode(errors='replace'))}"
             )
-    is_verdict = status == 1 and bool(records) and "healthy" in records[-1]
-    if status and not is_verdict:
-        return Outcome(host, error=words or f"ended with status {status}")
-    return Outcome(host, records, note=words or None)
+    is_unhealthy = status == 1 and bool(records) and "healthy" in records[-1]
+    if status and not is_unhealthy:
+        return Outcome(host, error=message or f"ended with status {status}")
+    return Outcome(host, records, note=message or None)

@@ -1,4 +1,4 @@
-"""How Slurm splits a list of hosts among forwarders. The first of each group forwards."""
+"""How Slurm splits a list of hosts among forwarders. Each group's first host forwards."""
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise
@@ -9,7 +9,7 @@ from agent.cluster.switches import Switches
 DEFAULT_WIDTH = 16
 MAX_WIDTH = 65533
 
-Tree = dict[str, "Tree"]  # each host that is asked, with those that it asks
+Tree = dict[str, "Tree"]  # maps each host to the subtree that it forwards to
 
 
 class Route(NamedTuple):
@@ -28,7 +28,7 @@ def by_width(hosts: Sequence[str], width: int) -> Route:
 
 
 def by_partition(hosts: Sequence[str], partitions: Iterable[Iterable[str]], width: int) -> Route:
-    """`hosts` are in configured order. The first partition that has a host takes it."""
+    """`hosts` are in configured order. A host in several partitions goes with the first."""
     unclaimed = dict.fromkeys(hosts)
     routes = [
         by_width(claim, width) for nodes in partitions if (claim := _claim(unclaimed, set(nodes)))
@@ -78,7 +78,7 @@ def _claim(unclaimed: dict[str, None], nodes: set[str] | frozenset[str]) -> list
 
 
 def _levels(hosts: int, width: int, *, first_hop: int) -> int:
-    """How many levels it takes, when each is `width` times as large as the last."""
+    """The tree depth needed to reach `hosts`, if each level is `width` times the previous one."""
     levels, reached, level = 0, 0, first_hop
     while reached < hosts:
         levels, reached, level = levels + 1, reached + level, level * width

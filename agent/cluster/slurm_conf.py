@@ -1,4 +1,4 @@
-"""What routing and node choice need of a `slurm.conf`."""
+"""The parts of `slurm.conf` that routing and node selection need."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -39,7 +39,7 @@ def read_slurm_conf(path: str) -> SlurmConf:
             for feature in line.pairs.get("features", "").split(","):
                 with_feature[feature] += nodes
             if len(conf.weights) > hostlist.MAX_HOSTS:
-                raise line.fault(f"over the limit of {hostlist.MAX_HOSTS:,} nodes")
+                raise line.error(f"over the limit of {hostlist.MAX_HOSTS:,} nodes")
         elif kind in ("nodeset", "partitionname"):
             (node_sets if kind == "nodeset" else partitions).append(line)
         else:
@@ -52,7 +52,7 @@ def read_slurm_conf(path: str) -> SlurmConf:
     for line in partitions:
         conf.partitions[line.pairs["partitionname"]] = members = _members(line, groups)
         if unknown := [node for node in members if node not in conf.weights]:
-            raise line.fault(f"no NodeName or NodeSet is {quoted(hostlist.fold(unknown))}")
+            raise line.error(f"no NodeName or NodeSet is {quoted(hostlist.fold(unknown))}")
     return conf
 
 
@@ -78,4 +78,4 @@ def _number(line: Line, key: str, default: int) -> int:
     try:
         return 2**32 - 1 if text.upper() == "INFINITE" else parse_count(text)
     except ValueError as error:
-        raise line.fault(f"{key}: {error}") from None
+        raise line.error(f"{key}: {error}") from None

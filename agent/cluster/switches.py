@@ -21,7 +21,7 @@ class Switch(NamedTuple):
     below: frozenset[str]  # every switch under it
 
 
-Switches = dict[str, Switch]  # in the file's order; none in a flat topology
+Switches = dict[str, Switch]  # in the file's order; empty for a flat topology
 
 
 def read_switches(path: str) -> Switches:
@@ -44,11 +44,11 @@ def _assemble(path: str, lines: Iterable[Line]) -> Switches:
     defined: dict[str, Line] = {}
     for line in lines:
         if not (name := line.pairs.get("switchname")):
-            raise line.fault("expected a switch; only tree and flat topologies are read")
+            raise line.error("expected a switch; only tree and flat topologies are read")
         if name in defined:
-            raise line.fault(f"switch {quoted(name)} is defined twice")
+            raise line.error(f"switch {quoted(name)} is defined twice")
         if ("nodes" in line.pairs) == ("switches" in line.pairs):
-            raise line.fault(f"switch {quoted(name)} needs either nodes or switches under it")
+            raise line.error(f"switch {quoted(name)} needs either nodes or switches under it")
         defined[name] = line
     if not defined:
         raise SourceError(f"{path}: has no switches")
@@ -56,18 +56,18 @@ def _assemble(path: str, lines: Iterable[Line]) -> Switches:
     children = {name: line.hosts("switches") for name, line in defined.items()}
     for name, line in defined.items():
         if unknown := [child for child in children[name] if child not in defined]:
-            raise line.fault(f"there is no switch {quoted(unknown[0])}")
+            raise line.error(f"there is no switch {quoted(unknown[0])}")
     try:
         upward = list(TopologicalSorter(children).static_order())
     except CycleError as error:
         name = error.args[1][0]
-        raise defined[name].fault(f"switch {quoted(name)} is under itself") from None
+        raise defined[name].error(f"switch {quoted(name)} is under itself") from None
 
     built: Switches = {}
     for name in upward:
         under = [built[child] for child in children[name]]
         if (level := max((child.level + 1 for child in under), default=0)) >= MAX_LEVELS:
-            raise defined[name].fault(f"over the limit of {MAX_LEVELS} levels of switches")
+            raise defined[name].error(f"over the limit of {MAX_LEVELS} levels of switches")
         nodes = frozenset(defined[name].hosts("nodes")).union(*(child.nodes for child in under))
         below = frozenset(children[name]).union(*(child.below for child in under))
         built[name] = Switch(name, level, nodes, tuple(children[name]), below)
@@ -117,7 +117,7 @@ def _fields(node: yaml.Node) -> dict[str, yaml.Node]:
 
 
 def _text(node: yaml.Node | None) -> str:
-    """A value, or a list of them as one hostlist."""
+    """A scalar's text, or a list of scalars joined into one hostlist."""
     values = (node, *_items(node))
     return ",".join(each.value for each in values if isinstance(each, yaml.ScalarNode))
 

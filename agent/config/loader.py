@@ -1,8 +1,8 @@
 """Reads a config file into the settings, or says where and why it is wrong.
 
-Values are taken from YAML's node tree as the text that was typed, and read by what each setting
-expects. That keeps clear of YAML's own guesses (``0660``, ``12:30``, ``off``), and shows a
-repeated key and the line of each.
+Values are taken from YAML's node tree as raw text, and parsed by each setting's own parser. That
+avoids YAML's implicit typing (``0660``, ``12:30``, ``off``), and lets the loader detect repeated
+keys and report line numbers.
 """
 
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
@@ -24,7 +24,7 @@ _YAML_HINTS = {
 S = TypeVar("S", bound=Section)
 
 
-class _RefusedError(Exception):
+class _ConfigError(Exception):
     def __init__(self, reason: str, mark: yaml.Mark | None = None) -> None:
         super().__init__(f"line {mark.line + 1}: {reason}" if mark else reason)
 
@@ -39,7 +39,7 @@ def load(file: str | None) -> Config:
         return Config() if _is_null(document) else _section(document, Config, "")
     except OSError as error:
         raise UsageError(f"{file}: {cause(error)}") from None
-    except _RefusedError as error:
+    except _ConfigError as error:
         raise UsageError(f"{file}: {error}") from None
 
 
@@ -50,18 +50,18 @@ def dump(config: Config) -> str:
 
 def _compose(data: bytes) -> Any:
     if len(data) > MAX_BYTES:
-        raise _RefusedError(f"larger than the limit of {MAX_BYTES // KIB} KiB")
+        raise _ConfigError(f"larger than the limit of {MAX_BYTES // KIB} KiB")
     try:
         return yaml.compose(data, yaml.SafeLoader)
     except RecursionError:
-        raise _RefusedError("nested too deeply") from None
+        raise _ConfigError("nested too deeply") from None
     except yaml.reader.ReaderError as error:
-        raise _RefusedError(f"byte {error.position}: not UTF-8 text: {error.reason}") from None
+        raise _ConfigError(f"byte {error.position}: not UTF-8 text: {error.reason}") from None
     except yaml.MarkedYAMLError as error:
         hints = (hint for sign, hint in _YAML_HINTS.items() if sign in str(error))
         hint = next(hints, "")
         reason = ", ".join(filter(None, (error.context, error.problem)))
-        raise _RefusedError(f"not valid YAML: {reason}{hint}", error.problem_mark) from None
+        raise _ConfigError(f"not valid YAML: {reason}{hint}", error.problem_mark) from None
 
 
 def _is_null(node: yaml.Node | None) -> bool:
@@ -72,33 +72,33 @@ def _section(node: yaml.Node, section: type[S], prefix: str) -> S:
     if not isinstance(node, yaml.MappingNode):
         place = prefix.rstrip(".") or "the file"
         example = section.__struct_fields__[0]
-        raise _RefusedError(f"{place} must hold keys, such as '{example}: ...'", node.start_mark)
+        raise _ConfigError(f"{place} must hold keys, such as '{example}: ...'", node.start_mark)
     kinds = get_type_hints(section, include_extras=True)
     lines: dict[str, int] = {}
     values = {}
     for key_node, value_node in node.value:
         mark = key_node.start_mark
         if not isinstance(key_node, yaml.ScalarNode):
-            raise _RefusedError("a key must be a single word", mark)
+            raise _ConfigError("a key must be a single word", mark)
         key = key_node.value.lower()
         if key not in section.__struct_fields__:
-            import difflib  # here, to keep it out of the daemon's memory
+            import difflib  # imported lazily, to keep it out of the daemon's memory
 
             close = difflib.get_close_matches(key, section.__struct_fields__, n=1)
             known = ", ".join(section.__struct_fields__)
             hint = f"did you mean {close[0]}?" if close else f"the keys here are {known}"
             if "." in key:
                 hint = "write each part of the name on a line of its own, indented below the last"
-            raise _RefusedError(f"{prefix}{key[:60]}: unknown key; {hint}", mark)
+            raise _ConfigError(f"{prefix}{key[:60]}: unknown key; {hint}", mark)
         if key in lines:
-            raise _RefusedError(f"{prefix}{key}: repeated key, first on line {lines[key]}", mark)
+            raise _ConfigError(f"{prefix}{key}: repeated key, first on line {lines[key]}", mark)
         lines[key] = mark.line + 1
         if not _is_null(value_node):
             values[key] = _value(value_node, kinds[key], prefix + key)
     try:
         return section(**values)
     except ValueError as error:
-        raise _RefusedError(str(error)) from None
+        raise _ConfigError(str(error)) from None
 
 
 def _value(node: yaml.Node, kind: Any, key: str) -> object:
@@ -108,9 +108,9 @@ def _value(node: yaml.Node, kind: Any, key: str) -> object:
     if get_origin(kind) is None:
         return _section(node, kind, key + ".")
     if not isinstance(node, yaml.ScalarNode):
-        raise _RefusedError(f"{key}: expected one value, found a list or keys", node.start_mark)
+        raise _ConfigError(f"{key}: expected one value, found a list or keys", node.start_mark)
     parse = get_args(kind)[1]
     try:
         return parse(node.value.strip())
     except ValueError as error:
-        raise _RefusedError(f"{key}: {error}", node.start_mark) from None
+        raise _ConfigError(f"{key}: {error}", node.start_mark) from None

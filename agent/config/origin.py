@@ -1,4 +1,4 @@
-"""Where a process's settings come from: a file, and the flags that win over it."""
+"""Where a process's settings come from: a file, and the flags that override it."""
 
 import os
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Origin(NamedTuple):
     interval: float | None = None
 
     def current_file(self) -> str | None:
-        """The file that was named, or else the system's if there is one."""
+        """The file given to `--config`, or else the system config file if it exists."""
         if self.file is None and os.path.lexists(paths.CONFIG):
             return paths.CONFIG
         return self.file
@@ -27,7 +27,7 @@ class Origin(NamedTuple):
         return self.over(load(self.current_file()))
 
     def over(self, config: Config) -> Config:
-        """`config`, with the flags in place of its own settings."""
+        """`config`, with its settings overridden by the flags."""
         return replace(
             config,
             root=self.root or config.root,

@@ -1,4 +1,4 @@
-"""The notification protocol of a `Type=notify` service. Silent when systemd is not listening."""
+"""The sd_notify protocol of a `Type=notify` service. Does nothing without `NOTIFY_SOCKET`."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from contextlib import suppress
 
 class Systemd:
     def __init__(self) -> None:
-        # Taken out of the environment, so that no child can speak for the service.
+        # Unset these variables, so that no child process can send notifications for the service.
         self._address = os.environ.pop("NOTIFY_SOCKET", "")
         microseconds = os.environ.pop("WATCHDOG_USEC", "")
         is_ours = os.environ.pop("WATCHDOG_PID", "") in ("", str(os.getpid()))
@@ -26,7 +26,7 @@ class Systemd:
         self._send("STOPPING=1")
 
     async def feed_watchdog(self, is_alive: Callable[[], bool]) -> None:
-        """Until cancelled. The loop's own timer is used, as no setting of the clock moves it."""
+        """Send keep-alives until cancelled. The loop's timer is monotonic: clock steps are safe."""
         while self._watchdog:
             if is_alive():
                 self._send("WATCHDOG=1")

@@ -56,7 +56,7 @@ def in_order(hosts: Iterable[str]) -> list[str]:
 
 
 def natural(text: str) -> str:
-    """A key by which numbers within a text sort by their value."""
+    """A natural-sort key: numbers within the text sort by value."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), text)
 
 
@@ -76,12 +76,12 @@ def _ranges(numbers: list[str]) -> Iterator[str]:
 
 
 def contains(expression: str, host: str) -> bool:
-    """Whether `host` is among the hosts, however many they are. Raises `ValueError`."""
+    """Whether `host` is in the hostlist, without expanding it. Raises `ValueError`."""
     return any(_matches(host, *_parse(item)) for item in _ITEM.findall(expression))
 
 
 def _matches(host: str, texts: list[str], brackets: list[_Bracket]) -> bool:
-    rests = {host}  # what is left of the name, by each way to have read it so far
+    rests = {host}  # the unmatched rest of the name, for each possible match so far
     for text, bracket in zip(texts, brackets, strict=False):
         rests = {
             rest[end:]

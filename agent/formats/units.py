@@ -1,6 +1,6 @@
 """Counts, sizes, durations and addresses as people write them, in flags, queries and config.
 
-Each parser raises `ValueError` with what it expected.
+Each parser raises `ValueError` with a message that says what it expected.
 """
 
 import math
@@ -19,8 +19,8 @@ _MEBIBYTES = {"": 1.0} | {
     for power, prefix in enumerate("kmgt", start=-1)
     for suffix in ("", "b", "ib")
 }
-_MOST_MEBIBYTES = 2**40
-_SHORTEST, _LONGEST = 0.01, 366 * 86400
+_MAX_MEBIBYTES = 2**40
+_MIN_SECONDS, _MAX_SECONDS = 0.01, 366 * 86400
 
 
 def parse_count(text: str) -> int:
@@ -40,7 +40,7 @@ def parse_positive(text: str) -> int:
 def parse_size(text: str) -> int:
     """The MiB, rounded up, of a size as Slurm writes it: ``512`` (MiB), ``8G``."""
     mebibytes = _amount(text, _MEBIBYTES)
-    if mebibytes is None or mebibytes > _MOST_MEBIBYTES:
+    if mebibytes is None or mebibytes > _MAX_MEBIBYTES:
         raise ValueError(f"expected a size such as 512 (MiB) or 8G, found {quoted(text)}")
     return math.ceil(mebibytes)
 
@@ -50,21 +50,21 @@ def parse_duration(text: str) -> float:
     seconds = _amount(text, _SECONDS)
     if seconds is None:
         raise ValueError(f"expected a duration such as 0.5, 30s or 5m, found {quoted(text)}")
-    if not _SHORTEST <= seconds <= _LONGEST:
+    if not _MIN_SECONDS <= seconds <= _MAX_SECONDS:
         raise ValueError(f"expected a duration from 10ms to 366d, found {quoted(text)}")
     return seconds
 
 
 def parse_address(text: str) -> tuple[str, int]:
-    """The IP address and port of ``127.0.0.1:9817``, ``[::1]:9817`` or, for all, ``:9817``."""
+    """The IP address and port of ``127.0.0.1:9817``, ``[::1]:9817`` or ``:9817`` (0.0.0.0)."""
     from ipaddress import ip_address
 
     host, colon, port = text.strip().rpartition(":")
     host = {"": "0.0.0.0", "localhost": "127.0.0.1"}.get(host.lower(), host)
     with suppress(ValueError):
         address = ip_address(host.strip("[]"))
-        is_plain = address.version == 4 or host.startswith("[")
-        if colon and is_plain and 0 < parse_count(port) < 65536:
+        is_unambiguous = address.version == 4 or host.startswith("[")
+        if colon and is_unambiguous and 0 < parse_count(port) < 65536:
             return str(address), int(port)
     raise ValueError(
         f"expected an IP address and a port, such as 127.0.0.1:9817, found {quoted(text)}"

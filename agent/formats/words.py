@@ -1,11 +1,11 @@
-"""Figures as people read them."""
+"""Human-readable formatting of counts, sizes, durations and step names."""
 
 from collections.abc import Mapping
 from typing import Any
 
 UNKNOWN = "-"
 CLAMPED = "* clamped to the bounds of scaling.min and scaling.max"
-ONLY_YOUR_OWN = "only your own steps are shown"  # `cluster steps` knows it in a node's answer
+ONLY_YOUR_OWN = "only your own steps are shown"  # `cluster steps` matches this text on stderr
 
 
 def counted(count: int | None, noun: str) -> str:
@@ -46,7 +46,7 @@ def duration(seconds: float | None) -> str:
 
 
 def step_name(step: Mapping[str, Any]) -> str:
-    """As squeue has it: ``12.batch``, ``4_1.0``."""
+    """The step's name as squeue prints it: ``12.batch``, ``4_1.0``."""
     return ".".join(filter(None, (step["array_id"] or step["job"], step["step"])))
 
 
@@ -55,7 +55,7 @@ def ran_out_of_memory(step: str, kills: int) -> str:
 
 
 def no_steps(schedulers: list[str]) -> str:
-    """Why there are none."""
+    """The message that explains an empty list of steps."""
     if schedulers:
         return (
             f"No steps: the node is idle ({' and '.join(schedulers)} found, with nothing running)."

@@ -59,10 +59,12 @@ def _record(job: JobFinished, mpi: bool, level: ServiceLevel | None) -> str:
         "ServiceLevelType": level and level.benchmark,
         "ServiceLevel": level and level.value,
     }
-    lines = (f"{key}: {_inert(str(value))}\n" for key, value in fields.items() if value is not None)
+    lines = (
+        f"{key}: {_escaped(str(value))}\n" for key, value in fields.items() if value is not None
+    )
     return "".join(lines) + "%%\n"
 
 
-def _inert(value: str) -> str:
-    """A line break would start a key, and ``%%`` anywhere could end the record."""
+def _escaped(value: str) -> str:
+    """Escape line breaks, which would start a new key, and ``%%``, which could end the record."""
     return printable(value).replace("%%", "%25%25")

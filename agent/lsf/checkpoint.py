@@ -1,6 +1,6 @@
 """How far the accounting file has been read.
 
-Stored by users: a later release must go on reading every version of this format.
+Sites keep this file across upgrades, so later releases must read every version of its format.
 """
 
 import os
@@ -18,15 +18,15 @@ _SAMPLE_BYTES = KIB
 
 
 class Checkpoint(Struct, frozen=True, kw_only=True):
-    """The file is known by its content, since neither its name nor over NFS its inode lasts."""
+    """Identifies the file by content: rotation changes its name, and NFS inodes are not stable."""
 
     version: Literal[1]
     offset: Annotated[int, Meta(ge=0, le=2**62)]
     line: Annotated[int, Meta(ge=1)]
     fingerprint: str  # of the file's first bytes, and of those just before `offset`
-    modified_ns: int  # the file's own time, for when it can no longer be found
+    modified_ns: int  # the file's mtime, used when no file matches the fingerprint
 
-    def fits(self, file: BinaryIO) -> bool:
+    def matches(self, file: BinaryIO) -> bool:
         return self.offset > 0 and _fingerprint(file, self.offset) == self.fingerprint
 
 

@@ -1,4 +1,4 @@
-"""Cuts the bytes of an accounting file into records, in bounded memory."""
+"""Splits the bytes of an accounting file into records, in bounded memory."""
 
 import re
 from codecs import BOM_UTF8
@@ -8,32 +8,32 @@ from agent.formats.units import MIB
 
 MAX_RECORD_BYTES = 4 * MIB  # room for 200,000 slots that are listed one by one
 
-# The number of a record's first line, and its bytes or what is wrong with them.
+# The number of a record's first line, and either the record's bytes or an error message.
 Piece = tuple[int, bytes | str]
 
 _START = re.compile(rb'[ \t]*"[A-Z][A-Z0-9_]*" +"[0-9]')
 _JOB = b'"JOB_FINISH" "'
-# After a crash or on a full disk, a record can follow a cut one on the same line.
-_GLUED = re.compile(_JOB + rb'[0-9.]+" [0-9]{9,} [0-9]+ [0-9]+ [0-9]+ [0-9]+ [0-9]{9,} ')
+# After a crash or on a full disk, a record can follow a truncated one on the same line.
+_MIDLINE_START = re.compile(_JOB + rb'[0-9.]+" [0-9]{9,} [0-9]+ [0-9]+ [0-9]+ [0-9]+ [0-9]{9,} ')
 _TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES // MIB} MiB"
 _UNCLOSED = "a quote is never closed; was the record cut off?"
 
 
 class Framer:
-    """A record is a line, or while a quote is open, the lines up to the next record's start.
+    """A record is one line, but continues while a quote is open, at most to the next record.
 
-    `offset` and `line` are where the first record that is still unfinished begins.
+    `offset` and `line` give the start of the first unfinished record.
     """
 
     def __init__(self, offset: int = 0, line: int = 1) -> None:
         self.offset = self._next_offset = offset
         self.line = self._next_line = line
-        self._partial = b""  # the start of a line whose end has not come
+        self._partial = b""  # the start of a line whose newline has not been read yet
         self._partial_size = 0
-        self._open: bytearray | None = None  # the lines of a record whose quotes are odd
+        self._open: bytearray | None = None  # the lines of a record with an unclosed quote
 
     def feed(self, chunk: bytes) -> list[Piece]:
-        """The records that `chunk`, which is smaller than the largest record, completes."""
+        """The records that `chunk` completes. `chunk` must be smaller than `MAX_RECORD_BYTES`."""
         *lines, rest = chunk.split(b"\n")
         pieces: list[Piece] = []
         if lines:
@@ -60,13 +60,13 @@ class Framer:
         return pieces
 
     def finish(self) -> list[Piece]:
-        """What is left, now that no more will come."""
+        """The remaining records, at the end of the input."""
         pieces: list[Piece] = []
         if self._partial_size:
             self._take(self._partial, self._partial_size, pieces)
             self._partial, self._partial_size = b"", 0
         if self._open is not None:
-            self._close(self._fault(), pieces)
+            self._close(self._error(), pieces)
         return pieces
 
     def _take(self, line: bytes, size: int, pieces: list[Piece]) -> None:
@@ -74,24 +74,24 @@ class Framer:
             line, size = line[len(BOM_UTF8) :], size - len(BOM_UTF8)
             self._next_offset = len(BOM_UTF8)
         start = 0
-        for glued in _GLUED.finditer(line, 1) if self._open or _START.match(line) else ():
-            self._take_part(line[start : glued.start()], glued.start() - start, 0, pieces)
-            start = glued.start()
+        for midline in _MIDLINE_START.finditer(line, 1) if self._open or _START.match(line) else ():
+            self._take_part(line[start : midline.start()], midline.start() - start, 0, pieces)
+            start = midline.start()
         self._take_part(line[start:], size - start, 1, pieces)
 
     def _take_part(self, line: bytes, size: int, line_ends: int, pieces: list[Piece]) -> None:
         is_start = _START.match(line)
         if is_start and self._open is not None:
-            self._close(self._fault(), pieces)
+            self._close(self._error(), pieces)
         self._next_offset += size
         self._next_line += line_ends
-        is_odd = line.count(b'"') & 1
+        has_odd_quotes = line.count(b'"') & 1
         if self._open is not None:
             if len(self._open) <= MAX_RECORD_BYTES:
                 self._open += b"\n" + line
-            if is_odd and len(self._open) <= MAX_RECORD_BYTES:
+            if has_odd_quotes and len(self._open) <= MAX_RECORD_BYTES:
                 self._close(bytes(self._open), pieces)
-        elif len(line) > MAX_RECORD_BYTES or (is_start and is_odd):
+        elif len(line) > MAX_RECORD_BYTES or (is_start and has_odd_quotes):
             self._open = bytearray(line)
         elif is_start:
             self._close(line, pieces)
@@ -100,7 +100,7 @@ class Framer:
         else:
             self._close(f"not a record: {quoted(line[:50].decode(errors='replace'))}", pieces)
 
-    def _fault(self) -> str:
+    def _error(self) -> str:
         return _TOO_LONG if len(self._open or b"") > MAX_RECORD_BYTES else _UNCLOSED
 
     def _close(self, content: bytes | str | None, pieces: list[Piece]) -> None:

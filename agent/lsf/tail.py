@@ -1,4 +1,4 @@
-"""Reads on from a checkpoint, through whatever rotations came since. Every call can block."""
+"""Reads `lsb.acct` from a checkpoint onwards, across any rotations. Every call can block."""
 
 import glob
 import os
@@ -17,11 +17,11 @@ class Batch(NamedTuple):
     path: str
     pieces: list[Piece]
     checkpoint: Checkpoint
-    follows_gap: bool = False  # a file was not found or was passed over, so jobs may be missing
+    follows_gap: bool = False  # a file was not found or was skipped, so jobs may be missing
 
 
 def next_batch(path: str, since: Checkpoint | None) -> Batch | None:
-    """Some of what is new; None if nothing is. Raises `SourceError`."""
+    """The next records after `since`; None if there are no new ones. Raises `SourceError`."""
     try:
         path = os.path.realpath(path) if os.path.islink(path) else path
         if since is None:
@@ -29,11 +29,11 @@ def next_batch(path: str, since: Checkpoint | None) -> Batch | None:
                 return _read(path, file) or Batch(path, [], checkpoint_in(file, 0, 1))
         if os.path.exists(path):
             with open(path, "rb") as file:
-                if since.fits(file):
+                if since.matches(file):
                     return _read(path, file, since)
         before = _generations(path)
         batch = _after_rotation(path, before, since)
-        if batch and _passes_compressed(path, since, batch.checkpoint):
+        if batch and _skips_compressed(path, since, batch.checkpoint):
             batch = batch._replace(follows_gap=True)
         return batch if _generations(path).keys() == before.keys() else None  # else mid-rotation
     except OSError as error:
@@ -46,13 +46,13 @@ def _after_rotation(
     names = [name for name, _ in generations]
     for name in reversed(names):
         with open(name, "rb") as file:
-            if since.fits(file):
-                # LSF may go on writing to a file that it has renamed, until it starts the next.
+            if since.matches(file):
+                # LSF may keep writing to a renamed file until it starts the next file.
                 if batch := _read(name, file, since):
                     return batch
                 newer = _first_of(names[names.index(name) + 1 :], path)
                 return newer and (_read(name, file, since, is_final=True) or newer)
-    # It was truncated, or its archive is gone, or it was empty: go by the files' times.
+    # The checkpointed file was truncated, deleted or empty: choose the unread files by mtime.
     unread = [
         name for (name, _), time in generations.items() if time > since.modified_ns or name == path
     ]
@@ -60,8 +60,8 @@ def _after_rotation(
     return batch and batch._replace(follows_gap=since.offset > 0)
 
 
-def _passes_compressed(path: str, since: Checkpoint, to: Checkpoint) -> bool:
-    """Compressing an archive keeps its time."""
+def _skips_compressed(path: str, since: Checkpoint, to: Checkpoint) -> bool:
+    """Whether a compressed archive was skipped, judged by mtime, which compression preserves."""
     archives = filter(os.path.isfile, glob.glob(f"{glob.escape(path)}.[0-9]*.*"))
     return any(since.modified_ns < os.stat(name).st_mtime_ns <= to.modified_ns for name in archives)
 
@@ -77,7 +77,7 @@ def _first_of(names: list[str], live: str) -> Batch | None:
 def _read(
     name: str, file: BinaryIO, since: Checkpoint | None = None, *, is_final: bool = False
 ) -> Batch | None:
-    """A half-written record is left unread, unless nothing more can come."""
+    """A half-written record is left unread, unless `is_final` says that the file cannot grow."""
     offset, line = (since.offset, since.line) if since else (0, 1)
     framer, pieces = Framer(offset, line), list[Piece]()
     file.seek(offset)
@@ -91,7 +91,7 @@ def _read(
 
 
 def _generations(path: str) -> dict[tuple[str, int], int]:
-    """The file and its archives, oldest first: each one's name and inode, with its time."""
+    """The file and its archives, oldest first: a map of each (name, inode) to its mtime."""
     directory, base = os.path.split(path)
     matches = (
         re.fullmatch(rf"{re.escape(base)}(?:\.([0-9]+))?", name)
@@ -100,5 +100,5 @@ def _generations(path: str) -> dict[tuple[str, int], int]:
     newest_first = sorted(filter(None, matches), key=lambda match: int(match[1] or -1))
     listed = (os.path.join(directory, match[0]) for match in reversed(newest_first))
     if not (names := list(filter(os.path.exists, listed))):
-        os.stat(path)  # for its error
+        os.stat(path)  # raises the OSError to report
     return {(name, (status := os.stat(name)).st_ino): status.st_mtime_ns for name in names}

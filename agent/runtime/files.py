@@ -1,4 +1,4 @@
-"""Files of this machine, as opposed to those of the node under its root."""
+"""I/O on ordinary local files, as opposed to the node's files that are read through `Root`."""
 
 import gzip
 import os
@@ -13,7 +13,7 @@ _GZIP = b"\x1f\x8b"
 
 
 def unzipped(raw: BufferedReader) -> Iterator[bytes]:
-    """A plain or gzipped stream's bytes, as they come. Raises `OSError` and `ValueError`."""
+    """A plain or gzipped stream's bytes, in chunks. Raises `OSError` and `ValueError`."""
     stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
     size = 0
     try:
@@ -25,15 +25,15 @@ def unzipped(raw: BufferedReader) -> Iterator[bytes]:
 
 
 def write_atomically(path: str, data: bytes) -> None:
-    """Replace a file, whole or not at all, with one that anyone may read. Raises `OSError`."""
-    descriptor, draft = tempfile.mkstemp(prefix=".", dir=os.path.dirname(path) or ".")
+    """Replace a file atomically. The new file has mode 0644. Raises `OSError`."""
+    descriptor, temporary = tempfile.mkstemp(prefix=".", dir=os.path.dirname(path) or ".")
     try:
         with open(descriptor, "wb") as file:
             os.fchmod(descriptor, 0o644)
             file.write(data)
             file.flush()
             os.fsync(descriptor)
-        os.replace(draft, path)
+        os.replace(temporary, path)
     except OSError:
-        os.unlink(draft)
+        os.unlink(temporary)
         raise

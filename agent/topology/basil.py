@@ -1,4 +1,4 @@
-"""Cray's BASIL inventory: many nodes in one file, each licensed by itself."""
+"""Cray's BASIL inventory: many nodes in one file, each licensed separately."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from agent.topology.xml import Tag
 
 MAX_GPUS = 262144
 
-_FIRST_WITH_SOCKETS = (1, 3)  # earlier protocols list none, and their nodes have two
+_FIRST_WITH_SOCKETS = (1, 3)  # earlier protocols list no sockets; each node has two
 
 
 @dataclass
@@ -21,7 +21,7 @@ class _Node:
 
 
 def read_basil(response: Tag, tags: Iterable[Tag]) -> Topology:
-    """The sums over the nodes below a `<BasilResponse>`. Raises `ValueError`."""
+    """The totals for all nodes in a `<BasilResponse>`. Raises `ValueError`."""
     protocol = re.match(r"\s*([0-9]{1,4})\.([0-9]{1,4})", response.attributes.get("protocol", ""))
     is_old = protocol is not None and (int(protocol[1]), int(protocol[2])) < _FIRST_WITH_SOCKETS
     nodes: list[_Node] = []
@@ -42,7 +42,7 @@ def read_basil(response: Tag, tags: Iterable[Tag]) -> Topology:
             raise ValueError(f"line {tag.line}: over {MAX_GPUS:,} nodes or GPUs")
     for node in nodes:
         node.sockets = node.sockets or (2 if is_old else 0)
-    is_known = not nodes or any(node.sockets for node in nodes)  # a node that is down lists none
+    is_known = not nodes or any(node.sockets for node in nodes)  # a down node lists no sockets
     return Topology(
         source="basil",
         sockets=sum(node.sockets for node in nodes) if is_known else None,

@@ -1,4 +1,4 @@
-"""What hardware went or came between two readings of a node."""
+"""The hardware that was lost or gained between two readings of a node."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -27,9 +27,9 @@ class _Parts(NamedTuple):
 
 
 class Drift:
-    """The last that was known of each part. A part that is unknown in a reading has not changed.
+    """The last known CPUs, memory, sockets and GPUs. An unknown value does not count as a change.
 
-    Sources can differ in what they count, so a topology is compared only with one of its own.
+    Sources can count differently, so a topology is compared only with one from the same source.
     """
 
     def __init__(self) -> None:
@@ -48,7 +48,7 @@ class Drift:
         source = reading.topology.source
         known = self._parts.get(source, _Parts())
         if self._changed_parts(reading):
-            self.forget_topology()  # or another source would tell of the same change again
+            self.forget_topology()  # or another source would report the same change again
         gpus = reading.topology.gpu_devices
         self._parts[source] = _Parts(
             reading.sockets or known.sockets, known.gpus if gpus is None else gpus
@@ -94,7 +94,7 @@ def _gpus(before: tuple[Gpu, ...] | None, after: tuple[Gpu, ...] | None) -> Iter
 
 
 def _is_same(one: Gpu, other: Gpu) -> bool:
-    """The model's name comes and goes with the driver, and so is no part of this."""
+    """Compare address and device id. The model name is ignored, as it depends on the driver."""
     ids = {one.device_id, other.device_id}
     return one.address == other.address and (len(ids) == 1 or None in ids)
 

@@ -33,7 +33,7 @@ def read_file(path: str, rule: GpuSettings) -> Topology:
 
 
 def read_topology(chunks: Iterator[bytes], rule: GpuSettings) -> Topology:
-    """The format is told by the first chunk. Raises `ValueError`."""
+    """The format is detected from the first chunk. Raises `ValueError`."""
     first = next(chunks, b"")
     start = _PREAMBLE.sub(b"", first, count=1)
     lines_before = first.count(b"\n") - start.count(b"\n")

@@ -1,4 +1,4 @@
-"""What any reader finds, and the one rule that makes a `Topology` of it."""
+"""The `Hardware` that the hwloc and sysfs readers return, and its conversion to a `Topology`."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -13,7 +13,7 @@ DEVICES_PER_LICENSE = 4
 _VENDORS = {NVIDIA: "nvidia", AMD: "amd", INTEL: "intel"}
 _DISPLAY = "03"
 _ACCELERATOR = "1200"  # AMD's MI300; other vendors use the class for FPGAs and NPUs
-_CONSOLE_CHIPS = {"1002:515e", "1002:4752", "1002:5159"}  # ATI's, on old servers' boards
+_CONSOLE_CHIPS = {"1002:515e", "1002:4752", "1002:5159"}  # ATI chips on old server boards
 _XEON_PHI = ("0b40", "8086:225")
 
 
@@ -39,7 +39,7 @@ class Cpu(NamedTuple):
 
 
 class Hardware(NamedTuple):
-    """A count of 0 means that the source has no such objects, and no `pci` that it lists none."""
+    """A count of 0, or an empty `pci`, means that the source lists no such objects."""
 
     source: TopologySource
     sockets: int
@@ -48,7 +48,7 @@ class Hardware(NamedTuple):
     numa_nodes: int
     cpus: tuple[Cpu, ...]
     pci: tuple[PciDevice, ...]
-    problem: str | None = None  # why a part is missing
+    problem: str | None = None  # the error, if the PCI devices could not be read
 
 
 def is_gpu(device: PciDevice, rule: GpuSettings) -> bool:
@@ -57,13 +57,13 @@ def is_gpu(device: PciDevice, rule: GpuSettings) -> bool:
     if device.pci_id in rule.include:
         return True
     if device.class_id.startswith(_DISPLAY):
-        is_maker = device.vendor_id in _VENDORS or device.vendor_id in rule.include
-        return is_maker and device.pci_id not in _CONSOLE_CHIPS
+        is_gpu_vendor = device.vendor_id in _VENDORS or device.vendor_id in rule.include
+        return is_gpu_vendor and device.pci_id not in _CONSOLE_CHIPS
     return device.class_id == _ACCELERATOR and device.vendor_id in (AMD, *rule.include)
 
 
 def licenses(devices: int) -> int:
-    """What PBS charges for a node with this many sockets, GPUs and Xeon Phi cards."""
+    """The PBS licenses needed by a node with this many sockets, GPUs and Xeon Phi cards."""
     return -(-devices // DEVICES_PER_LICENSE)  # rounded up
 
 

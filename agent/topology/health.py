@@ -1,4 +1,4 @@
-"""Where the hardware differs from what the config expects, in an operator's words."""
+"""Checks the hardware against the config's `expect` block, with a message for each mismatch."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ def needs_topology(expect: Expectations) -> bool:
 def check_hardware(
     expect: Expectations, topology: Topology | None, failure: str | None, root: Root
 ) -> Iterator[str]:
-    """A verdict starts with "expected". What could not be checked starts with "cannot"."""
+    """A mismatch starts with "expected". A check that could not run starts with "cannot"."""
     if failure and needs_topology(expect):
         yield f"cannot check the hardware: {failure}"
     if topology is None:

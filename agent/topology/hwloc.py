@@ -1,4 +1,4 @@
-"""hwloc's XML, of any version. The objects are counted, and the version is never asked."""
+"""hwloc's XML, of any version. The reader counts objects and never checks the version."""
 
 import re
 from collections import Counter
@@ -37,7 +37,7 @@ def read_hwloc(tags: Iterable[Tag], source: TopologySource) -> Hardware:
                 if len(cpus) >= MAX_CPUS:
                     raise ValueError(f"line {tag.line}: over {MAX_CPUS:,} CPUs")
                 sockets = counts["socket"] + counts["package"]
-                # Of ordinary and high-bandwidth memory, the ordinary has the lower number.
+                # Take the lowest NUMA node: ordinary memory is numbered before HBM.
                 nodes = _nodes([*ancestors, tag])
                 node = (nodes & -nodes).bit_length() - 1 if nodes else None
                 cpus.append(Cpu(int(index), sockets - 1 if sockets else None, node))
@@ -58,7 +58,7 @@ def read_hwloc(tags: Iterable[Tag], source: TopologySource) -> Hardware:
         sockets=counts["socket"] + counts["package"],
         cores=counts["core"],
         threads=counts["pu"],
-        numa_nodes=max(1, counts["numanode"]),  # hwloc 1 leaves a lone node out
+        numa_nodes=max(1, counts["numanode"]),  # hwloc 1 omits the NUMA node if there is only one
         cpus=tuple(cpus),
         pci=tuple(
             device._replace(model=next(filter(None, map(named.get, _MODEL_INFOS)), None))

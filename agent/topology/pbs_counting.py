@@ -1,6 +1,6 @@
-"""Sockets and licenses as OpenPBS's `pbs_topologyinfo` counts them, faults and all.
+"""Sockets and licenses as OpenPBS's `pbs_topologyinfo` counts them, bugs included.
 
-Only for showing a site what PBS will say. Where the original crashes, this raises `ValueError`.
+Only for showing a site what PBS will report. Where the original crashes, this raises `ValueError`.
 """
 
 from collections.abc import Iterator

@@ -19,7 +19,7 @@ _SAME_CORE = ("core_cpus", "thread_siblings")
 
 
 def read_sysfs(root: Root) -> Hardware:
-    """Raises `SourceError`, unless it is only the PCI devices that cannot be read."""
+    """Raises `SourceError`. An error in reading PCI devices is returned in `problem` instead."""
     online = _online_cpus(root)
     nodes = _numa_nodes(root)
     node_of = {cpu: node for node, members in nodes.items() for cpu in members}
@@ -83,7 +83,7 @@ def _online_cpus(root: Root) -> frozenset[int]:
 
 
 def _cpu_set(root: Root, directory: str, names: tuple[str, ...]) -> frozenset[int]:
-    """The first of these files that is there, as a list or, on old kernels, as a mask."""
+    """The CPUs in the first of these files that exists: a CPU list or, on old kernels, a mask."""
     for name in names:
         for file, parse in ((f"{name}_list", parse_cpu_list), (name, parse_cpu_mask)):
             if (cpus := root.optional(f"{directory}/{file}", parse)) is not None:
@@ -92,12 +92,14 @@ def _cpu_set(root: Root, directory: str, names: tuple[str, ...]) -> frozenset[in
 
 
 def _numa_nodes(root: Root) -> dict[int, frozenset[int]]:
-    """Each node's CPUs, but for a GPU's memory and, by a firmware bug, another node again."""
-    of_gpus = {_labelled(root, gpu, "numa_status", "Node") for gpu in root.names(_NVIDIA_GPUS)}
+    """Each NUMA node's CPUs. Skips GPU memory nodes, and duplicates caused by firmware bugs."""
+    gpu_nodes = {
+        _nvidia_field(root, gpu, "numa_status", "Node") for gpu in root.names(_NVIDIA_GPUS)
+    }
     nodes: dict[int, frozenset[int]] = {}
     for node in _numbered(root, _NODES, "node"):
         cpus = root.optional(f"{_NODES}/node{node}/cpumap", parse_cpu_mask) or frozenset()
-        if str(node) not in of_gpus and not (cpus and cpus in nodes.values()):
+        if str(node) not in gpu_nodes and not (cpus and cpus in nodes.values()):
             nodes[node] = cpus
     return nodes
 
@@ -123,12 +125,14 @@ def _pci_devices(root: Root, only_node: int | None) -> tuple[PciDevice, ...]:
         address = name.lower()
         if not is_virtual_function(root, address):
             device = devices.get(address) or PciDevice(printable(address), "0302", NVIDIA, None)
-            devices[address] = device._replace(model=_labelled(root, name, "information", "Model"))
+            devices[address] = device._replace(
+                model=_nvidia_field(root, name, "information", "Model")
+            )
     return tuple(devices.values())
 
 
-def _labelled(root: Root, gpu: str, file: str, label: str) -> str | None:
-    """The value on a `Label: value` line of the NVIDIA driver's file, which a sick GPU can fail."""
+def _nvidia_field(root: Root, gpu: str, file: str, label: str) -> str | None:
+    """The value of a `Label: value` line in an NVIDIA driver file. A bad GPU can fail the read."""
     try:
         text = root.read(f"{_NVIDIA_GPUS}/{gpu}/{file}", str, head=True)
     except SourceError:
@@ -145,5 +149,5 @@ def _parse_id(text: str) -> str:
 
 
 def _parse_node(text: str) -> int | None:
-    """The kernel writes -1 where the firmware does not say."""
+    """The kernel writes -1 if the firmware gives no NUMA node for the device."""
     return int(text) if re.fullmatch(r"[0-9]{1,9}", text.strip()) else None

@@ -1,4 +1,4 @@
-"""XML from anywhere, as a stream of start tags, in constant memory."""
+"""Parses untrusted XML into a stream of start tags, in constant memory."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -22,20 +22,20 @@ class XmlError(ValueError):
 
 
 def start_tags(chunks: Iterable[bytes], lines_before: int = 0) -> Iterator[Tag]:
-    """Every start tag up to the first fault, at which it raises `XmlError`."""
-    from xml.parsers import expat  # here, since a daemon that reads sysfs never needs it
+    """Every start tag up to the first error, which is raised as `XmlError`."""
+    from xml.parsers import expat  # lazy: a daemon that reads sysfs never needs it
 
     parser = expat.ParserCreate()
     tags: list[Tag] = []
     depth = fed = 0
 
-    def refusal(reason: str) -> XmlError:
+    def xml_error(reason: str) -> XmlError:
         return XmlError(lines_before + parser.CurrentLineNumber, parser.CurrentColumnNumber, reason)
 
     def enter(name: str, attributes: dict[str, str]) -> None:
         nonlocal depth
         if depth >= MAX_DEPTH:
-            raise refusal(f"nested deeper than the limit of {MAX_DEPTH}")
+            raise xml_error(f"nested deeper than the limit of {MAX_DEPTH}")
         tags.append(Tag(name, attributes, depth, lines_before + parser.CurrentLineNumber))
         depth += 1
 
@@ -44,7 +44,7 @@ def start_tags(chunks: Iterable[bytes], lines_before: int = 0) -> Iterator[Tag]:
         depth -= 1
 
     def declare(*_: object) -> None:
-        raise refusal("declares an entity or an attribute's default, which no topology file does")
+        raise xml_error("declares an entity or an attribute's default, which no topology file does")
 
     parser.StartElementHandler, parser.EndElementHandler = enter, leave
     parser.EntityDeclHandler = parser.AttlistDeclHandler = declare
@@ -53,7 +53,7 @@ def start_tags(chunks: Iterable[bytes], lines_before: int = 0) -> Iterator[Tag]:
             parser.Parse(chunk)
             # expat reads an unfinished token again with each chunk, which takes quadratic time.
             if fed - max(0, parser.CurrentByteIndex) > MAX_TOKEN_BYTES:
-                raise refusal("a tag or comment is longer than the limit of 1 MiB")
+                raise xml_error("a tag or comment is longer than the limit of 1 MiB")
             fed += len(chunk)
             yield from tags
             tags.clear()
@@ -68,5 +68,5 @@ def start_tags(chunks: Iterable[bytes], lines_before: int = 0) -> Iterator[Tag]:
         yield from tags
         raise XmlError(lines_before + error.lineno, error.offset, reason) from None
     except LookupError as error:  # an encoding that Python does not know
-        raise refusal(str(error)) from None
+        raise xml_error(str(error)) from None
     yield from tags

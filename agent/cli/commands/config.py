@@ -1,4 +1,4 @@
-"""Check a config file, or show every setting as it would be in force."""
+"""Check a config file, or show every setting with its effective value."""
 
 import argparse
 import os
@@ -33,14 +33,17 @@ def run(args: argparse.Namespace) -> int:
     elif (file := origin.current_file()) is None:
         print(f"There is no {paths.CONFIG}; the defaults are in force.")
     else:
-        for key, lack in _lacks(config):
-            complain(f"{file}: {key}: this machine has no {lack}")
+        for key, missing in _missing_here(config):
+            complain(f"{file}: {key}: this machine has no {missing}")
         print(f"{printable(file)}: ok")
     return 0
 
 
-def _lacks(config: Config) -> Iterator[tuple[str, str]]:
-    """What the config names and is not here. That is no error: it may be meant for another node."""
+def _missing_here(config: Config) -> Iterator[tuple[str, str]]:
+    """Configured paths, programs and groups that this machine lacks.
+
+    These are only warnings, since the config may be meant for another node.
+    """
     output, topology, controller = config.output, config.topology, config.controller
     if not os.path.isdir(config.root):
         yield "root", f"directory {config.root}"

@@ -1,6 +1,6 @@
-"""Follow the daemon's lines as they are made, until it stops or you press Ctrl-C.
+"""Follow the daemon's lines as they are written, until the daemon stops or you press Ctrl-C.
 
-A follower that falls behind is cut off.
+A follower that falls behind is disconnected.
 """
 
 import argparse
@@ -31,21 +31,21 @@ def run(args: argparse.Namespace) -> int:
         if args.json:
             print_json([line])
         else:
-            print(_in_words(line))
+            print(_as_text(line))
         sys.stdout.flush()
         if line["event"] == "agent_stopped":
             return 0
     raise AgentError("the agent hung up: it was killed, or this follower fell too far behind")
 
 
-def _in_words(line: Fields) -> str:
+def _as_text(line: Fields) -> str:
     return printable(f"{line['timestamp'][11:19]}Z  {line['event']:<16}  {', '.join(_facts(line))}")
 
 
 def _facts(line: Fields) -> list[str]:
     event = line["event"]
     if "step_key" in line:
-        return _of_step(line)
+        return _step_facts(line)
     if event == "node_sample":
         cpus = counted(line["cpus_online"], "CPU")
         return [counted(line["steps"], "step"), cpus, f"{percent(line['cpu_used_percent'])} busy"]
@@ -66,7 +66,7 @@ def _facts(line: Fields) -> list[str]:
     ]
 
 
-def _of_step(step: Fields) -> list[str]:
+def _step_facts(step: Fields) -> list[str]:
     owner = step["user"] or step["uid"]
     facts = [step_name(step) + (f" of {owner}" if owner else "")]
     if step["event"] == "step_ended":

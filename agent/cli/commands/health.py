@@ -1,4 +1,4 @@
-"""Check the node against the config's `expect:` block, and print a line for each problem.
+"""Check the node against the config's `expect:` block, and print a line for each failed check.
 
 Exits with 0 if the node is healthy, and 1 if it is not. It drains nothing.
 """
@@ -14,8 +14,8 @@ from agent.formats.units import MIB
 
 EXAMPLE = "node-agent health --learn --root /"
 
-# MemTotal moves a little from one kernel to the next, and by more when a DIMM is lost.
-_MEMORY_KEPT = 0.99
+# MemTotal varies a little between kernels, and drops by more than this margin when a DIMM is lost.
+_MIN_MEMORY_RATIO = 0.99
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +55,7 @@ def _learn(args: argparse.Namespace) -> int:
 
 
 def _expectations(topology: Fields, mem_total_bytes: int | None) -> Fields:
-    """Whatever is unknown is left out."""
+    """The `expect` block for this hardware, without the values that are unknown."""
     expect = {key: topology[key] for key in ("sockets", "cores", "threads", "gpus")}
     ids = {
         f"{gpu['vendor_id']}:{gpu['device_id']}"
@@ -64,6 +64,6 @@ def _expectations(topology: Fields, mem_total_bytes: int | None) -> Fields:
     }
     expect["gpu_pci_id"] = sorted(ids) or None
     if mem_total_bytes:
-        least = int(mem_total_bytes * _MEMORY_KEPT) // MIB
+        least = int(mem_total_bytes * _MIN_MEMORY_RATIO) // MIB
         expect["min_memory"] = f"{least // 1024}G" if least >= 200 * 1024 else f"{least}M"
     return {key: value for key, value in expect.items() if value is not None}

@@ -1,4 +1,4 @@
-"""Expand hostlists to a name a line, or fold names into one hostlist, as Slurm does."""
+"""Expand hostlists to one name per line, or fold names into one hostlist, as Slurm does."""
 
 import argparse
 import sys
@@ -10,7 +10,7 @@ from agent.formats.units import MIB
 
 EXAMPLE = "node-agent hostlist expand 'gpu[01-04],login1'"
 
-_MOST_INPUT = 64 * MIB
+_MAX_INPUT_BYTES = 64 * MIB
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,6 +40,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _input() -> str:
-    if len(data := sys.stdin.buffer.read(_MOST_INPUT + 1)) > _MOST_INPUT:
-        raise ValueError(f"standard input is over the limit of {_MOST_INPUT // MIB} MiB")
+    if len(data := sys.stdin.buffer.read(_MAX_INPUT_BYTES + 1)) > _MAX_INPUT_BYTES:
+        raise ValueError(f"standard input is over the limit of {_MAX_INPUT_BYTES // MIB} MiB")
     return data.decode("utf-8-sig", errors="replace")

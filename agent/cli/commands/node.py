@@ -1,4 +1,4 @@
-"""Show the node's CPUs, memory and GPUs: how much there is, is allocated and is free."""
+"""Show the node's CPUs, memory and GPUs: total, allocated and free."""
 
 import argparse
 

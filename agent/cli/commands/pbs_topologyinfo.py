@@ -53,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
         complain("name some nodes, or give -a")
         return 0
     directory = os.path.join(home, "server_priv", "topology")
-    # The directory is read twice, so that no list of it need be kept.
+    # The directory is read twice, so that its listing need not be kept in memory.
     names: Callable[[], Iterable[str]] = (
         partial(_entries, directory) if args.all else lambda: args.nodes
     )
@@ -76,10 +76,10 @@ class _Report:
         self._rule = rule
         self._width = width
         self._has_failed = False
-        self._gaps: dict[str, tuple[int, str]] = {}  # what files lack: how many, and the first
+        self._gaps: dict[str, tuple[int, str]] = {}  # per missing count: how many files, first file
 
     def add(self, name: str, path: str) -> None:
-        count = self._as_pbs_does if self._args.pbs_counting else self._rightly
+        count = self._pbs_count if self._args.pbs_counting else self._correct_count
         try:
             if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
                 raise ValueError("not a regular file")
@@ -106,8 +106,8 @@ class _Report:
             complain(f"{gap} were counted as 0 for {counted(files, 'file')}, such as {first}")
         return 1 if self._has_failed else 0
 
-    def _rightly(self, name: str, chunks: Iterator[bytes]) -> int:
-        """The column has no way to say unknown, so `finish` tells what could not be counted."""
+    def _correct_count(self, name: str, chunks: Iterator[bytes]) -> int:
+        """The column cannot show an unknown count, so it counts as 0 and `finish` warns."""
         topology = read_topology(chunks, self._rule)
         if topology.sockets is None:
             self._note("sockets that are not described", name)
@@ -119,7 +119,7 @@ class _Report:
             return topology.licenses
         return licenses(sum(filter(None, (topology.sockets, topology.gpus, topology.mics))))
 
-    def _as_pbs_does(self, name: str, chunks: Iterator[bytes]) -> int:
+    def _pbs_count(self, name: str, chunks: Iterator[bytes]) -> int:
         count = PbsCount()
         try:
             count.read(chunks)

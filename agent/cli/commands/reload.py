@@ -1,6 +1,6 @@
-"""Send the daemon SIGHUP, and wait until it has taken or refused its config.
+"""Send the daemon SIGHUP, and wait until it has accepted or rejected its config.
 
-Exits with 2, and the reason, if the config was refused; the running one then stays in force.
+If the config is rejected, this prints the reason and exits with 2; the daemon keeps the old config.
 """
 
 import argparse

@@ -31,19 +31,19 @@ def run(args: argparse.Namespace) -> int:
     if args.ended and args.root:
         raise UsageError("only the daemon remembers ended steps; leave out --root")
     answer = ask(args, "ended" if args.ended else "steps", job=args.job, user=args.user)
-    steps, problem = answer["steps"], answer.get("problem")
+    steps, error = answer["steps"], answer.get("problem")
     if args.json:
         print_json({"host": answer["host"], **step} for step in steps)
     elif steps:
         from agent.cli.render.views import show_ended, show_steps
 
         (show_ended if args.ended else show_steps)(steps)
-    if not steps and not problem:
+    if not steps and not error:
         print(_why_none(args, answer), file=sys.stderr if args.json else sys.stdout)
     if answer["filtered"]:
         complain(ONLY_YOUR_OWN)
-    if problem:
-        raise AgentError(f"steps may be missing: {problem}")
+    if error:
+        raise AgentError(f"steps may be missing: {error}")
     return 0
 
 

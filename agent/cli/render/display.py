@@ -1,4 +1,4 @@
-"""Tables for people. Whatever a node or a user named is shown as text, never obeyed."""
+"""Human-readable tables. Markup and control characters in untrusted names are never interpreted."""
 
 from collections.abc import Iterable, Sequence
 
@@ -14,7 +14,7 @@ Cell = str | Text
 
 
 def console(*, fit: bool) -> Console:
-    """Unless told to `fit` the terminal, tables keep their width: better wrapped than cut short."""
+    """Without `fit`, tables keep their full width, so rows wrap and nothing is truncated."""
     return Console(markup=False, highlight=False, emoji=False, width=None if fit else 100_000)
 
 
@@ -32,7 +32,7 @@ def text(value: object, style: str = "") -> Text:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, left: Iterable[int]) -> Table:
-    """Columns are set to the right, as figures are, but for those numbered in `left`."""
+    """Columns are right-aligned, except those whose index is in `left`."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     to_the_left = set(left)
     for number, heading in enumerate(headings):

@@ -1,4 +1,4 @@
-"""A topology for people: drawn on a terminal, and as a line and a table anywhere else."""
+"""Shows a topology: as a drawing on a terminal, and otherwise as a summary line and a table."""
 
 import sys
 from collections import Counter, defaultdict
@@ -28,7 +28,7 @@ _NOUNS = {
 
 
 def summary(topology: Fields) -> str:
-    """The counts that are known, and always whether the sockets and GPUs are."""
+    """The known counts. Sockets and GPUs are always listed, even if unknown."""
     counts = [
         counted(topology[field], noun)
         for field, noun in _NOUNS.items()
@@ -50,7 +50,7 @@ def show_topology(name: str | None, topology: Fields) -> None:
         show(Columns(_sockets(topology["layout"], gpus)), fit=True)
         drawn = {domain["numa_node"] for domain in topology["layout"]} - {None}
         gpus = [gpu for gpu in gpus if gpu["numa_node"] not in drawn]
-    if topology["source"] == "basil":  # a whole machine's, with nothing to tell one from another
+    if topology["source"] == "basil":  # a whole system's GPUs, with no addresses: count by model
         models = Counter(gpu["model"] or "unnamed" for gpu in gpus)
         show(*(text(f"  {count} x {model}") for model, count in models.items()))
     elif gpus:
@@ -68,7 +68,7 @@ def show_topology(name: str | None, topology: Fields) -> None:
 
 
 def _sockets(layout: list[Fields], gpus: list[Fields]) -> Iterator[Panel]:
-    """A box for each socket. Where sockets share a NUMA node, the first has its GPUs."""
+    """A box for each socket. Where sockets share a NUMA node, its GPUs go in the first box."""
     gpus_of: dict[int | None, list[Fields]] = defaultdict(list)
     for gpu in gpus:
         if gpu["numa_node"] is not None:

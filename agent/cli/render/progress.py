@@ -1,4 +1,4 @@
-"""A bar for work that can take a while, shown only to a person at a terminal."""
+"""A progress bar for slow work, shown only if standard error is a terminal."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def progress(what: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each further amount done. The bar is gone afterwards."""
+    """Yields a function that advances the bar by an amount. The bar is erased at the end."""
     if not sys.stderr.isatty():
         yield lambda amount: None
         return

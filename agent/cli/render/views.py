@@ -1,4 +1,4 @@
-"""How each answer looks on a terminal. Imported only when it is not to be JSON."""
+"""How each answer looks on a terminal. Imported only without `--json`."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -22,7 +22,7 @@ from agent.formats.words import (
 )
 
 _VERDICTS = {"ok": ("ok", "green"), "note": ("note", "yellow"), "gap": ("GAP", "bold red")}
-_OF_NODE: dict[str, list[tuple[str, Callable[[float], str], str]]] = {
+_NODE_FIGURES: dict[str, list[tuple[str, Callable[[float], str], str]]] = {
     "CPUs": [
         ("cpus_online", number, "online"),
         ("cpus_allocated", number, "allocated"),
@@ -156,7 +156,7 @@ def _status_rows(status: Fields) -> Iterator[tuple[str, Cell]]:
 
 def _node_rows(node: Fields) -> Iterator[tuple[str, Cell]]:
     yield "Running", f"{counted(node['steps'], 'step')} of {counted(node['jobs'], 'job')}"
-    for label, figures in _OF_NODE.items():
+    for label, figures in _NODE_FIGURES.items():
         if label != "GPUs" or node["gpus_allocated"] or node["gpus_free"]:
             known = (
                 f"{form(node[key])} {word}" for key, form, word in figures if node[key] is not None

@@ -1,4 +1,4 @@
-"""Takes a Unix socket's path for this daemon alone."""
+"""Binds the daemon's Unix socket, with a lock that keeps a second daemon off the same path."""
 
 import errno
 import fcntl
@@ -22,7 +22,7 @@ def listening(path: str) -> Iterator[socket.socket]:
             if os.path.lexists(path) and not stat.S_ISSOCK(os.lstat(path).st_mode):
                 raise UsageError(f"{path}: a file that is not a socket is in the way")
             os.makedirs(os.path.dirname(path) or ".", mode=0o755, exist_ok=True)
-            # The lock settles which of two daemons that start together gets the path.
+            # The lock decides which daemon gets the path if two start at the same time.
             lock = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
             stack.callback(os.close, lock)
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""HTTP on the socket: one request a connection, and no client can hold up another."""
+"""The HTTP server: one request per connection, and no client can block another."""
 
 import asyncio
 import itertools
@@ -21,7 +21,7 @@ MAX_FOLLOWERS = 32
 MAX_REQUEST_BYTES = 8 * KIB
 MAX_UNSENT_BYTES = 32 * MIB
 CONNECTION_SECONDS = 10.0
-REQUESTS_PER_SECOND = 20  # for each viewer who is metered
+REQUESTS_PER_SECOND = 20  # for each rate-limited viewer (`is_metered`)
 REQUEST_BURST = 200
 
 _Client = asyncio.Task[None]
@@ -38,11 +38,11 @@ class Server:
         self._answer = answer
         self._max_connections = max_connections
         self._owners: dict[_Client, str] = {}
-        # Three things that are limited. Each maps a client, the oldest first, to its part.
-        self._askers: dict[_Client, int] = {}
+        # One table per limit. Each maps a client, oldest first, to its usage: 1, or unsent bytes.
+        self._connections: dict[_Client, int] = {}
         self._unsent: dict[_Client, int] = {}
         self._followers: dict[_Client, int] = {}
-        self._spent_until: dict[str, float] = {}
+        self._bucket_full_at: dict[str, float] = {}  # when each user's token bucket is full again
 
     async def serve(self, listener: socket.socket) -> None:
         """Answer until cancelled."""
@@ -52,11 +52,12 @@ class Server:
                 try:
                     connection, _ = await loop.sock_accept(listener)
                 except OSError:  # out of descriptors or memory, for the moment
-                    self._make_room(self._askers, len(self._askers) - 1)
+                    self._evict(self._connections, len(self._connections) - 1)
                     await asyncio.sleep(0.1)
                     continue
                 self._admit(connection)
-                # A flood must not keep the loop to itself, nor each of it wait out a long tick.
+                # Yield once per batch of accepts. Never yielding would let a flood starve the
+                # event loop; yielding every time could make each connection wait for a long tick.
                 if number % max(1, self._max_connections // 8) == 0:
                     await asyncio.sleep(0)
         finally:
@@ -66,15 +67,15 @@ class Server:
     def _admit(self, connection: socket.socket) -> None:
         try:
             viewer = self._identify(connection)
-        except OSError:  # it has gone already
+        except OSError:  # the client has already disconnected
             connection.close()
             return
-        self._make_room(self._askers, self._max_connections - 1)
-        client = asyncio.create_task(self._converse(connection, viewer))
-        self._owners[client], self._askers[client] = viewer.who, 1
+        self._evict(self._connections, self._max_connections - 1)
+        client = asyncio.create_task(self._handle(connection, viewer))
+        self._owners[client], self._connections[client] = viewer.who, 1
 
         def expire() -> None:
-            if client in self._askers:
+            if client in self._connections:
                 client.cancel()
 
         def finish(_: object) -> None:
@@ -85,29 +86,29 @@ class Server:
         deadline = asyncio.get_running_loop().call_later(CONNECTION_SECONDS, expire)
         client.add_done_callback(finish)
 
-    def _make_room(self, parts: dict[_Client, int], limit: int) -> None:
-        """Until `parts` are within `limit`, hang up the oldest of the user who has the most."""
-        while parts and sum(parts.values()) > limit:
-            of_user: Counter[str] = Counter()
-            for client, part in parts.items():
-                of_user[self._owners[client]] += part
-            greediest = max(of_user, key=of_user.__getitem__)
-            oldest = next(client for client in parts if self._owners[client] == greediest)
+    def _evict(self, usage: dict[_Client, int], limit: int) -> None:
+        """Disconnect the heaviest user's oldest client until total `usage` is within `limit`."""
+        while usage and sum(usage.values()) > limit:
+            usage_by_user: Counter[str] = Counter()
+            for client, amount in usage.items():
+                usage_by_user[self._owners[client]] += amount
+            heaviest = max(usage_by_user, key=usage_by_user.__getitem__)
+            oldest = next(client for client in usage if self._owners[client] == heaviest)
             self._forget(oldest)
             oldest.cancel()
 
     def _forget(self, client: _Client) -> None:
-        for table in (self._owners, self._askers, self._unsent, self._followers):
+        for table in (self._owners, self._connections, self._unsent, self._followers):
             table.pop(client, None)
 
-    async def _converse(self, connection: socket.socket, viewer: Viewer) -> None:
+    async def _handle(self, connection: socket.socket, viewer: Viewer) -> None:
         client, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert client
         http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
-        with suppress(OSError):  # the client has gone
+        with suppress(OSError):  # the client has disconnected
             response, stream = await self._respond(http, connection, viewer)
             if stream is None:
-                self._make_room(self._unsent, MAX_UNSENT_BYTES - len(response))
+                self._evict(self._unsent, MAX_UNSENT_BYTES - len(response))
                 self._unsent[client] = len(response)
                 await loop.sock_sendall(connection, response)
                 return
@@ -115,11 +116,11 @@ class Server:
             async def send(data: bytes) -> None:
                 nonlocal response
                 framed = response + (http.send(h11.Data(data)) if data else b"")
-                response = b""  # the head goes once the stream has begun to listen
+                response = b""  # send the headers only once, after the stream has subscribed
                 await loop.sock_sendall(connection, framed)
 
-            self._make_room(self._followers, MAX_FOLLOWERS - 1)
-            self._followers[client] = self._askers.pop(client, 1)
+            self._evict(self._followers, MAX_FOLLOWERS - 1)
+            self._followers[client] = self._connections.pop(client, 1)
             await stream(send)
             await loop.sock_sendall(connection, http.send(h11.EndOfMessage()))
 
@@ -143,23 +144,23 @@ class Server:
         if request.method not in (b"GET", b"HEAD"):
             raise RefusalError(HTTPStatus.METHOD_NOT_ALLOWED, "the agent only reads: use GET")
         if viewer.is_rate_limited:
-            self._charge(viewer.who)
+            self._rate_limit(viewer.who)
         return self._answer(request.target.decode(errors="replace"), viewer)
 
-    def _charge(self, who: str) -> None:
+    def _rate_limit(self, who: str) -> None:
         now = time.monotonic()
-        self._spent_until = {
-            user: until for user, until in self._spent_until.items() if until > now
+        self._bucket_full_at = {
+            user: until for user, until in self._bucket_full_at.items() if until > now
         }
-        spent_until = self._spent_until.get(who, now) + 1 / REQUESTS_PER_SECOND
-        if spent_until - now > REQUEST_BURST / REQUESTS_PER_SECOND:
+        full_at = self._bucket_full_at.get(who, now) + 1 / REQUESTS_PER_SECOND
+        if full_at - now > REQUEST_BURST / REQUESTS_PER_SECOND:
             reason = f"over the limit of {REQUESTS_PER_SECOND} requests a second"
             raise RefusalError(HTTPStatus.TOO_MANY_REQUESTS, reason)
-        self._spent_until[who] = spent_until
+        self._bucket_full_at[who] = full_at
 
 
 async def _receive(http: h11.Connection, connection: socket.socket) -> h11.Request | None:
-    """The request's head; None if the client hangs up without a word. Any body is left unread."""
+    """The request line and headers; None if the client closes without sending. No body is read."""
     room = MAX_REQUEST_BYTES
     try:
         while (event := http.next_event()) is h11.NEED_DATA:
@@ -177,7 +178,7 @@ async def _receive(http: h11.Connection, connection: socket.socket) -> h11.Reque
 
 
 def _frame(http: h11.Connection, reply: Reply) -> tuple[bytes, bytes]:
-    """The head and the body, of which a stream has none yet."""
+    """The response's headers and body as bytes. For a stream, the body is empty."""
     if isinstance(reply.body, dict):
         kind, body = "application/json", msgspec.json.encode(reply.body) + b"\n"
     elif isinstance(reply.body, str):

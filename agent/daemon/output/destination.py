@@ -1,4 +1,4 @@
-"""Where lines are written, whole or not at all. Every call here can block."""
+"""Writes whole lines to standard output or a file. Every call here can block."""
 
 import os
 import select
@@ -16,7 +16,7 @@ class Destination:
     def __init__(self, path: str | None) -> None:
         self.name = path or "standard output"
         self._path = path
-        self._unfinished = b""  # the rest of a line that could neither be written nor taken back
+        self._unfinished = b""  # the rest of a partly written line that could not be truncated
         try:
             self._descriptor = _STDOUT if path is None else _open(path)
             self._status = os.fstat(self._descriptor)
@@ -28,7 +28,7 @@ class Destination:
             _close(self._descriptor)
 
     def write(self, lines: list[bytes]) -> int:
-        """Write the first of `lines`, or more, and return how many. Raises `OSError` for none."""
+        """Write one or more of `lines`; return how many. Raises `OSError` if none was written."""
         self._follow_rotation()
         while self._unfinished:
             self._unfinished = self._unfinished[self._write(self._unfinished) :]
@@ -36,8 +36,8 @@ class Destination:
         data = b"".join(lines if is_file else _one_atomic_write(lines))
         written = self._write(data)
         whole = data.count(b"\n", 0, written)
-        cut = written - (data.rfind(b"\n", 0, written) + 1)  # how much of the next line got out
-        if cut and not (is_file and self._take_back(cut)):
+        cut = written - (data.rfind(b"\n", 0, written) + 1)  # bytes written of a partial line
+        if cut and not (is_file and self._truncate_partial_line(cut)):
             self._unfinished = lines[whole][cut:]
             return whole + 1
         if not whole:
@@ -53,7 +53,7 @@ class Destination:
                 poller.register(self._descriptor, select.POLLOUT)
                 poller.poll()
 
-    def _take_back(self, size: int) -> bool:
+    def _truncate_partial_line(self, size: int) -> bool:
         """Remove the start of a line that a full disk cut short."""
         try:
             os.ftruncate(self._descriptor, os.lseek(self._descriptor, -size, os.SEEK_CUR))
@@ -86,12 +86,12 @@ def _open(path: str) -> int:
 
 
 def _close(descriptor: int) -> None:
-    with suppress(OSError):  # NFS tells of a full disk here, and closes all the same
+    with suppress(OSError):  # NFS can report a full disk here; the descriptor is still closed
         os.close(descriptor)
 
 
 def _one_atomic_write(lines: list[bytes]) -> list[bytes]:
-    """As many as a pipe takes all at once, so that exit during a stall leaves no half line."""
+    """The lines that fit in PIPE_BUF (at least one), so that exiting in a stall cuts no line."""
     size = 0
     for count, line in enumerate(lines):
         if count and (size + len(line)) > select.PIPE_BUF:

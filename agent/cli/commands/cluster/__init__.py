@@ -1,4 +1,4 @@
-"""Ask many nodes at once, over your own ssh; or work out a route to them, or where a job fits.
+"""Query many nodes over your own ssh, show Slurm's route to them, or find where a job fits.
 
 `node-agent cluster ACTION --help` describes each action.
 """

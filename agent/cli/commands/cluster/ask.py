@@ -1,6 +1,7 @@
-"""Ask each node's agent, and fold like answers, so that the odd one stands out.
+"""Query each node's agent, and group identical answers, so that a node that differs stands out.
 
-A node that is dead, slow or garbled is named with its cause, and the exit status is then 1.
+A node that is unreachable, times out or sends a malformed answer is reported with the cause, and
+the exit status is then 1.
 """
 
 import argparse
@@ -72,7 +73,7 @@ def _checked(outcome: Outcome, action: str) -> Outcome:
 def _print_steps(good: dict[str, list[dict[str, object]]]) -> None:
     from agent.cli.render.display import show, table
 
-    alike: dict[tuple[str, ...], list[tuple[str, Step]]] = defaultdict(list)
+    groups: dict[tuple[str, ...], list[tuple[str, Step]]] = defaultdict(list)
     for host, records in good.items():
         for step in msgspec.convert(records, list[Step]):
             name = step_name(msgspec.structs.asdict(step))
@@ -82,24 +83,24 @@ def _print_steps(good: dict[str, list[dict[str, object]]]) -> None:
                 size(step.mem_allocated_bytes),
                 percent(step.mem_scaling, step.mem_clamped),
             )
-            alike[(name, step.user or step.uid or "-", *given)].append((host, step))
+            groups[(name, step.user or step.uid or "-", *given)].append((host, step))
 
-    def row(like: tuple[str, ...]) -> list[str]:
-        (name, user, cpus, cpu_share, memory, mem_share), members = like, alike[like]
+    def row(key: tuple[str, ...]) -> list[str]:
+        (name, user, cpus, cpu_share, memory, mem_share), members = key, groups[key]
         nodes = hostlist.fold(hostlist.in_order(host for host, _ in members))
-        busy = _span(percent, (step.cpu_used_percent for _, step in members))
-        used = _span(size, (step.mem_used_bytes for _, step in members))
+        busy = _range_text(percent, (step.cpu_used_percent for _, step in members))
+        used = _range_text(size, (step.mem_used_bytes for _, step in members))
         return [name, nodes, user, cpus, cpu_share, busy, memory, mem_share, used]
 
-    if alike:
+    if groups:
         headings = ("STEP", "NODES", "USER", "CPUS", "SHARE", "BUSY", "MEMORY", "SHARE", "USED")
-        in_order = sorted(alike, key=lambda like: (hostlist.natural(like[0]), -len(alike[like])))
+        in_order = sorted(groups, key=lambda key: (hostlist.natural(key[0]), -len(groups[key])))
         show(table(headings, map(row, in_order), left=(0, 1, 2)))
-    if any("*" in cell for like in alike for cell in like[2:]):
+    if any("*" in cell for key in groups for cell in key[2:]):
         print(CLAMPED)
     killed = (
-        (host, ran_out_of_memory(like[0], step.oom_kills))
-        for like, members in alike.items()
+        (host, ran_out_of_memory(key[0], step.oom_kills))
+        for key, members in groups.items()
         for host, step in members
         if step.oom_kills
     )
@@ -108,7 +109,9 @@ def _print_steps(good: dict[str, list[dict[str, object]]]) -> None:
         print(line)
 
 
-def _span(words: Callable[[float | None], str], figures: Iterable[float | None]) -> str:
-    """The lowest and the highest."""
+def _range_text(
+    format_figure: Callable[[float | None], str], figures: Iterable[float | None]
+) -> str:
+    """The range of the known figures, as ``lowest-highest``, or one value if the two are equal."""
     known = [figure for figure in figures if figure is not None]
-    return "-".join(dict.fromkeys(words(end(known, default=None)) for end in (min, max)))
+    return "-".join(dict.fromkeys(format_figure(end(known, default=None)) for end in (min, max)))

@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     args.required = frozenset(args.required)
     request = Request._make(vars(args)[name] for name in Request._fields)
     bad_lines: list[str] = []
-    nodes = list(_live(args) if args.hosts else _listed(args, bad_lines))
+    nodes = list(_live_nodes(args) if args.hosts else _nodes_from_file(args, bad_lines))
     left_out = folded((node.host, f"left out: {node.left_out}") for node in nodes if node.left_out)
     for line in (*bad_lines, *left_out):
         complain(line)
@@ -80,17 +80,21 @@ def run(args: argparse.Namespace) -> int:
     return 1 if bad_lines else 0
 
 
-def _live(args: argparse.Namespace) -> Iterator[Node]:
+def _live_nodes(args: argparse.Namespace) -> Iterator[Node]:
     conf = reach.slurm_conf(args)
     weights = conf.weights or dict.fromkeys(args.hosts, 1)
     queries = [["node", "--json"], ["health", "--json"]]
     outcomes = {outcome.host: outcome for outcome in reach.ask(args, queries, conf)}
     for host, weight in weights.items():
-        # One that was not asked has nothing to give, but still stands between its neighbours.
-        yield _asked(outcomes[host], weight, args.gpus) if host in outcomes else Node(host)
+        # A node outside -w offers no CPUs, but still splits a run of consecutive nodes.
+        yield (
+            _node_from_outcome(outcomes[host], weight, args.gpus)
+            if host in outcomes
+            else Node(host)
+        )
 
 
-def _asked(outcome: Outcome, weight: int, gpus_wanted: int) -> Node:
+def _node_from_outcome(outcome: Outcome, weight: int, gpus_wanted: int) -> Node:
     if outcome.error:
         return Node(outcome.host, left_out=outcome.error)
     try:
@@ -102,7 +106,7 @@ def _asked(outcome: Outcome, weight: int, gpus_wanted: int) -> Node:
     return _node(_Listed(outcome.host, free.cpus_free, free.gpus_free, weight), gpus_wanted)
 
 
-def _listed(args: argparse.Namespace, bad_lines: list[str]) -> Iterator[Node]:
+def _nodes_from_file(args: argparse.Namespace, bad_lines: list[str]) -> Iterator[Node]:
     try:
         text = text_of(args.nodes_file)
     except SourceError as error:

@@ -1,4 +1,4 @@
-"""The flags that say which nodes to ask and by which way, and the asking itself."""
+"""The flags that select the nodes, the route and the transport, and the function that queries."""
 
 import argparse
 import errno
@@ -71,7 +71,7 @@ def add_hosts(parser: argparse.ArgumentParser, *, required: bool = True) -> None
 
 def add_transport(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reaching the nodes").add_argument
-    usual = Transport()
+    defaults = Transport()
     add(
         "--tree",
         action="store_true",
@@ -81,7 +81,7 @@ def add_transport(parser: argparse.ArgumentParser) -> None:
         "--timeout",
         metavar="D",
         type=options.checked(parse_duration),
-        default=usual.timeout,
+        default=defaults.timeout,
         help="for one node (default 15s)",
     )
     add(
@@ -93,20 +93,20 @@ def add_transport(parser: argparse.ArgumentParser) -> None:
     add(
         "--ssh-options",
         metavar="OPTIONS",
-        type=options.checked(_words),
+        type=options.checked(_check_shell_quoting),
         help="such as '-l admin' (default clush.conf's)",
     )
-    add("--program", metavar="PATH", default=usual.program, help="node-agent on the nodes")
+    add("--program", metavar="PATH", default=defaults.program, help="node-agent on the nodes")
     add("--socket", metavar="PATH", help="the agent's socket on the nodes")
     add(
         "--worker",
         choices=("ssh", "exec"),
-        default=usual.worker,
+        default=defaults.worker,
         help="exec runs here, with each name for %%h",
     )
 
 
-def _words(text: str) -> str:
+def _check_shell_quoting(text: str) -> str:
     shlex.split(text)
     return text
 

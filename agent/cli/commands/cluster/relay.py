@@ -1,4 +1,4 @@
-"""Answer for this node and those behind it. The request comes on standard input."""
+"""Act as a forwarder: query this node and its subtree. The request comes on standard input."""
 
 import argparse
 import subprocess
@@ -24,15 +24,15 @@ def run(args: argparse.Namespace) -> int:
             check_host(host)
     except (msgspec.DecodeError, ValueError, AttributeError, RecursionError) as error:
         raise UsageError(f"standard input: not a request to relay: {error}") from None
-    # Beside the others, so that an agent that hangs here does not hold them up.
-    own = threading.Thread(target=lambda: _tell(_ask_here(relay)))
+    # Query the local agent in a thread, so that a hang there does not delay the other nodes.
+    own = threading.Thread(target=lambda: _print_outcome(_ask_local_agent(relay)))
     own.start()
-    fan_out(relay.tree, relay.queries, relay.transport, _tell)
+    fan_out(relay.tree, relay.queries, relay.transport, _print_outcome)
     own.join()
     return 0
 
 
-def _ask_here(relay: Relay) -> Outcome:
+def _ask_local_agent(relay: Relay) -> Outcome:
     socket, timeout = relay.transport.socket, relay.transport.timeout
     if socket and relay.transport.worker == "exec":
         socket = socket.replace("%h", relay.host)
@@ -50,6 +50,6 @@ def _ask_here(relay: Relay) -> Outcome:
     return outcome_of(relay.host, status, out.splitlines(), err.splitlines())
 
 
-def _tell(outcome: Outcome) -> None:
+def _print_outcome(outcome: Outcome) -> None:
     sys.stdout.buffer.write(msgspec.json.encode(outcome) + b"\n")
     sys.stdout.buffer.flush()

@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _drawn(tree: Tree, indent: str) -> Iterator[str]:
-    """Neighbours that forward nothing share a line."""
+    """The lines of the drawn tree. Adjacent leaf nodes share one line, as a hostlist."""
     branches: list[tuple[str, Tree]] = []
     for forwards, neighbours in groupby(tree, lambda host: bool(tree[host])):
         hosts = list(neighbours)
@@ -56,7 +56,7 @@ def _drawn(tree: Tree, indent: str) -> Iterator[str]:
             branches += ((host, tree[host]) for host in hosts)
         else:
             branches.append((hostlist.fold(hosts), {}))
-    for number, (label, behind) in enumerate(branches, 1):
+    for number, (label, subtree) in enumerate(branches, 1):
         is_last = number == len(branches)
         yield f"{indent}{'└── ' if is_last else '├── '}{label}"
-        yield from _drawn(behind, indent + ("    " if is_last else "│   "))
+        yield from _drawn(subtree, indent + ("    " if is_last else "│   "))
