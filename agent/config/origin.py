@@ -24,9 +24,9 @@ class Origin(NamedTuple):
 
     def load(self) -> Config:
         """Raises `UsageError`."""
-        return self.over(load(self.current_file()))
+        return self.with_flags(load(self.current_file()))
 
-    def over(self, config: Config) -> Config:
+    def with_flags(self, config: Config) -> Config:
         """`config`, with its settings overridden by the flags."""
         return replace(
             config,

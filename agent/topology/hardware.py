@@ -48,7 +48,7 @@ class Hardware(NamedTuple):
     numa_nodes: int
     cpus: tuple[Cpu, ...]
     pci: tuple[PciDevice, ...]
-    problem: str | None = None  # the error, if the PCI devices could not be read
+    pci_error: str | None = None  # if the PCI devices could not be read
 
 
 def is_gpu(device: PciDevice, rule: GpuSettings) -> bool:

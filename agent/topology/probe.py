@@ -48,7 +48,7 @@ class Probe:
         hardware = await self._ask_hwloc(settings)
         if hardware is None:
             hardware = await self._read(partial(read_sysfs, self._root), settings)
-        self._sources.report("pci", hardware.problem)
+        self._sources.report("pci", hardware.pci_error)
         return describe(hardware, settings.gpus)
 
     async def _ask_hwloc(self, settings: TopologySettings) -> Hardware | None:

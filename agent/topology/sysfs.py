@@ -19,7 +19,7 @@ _SAME_CORE = ("core_cpus", "thread_siblings")
 
 
 def read_sysfs(root: Root) -> Hardware:
-    """Raises `SourceError`. An error in reading PCI devices is returned in `problem` instead."""
+    """Raises `SourceError`. An error in reading PCI devices is returned in `pci_error` instead."""
     online = _online_cpus(root)
     nodes = _numa_nodes(root)
     node_of = {cpu: node for node, members in nodes.items() for cpu in members}
@@ -34,11 +34,11 @@ def read_sysfs(root: Root) -> Hardware:
             # AMD's Bulldozer lists the two cores of a module as siblings.
             cores.add((siblings, root.optional(f"{directory}/core_id", str.strip)))
     pci: tuple[PciDevice, ...] = ()
-    problem = None
+    pci_error = None
     try:
         pci = _pci_devices(root, only_node=min(nodes) if len(nodes) == 1 else None)
     except SourceError as error:
-        problem = str(error)
+        pci_error = str(error)
     return Hardware(
         source="sysfs",
         sockets=len(packages),
@@ -47,7 +47,7 @@ def read_sysfs(root: Root) -> Hardware:
         numa_nodes=max(1, len(nodes)) if cpus else len(nodes),
         cpus=tuple(cpus),
         pci=pci,
-        problem=problem,
+        pci_error=pci_error,
     )
 
 

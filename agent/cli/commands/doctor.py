@@ -53,7 +53,8 @@ def _config(args: argparse.Namespace) -> tuple[Config, Finding]:
         config = origin.load()
     except UsageError as error:
         costs = "the daemon will not start or reload; these findings are for the defaults"
-        return origin.over(Config()), Finding("config", "gap", str(error), costs, "mend that line")
+        finding = Finding("config", "gap", str(error), costs, "mend that line")
+        return origin.with_flags(Config()), finding
     found = origin.current_file() or f"no {paths.CONFIG}, so the defaults"
     return config, Finding("config", "ok", found)
 

@@ -4,10 +4,10 @@
 """
 
 ACTIONS = {
-    "status": ("ask", "each node's agent, with like answers folded"),
+    "status": ("ask", "each node's agent; identical answers are grouped"),
     "steps": ("ask", "the steps on the nodes, or one job across them"),
-    "topology": ("ask", "each node's sockets and GPUs, with like answers folded"),
-    "health": ("ask", "each node's problems, with like answers folded"),
+    "topology": ("ask", "each node's sockets and GPUs; identical answers are grouped"),
+    "health": ("ask", "each node's problems; identical answers are grouped"),
     "route": ("route", "the forwarding tree that Slurm would use"),
     "fit": ("fit", "the nodes that a request would get"),
     "relay": ("relay", "what a forwarder is asked to run; not for people"),

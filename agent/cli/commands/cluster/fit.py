@@ -42,11 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="in place of -w: JSON lines of host, free_cpus, free_gpus, weight",
     )
-    add("--cpus", metavar="N", type=positive, required=True, help="in all")
-    add("--gpus", metavar="N", type=options.checked(parse_count), default=0, help="in all")
+    add("--cpus", metavar="N", type=positive, required=True, help="the total on all nodes")
+    count = options.checked(parse_count)
+    add("--gpus", metavar="N", type=count, default=0, help="the total on all nodes")
     add("--min-nodes", metavar="N", type=positive, default=1)
     add("--max-nodes", metavar="N", type=positive)
-    add("--tasks", metavar="N", type=positive, help="no more nodes than this, if that can be")
+    add("--tasks", metavar="N", type=positive, help="use no more nodes than this, where possible")
     add("--required", metavar="HOSTLIST", type=options.checked(reach.parse_hosts), default=[])
     add("--whole-node", action="store_true", help="take all of each node's free CPUs")
     add("--max-cpus", metavar="N", type=positive)

@@ -66,7 +66,7 @@ def add_hosts(parser: argparse.ArgumentParser, *, required: bool = True) -> None
         metavar="FILE",
         help="route by the switches of this topology.conf or topology.yaml",
     )
-    add("--by", choices=("width", "partition", "switch"), help="whatever the files say")
+    add("--by", choices=("width", "partition", "switch"), help="overrides Slurm's files")
 
 
 def add_transport(parser: argparse.ArgumentParser) -> None:
