@@ -11,6 +11,7 @@ from agent.cli import main
 from tests.support.nodes import Node
 from tests.support.running import Daemon, parse_lines
 from tests.support.schema import assert_valid
+from tests.support.tracking import Tracking
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -92,6 +93,23 @@ def steps_of(cli):
         return steps
 
     return read
+
+
+@pytest.fixture
+def track():
+    """Starts trackers that have no event loop. None may meet an error of its own."""
+    started = []
+
+    def track(node, *, tick=True, **settings):
+        started.append(Tracking(node, **settings))
+        if tick:
+            started[-1].tick()
+        return started[-1]
+
+    yield track
+    for agent in started:
+        agent.discovery.close()
+        assert agent.lines("internal_error") == []
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from agent.cgroups.reader import Cgroup
-from agent.cgroups.tasks import is_empty
+from agent.cgroups.tasks import is_empty, is_populated, pids_in
 from agent.jobs.observations import Changed, Found, Gone, Observation, Timing, random_key
 
 # A job's cgroups are also empty for a moment while they are being made and removed.
@@ -63,7 +63,9 @@ class Leftovers:
         yield Gone(job_path)
 
     def _revive(self, path: str) -> Iterator[Observation]:
+        """This takes a process as proof: a cgroup that is being removed is not `is_empty`."""
         job = self._dormant[path].place.job_cgroup
-        if not is_empty(Cgroup(job.root, job.mounts, path)):
+        step = Cgroup(job.root, job.mounts, path)
+        if is_populated(step) or any(pids_in(step)):
             self._watched[path] = replace(self._dormant.pop(path), timing=Timing.LATE)
             yield self._watched[path]

@@ -1,25 +1,20 @@
 """Starts and ends, from the real daemon. At an interval of an hour only inotify can tell."""
 
-import os
 import shutil
 import subprocess
 import time
-from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from tests.support.nodes import GIB, MIB, SCOPE, Node, write
 from tests.support.running import HOUR, pick, until
+from tests.support.skips import NEEDS_USER_NAMESPACE
+from tests.support.tracking import lives_in, overflow_inotify
 
 
 def lives(daemon):
-    """How many starts and ends each step has had."""
-    starts, ends = (
-        Counter(f"{line['job']}.{line['step']}" for line in daemon.lines(event))
-        for event in ("step_started", "step_ended")
-    )
-    return {name: (starts[name], ends[name]) for name in starts | ends}
+    return lives_in(daemon.lines())
 
 
 def catch_up(daemon, node, job=999):
@@ -94,18 +89,6 @@ def test_a_step_from_before_the_agent_is_marked_and_has_no_wall_time(node, start
     step.finish()
     ended = daemon.wait_for("step_ended")
     assert pick(ended, "wall_seconds", "cpu_efficiency_percent", "complete") == (None, None, True)
-
-
-def test_the_owner_is_asked_again_while_the_task_is_roots(node, start):
-    daemon = start(node, interval=HOUR)
-    pid = node.process(0, "slurmstepd")
-    step = node.job(7).step(0, pid=pid)
-    catch_up(daemon, node)
-    node.process(1002, pid=pid)
-    assert daemon.wait_for("step_started", job="7")["user"] in ("bob", None)
-    daemon.reload("")
-    step.finish()
-    assert daemon.wait_for("step_ended", job="7")["user"] == "bob"
 
 
 def test_an_extern_step_starts_empty_and_outlives_its_visitors(node, start):
@@ -244,16 +227,11 @@ def test_no_watch_outlives_its_step(node, start):
 
 
 def test_an_overflow_is_said_and_made_good_by_a_rescan(node, start):
-    queue = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
-    if queue > 100_000:
-        pytest.skip("this kernel's inotify queue is too long to fill")
     job = node.job(7)
     leaving = job.step(0)
     daemon = start(node, interval=HOUR)
     daemon.freeze()
-    for _ in range(queue // 2 + 1):
-        os.mkdir(node.mount / "noise")
-        os.rmdir(node.mount / "noise")
+    overflow_inotify(node)
     leaving.remove()
     job.step(1)
     daemon.thaw()
@@ -269,7 +247,7 @@ def test_without_enough_of_inotify_it_rescans_and_says_so(node, start, limit, va
     wrapper = ["unshare", "--user", "--map-root-user", "sh", "-c", script, "-"]
     probe = shutil.which("unshare") and subprocess.run([*wrapper, "true"], capture_output=True)
     if not probe or probe.returncode:
-        pytest.skip("needs a user namespace")
+        pytest.skip(NEEDS_USER_NAMESPACE)
     job = node.job(7)
     daemon = start(node, wrapper=wrapper)
     step = job.step(0)

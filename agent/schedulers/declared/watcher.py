@@ -81,7 +81,7 @@ class DeclarationWatcher:
         made: list[Event] = []
         for subject in dict.fromkeys(subjects):
             before, now = self._files.get(subject), self._read(subject)
-            if before and (now is None or now.instance != before.instance):
+            if before and not _is_same_run(before, now):
                 removed.append(Removed(subject))
             if now and now != before:
                 made.append(Made(subject, now))
@@ -89,7 +89,8 @@ class DeclarationWatcher:
 
     def _read(self, subject: Subject) -> Declaration | None:
         """What is declared now. While a file is unreadable, what it last said stands."""
-        source, declaration = f"declared {subject.file}", self._files.get(subject)
+        source = f"declared {subject.file}"
+        declaration = before = self._files.get(subject)
         with self._sources.collect(source):
             try:
                 age = time.time() - self._root.modified(f"{DIRECTORY}/{subject.file}")
@@ -101,10 +102,14 @@ class DeclarationWatcher:
                 self._turnover.absent(subject.file)
                 self._sources.forget(source)
                 return None
-        if subject not in self._files:
+        if subject not in self._files or (declaration and not _is_same_run(before, declaration)):
             self._turnover.found(subject.file)
         self._files[subject] = declaration
         return declaration
+
+
+def _is_same_run(before: Declaration | None, now: Declaration | None) -> bool:
+    return before is not None and now is not None and before.instance == now.instance
 
 
 def _subject_of(change: Change) -> Subject | None:

@@ -1,0 +1,103 @@
+"""A Slurm job whose cgroups were left behind with no process in them is over."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.nodes import V1_CONTROLLERS, Node, write
+from tests.support.running import pick
+
+
+@pytest.fixture(params=["v1", "v2"])
+def node(request, tmp_path):
+    return Node(tmp_path / "root", cgroup=request.param)
+
+
+def directories_of(cgroup):
+    tops = {cgroup.file("", controller) for controller in V1_CONTROLLERS}
+    return [Path(directory) for top in tops for directory, _, _ in os.walk(top)]
+
+
+def empty(cgroup):
+    """No process is in it or below it, in any hierarchy."""
+    for directory in directories_of(cgroup):
+        write(directory / "cgroup.procs", "")
+        if cgroup.node.cgroup == "v2":
+            write(directory / "cgroup.events", "populated 0")
+
+
+def enter(job, path):
+    directory = job.file(path, "freezer")
+    write(directory / "cgroup.procs", job.node.process(0, "slurmstepd"))
+    if job.node.cgroup == "v2":
+        for each in (directory, directory.parent, job.file("")):
+            write(each / "cgroup.events", "populated 1")
+
+
+@pytest.fixture
+def job(node):
+    job = node.job(7, cpus="0-3")
+    job.step("extern", pid=node.process(0, "sleep"))
+    return job
+
+
+def test_one_that_is_found_at_the_start_holds_nothing(node, job, cli):
+    empty(job)
+    node.job(8, cpus="4-5").step(0)
+    (sample,) = cli("node", "--json", "--root", node).records
+    assert pick(sample, "jobs", "steps", "cpus_allocated") == (1, 1, 2)
+
+
+def test_one_that_was_running_ends_once_it_has_been_empty_for_two_seconds(node, job, track):
+    agent = track(node)
+    empty(job)
+    assert list(agent.tick()) == ["7.extern"]
+    agent.wait(1.9)
+    assert list(agent.tick()) == ["7.extern"]
+    agent.wait(0.2)
+    assert agent.tick() == agent.reload() == {}
+    assert agent.tracker.workload().tally.jobs_ended == 1
+    job.remove()
+    agent.wait(5)
+    assert agent.lives() == {"7.extern": (1, 1)}
+
+
+def test_slurmstepd_alone_keeps_it_running(node, job, track):
+    empty(job)
+    enter(job, "step_extern/slurm")
+    assert list(track(node).tick()) == ["7.extern"]
+
+
+def test_a_process_that_enters_it_later_starts_a_new_step(node, job, track):
+    agent = track(node)
+    empty(job)
+    for _ in range(2):
+        agent.wait(5)
+        agent.tick()
+    enter(job, "step_extern/slurm")
+    assert list(agent.tick()) == ["7.extern"]
+    assert len({line["step_key"] for line in agent.lines("step_started")}) == 2
+
+
+def test_a_missing_list_of_processes_is_not_an_empty_one(node, job, track):
+    empty(job)
+    for name in ("cgroup.procs", "cgroup.events"):
+        job.file(name, "freezer").unlink(missing_ok=True)
+    assert list(track(node).tick()) == ["7.extern"]
+
+
+def test_v1_lists_that_hide_other_pid_namespaces_prove_nothing(tmp_path, track):
+    node = Node(tmp_path / "hidden", cgroup="v1")
+    job = node.job(7)
+    job.step("extern", pid="")
+    empty(job)
+    write(node.mount / "freezer/cgroup.procs", "")
+    assert list(track(node).tick()) == ["7.extern"]
+
+
+def test_a_pbs_job_may_have_no_process(node, track):
+    empty(node.cgroup_at("pbs_jobs.service/jobid/9", cpus="0-3"))
+    agent = track(node)
+    agent.wait(5)
+    assert agent.tick()["9"]["cpus"] == 4

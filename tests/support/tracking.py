@@ -1,0 +1,139 @@
+"""Discovery and the tracker on a fake root, with no event loop, and a clock that the test moves."""
+
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from agent.config.settings import StepSettings
+from agent.jobs.capacity import Capacity
+from agent.jobs.discovery import Discovery
+from agent.jobs.model import Answer
+from agent.jobs.tracker import Tracker
+from agent.node.root import Root
+from agent.runtime.sources import Sources
+from agent.schedulers.declared import files
+from tests.support.nodes import USERS
+from tests.support.running import matching
+
+NODE = Capacity(frozenset(range(16)), 64 * 1024 * 1024)
+
+
+class Inquiries:
+    """Every answer comes at once, unless its question is in `awaited`."""
+
+    def __init__(self):
+        self.awaited = set()
+        self.ids = {}
+
+    def user_name(self, uid):
+        return Answer(is_awaited=True) if "user" in self.awaited else Answer(USERS.get(uid))
+
+    def job_id(self, job):
+        return Answer(is_awaited=True) if "id" in self.awaited else Answer(self.ids.get(job.id))
+
+    def grant(self, unit):
+        return Answer(is_awaited="grant" in self.awaited)
+
+
+class Tracking:
+    def __init__(self, node, **settings):
+        self.now = 1000.0
+        self.inquiries = Inquiries()
+        self.sources = Sources(self._emit)
+        self.tracker = Tracker(self.inquiries, self.sources, lambda: self.now)
+        self.discovery = Discovery(
+            Root(str(node.path)),
+            StepSettings(**settings),
+            self.sources,
+            lambda: self.now,
+            watch=True,
+        )
+        self._lines = []
+
+    def round(self):
+        """Exactly one round, on what inotify has to report."""
+        self._emit(*self.tracker.update(self.discovery.poll(), NODE))
+
+    def wait(self, seconds=0):
+        """Let time pass, with every round that the tracker asks for."""
+        end = self.now + seconds
+        self.round()
+        while (wakeup := self.tracker.wakeup) is not None and wakeup <= end:
+            self.now = max(self.now, wakeup)
+            self.round()
+        self.now = end
+
+    def scan(self):
+        """The first round of a tick."""
+        self._emit(*self.tracker.update(self.discovery.scan(), NODE))
+
+    def tick(self):
+        """Returns the samples, by the name of the step."""
+        self.scan()
+        self.wait()
+        return {name_of(line): line for line in msgspec.to_builtins(self.tracker.sample(NODE))}
+
+    def reload(self, **settings):
+        self.discovery.configure(StepSettings(**settings))
+        return self.tick()
+
+    def stop(self):
+        self.round()
+        self._emit(*self.tracker.stop(NODE))
+
+    def lines(self, event, **fields):
+        return matching(self._lines, event, **fields)
+
+    def take(self, event):
+        """The lines of an event that the test expects, and that the fixture would fail it for."""
+        taken = self.lines(event)
+        self._lines = [line for line in self._lines if line not in taken]
+        return taken
+
+    def lives(self):
+        return lives_in(self._lines)
+
+    def assert_each_start_precedes_its_end(self):
+        events = {}
+        for line in self._lines:
+            if "step_key" in line:
+                events.setdefault(line["step_key"], []).append(line["event"])
+        assert {key: e for key, e in events.items() if e != ["step_started", "step_ended"]} == {}
+
+    def _emit(self, *records):
+        self._lines += msgspec.to_builtins(records)
+
+
+def name_of(line):
+    return ".".join(filter(None, (line["job"], line["step"])))
+
+
+def lives_in(lines):
+    """How many starts and ends each step has had."""
+    starts, ends = (
+        Counter(map(name_of, matching(lines, event))) for event in ("step_started", "step_ended")
+    )
+    return {name: (starts[name], ends[name]) for name in starts | ends}
+
+
+def declare(node, job, step=None, **figures):
+    subject = files.Subject(str(job), None if step is None else str(step))
+    files.declare(Root(str(node.path)), subject, files.Declaration(**figures))
+
+
+def withdraw(node, job, step=None):
+    """This one declaration, and not those of a job's steps."""
+    subject = files.Subject(str(job), None if step is None else str(step))
+    (node.path / files.DIRECTORY / subject.file).unlink()
+
+
+def overflow_inotify(node):
+    """Fill the queue of whoever watches the node's cgroups, so that all later events are lost."""
+    queue = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    watched = node.mount if node.cgroup == "v2" else node.mount / "freezer"
+    here, there = watched / "noise", watched / "more-noise"
+    here.touch()
+    for _ in range(queue // 2):  # a rename is two events
+        here, there = here.rename(there), here
+    here.unlink()
