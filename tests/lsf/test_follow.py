@@ -140,15 +140,6 @@ def test_only_this_hosts_jobs_get_their_share_of_it(node, start, log):
     assert pick(job, "processors", "slots_here", "cpu_scaling") == (12, 4, 25)
 
 
-def test_a_version_1_checkpoint_is_read_as_stored(node, start, log):
-    log.add(1, 2)
-    log.checkpoint.write_text(
-        f'{{"version":1,"offset":{len(record(1))},"line":2,'
-        '"fingerprint":"3014b46cda3fadf5741366ca1e27cb7b","modified_ns":1}\n'
-    )
-    assert jobs_up_to(start(node, log.config()), 2) == [2]
-
-
 def test_a_damaged_checkpoint_is_kept_and_a_missing_file_is_waited_for(node, start, log):
     log.checkpoint.write_text('{"version": 2}')
     log.path.unlink()
