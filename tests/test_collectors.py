@@ -4,15 +4,9 @@ import os
 import re
 import subprocess
 
-from tests.support.running import (
-    assert_none_missing,
-    lines_in,
-    needs,
-    program,
-    serving,
-    until,
-)
+from tests.support.running import assert_none_missing, lines_in, program, serving, until
 from tests.support.shared import PROJECT
+from tests.support.skips import needs
 
 
 def shipped(name, directory):

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
-from tests.support.running import needs, parse_lines
+from tests.support.running import parse_lines
 from tests.support.shared import PROJECT
+from tests.support.skips import needs
 
 OWN_PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
 ENV = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "PYTHON"))}

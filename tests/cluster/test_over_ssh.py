@@ -5,14 +5,10 @@ import re
 import subprocess
 from contextlib import ExitStack
 
-import pytest
+from tests.support.running import COMMAND, ENV, program, serving, until
+from tests.support.skips import needs, needs_root
 
-from tests.support.running import COMMAND, ENV, needs, program, serving, until
-
-pytestmark = [
-    needs("sshd", "ssh", "ip", "unshare", "nsenter"),
-    pytest.mark.skipif(os.geteuid() != 0, reason="only root can make these namespaces"),
-]
+pytestmark = [needs_root, needs("sshd", "ssh", "ip", "unshare", "nsenter")]
 ALL_ANSWER = "n[1-6]: 2 sockets, 4 GPUs\nn7: 2 sockets, 3 GPUs\n"
 
 

@@ -1,6 +1,8 @@
 """What makes a tick cheap must not make it wrong."""
 
 import os
+import time
+from datetime import datetime
 from pathlib import Path
 
 import psutil
@@ -146,5 +148,17 @@ def test_an_aligned_tick_is_due_at_the_next_multiple(now, due):
     assert Aligned(30).next_after(now) == due
 
 
-def test_aligned_ticks_come(node, start):
-    assert start(node, "align: true").ticks(3)["cpus_online"] == 16
+def test_an_aligned_tick_comes_at_a_multiple_of_the_interval(node, start):
+    def set_a_multiple_just_ahead():
+        """The interval is about ten days. Returns the time, unless the reload came too late."""
+        due = time.time() + 2
+        daemon.reload(f"{{align: true, interval: {due / 2048:.9f}}}")
+        return due if time.time() < due - 1 else None
+
+    def tick_times():
+        stamps = (line["timestamp"] for line in daemon.lines("node_sample"))
+        return [datetime.strptime(each, "%Y-%m-%dT%H:%M:%S.%f%z").timestamp() for each in stamps]
+
+    daemon = start(node, interval=None)
+    due = until(set_a_multiple_just_ahead)
+    until(lambda: max(tick_times()) > due - 0.01, "the aligned tick")

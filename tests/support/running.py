@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
@@ -11,20 +10,12 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
-import pytest
-
 from tests.support.shared import PROJECT
 
 COMMAND = [sys.executable, "-m", "agent"]
 ENV = {name: value for name, value in os.environ.items() if not name.startswith("NODE_AGENT")}
 ENV["PYTHONPATH"] = str(PROJECT)
 HOUR = 3600  # as an interval: no tick but the first, and those of reloads
-
-
-def needs(*programs):
-    """Skips a test for want of a program, except in CI, which installs them all."""
-    missing = [name for name in programs if not shutil.which(name)]
-    return pytest.mark.skipif(bool(missing) and "CI" not in os.environ, reason=f"needs {missing}")
 
 
 def free_port():

@@ -1,4 +1,4 @@
-"""Other projects' test data. Where it is not at ../shared, its tests are skipped."""
+"""Other projects' test data. Where it is not at ../shared, its tests are skipped, except in CI."""
 
 import csv
 import shutil

@@ -7,7 +7,7 @@ import pytest
 
 from agent.node.cpus import parse_cpu_list
 from tests.support import shared
-from tests.support.running import needs
+from tests.support.skips import needs
 
 COLUMNS = ("sockets", "numa_nodes", "cores", "threads", "gpus", "mics")
 

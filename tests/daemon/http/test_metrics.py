@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.nodes import GIB
-from tests.support.running import exchange, free_port, needs, serving, until
+from tests.support.running import exchange, free_port, serving, until
 from tests.support.shared import PROJECT
+from tests.support.skips import needs
 
 ODD = 'a"b\\c{d}'
 

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import socket
 import subprocess
@@ -9,7 +8,8 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.nodes import GIB
-from tests.support.running import HOUR, exchange, limited_to, needs, parse_lines, pick, until
+from tests.support.running import HOUR, exchange, limited_to, parse_lines, pick, until
+from tests.support.skips import needs, needs_root
 
 ROUTES = ("status", "node", "steps", "ended", "topology", "scale?cpus=1")
 AS_ANOTHER_USER = """
@@ -23,7 +23,6 @@ for target in targets:
     while data := connection.recv(65536):
         os.write(1, data)
 """
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can take a second uid")
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.running import COMMAND, ENV, HOUR, needs, parse_lines, serving, until
+from tests.support.running import COMMAND, ENV, HOUR, parse_lines, serving, until
+from tests.support.skips import needs
 
 
 def following(daemon, *flags):

@@ -5,16 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.support.running import (
-    assert_none_missing,
-    lines_in,
-    matching,
-    needs,
-    parse_lines,
-    pick,
-    until,
-)
+from tests.support.running import assert_none_missing, lines_in, matching, parse_lines, pick, until
 from tests.support.schema import assert_valid
+from tests.support.skips import needs
 
 SMALL = "output: {buffer: 1M}"
 
