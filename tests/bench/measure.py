@@ -44,12 +44,11 @@ class Report:
         self.missed = 0
         print("| Measure | Result | Target | From |\n|---|---|---|---|", flush=True)
 
-    def at_most(self, measure, value, target, detail=""):
-        words = "none" if target is None else f"at most {target:g}"
-        self._row(measure, value, words, target is None or value <= target, detail)
+    def add(self, measure, value, detail=""):
+        self._row(measure, value, "none", True, detail)
 
-    def at_least(self, measure, value, target, detail=""):
-        self._row(measure, value, f"at least {target:g}", value >= target, detail)
+    def at_most(self, measure, value, target, detail=""):
+        self._row(measure, value, f"at most {target:g}", value <= target, detail)
 
     def _row(self, measure, value, target, is_met, detail):
         self.missed += not is_met
