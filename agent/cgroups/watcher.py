@@ -49,14 +49,14 @@ class Overlooked(Struct, frozen=True):
     matches: tuple[Match, ...]
 
 
-class Listed(Struct, frozen=True):
+class ListingChanged(Struct, frozen=True):
     """A directory can no longer be searched, or with no `error`, can be again."""
 
     path: str
     error: str | None
 
 
-Event = Appeared | Changed | Vanished | Overlooked | Listed
+Event = Appeared | Changed | Vanished | Overlooked | ListingChanged
 
 
 @dataclass(eq=False, slots=True)
@@ -96,7 +96,7 @@ class CgroupWatcher:
         self._events: list[Event] = []
         self._reported: set[_Directory] = set()  # the leaves that are in `_events` already
 
-    def aim(self, mounts: Mounts, layouts: Sequence[Layout]) -> bool:
+    def follow(self, mounts: Mounts, layouts: Sequence[Layout]) -> bool:
         """Set what to follow. Returns whether that is new, and so has not been watched."""
         before = self._mounts, self._top.matches, self._top.identities
         self._mounts = {version: only(mounts, version) for version in (None, "v1", "v2")}
@@ -226,14 +226,14 @@ class CgroupWatcher:
     def _identify(self, directory: _Directory) -> dict[str, int]:
         """The directory's identity in each hierarchy that has it."""
 
-        def look() -> dict[str, int]:
+        def read_once() -> dict[str, int]:
             found = ((mount, self._root.identity(f"{mount}/{directory.path}")) for mount in mounts)
             return {mount: identity for mount, identity in found if identity is not None}
 
         mounts = self._mounts_of(directory)
         # On v1, one pass can come to a hierarchy before the cgroup is made there, and to the next
         # after it is removed. Only a second empty pass shows that it is gone from all.
-        return look() or (look() if len(mounts) > 1 else {})
+        return read_once() or (read_once() if len(mounts) > 1 else {})
 
     def _watch(self, directory: _Directory, identities: dict[str, int]) -> None:
         """Note which hierarchies have `directory`, and watch it in each of them."""
@@ -267,9 +267,9 @@ class CgroupWatcher:
     def _note_listing(self, directory: _Directory, failure: SourceError | None) -> None:
         if failure and not directory.is_dropped:
             self.unreadable[directory.path] = str(failure)
-            self._events.append(Listed(directory.path, str(failure)))
+            self._events.append(ListingChanged(directory.path, str(failure)))
         elif self.unreadable.pop(directory.path, None):
-            self._events.append(Listed(directory.path, None))
+            self._events.append(ListingChanged(directory.path, None))
 
     def _take_events(self) -> list[Event]:
         events, self._events = self._events, []
@@ -284,13 +284,13 @@ def _survivors(known: _Directory, identities: dict[str, int]) -> set[bool]:
 
 
 def _is_same(known: _Directory, found: _Directory, identities: dict[str, int]) -> bool:
-    if not identities or _meaning(known.leaf) != _meaning(found.leaf):
+    if not identities or _ids_of(known.leaf) != _ids_of(found.leaf):
         return False
     # On v1, a parent that several leaves share can be removed and remade in just one hierarchy.
     survivors = _survivors(known, identities)
     return False not in survivors if found.leaf else survivors != {False}
 
 
-def _meaning(leaf: Match | None) -> object:
+def _ids_of(leaf: Match | None) -> object:
     """A leaf is still the same under another layout, if that reads the same ids from its path."""
     return leaf and (leaf.groups, leaf.layout.workload, leaf.layout.is_fallback)

@@ -139,7 +139,7 @@ class _Service:
         self._schedule.stop()
         self._monitor.close()
         deadline = time.monotonic() + FLUSH_SECONDS
-        self._outbox.flush(FLUSH_SECONDS / 2)  # room for the last line, and word of any losses
+        self._outbox.flush(FLUSH_SECONDS / 2)  # makes room for `lines_dropped` and the last line
         saving = asyncio.create_task(self._lsf.save())
         await asyncio.wait([saving], timeout=FLUSH_SECONDS / 4)
         saving.cancel()

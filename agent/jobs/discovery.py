@@ -137,7 +137,7 @@ class Discovery:
             self._boot_id = boot_id(self._root) or self._boot_id
             is_default = self._settings.cgroup_mount == StepSettings().cgroup_mount
             with self._sources.collect("cgroups", optional=is_default):
-                if self._aim():
+                if self._find_mounts():
                     timing, must_walk = Timing.BEFORE, True
                 if must_walk:
                     self._walk_due = self._clock() + WALK_SECONDS
@@ -153,12 +153,12 @@ class Discovery:
         before, self._mount_stamps = self._mount_stamps, {p: self._root.stamp(p) for p in places}
         return self._mount_stamps != before
 
-    def _aim(self) -> bool:
+    def _find_mounts(self) -> bool:
         """Find the mounts. Returns whether there is anything that has not been watched so far."""
         had_mounts, self._mounts = bool(self._mounts), {}
         self._mounts = find_mounts(self._root, self._settings.cgroup_mount.strip("/"))
         layouts = [*_SCHEDULERS, *self._patterns.layouts]
-        return self._cgroups.aim(self._mounts, layouts) or not had_mounts
+        return self._cgroups.follow(self._mounts, layouts) or not had_mounts
 
     def _report_inotify(self) -> None:
         error = self._inotify.error
@@ -198,7 +198,7 @@ class Discovery:
             case cgroups.Vanished(path):
                 self._sources.forget(printable(f"cgroup /{path}"))
                 yield seen.Gone(path, timing=timing)
-            case cgroups.Listed(path, error):
+            case cgroups.ListingChanged(path, error):
                 self._sources.report(printable(f"cgroup /{path}"), error)
             case cgroups.Overlooked(path, matches) if any(map(_may_hold_steps, matches)):
                 loss = f"{path} came and went too fast to see its steps"

@@ -24,14 +24,18 @@ class Leftovers:
 
     def filter(self, observations: Iterable[Observation]) -> Iterator[Observation]:
         """Hide the steps that were left behind, until a process enters one."""
+        is_job_empty: dict[str, bool] = {}
         for observation in observations:
             match observation:
                 case Found(place) if place.scheduler.supervisor:
-                    if observation.timing is Timing.BEFORE and is_empty(place.job_cgroup):
+                    job, is_from_before = place.job_cgroup, observation.timing is Timing.BEFORE
+                    if is_from_before and job.path not in is_job_empty:
+                        is_job_empty[job.path] = is_empty(job)
+                    if is_from_before and is_job_empty[job.path]:
                         self._dormant[place.path] = observation
                         continue
                     self._watched[place.path] = observation
-                    self._empty_since.pop(place.job_cgroup.path, None)
+                    self._empty_since.pop(job.path, None)
                 case Changed(path) if path in self._dormant:
                     yield from self._revive(path)
                     continue
@@ -57,7 +61,8 @@ class Leftovers:
         for found in steps:
             path = found.place.path
             del self._watched[path]
-            self._dormant[path] = replace(found, key=random_key())  # its own key has had its end
+            # If it is revived, it is a new step: `step_ended` is written for the old key.
+            self._dormant[path] = replace(found, key=random_key())
             yield Changed(path, found.key)  # for the final counters
             yield Gone(path)
         yield Gone(job_path)

@@ -91,7 +91,7 @@ def advance(life: Life, event: Event, now: float) -> Life:
         case Signal.LINE_WRITTEN:
             return replace(life, written=life.due or life.written)
         case Signal.TOOK_OVER:
-            return replace(_started(life), written=Line.START)
+            return replace(life, written=Line.START)
         case Signal.MERGED:
             return replace(_ended(life), written=Line.END)
         case _ if life.phase is Phase.ENDED:

@@ -41,11 +41,18 @@ class Unit(Struct, eq=False, kw_only=True, weakref=True):
 class Job(Unit, kw_only=True):
     scheduler: Scheduler
     id: str
-    is_alias: bool = False  # `id` only stands in for the real id, which is still to be found
+    is_alias: bool = False  # `id` is another name, such as a SLUID, until the real id is found
     awaits_id: bool = False
     node_name: str | None = None
-    uid: int | None = None  # as the cgroup's path or a task shows it
+    path_uid: int | None = None
+    task_uid: int | None = (
+        None  # 0 can still change: root's prologue may come before the user's tasks
+    )
     steps: "dict[Step, None]" = {}
+
+    @property
+    def uid(self) -> int | None:
+        return self.task_uid if self.path_uid is None else self.path_uid
 
 
 class Step(Unit, kw_only=True):
@@ -54,7 +61,7 @@ class Step(Unit, kw_only=True):
     key: str
     readings: Readings = Readings()
     user: str | None = None
-    has_run_as_root: bool = False
+    root_since: float | None = None  # when a task was first seen to have uid 0
     kills_tallied: int = 0
     sample: StepSample | None = None  # its latest record
 
@@ -81,6 +88,10 @@ class Step(Unit, kw_only=True):
         job = self.job
         parts = (self.limits, self.readings.latest, job.limits, self.controller, job.controller)
         return next((part.error for part in parts if part.error), None)
+
+
+def job_of(unit: Job | Step) -> Job:
+    return unit.job if isinstance(unit, Step) else unit
 
 
 class Inquiries(Protocol):

@@ -25,7 +25,7 @@ class Place(Struct, frozen=True, kw_only=True):
     job_cgroup: Cgroup
     scheduler: Scheduler
     job_id: str
-    is_alias: bool  # `job_id` only stands in for the real id
+    is_alias: bool  # `job_id` is another name for the job, such as a SLUID
     step_id: str | None
     uid: int | None
     node_name: str | None

@@ -15,25 +15,27 @@ ROOT_BELIEVED_SECONDS = 2.0
 _MOST_TASKS_READ = 16
 
 
-class Evidence(NamedTuple):
+class TaskOwner(NamedTuple):
     uid: int | None = None
-    has_run_as_root: bool = False
+    root_since: float | None = None  # when a task of the step was first seen to have uid 0
     may_change: bool = False  # there are tasks, and they may be about to take their owner's uid
 
 
-def examine_tasks(step: Step, now: float) -> Evidence:
+def examine_tasks(step: Step, now: float) -> TaskOwner:
     life, cgroup, tasks = step.life, step.cgroup, []
     is_leaving = life.phase is Phase.ENDED or life.is_lingering
     if cgroup and not is_leaving:
         pids = islice(pids_in(cgroup), _MOST_TASKS_READ)
         tasks = [task for pid in pids if (task := process(cgroup.root, pid))]
     if uid := next((task.uid for task in tasks if task.uid), None):
-        return Evidence(uid)
+        return TaskOwner(uid)
     if step.kind.is_placeholder:
-        return Evidence()
-    supervisor = step.job.scheduler.supervisor
-    has_run_as_root = step.has_run_as_root or any(task.name != supervisor for task in tasks)
-    has_had_time = life.already_running or now - life.found_at >= ROOT_BELIEVED_SECONDS
-    if has_run_as_root and (has_had_time or is_leaving):
-        return Evidence(0, has_run_as_root)
-    return Evidence(None, has_run_as_root, may_change=bool(tasks))
+        return TaskOwner()
+    since = step.root_since
+    if since is None and any(task.name != step.job.scheduler.supervisor for task in tasks):
+        since = now
+    if since is not None and (
+        life.already_running or is_leaving or now - since >= ROOT_BELIEVED_SECONDS
+    ):
+        return TaskOwner(0, since)
+    return TaskOwner(None, since, may_change=bool(tasks))

@@ -1,4 +1,4 @@
-"""Which jobs and steps exist, and which of them each declaration is for. It is the tracker's.
+"""The tracker's index of its jobs and steps, and of which one each declaration is for.
 
 A declaration and its cgroup can be seen in either order. So every new declaration gets a stand-in,
 a job or step with no cgroup, and `match` merges that into the one with the cgroup once both exist.
@@ -6,10 +6,11 @@ a job or step with no cgroup, and `match` merges that into the one with the cgro
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 from agent.jobs.lifecycle import Life, Line
-from agent.jobs.model import Job, Step
+from agent.jobs.model import Job, Step, job_of
 from agent.jobs.observations import Place, Timing
 from agent.schedulers import declared
 from agent.schedulers.declared.files import Subject
@@ -23,8 +24,14 @@ class Handover(NamedTuple):
     """A declaration has passed from one job or step to another."""
 
     holder: Job | Step
-    heir: Job | Step
+    successor: Job | Step
     is_latest: bool  # no later declaration has the same ids
+
+
+class Moved(NamedTuple):
+    """A declared step has left this job for a later one with the same id."""
+
+    job: Job
 
 
 class Roster:
@@ -79,6 +86,7 @@ class Roster:
         unit = self._declared.get(subject) or self.add_stand_in(subject, grant, key, timing, now)
         unit.declared, unit.declared_as = grant, subject
         self._declared[subject] = unit
+        self._unmatched[subject.job] = None
         return unit
 
     def withdraw(self, subject: Subject) -> Job | Step:
@@ -101,42 +109,45 @@ class Roster:
         elif not unit.steps and unit in self._jobs.get(unit.id, ()):
             self._unfile(unit)
 
-    def match(self) -> list[Handover]:
+    def match(self) -> list[Handover | Moved]:
         """Give each declaration to the job or step with its ids, of one scheduler only."""
         ids, self._unmatched = self._unmatched, {}
-        return [handover for job_id in ids for handover in self._match(self._jobs.get(job_id, []))]
+        return [change for job_id in ids for change in self._match(self._jobs.get(job_id, []))]
 
-    def _match(self, jobs: list[Job]) -> Iterator[Handover]:
+    def _match(self, jobs: list[Job]) -> Iterator[Handover | Moved]:
         first = min((precedence(job.scheduler) for job in jobs), default=None)
         candidates = [job for job in jobs if precedence(job.scheduler) == first]
-        job_heir = _heir_among(candidates)
+        real_job = _declared_one(candidates)
         for job in filter(_holds_declaration, jobs):
-            if job_heir and job_heir is not job:
-                yield self._hand_over(job, job_heir)
+            if real_job and real_job is not job:
+                yield self._hand_over(job, real_job)
+        _share(real_job, jobs)
 
         holders = [step for job in jobs for step in job.steps if _holds_declaration(step)]
         steps_by_id = defaultdict(list)
-        for step in (step for job in candidates if holders for step in job.steps):
+        for step in (step for job in jobs if holders for step in job.steps):
             steps_by_id[step.id].append(step)
         for step in holders:
-            heir = _heir_among(steps_by_id[step.id])
-            if heir and heir is not step:
-                yield self._hand_over(step, heir)
-            elif job_heir and not step.cgroup:
+            successor = _declared_one(
+                each for each in steps_by_id[step.id] if each.job in candidates
+            )
+            if successor and successor is not step:
+                yield self._hand_over(step, successor)
+            elif real_job and real_job is not step.job and not step.cgroup:
+                yield Moved(step.job)
                 del step.job.steps[step]
-                step.job, job_heir.steps[step] = job_heir, None
+                step.job, real_job.steps[step] = real_job, None
+            _share(successor, steps_by_id[step.id])
 
-    def _hand_over(self, holder: U, heir: U) -> Handover:
+    def _hand_over(self, holder: U, successor: U) -> Handover:
         is_latest = self._declared.get(_subject_of(holder), holder) is holder
-        if not heir.declared_as:
-            heir.declared = holder.declared or heir.declared
+        if not successor.declared_as:
+            successor.declared = holder.declared or successor.declared
         if subject := holder.declared_as:
-            holder.declared_as, heir.declared_as = None, subject
-            self._declared[subject] = heir
-        if holder.has_directory:  # it is another scheduler's, and the figures were never its own
-            holder.declared = None
+            holder.declared_as, successor.declared_as = None, subject
+            self._declared[subject] = successor
         holder.is_merged = not holder.cgroup
-        return Handover(holder, heir, is_latest)
+        return Handover(holder, successor, is_latest)
 
     def _job_at(self, place: Place, timing: Timing, now: float) -> Job:
         path = place.job_cgroup.path
@@ -151,7 +162,7 @@ class Roster:
             id=place.job_id,
             is_alias=place.is_alias,
             node_name=place.node_name,
-            uid=place.uid,
+            path_uid=place.uid,
             cgroup=place.job_cgroup,
             life=_new_life(timing, now, runs_once=False),
         )
@@ -190,7 +201,7 @@ def _subject_of(unit: Job | Step) -> Subject:
 
 def _is_standing_in(job: Job) -> bool:
     """Whether the job has no cgroup, and it or one of its steps is declared now."""
-    return not job.cgroup and any(unit.declared_as for unit in (job, *job.steps))
+    return not job.cgroup and any(unit.declared_as for unit in chain([job], job.steps))
 
 
 def _holds_declaration(unit: Job | Step) -> bool:
@@ -198,7 +209,19 @@ def _holds_declaration(unit: Job | Step) -> bool:
     return bool(unit.declared_as) or not (unit.cgroup or unit.is_merged)
 
 
-def _heir_among(units: Iterable[U]) -> U | None:
+def _share(holder: U | None, namesakes: Iterable[U]) -> None:
+    """One scheduler can have several cgroups for an id, as under a pattern with a wildcard.
+
+    All of them get the declared figures, and other schedulers' cgroups lose any that they had.
+    """
+    if holder and holder.declared_as:
+        for unit in namesakes:
+            if unit.has_directory:
+                is_same = job_of(unit).scheduler.name == job_of(holder).scheduler.name
+                unit.declared = holder.declared if is_same else None
+
+
+def _declared_one(units: Iterable[U]) -> U | None:
     """Once both its cgroup and its declaration are gone, a new declaration is for a new run."""
     open_units = (
         unit

@@ -8,7 +8,6 @@ is everything known that happened before the change.
 
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -17,13 +16,14 @@ from agent.cgroups.tasks import is_populated
 from agent.errors import SourceError
 from agent.jobs import allocation, lifecycle, records, view
 from agent.jobs import observations as seen
+from agent.jobs.agenda import Agenda, DueLine
 from agent.jobs.capacity import Capacity
 from agent.jobs.lifecycle import Line, Phase, Read, Removed, Signal
-from agent.jobs.model import Answer, Inquiries, Job, Step
+from agent.jobs.model import Answer, Inquiries, Job, Step, job_of
 from agent.jobs.observations import Observation
 from agent.jobs.owner import examine_tasks
 from agent.jobs.readings import Readings
-from agent.jobs.roster import Handover, Roster
+from agent.jobs.roster import Handover, Moved, Roster
 from agent.records import StepEnded, StepRecord, StepSample
 from agent.runtime.sources import Sources
 from agent.schedulers.grant import UNKNOWN
@@ -32,15 +32,6 @@ PATIENCE_SECONDS = 1.0  # how long a line waits for ids, names and figures that 
 
 _TASK_POLL_SECONDS = 0.004  # the task of `srun true` has its owner's uid for about this long
 _ANSWER_POLL_SECONDS = 0.1
-
-
-@dataclass(eq=False)
-class _Hold:
-    """A line that is due."""
-
-    line: Line
-    retry_at: float
-    first_tried_at: float | None = None
 
 
 class Tracker:
@@ -56,8 +47,7 @@ class Tracker:
         self._clock = clock
         self._patience = patience
         self._roster = Roster()
-        self._holds: dict[Job | Step, _Hold] = {}
-        self._deadlines: dict[Job | Step, float] = {}
+        self._agenda = Agenda()
         self._changed: dict[Job | Step, None] = {}  # in the current or latest round
         self._ended: deque[StepEnded] = deque(maxlen=0)
         self._tally: Counter[str] = Counter()
@@ -66,8 +56,7 @@ class Tracker:
     @property
     def wakeup(self) -> float | None:
         """When the next round is needed, even if there is nothing to observe."""
-        times = (*self._deadlines.values(), *(hold.retry_at for hold in self._holds.values()))
-        return self._clock() if self._changed else min(times, default=None)
+        return self._clock() if self._changed else self._agenda.next_time
 
     def keep_ended(self, count: int) -> None:
         self._ended = deque(self._ended, maxlen=count)
@@ -76,20 +65,20 @@ class Tracker:
         """One round. Returns the starts and ends to write."""
         earlier, self._changed = self._changed, {}
         now = self._clock()
-        due = {unit: hold for unit, hold in self._holds.items() if hold.retry_at <= now}
+        due = {unit: entry for unit, entry in self._agenda.lines.items() if entry.retry_at <= now}
         for observation in observations:
             with self._sources.isolate("tracker"):
                 self._observe(observation)
-        for unit in [unit for unit, deadline in self._deadlines.items() if deadline <= now]:
+        for unit in [unit for unit, time in self._agenda.deadlines.items() if time <= now]:
             self._advance(unit, Signal.TIME_PASSED)
-        for job in dict.fromkeys(map(_job_of, due)):
+        for job in dict.fromkeys(map(job_of, due)):
             self._seek_id(job)
-        for handover in self._roster.match():
-            self._hand_over(handover)
-        for job in dict.fromkeys(map(_job_of, self._changed)):
+        for change in self._roster.match():
+            self._apply(change, node)
+        for job in dict.fromkeys(map(job_of, self._changed)):
             self._follow_steps(job, seen_live=all(each.seen_live for each in observations))
         lines = [
-            self._write(unit, node) for unit, hold in due.items() if self._is_ready(unit, hold)
+            self._write(unit, node) for unit, entry in due.items() if self._is_ready(unit, entry)
         ]
         for unit in earlier.keys() - self._changed.keys():
             self._roster.drop_if_finished(unit)
@@ -97,13 +86,13 @@ class Tracker:
 
     def stop(self, node: Capacity) -> list[StepRecord]:
         """The starts and ends that were being held back."""
-        for unit in list(self._deadlines):
+        for unit in list(self._agenda.deadlines):
             self._advance(unit, Signal.AGENT_STOPS)
         self._patience = 0
         lines = []
-        while self._holds:
-            for hold in self._holds.values():
-                hold.retry_at = self._clock()
+        while self._agenda.lines:
+            for entry in self._agenda.lines.values():
+                entry.retry_at = self._clock()
             lines += self.update((), node)
         return lines
 
@@ -113,18 +102,19 @@ class Tracker:
         jobs_read: set[Job] = set()
         failed = set()
         for step in steps:
-            step.sample, is_sound = None, False
+            step.sample, succeeded = None, False
             with self._sources.isolate(step.source):
                 self._read(step, keep_open=True, with_job=step.job not in jobs_read)
                 jobs_read.add(step.job)
+                _discard_early_readings(step)
                 self._inquire(step)
                 step.sample = records.sample(step, node)
                 step.readings = step.readings.sampled()
                 self._tally_kills(step)
                 if error := step.error:
                     raise SourceError(error)
-                is_sound = True
-            if not is_sound:
+                succeeded = True
+            if not succeeded:
                 failed.add(step.source)
         for source in {step.source for step in steps} - failed:  # two steps can have one name
             self._sources.report(source, None)
@@ -132,7 +122,7 @@ class Tracker:
 
     def starting(self) -> set[Job | Step]:
         """Those whose start is due, and is not yet written."""
-        return {unit for unit, hold in self._holds.items() if hold.line is Line.START}
+        return {unit for unit, entry in self._agenda.lines.items() if entry.line is Line.START}
 
     def steps(self) -> list[Step]:
         """The running steps, in order. Those with a cgroup are left out while none can be read."""
@@ -156,12 +146,12 @@ class Tracker:
             case seen.Found(place, key):
                 step = roster.add_cgroup(place, key, timing, now)
                 self._seek_id(step.job)
-                self._look(step, observation)
+                self._read_state(step, observation)
             case seen.Changed(path, key, tasks_moved):
                 step = roster.step_at(path)
-                if step.life.is_settling:
+                if step.life.is_settling and not step.life.written:
                     step.key = key
-                self._look(step, observation)
+                self._read_state(step, observation)
                 if tasks_moved and step.readings.latest.cpu_seconds is None:
                     self._advance(step, Signal.TASKS_MISSED)
             case seen.Gone(path):
@@ -185,29 +175,22 @@ class Tracker:
                 self._can_read_cgroups = can_read_cgroups
                 for job in list(roster.jobs()):
                     self._seek_id(job)
-                for unit in list(self._deadlines):
+                for unit in list(self._agenda.deadlines):
                     self._advance(unit, Signal.TICK)
 
     def _advance(self, unit: Job | Step, event: lifecycle.Event) -> None:
         life = lifecycle.advance(unit.life, event, self._clock())
-        if life == unit.life:
-            return
-        unit.life, self._changed[unit] = life, None
-        if life.deadline is None:
-            self._deadlines.pop(unit, None)
-        else:
-            self._deadlines[unit] = life.deadline
-        if life.due is None:
-            self._holds.pop(unit, None)
-        elif unit not in self._holds or self._holds[unit].line is not life.due:
-            self._holds[unit] = _Hold(life.due, retry_at=self._clock())
+        if life != unit.life:
+            unit.life, self._changed[unit] = life, None
+            self._agenda.follow(unit, self._clock())
 
-    def _look(self, step: Step, observation: Observation) -> None:
+    def _read_state(self, step: Step, observation: Observation) -> None:
         if step.cgroup is None or step.life.phase is Phase.ENDED:
             return
         populated = None
         with self._sources.isolate(step.source):
-            populated = is_populated(step.cgroup)  # first, so that "empty" vouches for the counters
+            # In this order: if the cgroup is empty, the counters that are read next are final.
+            populated = is_populated(step.cgroup)
             self._read(step)
         cpu_seconds, seen_live = step.readings.latest.cpu_seconds, observation.seen_live
         self._advance(step, Read(populated=populated, cpu_seconds=cpu_seconds, seen_live=seen_live))
@@ -228,11 +211,7 @@ class Tracker:
         """A job ends in `_follow_steps`, once nothing else keeps it alive."""
         self._changed[unit] = None
         if isinstance(unit, Step):
-            is_unborn = unit.life.phase is Phase.PENDING and not unit.readings.known.cpu_seconds
-            if unit.cgroup and is_unborn:
-                # Any reading came before its tasks did, and perhaps before its limits.
-                unit.readings = Readings()
-                unit.limits = replace(unit.limits, unreadable=frozenset(LIMITS))
+            _discard_early_readings(unit)
             self._advance(unit, removed)
 
     def _follow_steps(self, job: Job, *, seen_live: bool) -> None:
@@ -243,22 +222,31 @@ class Tracker:
         if not is_held and all(step.life.phase is Phase.ENDED for step in job.steps):
             self._advance(job, Removed(seen_live=seen_live))
 
-    def _hand_over(self, handover: Handover) -> None:
-        holder, heir, is_latest = handover
-        self._changed[holder] = self._changed[heir] = None
+    def _apply(self, change: Handover | Moved, node: Capacity) -> None:
+        if isinstance(change, Moved):
+            self._changed[change.job] = None
+            return
+        holder, successor, is_latest = change
+        self._changed[holder] = self._changed[successor] = None
         if holder.cgroup:
             return
-        if holder.life.written is Line.START and (heir.life.written or not is_latest):
+        has_started = holder.life.written is Line.START
+        if has_started and (successor.life.written or not is_latest):
             self._advance(holder, Removed(seen_live=False))  # each start has to get its own end
             return
-        if holder.life.written is Line.START:
-            self._advance(heir, Signal.TOOK_OVER)
-            if isinstance(heir, Step) and isinstance(holder, Step):
-                heir.key, heir.sample = holder.key, holder.sample
         self._advance(holder, Signal.MERGED)
+        if has_started:
+            self._advance(successor, Signal.TOOK_OVER)
+            if isinstance(successor, Step) and isinstance(holder, Step):
+                successor.key = holder.key
+                with self._sources.isolate(successor.source):
+                    self._inquire(successor)
+                    self._take_first_sample(successor, node)
 
     def _seek_id(self, job: Job) -> None:
-        if job.is_alias:
+        if not job.is_alias:
+            return
+        with self._sources.isolate("job_ids"):
             answer = self._inquiries.job_id(job)
             job.awaits_id = answer.is_awaited
             if answer.value:
@@ -275,30 +263,25 @@ class Tracker:
             if step.kind.has_own_allocation and allocation.lacks_own_figures(step):
                 step.controller = self._inquiries.grant(step)
                 answers.append(step.controller.is_awaited)
-        if (uid := allocation.of_step(step).uid) is None:
-            uid, step.has_run_as_root, may_change = examine_tasks(step, self._clock())
-            job.uid = uid
+        if allocation.of_step(step).uid is None or job.task_uid == 0:
+            uid, step.root_since, may_change = examine_tasks(step, self._clock())
+            job.task_uid = job.task_uid if uid is None else uid
             if may_change:
                 return _TASK_POLL_SECONDS
+        uid = allocation.of_step(step).uid
         name: Answer[str] = Answer() if uid is None else self._inquiries.user_name(uid)
         step.user = name.value
         return _ANSWER_POLL_SECONDS if any((job.awaits_id, name.is_awaited, *answers)) else None
 
-    def _is_ready(self, unit: Job | Step, hold: _Hold) -> bool:
-        if self._holds.get(unit) is not hold:
+    def _is_ready(self, unit: Job | Step, entry: DueLine) -> bool:
+        if self._agenda.lines.get(unit) is not entry:
             return False
         if isinstance(unit, Job):
             return True
-        now, pause = self._clock(), None
-        if hold.first_tried_at is None:
-            hold.first_tried_at = now
+        pause = None
         with self._sources.isolate(unit.source):
             pause = self._inquire(unit)
-        waited = now - hold.first_tried_at
-        if pause is None or waited >= self._patience:
-            return True
-        hold.retry_at = now + min(pause, max(0.001, waited / 4))
-        return False
+        return pause is None or not entry.postpone(pause, self._patience, self._clock())
 
     def _write(self, unit: Job | Step, node: Capacity) -> StepRecord | None:
         """The life moves on even if the record cannot be made, which is then reported."""
@@ -306,6 +289,8 @@ class Tracker:
         self._advance(unit, Signal.LINE_WRITTEN)
         kind = "steps" if isinstance(unit, Step) else "jobs"
         self._tally[f"{kind}_{'started' if is_start else 'ended'}"] += 1
+        if not is_start:
+            _close_files(unit)
         if isinstance(unit, Step):
             with self._sources.isolate(unit.source):
                 record = self._start(unit, node) if is_start else self._finish(unit, node)
@@ -314,20 +299,21 @@ class Tracker:
         return record
 
     def _start(self, step: Step, node: Capacity) -> StepRecord:
-        if step.life.phase is not Phase.ENDED:
-            self._read(step)
-        if step.life.already_running:
-            step.kills_tallied = step.readings.known.oom_kills or 0
-        step.sample = records.sample(step, node)
+        self._take_first_sample(step, node)
         return records.started(step, node)
 
     def _finish(self, step: Step, node: Capacity) -> StepRecord:
-        for unit in (step,) if view.running_steps(step.job) else (step, step.job):
-            if unit.cgroup:
-                unit.cgroup.close()
         self._tally_kills(step)
         self._ended.append(record := records.ended(step, node))
         return record
+
+    def _take_first_sample(self, step: Step, node: Capacity) -> None:
+        if step.life.phase is not Phase.ENDED:
+            self._read(step)
+            _discard_early_readings(step)
+        if step.life.already_running:
+            step.kills_tallied = step.readings.known.oom_kills or 0
+        step.sample = records.sample(step, node)
 
     def _tally_kills(self, step: Step) -> None:
         kills = step.readings.known.oom_kills or 0
@@ -335,5 +321,16 @@ class Tracker:
         step.kills_tallied = kills
 
 
-def _job_of(unit: Job | Step) -> Job:
-    return unit.job if isinstance(unit, Step) else unit
+def _close_files(unit: Job | Step) -> None:
+    """A job's files are kept open only while it has steps to sample."""
+    job = job_of(unit)
+    is_sampled = any(step.life.written is Line.START for step in job.steps)
+    for cgroup in filter(None, (unit.cgroup, None if is_sampled else job.cgroup)):
+        cgroup.close()
+
+
+def _discard_early_readings(step: Step) -> None:
+    """A reading from before a step's tasks came says nothing, and may predate its limits too."""
+    if step.cgroup and step.life.phase is Phase.PENDING and not step.readings.known.cpu_seconds:
+        step.readings = Readings()
+        step.limits = replace(step.limits, unreadable=frozenset(LIMITS))

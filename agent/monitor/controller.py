@@ -45,7 +45,7 @@ class Controller:
         self._waiting: dict[Job | Step, None] = {}
         self._asking: Job | Step | None = None
         self._worker: asyncio.Task[None] | None = None
-        self._spent_until = 0.0
+        self._spent_until = 0.0  # when the calls so far would end, if spaced evenly
 
     def configure(self, settings: ControllerSettings) -> None:
         """New settings may mend what failed, so those questions are asked again."""

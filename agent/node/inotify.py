@@ -47,8 +47,9 @@ class Inotify:
         self.error: str | None = None
         self._root = root
         self._instance: asyncinotify.Inotify | None = None
-        # A removed watch stays here until IN_IGNORED, so that its queued events are not lost.
         self._watches: dict[asyncinotify.Watch, tuple[Watch, bool]] = {}
+        # These stay in `_watches` until the next read, so that their queued events are not lost.
+        self._removed: list[asyncinotify.Watch] = []
 
     @property
     def descriptor(self) -> int | None:
@@ -85,6 +86,8 @@ class Inotify:
                 del self._watches[event.watch]
             if Mask.IGNORED in event.mask or not at_target:
                 to_renew[watch] = None
+        while self._removed:  # an overflow can have taken their IN_IGNORED
+            self._watches.pop(self._removed.pop(), None)
         for watch in to_renew:
             watch.renew()
         if overflowed:
@@ -107,6 +110,7 @@ class Inotify:
 
     def remove(self, added: asyncinotify.Watch | None) -> None:
         if self._instance and added in self._watches:
+            self._removed.append(added)
             with suppress(OSError):  # it went with its directory
                 self._instance.rm_watch(added)
 

@@ -19,7 +19,7 @@ class Sources:
     def __init__(self, emit: Emit) -> None:
         self.failures: dict[str, str] = {}
         self._emit = emit
-        self._have_worked: set[str] = set()
+        self._have_worked: set[str] = set()  # of the optional sources
 
     @contextmanager
     def isolate(self, source: str, *, optional: bool = False, effect: str = "") -> Iterator[None]:
@@ -44,7 +44,8 @@ class Sources:
         """As `isolate`, for a block that reads the whole source: if it succeeds, that recovers."""
         with self.isolate(source, optional=optional, effect=effect):
             yield
-            self._have_worked.add(source)
+            if optional:
+                self._have_worked.add(source)
             self.report(source, None)
 
     def read(self, source: str, reader: Callable[[], T], *, optional: bool = False) -> T | None:
@@ -65,4 +66,3 @@ class Sources:
     def forget(self, source: str) -> None:
         """Drop a source that no longer exists, and so cannot recover."""
         self.failures.pop(source, None)
-        self._have_worked.discard(source)

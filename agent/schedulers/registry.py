@@ -9,5 +9,5 @@ _PRECEDENCE = (*(each.name for each in BUILT_IN), patterns.NAME, declared.SCHEDU
 
 
 def precedence(scheduler: Scheduler) -> int:
-    """Where jobs of two schedulers have one id, a declaration is for the lower number's."""
+    """If two schedulers have a job with one id, the lower number here gets its declaration."""
     return _PRECEDENCE.index(scheduler.name)

@@ -66,8 +66,8 @@ class Checks(Struct, frozen=True, kw_only=True):
 class Scheduler(Struct, frozen=True, kw_only=True, eq=False):
     """The leaf of each layout is a step, or where there is no `step` group, a whole job.
 
-    A layout names a job by the group `job`, or by `alias` if its path has only a stand-in for the
-    id. The groups `step`, `uid` and `node` are optional.
+    A layout names a job by the group `job`, or by `alias` if its path has another name in place of
+    the id. The groups `step`, `uid` and `node` are optional.
     """
 
     name: str  # the records' `scheduler`

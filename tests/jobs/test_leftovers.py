@@ -101,3 +101,24 @@ def test_a_pbs_job_may_have_no_process(node, track):
     agent = track(node)
     agent.wait(5)
     assert agent.tick()["9"]["cpus"] == 4
+
+
+def test_it_ends_with_the_counters_of_that_moment(node, track):
+    step = (job := node.job(7)).step("extern", pid=node.process(0, "sleep"))
+    agent = track(node)
+    empty(job)
+    agent.tick()
+    agent.wait(5)
+    step.set(cpu_seconds=9)
+    agent.tick()
+    assert agent.lines("step_ended")[0]["cpu_seconds"] == 9
+
+
+def test_a_new_step_gives_an_empty_job_its_two_seconds_again(node, job, track):
+    agent = track(node)
+    empty(job)
+    agent.tick()
+    agent.wait(5)
+    job.unborn_step(0)
+    empty(job)
+    assert "7.extern" in agent.tick()

@@ -113,3 +113,9 @@ def test_cgroups_can_be_mounted_elsewhere(node, steps_of):
     node.job(7).step(0)
     node.mount.rename(node.path / "cgroup")
     assert list(steps_of(node, "steps: {cgroup_mount: /cgroup}")) == ["7.0"]
+
+
+def test_no_cgroup_is_looked_for_below_16_directories(node, steps_of):
+    for slices in (13, 14):
+        node.job(slices, scope="a.slice/" * slices + "slurmstepd.scope").step(0)
+    assert list(steps_of(node)) == ["13.0"]

@@ -20,14 +20,14 @@ from agent.records import Share, Viewer
 from agent.scaling import step_cpus
 
 
-class Question(NamedTuple):
+class Query(NamedTuple):
     snapshot: Snapshot
     viewer: Viewer
     parameters: dict[str, str]
 
 
 class Route(NamedTuple):
-    answer: Callable[[Question], Any]
+    answer: Callable[[Query], Any]
     parameters: tuple[str, ...] = ()
 
 
@@ -58,7 +58,7 @@ class Routes:
                 raise RefusalError(HTTPStatus.NOT_FOUND, reason)
             parameters = _parameters(query, route.parameters)
             snapshot = self._snapshot()
-            body = route.answer(Question(snapshot, viewer, parameters))
+            body = route.answer(Query(snapshot, viewer, parameters))
         except RefusalError as refusal:
             return refusal.reply
         if isinstance(body, msgspec.Struct):
@@ -68,8 +68,8 @@ class Routes:
         return Reply(HTTPStatus.OK, body)
 
 
-def _steps(question: Question) -> Fields:
-    snapshot, viewer, parameters = question
+def _steps(query: Query) -> Fields:
+    snapshot, viewer, parameters = query
     return {
         "steps": queries.select(snapshot.workload.samples, viewer, **parameters),
         "running": len(snapshot.workload.steps),
@@ -78,49 +78,49 @@ def _steps(question: Question) -> Fields:
     }
 
 
-def _ended(question: Question) -> Fields:
-    snapshot, viewer, parameters = question
+def _ended(query: Query) -> Fields:
+    snapshot, viewer, parameters = query
     return {"steps": queries.select(snapshot.workload.ended, viewer, **parameters)}
 
 
-def _topology(question: Question) -> Fields:
-    topology, error = question.snapshot.topology, question.snapshot.failures.get("topology")
+def _topology(query: Query) -> Fields:
+    topology, error = query.snapshot.topology, query.snapshot.failures.get("topology")
     if topology is None:
         reason = f"no topology: {error or 'the first probe is under way'}"
         raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, reason)
     return {**msgspec.to_builtins(topology), "problem": error}
 
 
-def _health(question: Question) -> Fields:
-    if (health := question.snapshot.health) is None:
+def _health(query: Query) -> Fields:
+    if (health := query.snapshot.health) is None:
         raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, "the first probe is under way")
-    has_expectations = question.snapshot.config.expect != Expectations()
+    has_expectations = query.snapshot.config.expect != Expectations()
     return {**msgspec.to_builtins(health), "has_expectations": has_expectations}
 
 
-def _scale(question: Question) -> Share:
+def _scale(query: Query) -> Share:
     def given(name: str, parse: Callable[[str], int]) -> int:
         try:
-            return parse(question.parameters.get(name, "0"))
+            return parse(query.parameters.get(name, "0"))
         except ValueError as error:
             raise RefusalError(HTTPStatus.BAD_REQUEST, f"{name}: {error}") from None
 
     counts = (given(name, parse_count) for name in ("cpus", "tasks", "cpus_per_task"))
     cpus, mem_bytes = step_cpus(*counts), given("mem", parse_size) * MIB
-    asked = question.parameters.keys()
+    asked = query.parameters.keys()
     if not cpus and (asked & {"cpus", "tasks", "cpus_per_task"} or "mem" not in asked):
         reason = "a step has at least one CPU or task: give cpus or tasks, or mem alone"
         raise RefusalError(HTTPStatus.BAD_REQUEST, reason)
-    return queries.share(question.snapshot, cpus or None, mem_bytes or None)
+    return queries.share(query.snapshot, cpus or None, mem_bytes or None)
 
 
-def _events(feed: Feed, question: Question) -> Stream:
-    samples = question.parameters.get("samples", "yes")
+def _events(feed: Feed, query: Query) -> Stream:
+    samples = query.parameters.get("samples", "yes")
     if samples not in ("yes", "no"):
         raise RefusalError(
             HTTPStatus.BAD_REQUEST, f"samples: expected yes or no, found {quoted(samples)}"
         )
-    return partial(feed.follow, question.viewer, samples == "yes")
+    return partial(feed.follow, query.viewer, samples == "yes")
 
 
 def _parameters(query: str, names: tuple[str, ...]) -> dict[str, str]:
