@@ -9,6 +9,7 @@ import pytest
 
 from agent.jobs import records
 from agent.node.inotify import Watch
+from agent.node.root import Root
 from tests.support.nodes import V1_CONTROLLERS, Node, write
 from tests.support.running import pick
 from tests.support.tracking import declare, overflow_inotify
@@ -111,6 +112,37 @@ def test_on_v1_a_start_has_the_limits_and_the_key_of_the_finished_cgroup(tmp_pat
     (started,) = agent.lines("step_started")
     assert started["cpus"] == 3
     assert started["step_key"] == track(node).tick()["7.0"]["step_key"]
+
+
+def test_on_v1_a_start_has_the_limits_that_were_written_while_it_waited(tmp_path, track):
+    node = Node(tmp_path / "root", cgroup="v1")
+    agent = track(node)
+    step = node.job(7, cpus="0-7").step(0)
+    agent.wait(0.3)
+    step.set(cpus="0-2")
+    agent.wait(1)
+    assert [line["cpus"] for line in agent.lines("step_started")] == [3]
+
+
+def test_a_v1_step_that_moves_between_hierarchies_during_a_pass_does_not_end(
+    tmp_path, track, monkeypatch
+):
+    def identity(root, path):
+        found = real_identity(root, path)
+        if path.endswith("step_0") and old.exists():  # just after the first hierarchy is read
+            new.mkdir(parents=True)
+            old.rmdir()
+        return found
+
+    node = Node(tmp_path / "root", cgroup="v1")
+    job = node.job(7)
+    new, old = (job.file("step_0", name) for name in ("freezer", "cpuset"))
+    old.mkdir(parents=True)
+    agent = track(node)
+    real_identity = Root.identity
+    monkeypatch.setattr(Root, "identity", identity)
+    assert list(agent.reload()) == ["7.0"]
+    assert agent.lives() == {"7.0": (1, 0)}
 
 
 def test_a_reboot_gives_new_keys(node, track):

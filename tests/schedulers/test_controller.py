@@ -100,6 +100,13 @@ def test_an_array_task_is_found_by_either_id(node, cli, slurm):
         assert pick(step, "job", "array_id", "cpus") == (*expected, 8)
 
 
+def test_jobs_are_asked_about_before_steps(node, steps_of, slurm, tmp_path):
+    for job in (7, 8):
+        node.job(job).step(0)
+    steps_of(node, slurm.config())
+    assert (tmp_path / "calls").read_text().split() == ["job-7", "job-8", "step-7.0", "step-8.0"]
+
+
 def test_calls_are_rate_limited(node, start, slurm):
     for job in range(1, 6):
         node.job(job).step("batch")
