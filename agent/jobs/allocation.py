@@ -29,6 +29,11 @@ class Allocation(Struct, frozen=True, kw_only=True, gc=False):
         """None if there is no limit, or it is not known."""
         return None if self.mem_bytes == NO_LIMIT else self.mem_bytes
 
+    @property
+    def needs_controller(self) -> bool:
+        """Whether the controller's figures for the step would be used."""
+        return not {self.cpus_source, self.mem_source} <= {"declared", "step", "job"}
+
 
 def of_step(step: Step) -> Allocation:
     job = step.job
@@ -67,12 +72,6 @@ def held_by(job: Job, running: Sequence[Step]) -> Allocation | None:
     return (
         _choose([("declared_job", job.declared)], job.uid) if running or job.declared_as else None
     )
-
-
-def lacks_own_figures(step: Step) -> bool:
-    """Whether the controller's figures for this step would be used."""
-    given = of_step(step)
-    return not {given.cpus_source, given.mem_source} <= {"declared", "step", "job"}
 
 
 def _enforced(limits: Limits) -> Grant:

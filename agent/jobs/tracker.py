@@ -256,22 +256,25 @@ class Tracker:
 
     def _inquire(self, step: Step) -> float | None:
         """Ask for what is unknown. Returns the longest useful pause, if more is to be learned."""
-        job, answers = step.job, []
-        if job.scheduler.ask_controller and not job.is_alias:
+        job = step.job
+        has_controller = job.scheduler.ask_controller and not job.is_alias
+        if has_controller:
             job.controller = self._inquiries.grant(job)
-            answers.append(job.controller.is_awaited)
-            if step.kind.has_own_allocation and allocation.lacks_own_figures(step):
-                step.controller = self._inquiries.grant(step)
-                answers.append(step.controller.is_awaited)
-        if allocation.of_step(step).uid is None or job.task_uid == 0:
+        given = allocation.of_step(step)
+        asks_for_step = has_controller and step.kind.has_own_allocation and given.needs_controller
+        if asks_for_step:
+            step.controller = self._inquiries.grant(step)
+        if given.uid is None or job.task_uid == 0:
             uid, step.root_since, may_change = examine_tasks(step, self._clock())
             job.task_uid = job.task_uid if uid is None else uid
             if may_change:
                 return _TASK_POLL_SECONDS
-        uid = allocation.of_step(step).uid
-        name: Answer[str] = Answer() if uid is None else self._inquiries.user_name(uid)
+            given = allocation.of_step(step)
+        name: Answer[str] = Answer() if given.uid is None else self._inquiries.user_name(given.uid)
         step.user = name.value
-        return _ANSWER_POLL_SECONDS if any((job.awaits_id, name.is_awaited, *answers)) else None
+        is_awaited = name.is_awaited or job.awaits_id or job.controller.is_awaited
+        is_awaited = is_awaited or (asks_for_step and step.controller.is_awaited)
+        return _ANSWER_POLL_SECONDS if is_awaited else None
 
     def _is_ready(self, unit: Job | Step, entry: DueLine) -> bool:
         if self._agenda.lines.get(unit) is not entry:
