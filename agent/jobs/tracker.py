@@ -257,7 +257,7 @@ class Tracker:
     def _inquire(self, step: Step) -> float | None:
         """Ask for what is unknown. Returns the longest useful pause, if more is to be learned."""
         job = step.job
-        has_controller = job.scheduler.ask_controller and not job.is_alias
+        has_controller = job.scheduler.ask_controller is not None and not job.is_alias
         if has_controller:
             job.controller = self._inquiries.grant(job)
         given = allocation.of_step(step)
