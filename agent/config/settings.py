@@ -156,6 +156,7 @@ class Expectations(Section, frozen=True):
     sockets: Annotated[int | None, parse_positive] = None
     cores: Annotated[int | None, parse_positive] = None
     threads: Annotated[int | None, parse_positive] = None
+    numa_nodes: Annotated[int | None, parse_positive] = None
     gpus: Annotated[int | None, parse_count] = None
     gpu_pci_id: PciIds = ()
     min_memory: Annotated[int | None, parse_size] = None
