@@ -51,7 +51,9 @@ SWITCHES_YAML = """- topology: t\n  cluster_default: true\n  tree:\n    switches
       - {switch: a, nodes: 'n[1-4]'}\n      - {switch: top, children: [a]}\n"""
 CGROUP = "some avg10=1.50 total=1\nusage_usec 12\nanon 1\nfile 2\nshmem 1\noom_kill 0\npopulated 1"
 JOB = """JobId=7 ArrayJobId=4 ArrayTaskId=1 JobName=a\n   UserId=bob(1002) GroupId=bob(1002)
-   JobState=RUNNING\n     Nodes=n[1-2] CPU_IDs=0-3,8 Mem=16384 GRES=gpu:a100:2(IDX:0,2)
+   JobState=RUNNING\n   NumNodes=2 NumCPUs=10
+     Nodes=n[1-2] CPU_IDs=0-3,8-11 Mem=16384 GRES=gpu:a100:2(IDX:0,2),shard:1(0/4,1/4)
+   MinCPUsNode=1\n   State=RUNNING NodeList=n1
    TRES=cpu=2,mem=1G,node=1\n"""
 DECLARATION = '{"version": 1, "instance": "a", "cpus": 4, "mem_mb": 1, "uid": 1, "gpus": ["0"]}'
 
@@ -104,7 +106,10 @@ def targets(directory):
 
     cgroup_files = [file for figure in (LIMITS | USAGE).values() for file in figure.files]
     jobs = record(1) + record(2, command='a\n"b"', hosts=["4*n1", "n2"])
-    answers = each_of(partial(scontrol.parse_job, job="7", node="n1"), scontrol.parse_step)
+    answers = each_of(
+        partial(scontrol.parse_job, job="7", node="n1"),
+        partial(scontrol.parse_step, node="n1", threads_per_cpu=1),
+    )
     return {
         "cpus": (each_of(parse_cpu_list, parse_cpu_mask), ["0-3,8,10-15\n", "ff,0000ff00\n"]),
         "meminfo": (parse_meminfo, ["MemTotal: 1024 kB\nMemAvailable: 512 kB\n"]),

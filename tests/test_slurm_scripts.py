@@ -9,16 +9,13 @@ from tests.support.running import COMMAND, ENV, pick, program
 from tests.support.shared import PROJECT
 
 
-@pytest.mark.parametrize(
-    ("host", "cpus"), [("n1", 24), ("n2", 24), ("n3", 12), ("n4", 6), ("other", 0)]
-)
-def test_the_example_prolog_declares_this_nodes_cpus(node, tmp_path, host, cpus):
-    directory = node.path / "run/node-agent-steps"
-    program(tmp_path / "scontrol", "[ \"$3\" = 'n[1-4]' ] && printf '%s\\n' n1 n2 n3 n4")
+@pytest.mark.parametrize(("host", "threads", "cpus"), [("n1", 1, 6), ("n1", 2, 0), ("n3", 2, 12)])
+def test_the_example_prolog_declares_this_nodes_cpus(node, tmp_path, host, threads, cpus):
+    directory = node.processors(1, 16 // threads, threads).path / "run/node-agent-steps"
     program(tmp_path / "node-agent", f'exec {" ".join(COMMAND)} "$@" --root {node.path}')
     env = {"PATH": str(tmp_path), "PYTHONPATH": ENV["PYTHONPATH"], "SLURMD_NODENAME": host}
     env |= {"SLURM_JOB_ID": "7", "SLURM_JOB_UID": "1001", "SLURM_JOB_GPUS": "0,3"}
-    env |= {"SLURM_NODELIST": "n[1-4]", "SLURM_JOB_CPUS_PER_NODE": "24(x2),12,6"}
+    env |= {"SLURM_NODELIST": "n[1-3]", "SLURM_JOB_CPUS_PER_NODE": "6(x2),12"}
     subprocess.run([PROJECT / "config/slurm/prolog.sh"], env=env, check=True)
     declared = json.loads((directory / "7.json").read_text())
     assert pick(declared, "cpus", "uid", "gpus") == (cpus, 1001, ["0", "3"])
@@ -28,8 +25,7 @@ def test_the_example_prolog_declares_this_nodes_cpus(node, tmp_path, host, cpus)
 
 @pytest.mark.parametrize("script", ["prolog.sh", "epilog.sh"])
 def test_the_prolog_and_epilog_exit_0_when_everything_fails(tmp_path, script):
-    for name in ("scontrol", "node-agent"):
-        program(tmp_path / name, "exit 1")
+    program(tmp_path / "node-agent", "exit 1")
     done = subprocess.run([PROJECT / "config/slurm" / script], env={"PATH": str(tmp_path)})
     assert done.returncode == 0
 

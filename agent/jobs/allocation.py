@@ -74,6 +74,12 @@ def held_by(job: Job, running: Sequence[Step]) -> Allocation | None:
     )
 
 
+def is_constrained(job: Job) -> bool:
+    """Whether the job's cgroups hold both its CPUs and its memory."""
+    enforced = _enforced(job.limits)
+    return enforced.cpus is not None and enforced.mem_bytes is not None
+
+
 def _enforced(limits: Limits) -> Grant:
     memory = (each for each in (limits.hard_memory, limits.soft_memory) if each is not None)
     lowest = min(memory, default=NO_LIMIT)

@@ -53,9 +53,7 @@ def totals(jobs: Sequence[Allocation], node: Capacity, gpus: int | None) -> Tota
         unpinned = node.online.difference(*(job.cpuset for job in jobs if job.cpuset))
         cpus_free = _left(len(unpinned), sum(job.cpus or 0 for job in jobs if not job.cpuset))
     memory = _sum(job.mem_limit for job in jobs)
-    gpus_held = None
-    if all(job.gpu_ids is not None for job in jobs):
-        gpus_held = len({gpu for job in jobs for gpu in job.gpu_ids or ()})
+    gpus_held = _gpus_held(jobs, gpus)
     return Totals(
         jobs=len(jobs),
         cpus_allocated=cpus,
@@ -65,6 +63,15 @@ def totals(jobs: Sequence[Allocation], node: Capacity, gpus: int | None) -> Tota
         gpus_allocated=gpus_held,
         gpus_free=_left(gpus, gpus_held),
     )
+
+
+def _gpus_held(jobs: Sequence[Allocation], node_gpus: int | None) -> int | None:
+    if any(job.gpu_ids is None for job in jobs):
+        return None
+    ids = {gpu for job in jobs for gpu in job.gpu_ids or ()}
+    # More ids than the node has GPUs are those of slices, of which any number can be on one GPU.
+    are_slices = any(gpu.startswith("MIG-") for gpu in ids) or 0 < (node_gpus or 0) < len(ids)
+    return None if are_slices else len(ids)
 
 
 def _sum(figures: Iterable[int | None]) -> int | None:

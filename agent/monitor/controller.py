@@ -3,47 +3,67 @@
 import asyncio
 import math
 import os
+import random
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from agent.config.settings import ControllerSettings
 from agent.errors import message_of
+from agent.jobs import allocation
 from agent.jobs.lifecycle import Line
-from agent.jobs.model import Answer, Job, Step
+from agent.jobs.model import Answer, Job, Step, job_of
+from agent.jobs.tracker import PATIENCE_SECONDS
 from agent.runtime.programs import output_of
 from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
 from agent.schedulers.grant import Grant
-from agent.schedulers.scheduler import Question
+from agent.schedulers.questions import Question, Reply, UnknownJobError
 
 RETRY_SECONDS = 300.0  # after a call for a job has failed
+
+# All the nodes of a job have the same questions at the same moment. So each node waits for a random
+# part of a window: a short one at first, and then one that grows with the number of nodes.
+FIRST_WINDOW_SECONDS = 0.5
+WINDOW_SECONDS_PER_NODE = 0.05
+LONGEST_WINDOW_SECONDS = 300.0
 
 _BURST_SECONDS = 30  # this many seconds' worth of calls may come at once
 
 
-class _Outcome(NamedTuple):
-    answer: Answer[Grant]
-    ask_again_at: float = math.inf
-
-
-_NEVER_ASKED = _Outcome(Answer(), -math.inf)
+@dataclass
+class _Inquiry:
+    due: float | None  # the time of the next call; None once there is no more to ask
+    reply: Reply | None = None
+    error: str | None = None
+    delay: float = 0.0  # of a job: this node's wait before each later call about it or its steps
 
 
 class Controller:
-    """One call at a time, jobs before steps, and none for a job or a step that has ended."""
+    """One call at a time, jobs before steps, and none for a job or a step that has ended.
+
+    Without `spread` it waits for no window, as suits a command that a person runs on one node.
+    """
 
     def __init__(
-        self, settings: ControllerSettings, sources: Sources, host: Callable[[], str | None]
+        self,
+        settings: ControllerSettings,
+        sources: Sources,
+        host: Callable[[], str | None],
+        gpus: Callable[[], int | None],
+        *,
+        spread: bool,
     ) -> None:
         self._settings = settings
         self._sources = sources
         self._host = host
+        self._gpus = gpus
+        self._spread = spread
         self._pool = ThreadPool()
-        self._outcomes: WeakKeyDictionary[Job | Step, _Outcome] = WeakKeyDictionary()
-        self._waiting: dict[Job | Step, None] = {}
-        self._asking: Job | Step | None = None
+        self._inquiries: WeakKeyDictionary[Job | Step, _Inquiry] = WeakKeyDictionary()
+        self._has_news = asyncio.Event()
         self._worker: asyncio.Task[None] | None = None
         self._spent_until = 0.0  # when the calls so far would end, if spaced evenly
 
@@ -51,56 +71,86 @@ class Controller:
         """New settings may mend what failed, so those questions are asked again."""
         if settings != self._settings:
             self._settings = settings
-            for unit in [unit for unit, each in self._outcomes.items() if not each.answer.value]:
-                del self._outcomes[unit]
-            self._waiting.clear()
+            for unit, inquiry in list(self._inquiries.items()):
+                if inquiry.due is not None or inquiry.error or not inquiry.reply:
+                    del self._inquiries[unit]
             self._sources.report("controller", None)
 
     def grant(self, unit: Job | Step) -> Answer[Grant]:
-        outcome = self._outcomes.get(unit, _NEVER_ASKED)
-        if unit is self._asking:
-            return Answer(is_awaited=True)
-        if not self._settings.enabled or time.monotonic() < outcome.ask_again_at:
-            return outcome.answer
-        self._waiting[unit] = None
+        inquiry = self._inquiries.get(unit)
+        if inquiry is None and not self._settings.enabled:
+            return Answer()
+        inquiry = inquiry or self._open(unit)
+        is_awaited = self._due(unit) < time.monotonic() + PATIENCE_SECONDS
+        return Answer(inquiry.reply.grant if inquiry.reply else None, is_awaited, inquiry.error)
+
+    def _open(self, unit: Job | Step) -> _Inquiry:
+        wait = self._part_of(FIRST_WINDOW_SECONDS) if isinstance(unit, Job) else 0.0
+        inquiry = self._inquiries[unit] = _Inquiry(due=time.monotonic() + wait)
+        self._has_news.set()
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        return Answer(is_awaited=True)
+        return inquiry
+
+    def _due(self, unit: Job | Step) -> float:
+        """A step's call comes after the last of its job's."""
+        due, of_job = self._inquiries[unit].due, self._inquiries.get(job_of(unit))
+        if due is None or of_job is None or unit.life.written is Line.END:
+            return math.inf
+        return due if isinstance(unit, Job) else max(due + of_job.delay, of_job.due or due)
 
     async def _work(self) -> None:
-        while self._waiting:
-            await asyncio.sleep(self._delay())
-            self._waiting = {u: None for u in self._waiting if u.life.written is not Line.END}
-            if unit := min(self._waiting, key=lambda each: isinstance(each, Step), default=None):
-                del self._waiting[unit]
-                self._asking = unit
-                self._outcomes[unit] = await self._ask(unit)
-                self._asking = None
+        while (due := min(map(self._due, list(self._inquiries)), default=math.inf)) < math.inf:
+            now = time.monotonic()
+            credit = max(0.0, _BURST_SECONDS - self._spacing())
+            if (wait := max(due, self._spent_until - credit) - now) > 0:
+                self._has_news.clear()
+                with suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(self._has_news.wait(), wait)
+            else:
+                ready = [unit for unit in self._inquiries if self._due(unit) <= now]
+                await self._ask(min(ready, key=lambda unit: isinstance(unit, Step)))
 
-    async def _ask(self, unit: Job | Step) -> _Outcome:
-        job, step = (unit.job, unit.id) if isinstance(unit, Step) else (unit, None)
-        node = self._settings.node_name or job.node_name or (self._host() or "").partition(".")[0]
-        ask = job.scheduler.ask_controller
+    async def _ask(self, unit: Job | Step) -> None:
+        job, inquiry = job_of(unit), self._inquiries[unit]
+        ask, again_in = job.scheduler.ask_controller, RETRY_SECONDS if unit is job else None
         assert ask
-        with self._sources.collect("controller"):
+        with self._sources.isolate("controller"):
             try:
-                return _Outcome(
-                    Answer(await ask(Question(job.id, step, node), self._settings, self._run))
-                )
+                inquiry.reply = reply = await ask(self._question(unit), self._settings, self._run)
             except ValueError as error:
-                return _Outcome(Answer(error=message_of(error)))
-        return _Outcome(Answer(), time.monotonic() + RETRY_SECONDS if unit is job else math.inf)
+                inquiry.error, again_in = message_of(error), None
+            except UnknownJobError:
+                if job.has_directory:
+                    raise
+            else:
+                window = min(LONGEST_WINDOW_SECONDS, (reply.nodes - 1) * WINDOW_SECONDS_PER_NODE)
+                inquiry.delay = self._part_of(window)
+                again_in = inquiry.delay if reply.ask_again_as else None
+                if not reply.ask_again_as:
+                    self._sources.report("controller", None)
+        inquiry.due = None if again_in is None else time.monotonic() + again_in
+
+    def _question(self, unit: Job | Step) -> Question:
+        job = job_of(unit)
+        return Question(
+            job=job.id,
+            step=unit.id if isinstance(unit, Step) else None,
+            node=self._settings.node_name or job.node_name or (self._host() or "").split(".")[0],
+            earlier=self._inquiries[job].reply,
+            needs_size=not allocation.is_constrained(job),
+            needs_gpus=job.declared is None or job.declared.gpu_ids is None,
+            node_gpus=self._gpus(),
+        )
 
     async def _run(self, argv: Sequence[str]) -> str:
-        await asyncio.sleep(self._delay())  # one question can take several calls
         self._spent_until = max(self._spent_until, time.monotonic()) + self._spacing()
         timeout = self._settings.timeout
         output = await output_of(argv, env=os.environ, timeout=timeout, pool=self._pool)
         return output.decode(errors="replace")
 
+    def _part_of(self, window: float) -> float:
+        return random.uniform(0, window) if self._spread else 0.0
+
     def _spacing(self) -> float:
         return 60 / self._settings.calls_per_minute
-
-    def _delay(self) -> float:
-        credit = max(0.0, _BURST_SECONDS - self._spacing())
-        return max(0.0, self._spent_until - credit - time.monotonic())

@@ -47,7 +47,9 @@ class Monitor:
         patience = PATIENCE_SECONDS
         if config.controller.enabled and not watch:
             patience += config.controller.timeout
-        self._controller = Controller(config.controller, sources, lambda: self.host)
+        self._controller = Controller(
+            config.controller, sources, lambda: self.host, lambda: self._gpus, spread=watch
+        )
         inquiries = BackgroundInquiries(self.root, self._controller, sources)
         self._tracker = Tracker(inquiries, sources, time.monotonic, patience)
         self._tracker.keep_ended(config.steps.keep_ended)
@@ -81,6 +83,11 @@ class Monitor:
     def needs_probe(self) -> bool:
         """Whether the CPUs or the memory have changed since the topology was taken."""
         return self._inspector.is_behind(self.capacity.online, self.capacity.mem_total_kb)
+
+    @property
+    def _gpus(self) -> int | None:
+        topology = self._inspector.topology
+        return topology.gpus if topology else None
 
     def configure(self, config: Config) -> None:
         self.config = config
@@ -150,11 +157,11 @@ class Monitor:
         return replace(snapshot, setup=setup)
 
     def _node_sample(self, workload: Workload, coverage: Coverage) -> NodeSample:
-        node, topology = self.capacity, self._inspector.topology
+        node = self.capacity
         steps = None if coverage.error else workload.step_count
         held = Totals()
         if steps is not None and coverage.can_see_jobs:
-            held = totals(workload.jobs, node, topology.gpus if topology else None)
+            held = totals(workload.jobs, node, self._gpus)
         available_kb = self._mem_available_kb
         return NodeSample(
             cpus_online=node.cpus,

@@ -1,7 +1,7 @@
 """The record that describes a scheduler. Only its name and layouts are required."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -9,10 +9,7 @@ from agent.cgroups.layout import Layout
 from agent.cgroups.reader import Cgroup
 from agent.node.recording import Excerpt
 from agent.records import Finding, StepSample
-from agent.schedulers.grant import Grant
-
-if TYPE_CHECKING:  # `node-agent declare` runs in every Prolog, and need not load YAML
-    from agent.config.settings import ControllerSettings
+from agent.schedulers.questions import AskController
 
 
 class StepKind(Struct, frozen=True, kw_only=True):
@@ -22,20 +19,6 @@ class StepKind(Struct, frozen=True, kw_only=True):
     is_supporting: bool = False  # it may rightly be idle while its job's other steps work
     is_placeholder: bool = False  # it only holds the job's place, and root's tasks are normal in it
     has_own_allocation: bool = False  # the controller has figures for it, apart from its job's
-
-
-class Question(NamedTuple):
-    """What does this job, or this step of it, have on this node?"""
-
-    job: str
-    step: str | None
-    node: str
-
-
-# Runs a program within the controller's limits of rate and time, and returns its output.
-Run = Callable[[Sequence[str]], Awaitable[str]]
-# Raises `SourceError` if the controller fails, and `ValueError` if only this answer is unusable.
-AskController = Callable[[Question, "ControllerSettings", Run], Awaitable[Grant]]
 
 
 class Evidence(NamedTuple):

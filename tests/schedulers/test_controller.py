@@ -1,70 +1,40 @@
-"""The controller source, against a stand-in for scontrol that prints as the real one does."""
+"""The controller source, against a stand-in for scontrol."""
 
-import json
-import re
-from collections import Counter
+import asyncio
+import random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from agent.schedulers.slurm import scontrol
-from tests.support import shared
+from agent.config.settings import ControllerSettings
+from agent.jobs.lifecycle import Life
+from agent.jobs.model import Job, Step
+from agent.monitor import controller
+from agent.records import discard
+from agent.runtime.sources import Sources
+from agent.schedulers import slurm as slurm_package
 from tests.support.fields import FIGURES
 from tests.support.nodes import GIB, MIB
 from tests.support.running import pick, program, until
+from tests.support.scontrol import FORGED_SHARE, Scontrol, job_text, share, step_text
 
-FORGED_SHARE = "     Nodes=n1 CPU_IDs=0-15 Mem=9 GRES=gpu:1(IDX:7)"
-
-
-def job_text(job=7, name="train", comment="", array="", gres="gpu:a100:2(IDX:0,2)"):
-    return (
-        f"JobId={job} {array}JobName={name}\n"
-        "   UserId=bob(1002) GroupId=bob(1002) MCS_label=N/A\n"
-        "   JobState=RUNNING Reason=None Dependency=(null)\n"
-        "     Nodes=m[1-3] CPU_IDs=0-1 Mem=100 GRES=\n"
-        f"     Nodes=n[1-2] CPU_IDs=0-3,8-11 Mem=16384 GRES={gres}\n"
-        f"   MinCPUsNode=2\n   Comment={comment}\n\n"
-    )
-
-
-def step_text(tres, name="a"):
-    return f"StepId=7.0 UserId=1002\n   Nodes=1 CPUs=2 Name={name} Network=(null)\n   TRES={tres}\n"
-
-
-class Slurm:
-    def __init__(self, directory):
-        self._directory = directory
-        script = f"""cd {directory}; eval 'what=${{'$(($# - 1))'}}-${{'$#'}}'; echo $what >>calls
-            cat $what 2>/dev/null || {{ echo 'Invalid job id specified' >&2; exit 1; }}"""
-        self.program = program(directory / "scontrol", script)
-
-    def config(self, **changes):
-        settings = {"enabled": True, "scontrol": str(self.program)} | changes
-        return f"controller: {json.dumps(settings)}"
-
-    def knows(self, what, text):
-        (self._directory / what).write_text(text)
-
-    def calls(self):
-        path = self._directory / "calls"
-        return Counter(path.read_text().split() if path.exists() else [])
+SYSFS = "\ntopology: {source: sysfs}"
 
 
 @pytest.fixture
 def slurm(tmp_path):
-    return Slurm(tmp_path)
+    return Scontrol(tmp_path)
 
 
-def test_unconstrained_steps_get_slurms_numbers_with_one_call_each(node, start, slurm):
-    slurm.knows("job-7", job_text())
+def test_unconstrained_steps_get_slurms_numbers_and_nothing_is_asked_twice(node, start, slurm):
+    shares = share("m[1-3]", "0-1", 100, "") + share("n[1-2]")
+    slurm.knows("job-7", job_text(shares=shares, nodes=5, cpus=22))
     slurm.knows("step-7.0", step_text("cpu=2,gres/gpu=1,mem=2G,node=1"))
-    slurm.knows("step-7.1", step_text("cpu=20,mem=40G,node=5"))
+    slurm.knows("step-7.1", step_text("cpu=20,mem=40G,node=5", nodes="m[1-3],n[1-2]"))
     job = node.job(7)
     for name in ("extern", 0, 1, 2):
         job.step(name, pid="")
     daemon = start(node, slurm.config())
-    until(lambda: len(slurm.calls()) == 4)
+    until(lambda: len(slurm.calls()) == 5)
     daemon.wait_for("step_sample", step="0", cpus=2)
     daemon.ticks(5)  # in which it must not ask again
     own, wide, unknown, extern = daemon.get("steps")["steps"]
@@ -73,7 +43,7 @@ def test_unconstrained_steps_get_slurms_numbers_with_one_call_each(node, start, 
         assert pick(step, *FIGURES) == (8, "controller", 16 * GIB, "controller")
     assert pick(extern, "user", "gpu_ids", "array_id") == ("bob", ["0", "2"], None)
     assert pick(daemon.get("node"), "cpus_allocated", "cpus_free", "gpus_allocated") == (8, 8, 2)
-    assert slurm.calls() == {"job-7": 1, "step-7.0": 1, "step-7.1": 1, "step-7.2": 1}
+    assert sorted(slurm.calls()) == ["details-job-7", "job-7", "step-7.0", "step-7.1", "step-7.2"]
     assert daemon.lines("source_failed") == []
 
 
@@ -81,30 +51,107 @@ def test_it_is_not_asked_unless_enabled_nor_about_a_constrained_step(node, steps
     slurm.knows("job-7", job_text())
     node.job(7, cpus="0-1", mem_mb=100).step(0)
     steps_of(node, slurm.config(enabled=False))
-    assert slurm.calls() == {}
+    assert slurm.calls() == []
     step = steps_of(node, slurm.config())["7.0"]
     assert pick(step, *FIGURES, "gpus") == (2, "step", 100 * MIB, "step", 2)
-    assert slurm.calls() == {"job-7": 1}
+    assert slurm.calls() == ["job-7", "details-job-7"]
+
+
+@pytest.mark.parametrize(
+    ("mem_mb", "node_gpus", "request_", "declared", "needs_details", "gpus"),
+    [
+        (100, 0, "cpu=1", None, False, 0),
+        (None, 0, "cpu=1", None, True, 2),
+        (100, 0, "gres/gpu:2", None, True, 2),
+        (100, 4, "cpu=1", None, True, 2),
+        (100, 4, "gres/gpu:1", "3", False, 1),
+    ],
+)
+def test_the_table_of_nodes_is_downloaded_only_for_a_figure_that_is_missing(
+    node, cli, slurm, mem_mb, node_gpus, request_, declared, needs_details, gpus
+):
+    slurm.knows("job-7", job_text(request=request_))
+    node.processors(1, 16, 1).pci("0000:99:00.0", "8086:1521", "0200")
+    node.gpus(node_gpus)
+    node.job(7, cpus="0-1", mem_mb=mem_mb).step("batch", pid="")
+    if declared:
+        cli("declare", "--job", 7, "--gpus", declared, "--root", node)
+    (sample,) = cli("node", "--json", "--root", node, config=slurm.config() + SYSFS).records
+    assert sample["gpus_allocated"] == gpus
+    assert slurm.calls() == ["job-7", *["details-job-7"] * needs_details]
+
+
+def test_every_call_sees_all_partitions_and_only_this_cluster(node, steps_of, slurm, tmp_path):
+    slurm.knows("job-7", job_text())
+    node.job(7).step(0)
+    logger = program(tmp_path / "logger", f'echo "$*" >>{tmp_path}/argv; exec {slurm.program} "$@"')
+    steps_of(node, slurm.config(scontrol=str(logger)))
+    assert (tmp_path / "argv").read_text().splitlines() == [
+        "--all --local show job 7",
+        "--all --local --details show job 7",
+        "--all --local show step 7.0",
+    ]
 
 
 def test_an_array_task_is_found_by_either_id(node, cli, slurm):
-    first = job_text(5, array="ArrayJobId=4 ArrayTaskId=1 ")
-    last = job_text(4, array="ArrayJobId=4 ArrayTaskId=2 ")
-    for what, text in {"job-5": first, "job-4": first + last, "job-4_2": last}.items():
+    first = job_text(5, ids="ArrayJobId=4 ArrayTaskId=1 ")
+    last = job_text(4, ids="ArrayJobId=4 ArrayTaskId=2 ")
+    for what, text in {"job-5": first, "job-4": last + first, "job-4_2": last}.items():
         slurm.knows(what, text)
+    slurm.knows("step-5.0", step_text("cpu=1,node=1", step="4_1.0"))
+    slurm.knows("step-4_2.0", step_text("cpu=2,node=1", step="4_2.0"))
     for job in (4, 5):
-        node.job(job).step("batch")
-    for wanted, expected in {"4_1": ("5", "4_1"), "5": ("5", "4_1"), "4_2": ("4", "4_2")}.items():
+        node.job(job).step(0)
+    expected = {"4_1": ("5", "4_1", 1), "5": ("5", "4_1", 1), "4_2": ("4", "4_2", 2)}
+    for wanted, figures in expected.items():
         outcome = cli("steps", "--json", "--job", wanted, "--root", node, config=slurm.config())
         (step,) = outcome.records
-        assert pick(step, "job", "array_id", "cpus") == (*expected, 8)
+        assert pick(step, "job", "array_id", "cpus") == figures
 
 
-def test_jobs_are_asked_about_before_steps(node, steps_of, slurm, tmp_path):
+def test_each_component_of_a_heterogeneous_job_or_step_gets_its_own_figures(node, steps_of, slurm):
+    leader = job_text(7, ids="HetJobId=7 HetJobOffset=0 ")
+    other = job_text(8, ids="HetJobId=7 HetJobOffset=1 ", shares=share(cpu_ids="4-5"), cpus=2)
+    for what, text in {"job-7": leader + other, "job-7+0": leader, "job-8": other}.items():
+        slurm.knows(what, text)
+    slurm.knows("step-7.0+1", step_text("cpu=4,node=1", step="7.0+1"))
+    node.job(7).step("0+1")
+    node.job(8).step("extern")
+    steps = steps_of(node, slurm.config())
+    assert {name: step["cpus"] for name, step in steps.items()} == {"7.0+1": 4, "8.extern": 2}
+
+
+def test_jobs_are_asked_about_before_steps(node, steps_of, slurm):
     for job in (7, 8):
+        slurm.knows(f"job-{job}", job_text(job))
         node.job(job).step(0)
     steps_of(node, slurm.config())
-    assert (tmp_path / "calls").read_text().split() == ["job-7", "job-8", "step-7.0", "step-8.0"]
+    assert ["job" in call for call in slurm.calls()] == [True] * 4 + [False] * 2
+
+
+@pytest.mark.parametrize(("nodes", "window"), [(1, 0), (1001, 50), (100_000, 300)])
+def test_the_nodes_of_a_wide_job_spread_their_calls(slurm, monkeypatch, nodes, window):
+    """This node draws the end of every window."""
+    windows = []
+    monkeypatch.setattr(random, "uniform", lambda low, high: windows.append(high) or high)
+    slurm.knows("job-7", job_text(nodes=nodes))
+    life = Life(runs_once=False, found_at=0, already_running=False)
+    job = Job(scheduler=slurm_package.SCHEDULER, id="7", life=life)
+    step = Step(job=job, id="0", key="k", life=life)
+
+    async def ask():
+        settings = ControllerSettings(enabled=True, scontrol=str(slurm.program))
+        asker = controller.Controller(
+            settings, Sources(discard), lambda: "n1", lambda: None, spread=True
+        )
+        while any([asker.grant(job).is_awaited, asker.grant(step).is_awaited]):
+            await asyncio.sleep(0.01)
+        return asker.grant(job).value
+
+    grant = asyncio.run(ask())
+    assert windows[:2] == [controller.FIRST_WINDOW_SECONDS, pytest.approx(window)]
+    assert (grant.uid, grant.cpus) == (1002, None if window else 8)
+    assert slurm.calls() == (["job-7"] if window else ["job-7", "details-job-7", "step-7.0"])
 
 
 def test_calls_are_rate_limited(node, start, slurm):
@@ -112,8 +159,8 @@ def test_calls_are_rate_limited(node, start, slurm):
         node.job(job).step("batch")
     daemon = start(node, slurm.config(calls_per_minute=1))
     until(slurm.calls)
-    daemon.ticks(5)
-    assert sum(slurm.calls().values()) == 1
+    daemon.ticks(20)
+    assert len(slurm.calls()) == 1
 
 
 def test_a_hung_scontrol_is_ended_and_sampling_goes_on(node, start, slurm):
@@ -125,6 +172,30 @@ def test_a_hung_scontrol_is_ended_and_sampling_goes_on(node, start, slurm):
     assert daemon.ticks()["steps"] == 1
 
 
+def test_a_running_job_that_slurm_hides_is_reported_and_costs_one_call(node, start, slurm):
+    job = node.job(7)
+    job.step(0), job.step(1)
+    daemon = start(node, slurm.config())
+    assert "PrivateData=jobs" in daemon.wait_for("source_failed", source="controller")["error"]
+    daemon.ticks(5)
+    assert slurm.calls() == ["job-7"]
+
+
+def test_a_job_that_slurm_has_forgotten_since_it_ended_is_no_failure(node, start, slurm, tmp_path):
+    ended = tmp_path / "ended"
+    waiter = f'touch {ended}.asked; until [ -e {ended} ]; do sleep 0.02; done; {slurm.program} "$@"'
+    job = node.job(7)
+    job.step("batch")
+    daemon = start(node, slurm.config(scontrol=str(program(tmp_path / "waiter", waiter))))
+    until(ended.with_suffix(".asked").exists)
+    job.remove()
+    daemon.wait_for("step_ended")
+    ended.touch()
+    until(slurm.calls)
+    daemon.ticks(5)
+    assert daemon.lines("source_failed") == []
+
+
 def test_a_forged_line_gives_no_figure_and_is_reported(node, cli, slurm):
     slurm.knows("job-7", job_text(name=f"x\n{FORGED_SHARE}"))
     node.job(7).step("batch")
@@ -133,73 +204,22 @@ def test_a_forged_line_gives_no_figure_and_is_reported(node, cli, slurm):
     assert "posing as one" in outcome.err
 
 
-FORGERIES = st.lists(
-    st.sampled_from(
-        [
-            "\n",
-            "\r",
-            " ",
-            FORGED_SHARE,
-            FORGED_SHARE.replace("n1", "x[0-999][0-999][0-999],x9"),
-            "   UserId=root(0) GroupId=root(0)",
-            "   JobState=RUNNING",
-            "JobId=7 ArrayJobId=1 ArrayTaskId=1 ",
-            "ArrayJobId=1 ArrayTaskId=1 ",
-            "   TRES=cpu=99,mem=1T,node=1",
-        ]
-    )
-).map("".join)
-
-
-def or_refusal(parse, *arguments):
-    try:
-        return parse(*arguments)
-    except ValueError:
-        return None
-
-
-@given(FORGERIES, FORGERIES)
-def test_no_name_or_comment_can_change_a_figure(name, comment):
-    true_job = scontrol.parse_job(job_text(), "7", "n1")
-    true_step = scontrol.parse_step(step_text("cpu=2,node=1"))
-    job = or_refusal(scontrol.parse_job, job_text(name=name, comment=comment), "7", "n1")
-    step = or_refusal(scontrol.parse_step, step_text("cpu=2,node=1", name))
-    assert or_refusal(scontrol.parse_job, job_text(name=name, comment=comment), "7", "x9") is None
-    may_be_refused = [None] if "\n" in name + comment else []
-    assert job in [true_job, *may_be_refused]
-    assert step in [true_step, *may_be_refused]
-
-
 @pytest.mark.parametrize(
-    ("gres", "ids"),
+    ("gres", "totals"),
     [
-        ("", ()),
-        ("gpu(IDX:1-2)", ("1", "2")),
-        ("gpu:a:1(IDX:3),nic:1(IDX:0),gpu:b:1(IDX:1)", ("1", "3")),
-        ("shard:2(2/4,0/4),gpumem:1(IDX:0)", ()),
-        ("gpu:2(CNT:2)", None),
+        (["gpu:1(IDX:0)"] + [""] * 2, (1, 1)),
+        (["shard:1(0/4,1/4)"] * 3, (1, 1)),
+        ([f"gpu:1g.10gb:1(IDX:{index})" for index in (0, 1)], (None, None)),
+        ([f"gpu:1(IDX:{index})" for index in (0, 1, 2)], (None, None)),
     ],
 )
-def test_gpus_are_told_from_other_resources(gres, ids):
-    assert scontrol.parse_job(job_text(gres=gres), "7", "n1").gpu_ids == ids
-
-
-@pytest.mark.parametrize("archive", shared.files("nodes/*.tar.gz"))
-def test_real_answers_give_slurms_own_figures(archive, tmp_path):
-    truth = shared.unpack(archive, tmp_path / "snapshot") / "truth"
-    jobs, steps = (
-        {
-            re.match(r"\w+=(\S+)", block)[1]: block
-            for block in (truth / name).read_text().strip().split("\n\n")
-        }
-        for name in ("scontrol-show-job.txt", "scontrol-show-step.txt")
-    )
-    for step in json.loads((truth / "expected.json").read_text())["steps"]:
-        job = scontrol.parse_job(jobs[str(step["job"])], str(step["job"]), "node1")
-        own = scontrol.parse_step(steps[step["slurm_step_id"]]) if step["step"].isdigit() else job
-        figures = (own.cpus or job.cpus, (own.mem_bytes or job.mem_bytes) // MIB, job.uid)
-        assert figures == (step["slurm"]["cpus"], step["slurm"]["mem_mb"], step["uid"])
-        assert (job.array_id or str(step["job"])) == step["slurm_step_id"].partition(".")[0]
+def test_the_nodes_gpus_are_counted_whole_or_not_at_all(node, cli, slurm, gres, totals):
+    node.processors(1, 16, 1).gpus(2)
+    for job, each in enumerate(gres, 1):
+        slurm.knows(f"job-{job}", job_text(job, shares=share(gres=each)))
+        node.job(job).step("batch")
+    (sample,) = cli("node", "--json", "--root", node, config=slurm.config() + SYSFS).records
+    assert pick(sample, "gpus_allocated", "gpus_free") == totals
 
 
 @pytest.mark.parametrize("fault", [{"node_name": "other"}, {"scontrol": "/bin/sh"}])
@@ -209,8 +229,9 @@ def test_a_wrong_setting_is_one_failure_that_a_reload_mends(node, start, slurm, 
         node.job(job).step("batch")
     daemon = start(node, slurm.config(**fault))
     daemon.wait_for("source_failed")
-    daemon.ticks()
+    daemon.ticks(20)
     assert [line["source"] for line in daemon.lines("source_failed")] == ["controller"]
+    assert daemon.lines("source_recovered") == []
     daemon.reload(slurm.config())
     until(lambda: daemon.get("node")["cpus_allocated"] == 16)
     assert daemon.get("status")["failed_sources"] == {}

@@ -5,6 +5,7 @@ no others. Declaring again replaces the figures.
 """
 
 import argparse
+import os
 
 from agent.cli import options
 from agent.errors import UsageError
@@ -30,6 +31,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="such as 0,2-3; '' for none",
     )
     parser.add_argument(
+        "--slurm-prolog",
+        action="store_true",
+        help="take the job's owner, CPUs and GPUs from the environment of a Slurm Prolog",
+    )
+    parser.add_argument(
         "--remove", action="store_true", help="withdraw it, and with a job all its steps"
     )
     options.add_root(parser, "the root that the agent reads (default /)")
@@ -44,17 +50,32 @@ def run(args: argparse.Namespace) -> int:
     if args.remove:
         declarations.withdraw(root, subject)
         return 0
-    options.check_step_size(args)
     try:
-        declaration = declarations.Declaration(
-            cpus=args.cpus or 0,
-            node_tasks=args.tasks or 0,
-            cpus_per_task=args.cpus_per_task or 0,
-            mem_mb=args.mem,
-            uid=args.uid,
-            gpus=args.gpus,
-        )
+        declaration = _from_prolog(args, root) if args.slurm_prolog else _from_flags(args)
     except ValueError as error:
         raise UsageError(str(error)) from None
     declarations.declare(root, subject, declaration)
     return 0
+
+
+def _from_flags(args: argparse.Namespace) -> declarations.Declaration:
+    options.check_step_size(args)
+    return declarations.Declaration(
+        cpus=args.cpus or 0,
+        node_tasks=args.tasks or 0,
+        cpus_per_task=args.cpus_per_task or 0,
+        mem_mb=args.mem,
+        uid=args.uid,
+        gpus=args.gpus,
+    )
+
+
+def _from_prolog(args: argparse.Namespace, root: Root) -> declarations.Declaration:
+    from agent.schedulers.slurm import prolog
+    from agent.topology.sysfs import read_sysfs
+
+    if args.step or _from_flags(args) != declarations.Declaration():
+        raise UsageError("--slurm-prolog cannot go with --step, or with a figure of the job")
+    hardware = read_sysfs(root)
+    cores = hardware.cores or hardware.threads  # a kernel that lists no cores knows of no threads
+    return prolog.declaration(os.environ, cores=cores, threads=hardware.threads)

@@ -47,7 +47,7 @@ def _step_kind(step: str | None) -> StepKind:
         runs_once=step != "extern",
         is_supporting=step in ("batch", "extern", "interactive"),
         is_placeholder=step == "extern",
-        has_own_allocation=(step or "").isdigit(),
+        has_own_allocation=(step or "")[:1].isdigit(),
     )
 
 

@@ -1,38 +1,80 @@
-"""Asks Slurm's controller, through `scontrol`, what a job or a step has on this node."""
+"""Asks Slurm's controller, through `scontrol`, what a job or a step has on this node.
+
+Only `--details` gives a job's share of one node, and with it scontrol also downloads the table of
+all nodes. So a job is first asked about without it, which is often enough.
+"""
 
 import re
+from typing import TYPE_CHECKING
 
-from agent.config.settings import ControllerSettings
+from msgspec.structs import replace
+
 from agent.errors import SourceError
-from agent.schedulers.grant import UNKNOWN, Grant
-from agent.schedulers.scheduler import Question, Run
-from agent.schedulers.slurm import scontrol
+from agent.schedulers.questions import Question, Reply, Run, UnknownJobError
+from agent.schedulers.slurm import gres, scontrol
 
-_HAS_ENDED = re.compile(r"Job step \S+ not found|Invalid job id")
+if TYPE_CHECKING:
+    from agent.config.settings import ControllerSettings
+
+# Without --all, the steps of a hidden or AllowGroups partition are left out. Without --local,
+# each call first asks whether there is a federation.
+_FLAGS = ("--all", "--local")
+_NOT_FOUND = re.compile(r"Job (?:step )?\S+ not found|Invalid job id")
+_HIDDEN = (
+    "Slurm says that a job that runs on this node does not exist; "
+    "under PrivateData=jobs, the agent's user must be a Slurm operator"
+)
 
 
-async def ask(question: Question, settings: ControllerSettings, run: Run) -> Grant:
-    program = settings.scontrol
+async def ask(question: Question, settings: "ControllerSettings", run: Run) -> Reply:
+    command = [settings.scontrol, *_FLAGS]
     try:
-        if question.step is None:
-            return await _ask_job(question, program, run)
-        step = f"{question.job}.{question.step}"
-        return scontrol.parse_step(await run([program, "show", "step", step]))
-    except scontrol.NotHereError:
-        raise SourceError(
-            f"Slurm has this node's jobs on no node named {question.node}; set controller.node_name"
-        ) from None
+        return await (_ask_job if question.step is None else _ask_step)(question, command, run)
     except ValueError as error:
-        raise ValueError(f"{program}: {error}") from None
+        raise ValueError(f"{settings.scontrol}: {error}") from None
     except SourceError as error:
-        if _HAS_ENDED.search(str(error)):
-            return UNKNOWN
-        raise
+        if not _NOT_FOUND.search(str(error)):
+            raise
+        if question.step is None:
+            raise UnknownJobError(_HIDDEN) from None
+        return Reply()  # Slurm forgets a step as soon as it ends
 
 
-async def _ask_job(question: Question, program: str, run: Run) -> Grant:
-    show_job = [program, "--details", "show", "job"]
-    text = await run([*show_job, question.job])
-    if array_id := scontrol.task_in_listing(text, question.job):
-        text = await run([*show_job, array_id])
-    return scontrol.parse_job(text, question.job, question.node)
+async def _ask_job(question: Question, command: list[str], run: Run) -> Reply:
+    if question.earlier and question.earlier.ask_again_as:
+        text = await run([*command, "--details", "show", "job", question.earlier.ask_again_as])
+        return _with_share(scontrol.parse_job(text, question.job, question.node), question)
+    return _first_reply(await run([*command, "show", "job", question.job]), question)
+
+
+async def _ask_step(question: Question, command: list[str], run: Run) -> Reply:
+    of_job = question.earlier or Reply()
+    # An array's last task has the array's own id, under which Slurm lists every task's steps.
+    array_id = of_job.grant.array_id or ""
+    job = array_id if array_id.startswith(f"{question.job}_") else question.job
+    text = await run([*command, "show", "step", f"{job}.{question.step}"])
+    return Reply(grant=scontrol.parse_step(text, question.node, of_job.threads_per_cpu))
+
+
+def _first_reply(text: str, question: Question) -> Reply:
+    if own_id := scontrol.id_in_listing(text):
+        return Reply(nodes=scontrol.node_count(text), ask_again_as=own_id)
+    job = scontrol.parse_job(text, question.job, question.node)
+    if job.has_shares or not job.is_placed:
+        return _with_share(job, question)
+    # An exclusive job gets all of a node's GPUs without asking for any.
+    has_no_gpus = question.node_gpus == 0 and not gres.is_requested_in(text)
+    needs_details = question.needs_size or (question.needs_gpus and not has_no_gpus)
+    return Reply(
+        grant=replace(job.grant, gpu_ids=() if has_no_gpus else None),
+        nodes=job.nodes,
+        ask_again_as=question.job if needs_details else None,
+    )
+
+
+def _with_share(job: scontrol.Job, question: Question) -> Reply:
+    if job.has_shares and not job.is_here:
+        raise UnknownJobError(
+            f"Slurm has this node's jobs on no node named {question.node}; set controller.node_name"
+        )
+    return Reply(grant=job.grant, nodes=job.nodes, threads_per_cpu=job.threads_per_cpu)

@@ -2,103 +2,174 @@
 
 scontrol prints a job's name, comment and paths as they are, line breaks and all. So every figure
 is taken from the start of a line, where only a line break could put a user's text, and the whole
-answer is refused if a line that should appear once appears twice.
+answer is refused if a line that should appear once appears twice. Any other figure that is not
+understood is None, and costs only itself.
 """
 
 import re
+from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 from agent.formats import hostlist
 from agent.formats.units import MIB, parse_count, parse_size
-from agent.node.cpus import parse_cpu_list
 from agent.schedulers.grant import UNKNOWN, Grant
+from agent.schedulers.slurm import gres
+from agent.schedulers.slurm.bitmaps import parse_bitmap
 
-_HEADER = re.compile(
-    r"^JobId=([0-9]+) (?:ArrayJobId=([0-9]+) ArrayTaskId=([0-9]+) )?", re.MULTILINE
+
+def _line(pattern: str) -> re.Pattern[str]:
+    return re.compile(f"^{pattern}", re.MULTILINE)
+
+
+_HEADER = _line(
+    r"JobId=([0-9]+) "
+    r"(?:ArrayJobId=([0-9]+) ArrayTaskId=([0-9]+) |HetJobId=([0-9]+) HetJobOffset=([0-9]+) )?"
 )
-_USER = re.compile(r"^ +UserId=\S*\(([0-9]{1,10})\) GroupId=", re.MULTILINE)
-_STATE = re.compile(r"^ +JobState=(\w+)", re.MULTILINE)
-_SHARE = re.compile(r"^ +Nodes=(\S+) CPU_IDs=(\S*) Mem=([0-9]{1,12})(?: GRES=(\S*))?", re.MULTILINE)
-_GPUS = re.compile(r"(?:^|,)gpu(?::[^(,]*)?(?:\((?:IDX:([0-9,-]+)\))?|(?=,|$))")
-_TRES = re.compile(r"^ +TRES=(\S*)", re.MULTILINE)
+_USER = _line(r" +UserId=(?:.*\(([0-9]{1,10})\) GroupId=)?")
+_STATE = _line(r" +JobState=(\w*)")
+_SIZE = _line(r" +NumNodes=([0-9]{0,9})\S* NumCPUs=(\S*)")
+_SHARE = _line(r" +Nodes=(\S+) CPU_IDs=(\S*)(?: Mem=(\S*))?(?: GRES=(\S*))?")
+_AFTER_SHARES = _line(r" +MinCPUsNode=")
 
-# A job in any other state has handed its GPUs back, and no longer lists them.
-_HOLDING = ("RUNNING", "SUSPENDED", "CONFIGURING")
+_STEP_HEADER = _line(r"StepId=")
+_STEP_NODES = _line(r" +State=.* NodeList=(\S*)")
+_TRES = _line(r" +TRES=(\S*)")
+
+# A job in any other state may have handed its GPUs back, and then no longer lists them.
+_HOLDING = ("RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING")
 _NOT_PLACED = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT")
 
 
-class NotHereError(ValueError):
-    """The job runs, but on no node of the given name."""
+class Job(NamedTuple):
+    grant: Grant
+    nodes: int
+    is_placed: bool
+    has_shares: bool = False  # the answer lists what the job has on each node
+    is_here: bool = False
+    threads_per_cpu: int | None = None
 
 
-def task_in_listing(text: str, job: str) -> str | None:
-    """The array id under which to ask again, if `text` lists a whole array and not just `job`.
+class _Share(NamedTuple):
+    """What a job has on each of some nodes. `cpu_ids` lists every thread of each of its cores."""
 
-    An array's last task has the array's own id. In a listing of several jobs, a name could pass
-    for the end of one and the start of the next, so no figure is taken from one.
+    nodes: str
+    cpu_ids: str
+    mebibytes: str
+    gres: str | None
+
+
+def id_in_listing(text: str) -> str | None:
+    """The id that names only the first job, if `text` lists an array or a heterogeneous job.
+
+    Slurm lists them all when asked for an array's last task or for the first component. In a
+    listing, a name could pass for the end of one job and the start of the next, so no figure is
+    taken from one. Nothing that a user wrote comes before the first job's ids.
     """
     headers = _HEADER.findall(text)
-    if len(headers) < 2 or not headers[0][1]:
+    if len(headers) < 2:
         return None
-    return next((f"{job}_{task}" for id_, array, task in headers if id_ == array == job), None)
+    _, array, task, leader, offset = headers[0]
+    return f"{array}_{task}" if array else f"{leader}+{offset}" if leader else None
 
 
-def parse_job(text: str, job: str, node: str) -> Grant:
-    """What `scontrol --details show job` says that `job` has on `node`. Raises `ValueError`."""
-    job_id, array, task = _only(_HEADER, text, "JobId")
-    if job_id != job:
-        raise ValueError(f"the answer is of job {job_id}")
-    (uid,) = _only(_USER, text, "UserId")
-    (state,) = _only(_STATE, text, "JobState")
-    array_id = f"{array}_{task}" if array else None
-    if state in _NOT_PLACED:
-        return Grant(uid=int(uid), array_id=array_id)
-    lines = list(_SHARE.finditer(text))
-    # Slurm prints these lines together, so a line apart from the others is a forgery.
-    if any(text.count("\n", one.end(), other.start()) > 1 for one, other in pairwise(lines)):
-        raise _forged("Nodes")
-    shares = [line.groups("") for line in lines if hostlist.contains(line[1], node)]
-    if not shares:
-        raise NotHereError(f"the job has nothing on {node}")
-    if len(shares) > 1:
-        raise _forged("Nodes")
-    _, cpu_ids, mebibytes, gres = shares[0]
-    return Grant(
-        cpus=len(parse_cpu_list(cpu_ids)) or None,
-        mem_bytes=int(mebibytes) * MIB or None,
-        uid=int(uid),
-        gpu_ids=_gpu_ids(gres) if gres or state in _HOLDING else None,
+def node_count(text: str) -> int:
+    """The first job's, or 1. It only sets how widely calls are spread, so it is not verified."""
+    size = _SIZE.search(text)
+    return int(size[1]) if size and size[1] else 1
+
+
+def parse_job(text: str, job: str, node: str) -> Job:
+    """What `scontrol show job` says that `job` has on `node`. Raises `ValueError`."""
+    if not (header := _at_most_one(_HEADER, text, "JobId")):
+        raise ValueError("the answer has no JobId line")
+    if header[1] != job:
+        raise ValueError(f"the answer is of job {header[1]}")
+    user, state = _at_most_one(_USER, text, "UserId"), _at_most_one(_STATE, text, "JobState")
+    size, shares = _at_most_one(_SIZE, text, "NumNodes"), _shares(text)
+    uid = int(user[1]) if user and user[1] else None
+    array_id = f"{header[2]}_{header[3]}" if header[2] else None
+    is_placed = not (state and state[1] in _NOT_PLACED)
+    share = next((each for each in shares if hostlist.contains(each.nodes, node)), None)
+    if not (is_placed and share):
+        grant = Grant(uid=uid, array_id=array_id)
+        return Job(grant, node_count(text), is_placed, has_shares=is_placed and bool(shares))
+
+    lists_gpus = share.gres or (state and state[1] in _HOLDING)
+    grant = Grant(
+        cpus=len(parse_bitmap(share.cpu_ids) or ()) or None,
+        mem_bytes=_bytes(share.mebibytes),
+        uid=uid,
+        gpu_ids=gres.gpu_ids(share.gres) if share.gres is not None and lists_gpus else None,
         array_id=array_id,
     )
+    unit = _threads_per_cpu(shares, _positive(parse_count, size[2])) if size else 1
+    return Job(grant, node_count(text), is_placed, True, True, unit)
 
 
-def parse_step(text: str) -> Grant:
-    """What `scontrol show step` says that a step has, if all of it is on one node."""
-    (listed,) = _only(_TRES, text, "TRES")
-    tres = dict(item.partition("=")[::2] for item in listed.split(","))
-    if tres.get("node") != "1":
+def parse_step(text: str, node: str, threads_per_cpu: int | None) -> Grant:
+    """What `scontrol show step` says that a step has, if all of it is on `node`.
+
+    Slurm gives only a step's totals. For a heterogeneous step it can answer with another
+    component, and for a task of an array with a list of steps.
+    """
+    if len(_STEP_HEADER.findall(text)) > 1:
         return UNKNOWN
+    if not (listed := _at_most_one(_TRES, text, "TRES")):
+        raise ValueError("the answer has no TRES line")
+    nodes = _at_most_one(_STEP_NODES, text, "State")
+    tres = dict(item.partition("=")[::2] for item in listed[1].split(","))
+    if tres.get("node") != "1" or (nodes and nodes[1] != node):
+        return UNKNOWN
+    cpus = _positive(parse_count, tres.get("cpu", ""))
     return Grant(
-        cpus=parse_count(tres.get("cpu", "0")) or None,
-        mem_bytes=parse_size(tres.get("mem", "0")) * MIB or None,
+        cpus=cpus * threads_per_cpu if cpus and threads_per_cpu else None,
+        mem_bytes=_bytes(tres.get("mem", "")),
     )
 
 
-def _gpu_ids(gres: str) -> tuple[str, ...] | None:
-    lists = _GPUS.findall(gres)
-    if not all(lists):
-        return None  # GPUs that are only counted have no ids
-    return tuple(str(gpu) for gpu in sorted(parse_cpu_list(",".join(lists))))
+def _shares(text: str) -> list[_Share]:
+    """Slurm prints these lines together, before `MinCPUsNode`. One anywhere else is a forgery."""
+    lines, after = list(_SHARE.finditer(text)), _at_most_one(_AFTER_SHARES, text, "MinCPUsNode")
+    for line, following in pairwise([*lines, after] if after else lines):
+        if text.find("\n", line.end()) + 1 != following.start():
+            raise ValueError(_forged("a Nodes line out of place"))
+    return [_Share(line[1], line[2], line[3] or "", line[4]) for line in lines]
 
 
-def _only(line: re.Pattern[str], text: str, key: str) -> tuple[str, ...]:
-    matches = list(line.finditer(text))
-    if not matches:
-        raise ValueError(f"the answer has no {key} line")
-    if len(matches) > 1:
-        raise _forged(key)
-    return matches[0].groups(default="")
+def _threads_per_cpu(shares: list[_Share], job_cpus: int | None) -> int | None:
+    """Where a node's `CPUs` is set to its cores, Slurm counts each core as one CPU."""
+    if any(item.isdigit() for share in shares for item in share.cpu_ids.split(",")[:-1]):
+        return 1  # a core with several threads would be a range
+    sets = [parse_bitmap(share.cpu_ids) or () for share in shares]
+    if not job_cpus or not all(sets):
+        return None
+    counts = (len(hostlist.expand(share.nodes)) for share in shares)
+    threads = sum(len(cpus) * count for cpus, count in zip(sets, counts, strict=True))
+    # On nodes that are all alike, a remainder comes from rounding up to whole cores.
+    return threads // job_cpus or None if len(shares) == 1 or threads % job_cpus == 0 else None
 
 
-def _forged(key: str) -> ValueError:
-    return ValueError(f"the answer has two {key} lines; a name or comment may be posing as one")
+def _bytes(size: str) -> int | None:
+    mebibytes = _positive(parse_size, size)
+    return mebibytes and mebibytes * MIB
+
+
+def _positive(parse: Callable[[str], int], text: str) -> int | None:
+    """Slurm prints 0 for a resource that it does not schedule."""
+    try:
+        return parse(text) or None
+    except ValueError:
+        return None
+
+
+def _at_most_one(line: re.Pattern[str], text: str, key: str) -> re.Match[str] | None:
+    matches = line.finditer(text)
+    first = next(matches, None)
+    if next(matches, None):
+        raise ValueError(_forged(f"two {key} lines"))
+    return first
+
+
+def _forged(what: str) -> str:
+    return f"the answer has {what}; a name or comment may be posing as one"

@@ -1,0 +1,41 @@
+"""The questions that are put to a scheduler's controller, and its replies."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from agent.errors import SourceError
+from agent.schedulers.grant import UNKNOWN, Grant
+
+if TYPE_CHECKING:  # `node-agent declare` runs in every Prolog, and need not load YAML
+    from agent.config.settings import ControllerSettings
+
+
+class Reply(Struct, frozen=True, kw_only=True):
+    grant: Grant = UNKNOWN
+    nodes: int = 1  # the job's nodes, each of which is asking the same
+    ask_again_as: str | None = None  # the job's id in one more call, which gives the rest
+    threads_per_cpu: int | None = None  # a controller may count a whole core as one CPU
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    """What does this job, or this step of it, have on this node?"""
+
+    job: str
+    step: str | None
+    node: str
+    earlier: Reply | None  # the last reply about the job
+    needs_size: bool  # the job's cgroups lack its CPUs or its memory
+    needs_gpus: bool  # no declaration names the job's GPUs
+    node_gpus: int | None
+
+
+class UnknownJobError(SourceError):
+    """The controller has no such job on this node. That is normal once the job has ended."""
+
+
+Run = Callable[[Sequence[str]], Awaitable[str]]  # runs a program, and returns its output
+# Makes one call. Raises `SourceError` if the controller fails, and `ValueError` if only this
+# answer is unusable.
+AskController = Callable[[Question, "ControllerSettings", Run], Awaitable[Reply]]

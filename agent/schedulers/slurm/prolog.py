@@ -1,0 +1,74 @@
+"""What the environment of a Slurm Prolog says for certain of the job's share of this node."""
+
+import re
+from collections.abc import Mapping
+
+from agent.formats import hostlist
+from agent.schedulers.declared.files import Declaration, parse_gpu_ids
+
+_RUN = re.compile(r"([0-9]{1,9})(?:\(x([0-9]{1,9})\))?")
+
+
+def declaration(env: Mapping[str, str], *, cores: int, threads: int) -> Declaration:
+    """`cores` and `threads` are the node's. A figure that could be wrong is left out."""
+    runs = _cpu_counts(env.get("SLURM_JOB_CPUS_PER_NODE", ""))
+    place = _place_in_job(env, job_nodes=sum(nodes for _, nodes in runs))
+    cpus = _cpus_at(runs, place)
+    uid = env.get("SLURM_JOB_UID", "")
+    return Declaration(
+        cpus=cpus if _counts_threads(cpus, cores, threads) else 0,
+        uid=int(uid) if re.fullmatch(r"[0-9]{1,10}", uid) else None,
+        gpus=None if place is None else _gpus(env),
+    )
+
+
+def _cpu_counts(text: str) -> list[tuple[int, int]]:
+    """The CPUs, and the number of nodes with that many, of each run in ``24(x2),12``."""
+    runs = [_RUN.fullmatch(run) for run in text.split(",")]
+    return [(int(run[1]), int(run[2] or 1)) for run in runs if run] if all(runs) else []
+
+
+def _place_in_job(env: Mapping[str, str], job_nodes: int) -> int | None:
+    """This node's index among the job's nodes.
+
+    Without `PrologFlags=Alloc`, a step's launch can run the Prolog. The list of nodes is then the
+    step's, which can be shorter than the job's or in another order, and slurmd looks the GPUs up by
+    the index in that list too.
+    """
+    listed = env.get("SLURM_JOB_NODELIST") or env.get("SLURM_NODELIST", "")  # 22.05 has only this
+    try:
+        hosts = hostlist.expand(listed)
+        is_jobs_list = len(hosts) == job_nodes and hosts == hostlist.in_order(hosts)
+        return hosts.index(env.get("SLURMD_NODENAME", "")) if is_jobs_list else None
+    except ValueError:
+        return None
+
+
+def _cpus_at(runs: list[tuple[int, int]], place: int | None) -> int:
+    """0 if that is not known."""
+    if place is None:
+        return runs[0][0] if len(runs) == 1 else 0
+    for cpus, nodes in runs:
+        if place < nodes:
+            return cpus
+        place -= nodes
+    return 0
+
+
+def _counts_threads(cpus: int, cores: int, threads: int) -> bool:
+    """Whether Slurm's count can only be of threads.
+
+    It leaves threads out under `--hint=nomultithread` or `--threads-per-core`, and where the node's
+    `CPUs` is set to its cores. The job holds those threads all the same, and nothing tells the
+    Prolog which case it is in.
+    """
+    return cores == threads or cpus > max(cores, threads - cores)
+
+
+def _gpus(env: Mapping[str, str]) -> tuple[str, ...] | None:
+    if "MIG-" in env.get("CUDA_VISIBLE_DEVICES", ""):
+        return None  # the indexes are those of slices, and not of GPUs
+    try:
+        return parse_gpu_ids(env.get("SLURM_JOB_GPUS", ""))
+    except ValueError:
+        return None

@@ -1,0 +1,70 @@
+"""What is declared from a Slurm Prolog's environment."""
+
+import pytest
+
+from agent.schedulers.slurm import prolog
+
+
+def declared(counts, nodes, host, cores=64, threads=64, **more):
+    env = {"SLURM_JOB_CPUS_PER_NODE": counts, "SLURM_JOB_NODELIST": nodes, "SLURMD_NODENAME": host}
+    env |= {"SLURM_JOB_UID": "1001", "SLURM_JOB_GPUS": "1"} | more
+    return prolog.declaration(env, cores=cores, threads=threads)
+
+
+@pytest.mark.parametrize(("host", "cpus"), [("n1", 24), ("n2", 24), ("n3", 12), ("n10", 6)])
+def test_the_count_of_cpus_is_the_one_at_this_nodes_place(host, cpus):
+    found = declared("24(x2),12,6", "n[1-3,10]", host)
+    assert (found.cpus, found.gpus, found.uid) == (cpus, ("1",), 1001)
+
+
+@pytest.mark.parametrize(
+    ("counts", "nodes", "cpus"),
+    [
+        ("2,24", "n2", 0),
+        ("2,24", "n2,n1", 0),
+        ("2,24", "n2,n2", 0),
+        ("2,24", "n[3-4]", 0),
+        ("2,24", "n[1-", 0),
+        ("24(x3)", "n2", 24),
+        ("2,lots", "n[1-2]", 0),
+        ("", "n2", 0),
+    ],
+)
+def test_a_list_of_nodes_that_may_be_a_steps_gives_nothing_that_depends_on_it(counts, nodes, cpus):
+    found = declared(counts, nodes, "n2")
+    assert (found.cpus, found.gpus, found.uid) == (cpus, None, 1001)
+
+
+@pytest.mark.parametrize(
+    ("cores", "threads", "count", "cpus"),
+    [
+        (8, 8, 1, 1),
+        (8, 16, 8, 0),
+        (8, 16, 10, 10),
+        (8, 32, 24, 0),
+        (8, 32, 28, 28),
+        (16, 24, 16, 0),
+        (16, 24, 18, 18),
+    ],
+)
+def test_a_count_that_may_leave_out_threads_is_not_declared(cores, threads, count, cpus):
+    assert declared(str(count), "n1", "n1", cores, threads).cpus == cpus
+
+
+@pytest.mark.parametrize(
+    ("env", "gpus"),
+    [
+        ({"SLURM_JOB_GPUS": ""}, ()),
+        ({"SLURM_JOB_GPUS": "0,3", "CUDA_VISIBLE_DEVICES": "GPU-1,GPU-2"}, ("0", "3")),
+        ({"SLURM_JOB_GPUS": "0,3", "CUDA_VISIBLE_DEVICES": "GPU-1,MIG-2"}, None),
+        ({"SLURM_JOB_GPUS": "a b"}, None),
+    ],
+)
+def test_only_whole_gpus_are_declared(env, gpus):
+    assert declared("4", "n1", "n1", **env).gpus == gpus
+
+
+@pytest.mark.parametrize("flags", [["--step", "0"], ["--cpus", "2"], ["--gpus", ""]])
+def test_the_flag_goes_with_no_figure_of_its_own(node, cli, flags):
+    outcome = cli("declare", "--job", 7, "--slurm-prolog", "--root", node, *flags)
+    assert (outcome.status, "cannot go with" in outcome.err) == (2, True)
