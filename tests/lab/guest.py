@@ -10,6 +10,12 @@ from pathlib import Path
 CONFIG = Path("/etc/node-agent/agent.yaml")
 IS_V2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
 MIB = 1024 * 1024
+EXAMPLES = "/usr/local/lib/node-agent/config/slurm"
+TWO_STEPS = (
+    "for mem in 200 300; do srun --exact -n1 -c2 --mem=$mem --gres=none sleep 900 & done; wait"
+)
+
+_CURSOR = Path("/run/lab-journal-cursor")
 
 
 def sh(command, user=None, check=True):
@@ -34,10 +40,20 @@ def get(route, user=None):
     return json.loads(sh(curl, user))
 
 
+def main_pid():
+    return int(sh("systemctl show -P MainPID node-agent"))
+
+
+def forget_lines():
+    _CURSOR.write_text(json.loads(sh("journalctl -u node-agent -n 1 -o json"))["__CURSOR"])
+
+
 def lines(event, **fields):
-    journal = sh("journalctl -u node-agent -o cat").splitlines()
+    journal = sh(f"journalctl -u node-agent -o cat --after-cursor '{_CURSOR.read_text()}'")
     records = (
-        json.loads(line) for line in journal if line.startswith("{") and f'"{event}"' in line
+        json.loads(line)
+        for line in journal.splitlines()
+        if line.startswith("{") and f'"{event}"' in line
     )
     return [line for line in records if (fields | {"event": event}).items() <= line.items()]
 
@@ -52,11 +68,12 @@ def submit(user, options, script):
 
 
 def running(job, count):
-    """The job's steps by id, once the agent has `count` of them."""
+    """The job's steps by id, once the agent has `count` of them and their owner."""
 
     def look():
         steps = get(f"steps?job={job}")["steps"]
-        return len(steps) == count and {step["step"]: step for step in steps}
+        is_complete = len(steps) == count and all(step["user"] for step in steps)
+        return is_complete and {step["step"]: step for step in steps}
 
     return until(look, f"{count} steps of job {job}")
 
@@ -67,8 +84,8 @@ def finish(job):
 
 
 def clear():
-    sh("squeue -h -o %A | xargs -r scancel")
-    until(lambda: not sh("squeue -h"), "the queue to empty")
+    sh("squeue -ah -o %A | xargs -r scancel")
+    until(lambda: not sh("squeue -ah"), "the queue to empty")
     until(lambda: not get("steps")["steps"], "every step to end")
 
 
@@ -88,6 +105,53 @@ def percentages(cpus, mebibytes):
     return int(cpus / online * 100 + 0.5), max(1, mebibytes * 102400 // total_kb)
 
 
-def restart_slurm():
-    sh("systemctl restart slurmctld slurmd")
-    until(lambda: sh("sinfo -ho %T", check=False) == "idle", "Slurm to come back")
+class Slurm:
+    """With `nodes`, a slurmd runs under each of those names, and each has the whole machine."""
+
+    def __init__(self):
+        self._files = {path: path.read_text() for path in Path("/etc/slurm").glob("*.conf")}
+        self._daemons = ["slurmd"]
+
+    def change(self, *settings, constrain=True, nodes=(), hardware="", gres=""):
+        """A setting replaces the line that has its key, and ``KEY=`` only removes that."""
+        self._stop()
+        kept = self._files[Path("/etc/slurm/slurm.conf")].splitlines()
+        if nodes:
+            (found,) = (line.partition(" ")[2] for line in kept if line.startswith("NodeName="))
+            settings += tuple(
+                f"NodeName={node} NodeHostname=node1 Port={port} {found} {hardware}"
+                for port, node in enumerate(nodes, 17001)
+            )
+            settings += (
+                "SlurmdSpoolDir=/var/lib/slurm/%n",
+                "SlurmdPidFile=/run/slurmd-%n.pid",
+                "SlurmdLogFile=/var/log/slurm/%n.log",
+            )
+        keys = {setting.partition("=")[0] for setting in settings}
+        kept = [line for line in kept if line.partition("=")[0] not in keys]
+        added = [setting for setting in settings if not setting.endswith("=")]
+        Path("/etc/slurm/slurm.conf").write_text("\n".join([*kept, *added, ""]))
+        with Path("/etc/slurm/gres.conf").open("a") as file:
+            file.write(gres)
+        if not constrain:
+            Path("/etc/slurm/cgroup.conf").write_text("ConstrainCores=no\nConstrainRAMSpace=no\n")
+        self._start(nodes)
+
+    def restore(self):
+        self._stop()
+        for path, text in self._files.items():
+            path.write_text(text)
+        self._start(())
+
+    def _stop(self):
+        """Without the saved state of the nodes, no check inherits another's drain."""
+        sh(f"systemctl stop slurmctld {' '.join(self._daemons)}")
+        sh("rm -f /var/lib/slurm/slurmctld/node_state*")
+
+    def _start(self, nodes):
+        self._daemons = [f"slurmd-{node}" for node in nodes] or ["slurmd"]
+        sh("systemctl start slurmctld" if nodes else "systemctl start slurmctld slurmd")
+        for node in nodes:
+            sh(f"mkdir -p /var/lib/slurm/{node}")
+            sh(f"systemd-run -G -u slurmd-{node} -p Delegate=yes /usr/sbin/slurmd -D -N {node}")
+        until(lambda: set(sh("sinfo -ho %T", check=False).split()) == {"idle"}, "Slurm to start")

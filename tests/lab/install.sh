@@ -7,4 +7,4 @@ tar -xf /share/bundle.tar.gz -C /root/bundle --strip-components 1
 systemctl enable --quiet --now node-agent
 
 cp -r /share/pytest /opt/pytest
-PYTHONPATH=/opt/pytest exec python3 -m pytest -v -rsP -p no:cacheprovider "$@" test_on_slurm.py
+PYTHONPATH=/opt/pytest exec python3 -m pytest -v -rsP -p no:cacheprovider "$@" test_*.py
