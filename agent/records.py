@@ -16,6 +16,7 @@ SCHEMA = 1
 CpusSource = Literal["declared", "step", "job", "controller", "declared_job", "none"]
 MemSource = CpusSource | Literal["unlimited"]
 CgroupVersion = Literal["v1", "v2", "hybrid"]
+GapCause = Literal["position_lost", "archive_missing", "checkpoint_lost", "first_run"]
 TopologySource = Literal["hwloc", "sysfs", "xml", "basil", "windows"]
 
 
@@ -221,6 +222,18 @@ class RecordRejected(Record, frozen=True, tag="record_rejected"):
     file: str
     line: int
     error: str
+
+
+class AccountingGap(Record, frozen=True, tag="accounting_gap"):
+    audience = Audience.EVERYONE
+    level = "warning"
+    must_deliver = True
+
+    file: str
+    cause: GapCause
+    error: str
+    previous_end_time: int | None
+    next_end_time: int | None
 
 
 class AgentStarted(Record, frozen=True, tag="agent_started"):

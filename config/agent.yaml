@@ -67,9 +67,11 @@ lsf:                     # a job_finished line for each job in LSF's accounting;
   file: null             # $LSB_SHAREDIR/CLUSTER/logdir/lsb.acct
   checkpoint: /var/lib/node-agent/lsf.json  # stores the position reached in lsb.acct
   interval: 5s           # between polls of the file
-  timeout: 30s           # a read that takes longer is reported as source_failed
+  timeout: 30s           # a longer read, or wait for the log's reader, is a source_failed
+  keep_gaps: 30d         # how long `status` shows that jobs may be missing
   this_host_only: false  # only jobs that ran here, with their share of this node; set on every node
   host: null             # LSF's name for this node; null is the top-level host
   site: null             # copied into each line
   machine: null
   scale_host_factor: false  # multiply wall and CPU times by the first host's CPU factor
+  service_level: null    # the site's benchmark, for `lsf parse` to give APEL: hepscore23=12.5

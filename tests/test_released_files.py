@@ -67,4 +67,4 @@ def test_the_lsf_checkpoint_resumes_after_the_jobs_that_were_read(node, start, s
     log = save("lsb.acct", (stored / "lsb.acct").read_text() + record(3))
     daemon = start(node, f"lsf: {{file: {log}, checkpoint: {checkpoint}}}")
     assert daemon.wait_for("job_finished")["job"] == "3"
-    assert daemon.lines("source_failed") == []
+    assert daemon.lines("source_failed") == daemon.lines("accounting_gap") == []

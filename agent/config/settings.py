@@ -13,6 +13,7 @@ from msgspec import Struct
 from agent import paths
 from agent.errors import quoted
 from agent.formats.cron import parse_cron
+from agent.formats.service_level import parse_service_level
 from agent.formats.units import (
     parse_address,
     parse_count,
@@ -68,6 +69,11 @@ def _address(text: str) -> str:
 def _cron(text: str) -> str:
     parse_cron(text)
     return text
+
+
+def _service_level(text: str) -> str:
+    parse_service_level(text)
+    return text.lower()
 
 
 def _pci_id(text: str) -> str:
@@ -182,11 +188,13 @@ class LsfSettings(Section, frozen=True):
     checkpoint: Text = "/var/lib/node-agent/lsf.json"
     interval: Seconds = 5.0
     timeout: Seconds = 30.0
+    keep_gaps: Seconds = 30 * 86400.0
     this_host_only: Annotated[bool, _switch] = False
     host: OptionalText = None
     site: OptionalText = None
     machine: OptionalText = None
     scale_host_factor: Annotated[bool, _switch] = False
+    service_level: Annotated[str | None, _service_level] = None
 
 
 class Config(Section, frozen=True):

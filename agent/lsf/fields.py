@@ -7,9 +7,13 @@ only to say what is wrong with it.
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 from agent.errors import quoted
+from agent.formats.units import KIB
+
+_LONG_RECORD = 64 * KIB  # beyond this, `_lean` is worth its cost: it doubles the time of a match
 
 
 class _Kind(NamedTuple):
@@ -18,12 +22,25 @@ class _Kind(NamedTuple):
     read: Callable[[str], object] = str
 
 
-_STRING = _Kind("a quoted string", r'(?:"[^"]*")+')  # an inner quote is doubled
+def _plain(pattern: str, _name: str) -> str:
+    return f"(?:{pattern})+"
+
+
+def _lean(pattern: str, name: str) -> str:
+    """As `_plain`, for which `re` keeps some hundred bytes for each repeat, to backtrack.
+
+    It keeps nothing of a lookahead that has matched. Python 3.10 has no possessive ``++``.
+    """
+    return f"(?:(?=(?P<{name}_run>(?:{pattern}){{1,1000}}))(?P={name}_run))+"
+
+
+_QUOTED = r'"[^"]*"'  # a string is a run of these, since an inner quote is doubled
+_STRING = _Kind("a quoted string", _lean(_QUOTED, "string"))
 _ID = _Kind("a whole number", r"[0-9]{1,15}")
 _INTEGER = _Kind("a whole number", r"-?[0-9]{1,15}", int)
 _DECIMAL = _Kind("a number", r"[-+.0-9eE]{1,40}", float)
 _UNUSED = _Kind("a number", r"[^ ]+")  # so that an odd one costs no job
-_HOSTS = _Kind("a quoted host", r'"[^"]*"')  # as many as the field before says
+_HOSTS = _Kind("a quoted host", _QUOTED)  # as many as the field before says
 
 
 def _each(kind: _Kind, names: str) -> list[tuple[str, _Kind]]:
@@ -60,20 +77,25 @@ _FIELDS = [
 _TOKEN = re.compile(rf"{_STRING.pattern}[^ ]*|[^ ]+")
 
 
-def _pattern_of(name: str, kind: _Kind) -> str:
+@cache
+def _record_pattern(repeated: Callable[[str, str], str]) -> re.Pattern[str]:
+    return re.compile("".join(_pattern_of(*field, repeated) for field in _FIELDS) + r"(?!\S)")
+
+
+def _pattern_of(name: str, kind: _Kind, repeated: Callable[[str, str], str]) -> str:
     """One field and the blanks before it, in a group if it is needed."""
+    group = name.rstrip("*")
     blanks, pattern = "" if name == "type" else " +", kind.pattern
-    if kind is _HOSTS:
-        blanks, pattern = "", f"(?: +{pattern})*"
-    return blanks + (f"(?P<{name[:-1]}>{pattern})" if name.endswith("*") else pattern)
-
-
-_RECORD = re.compile("".join(_pattern_of(*field) for field in _FIELDS) + r"(?!\S)")
+    if kind is _STRING:
+        pattern = repeated(_QUOTED, group)
+    elif kind is _HOSTS:
+        blanks, pattern = "", f"(?:{repeated(f' +{_QUOTED}', group)})?"
+    return blanks + (f"(?P<{group}>{pattern})" if name.endswith("*") else pattern)
 
 
 def needed_fields(text: str) -> dict[str, str]:
     """The needed fields as they are written, by their names in LSF. Raises `ValueError`."""
-    if match := _RECORD.match(text):
+    if match := _record_pattern(_lean if len(text) > _LONG_RECORD else _plain).match(text):
         return match.groupdict()
     raise error_in(text)
 

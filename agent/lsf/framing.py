@@ -12,9 +12,14 @@ MAX_RECORD_BYTES = 4 * MIB  # room for 200,000 slots that are listed one by one
 Piece = tuple[int, bytes | str]
 
 _START = re.compile(rb'[ \t]*"[A-Z][A-Z0-9_]*" +"[0-9]')
+_COMMENT = re.compile(rb"\s*#")
 _JOB = b'"JOB_FINISH" "'
-# After a crash or on a full disk, a record can follow a truncated one on the same line.
-_MIDLINE_START = re.compile(_JOB + rb'[0-9.]+" [0-9]{9,} [0-9]+ [0-9]+ [0-9]+ [0-9]+ [0-9]{9,} ')
+_HOLE = b"\0" * 16  # NUL bytes, which a file system leaves in place of data that it has lost
+# After a crash or on a full disk, a record can be cut off by a hole, or by the next record.
+_CUT = re.compile(
+    _JOB + rb'[0-9.]{1,9}" [0-9]{9,15}(?: -?[0-9]{1,15}){4} [0-9]{9,15} |' + _HOLE + rb"\0*"
+)
+_LONGEST_CUT = 256  # enough bytes to tell that `_CUT` matches
 _TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES // MIB} MiB"
 _UNCLOSED = "a quote is never closed; was the record cut off?"
 
@@ -28,20 +33,20 @@ class Framer:
     def __init__(self, offset: int = 0, line: int = 1) -> None:
         self.offset = self._next_offset = offset
         self.line = self._next_line = line
-        self._partial = b""  # the start of a line whose newline has not been read yet
-        self._partial_size = 0
+        self._partial = bytearray()  # the part of a line whose newline has not been read yet
         self._open: bytearray | None = None  # the lines of a record with an unclosed quote
+        self._is_too_long = False  # true of an open record whose bytes are no longer kept
 
     def feed(self, chunk: bytes) -> list[Piece]:
         """The records that `chunk` completes. `chunk` must be smaller than `MAX_RECORD_BYTES`."""
         *lines, rest = chunk.split(b"\n")
         pieces: list[Piece] = []
         if lines:
-            self._take(self._partial + lines[0], self._partial_size + len(lines[0]) + 1, pieces)
-            self._partial, self._partial_size = b"", 0
+            self._take_line(self._pop_partial() + lines[0], pieces)
         whole = lines[1:]
         if (
             self._open is None
+            and b"\0" not in chunk
             and chunk.count(_JOB, 1) == chunk.count(b"\n" + _JOB)
             and all(map(_START.match, whole))
             and not any(line.count(b'"') & 1 for line in whole)
@@ -53,58 +58,76 @@ class Framer:
             self._close(None, pieces)
         else:
             for line in whole:
-                self._take(line, len(line) + 1, pieces)
-        self._partial_size += len(rest)
-        if len(self._partial) <= MAX_RECORD_BYTES:
-            self._partial += rest
+                self._take_line(line, pieces)
+        self._partial += rest
+        if len(self._partial) > MAX_RECORD_BYTES + _LONGEST_CUT:
+            self._shorten_partial(pieces)
         return pieces
 
     def finish(self) -> list[Piece]:
         """The remaining records, at the end of the input."""
         pieces: list[Piece] = []
-        if self._partial_size:
-            self._take(self._partial, self._partial_size, pieces)
-            self._partial, self._partial_size = b"", 0
-        if self._open is not None:
-            self._close(self._error(), pieces)
+        if self._partial:
+            self._take(self._after_cuts(self._pop_partial(), pieces), pieces, has_newline=False)
+        self._abandon(pieces)
         return pieces
 
-    def _take(self, line: bytes, size: int, pieces: list[Piece]) -> None:
-        if self._next_offset == 0 and line.startswith(BOM_UTF8):
-            line, size = line[len(BOM_UTF8) :], size - len(BOM_UTF8)
-            self._next_offset = len(BOM_UTF8)
-        start = 0
-        for midline in _MIDLINE_START.finditer(line, 1) if self._open or _START.match(line) else ():
-            self._take_part(line[start : midline.start()], midline.start() - start, 0, pieces)
-            start = midline.start()
-        self._take_part(line[start:], size - start, 1, pieces)
+    def _pop_partial(self) -> bytes:
+        partial, self._partial = bytes(self._partial), bytearray()
+        return partial
 
-    def _take_part(self, line: bytes, size: int, line_ends: int, pieces: list[Piece]) -> None:
-        is_start = _START.match(line)
-        if is_start and self._open is not None:
-            self._close(self._error(), pieces)
-        self._next_offset += size
-        self._next_line += line_ends
-        has_odd_quotes = line.count(b'"') & 1
-        if self._open is not None:
-            if len(self._open) <= MAX_RECORD_BYTES:
-                self._open += b"\n" + line
-            if has_odd_quotes and len(self._open) <= MAX_RECORD_BYTES:
+    def _shorten_partial(self, pieces: list[Piece]) -> None:
+        """A line of any length can end in a whole record, whose start may be here already."""
+        rest = self._after_cuts(self._pop_partial(), pieces)
+        if len(rest) > MAX_RECORD_BYTES + _LONGEST_CUT:
+            self._take(rest[:-_LONGEST_CUT], pieces, has_newline=False)
+            rest = rest[-_LONGEST_CUT:]
+        self._partial += rest
+
+    def _take_line(self, line: bytes, pieces: list[Piece]) -> None:
+        self._take(self._after_cuts(line, pieces), pieces, has_newline=True)
+
+    def _after_cuts(self, line: bytes, pieces: list[Piece]) -> bytes:
+        """Take whatever is cut off within `line`, and return the rest."""
+        start = 0
+        if self._next_offset == 0 and line.startswith(BOM_UTF8):
+            start = self._next_offset = len(BOM_UTF8)
+        if self._open is not None or not _COMMENT.match(line, start):
+            for cut in _CUT.finditer(line, start):
+                if cut.start() > start:
+                    self._take(line[start : cut.start()], pieces, has_newline=False)
+                    start = cut.start()
+        return line[start:]
+
+    def _take(self, part: bytes, pieces: list[Piece], *, has_newline: bool) -> None:
+        is_start = _START.match(part)
+        if is_start or (part.startswith(_HOLE) and not self._is_too_long):
+            self._abandon(pieces)
+        self._next_offset += len(part) + has_newline
+        self._next_line += has_newline
+        has_odd_quotes = part.count(b'"') & 1
+        record = part if has_newline else part.rstrip(b"0123456789")  # a number may be cut short
+        if self._is_too_long or len(self._open or b"") + len(part) > MAX_RECORD_BYTES:
+            self._open, self._is_too_long = bytearray(), True
+        elif self._open is not None:
+            self._open += b"\n" + record
+            if has_odd_quotes:
                 self._close(bytes(self._open), pieces)
-        elif len(line) > MAX_RECORD_BYTES or (is_start and has_odd_quotes):
-            self._open = bytearray(line)
+        elif is_start and has_odd_quotes:
+            self._open = bytearray(part)
         elif is_start:
-            self._close(line, pieces)
-        elif line.lstrip()[:1] in (b"", b"#"):
+            self._close(record, pieces)
+        elif not part.strip() or _COMMENT.match(part):
             self._close(None, pieces)
         else:
-            self._close(f"not a record: {quoted(line[:50].decode(errors='replace'))}", pieces)
+            self._close(f"not a record: {quoted(part[:50].decode(errors='replace'))}", pieces)
 
-    def _error(self) -> str:
-        return _TOO_LONG if len(self._open or b"") > MAX_RECORD_BYTES else _UNCLOSED
+    def _abandon(self, pieces: list[Piece]) -> None:
+        if self._open is not None:
+            self._close(_TOO_LONG if self._is_too_long else _UNCLOSED, pieces)
 
     def _close(self, content: bytes | str | None, pieces: list[Piece]) -> None:
         if content is not None:
             pieces.append((self.line, content))
-        self._open = None
+        self._open, self._is_too_long = None, False
         self.offset, self.line = self._next_offset, self._next_line

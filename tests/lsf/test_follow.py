@@ -9,39 +9,8 @@ import pytest
 from agent.errors import SourceError
 from agent.lsf import checkpoint
 from agent.lsf.tail import next_batch
-from tests.support.lsf import record
+from tests.support.lsf import jobs_up_to, record
 from tests.support.running import matching, parse_lines, pick, until
-
-
-class Log:
-    def __init__(self, directory):
-        self.path, self.checkpoint = directory / "lsb.acct", directory / "checkpoint.json"
-        self.path.touch()
-
-    def config(self, more=""):
-        return f"lsf: {{file: {self.path}, checkpoint: {self.checkpoint}, interval: 0.02, {more}}}"
-
-    def add(self, *jobs):
-        with self.path.open("a") as file:
-            file.writelines(job if isinstance(job, str) else record(job) for job in jobs)
-
-    def rotate(self):
-        """As LSF does: every archive moves up by one."""
-        for number in range(len(list(self.path.parent.glob("lsb.acct.*"))), 0, -1):
-            os.rename(f"{self.path}.{number}", f"{self.path}.{number + 1}")
-        os.rename(self.path, f"{self.path}.1")
-        self.path.touch()
-
-
-@pytest.fixture
-def log(tmp_path):
-    return Log(tmp_path)
-
-
-def jobs_up_to(daemon, last):
-    daemon.wait_for("job_finished", job=str(last))
-    daemon.ticks()
-    return [int(line["job"]) for line in daemon.lines("job_finished")]
 
 
 def test_jobs_come_as_they_are_written_and_half_a_line_waits(node, start, log):
@@ -87,17 +56,7 @@ def test_rotations_while_it_was_down_are_caught_up_with(node, start, log, before
     log.add(6)
     daemon = start(node, log.config())
     assert jobs_up_to(daemon, 6) == [3, 4, 5, 6]
-    assert daemon.lines("source_failed") == []
-
-
-@pytest.mark.parametrize("after", [[4], [4, 5, 6, 7]], ids=["shorter", "longer"])
-def test_a_truncated_file_is_read_from_its_start_and_that_is_said(node, start, log, after):
-    log.add(1, 2, 3)
-    daemon = start(node, log.config())
-    jobs_up_to(daemon, 3)
-    log.path.write_text("".join(map(record, after)))
-    assert jobs_up_to(daemon, after[-1]) == [1, 2, 3, *after]
-    assert "truncated or replaced" in daemon.wait_for("source_failed", source="lsf")["error"]
+    assert daemon.lines("source_failed") == daemon.lines("accounting_gap") == []
 
 
 def test_a_stalled_reader_makes_it_wait_and_kill_9_loses_no_job(node, start, log):
@@ -119,6 +78,33 @@ def test_a_stalled_reader_makes_it_wait_and_kill_9_loses_no_job(node, start, log
     keys = {line["job_key"] for line in before + second.lines("job_finished")}
     assert keys == {f"{job}[0]@1700003700" for job in range(1, 5001)}
     assert len(before) + len(second.lines("job_finished")) < 5000 + 1000
+
+
+def test_a_wait_for_the_logs_reader_is_a_failure_until_it_reads_on(node, start, log):
+    log.add(*range(1, 1001))
+    daemon = start(node, log.config("timeout: 0.2"), stdout=subprocess.PIPE)
+    until(lambda: "for the log" in daemon.get("status")["failed_sources"].get("lsf", ""))
+    jobs = []
+    with daemon.process.stdout as pipe:
+        for line in map(json.loads, pipe):
+            if line["event"] == "job_finished":
+                jobs.append(int(line["job"]))
+            if len(jobs) == 1000:
+                break
+        until(lambda: "lsf" not in daemon.get("status")["failed_sources"])
+    assert jobs == list(range(1, 1001))
+
+
+def test_a_live_file_that_does_not_come_back_after_a_rotation_is_a_failure(node, start, log):
+    log.add(1)
+    daemon = start(node, log.config())
+    jobs_up_to(daemon, 1)
+    log.add(2)
+    log.path.rename(f"{log.path}.1")
+    assert "lsb.acct: No such file" in daemon.wait_for("source_failed", source="lsf")["error"]
+    log.add(3)
+    assert jobs_up_to(daemon, 3) == [1, 2, 3]
+    assert daemon.lines("accounting_gap") == []
 
 
 def test_a_hung_file_system_delays_neither_sampling_nor_the_stop(node, start, log):
@@ -150,6 +136,7 @@ def test_a_damaged_checkpoint_is_kept_and_a_missing_file_is_waited_for(node, sta
     until(lambda: "lsb.acct: No such file" in daemon.get("status")["failed_sources"]["lsf"])
     log.add(1)
     assert jobs_up_to(daemon, 1) == [1]
+    assert daemon.wait_for("accounting_gap")["cause"] == "checkpoint_lost"
 
 
 def test_a_checkpoint_that_cannot_be_written_is_said_and_a_reload_starts_the_follower(
@@ -165,17 +152,6 @@ def test_a_checkpoint_that_cannot_be_written_is_said_and_a_reload_starts_the_fol
     assert jobs_up_to(daemon, 1) == [1]
 
 
-@pytest.mark.parametrize("first", ["", record(1)], ids=["empty", "read"])
-def test_an_archive_that_was_compressed_unread_is_a_gap(log, first):
-    log.add(first)
-    os.utime(log.path, (1, 1))
-    since = next_batch(str(log.path), None).checkpoint
-    log.rotate()
-    log.path.with_suffix(".acct.2.gz").touch()
-    log.add(3)
-    assert next_batch(str(log.path), since).follows_gap
-
-
 def test_archives_are_found_behind_a_link_and_beside_a_dangling_one(log, tmp_path):
     (link := tmp_path / "link").symlink_to(log.path)
     log.add(1)
@@ -186,7 +162,19 @@ def test_archives_are_found_behind_a_link_and_beside_a_dangling_one(log, tmp_pat
     assert next_batch(str(link), since).pieces == [(2, record(2).strip().encode())]
 
 
-def test_a_deeply_nested_checkpoint_is_only_unreadable(log):
-    log.checkpoint.write_text('{"x":' + "[" * 30_000)
-    with pytest.raises(SourceError, match="remove it"):
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: '{"x":' + "[" * 30_000, "recursion"),
+        (lambda text: text + " " * checkpoint.MAX_BYTES, "larger than the limit of 64 KiB"),
+        (lambda text: text.replace('"line":2', f'"line":{2**64}'), "line"),
+        (lambda text: "", "truncated"),
+    ],
+    ids=["nested", "large", "line", "empty"],
+)
+def test_a_damaged_checkpoint_is_refused_with_its_cause(log, damage, cause):
+    log.add(1)
+    checkpoint.save(str(log.checkpoint), next_batch(str(log.path), None).checkpoint)
+    log.checkpoint.write_text(damage(log.checkpoint.read_text()))
+    with pytest.raises(SourceError, match=f"checkpoint.json: .*{cause}.*; remove it"):
         checkpoint.load(str(log.checkpoint))

@@ -1,29 +1,20 @@
 import gzip
 import os
 import re
+import tracemalloc
+from contextlib import suppress
 
 import pytest
-from dirq.QueueSimple import QueueSimple
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.lsf import apel
-from agent.lsf.framing import MAX_RECORD_BYTES, Framer
+from agent.lsf.framing import MAX_RECORD_BYTES
 from agent.lsf.jobs import Accounting, parse_job
 from tests.support import shared
-from tests.support.lsf import record
+from tests.support.lsf import GENERATED, MODES, SITE, expectations, record
 from tests.support.running import node_agent, on_terminal, parse_lines, pick
 from tests.support.schema import assert_valid
 
-GENERATED = shared.PROJECT / "tests/data/generated.acct"
-SITE = ("--site", "TEST-SITE", "--machine", "lsf.example.org")
-MODES = {"default": (), "mpi": ("--mpi",), "scaled": ("--scale-host-factor",)}
-APEL_NAMES = {
-    "JobName": "LocalJobId",
-    "LocalUserID": "LocalUserId",
-    "StopTime": "EndTime",
-    "Infrastructure": "InfrastructureDescription",
-}
 OURS_IN_APEL = {
     "job": "JobName",
     "user": "LocalUserID",
@@ -34,53 +25,6 @@ OURS_IN_APEL = {
     "cpu_seconds": "CpuDuration",
     "site": "Site",
 }
-
-
-@pytest.fixture
-def parse(cli, save):
-    return lambda content, *flags: cli("lsf", "parse", save("acct", content), *flags)
-
-
-def expectations(file, mode):
-    rows = parse_lines((shared.SHARED / "lsf/expected.jsonl").read_text())
-    return [
-        (row, row.get("correct", {}).get(mode) or row["apel"][mode])
-        for row in rows
-        if row["file"] == file.name
-    ]
-
-
-def apel_records(text):
-    """As APEL's loader reads them: split at every %%, and then into lines."""
-    body = re.sub(r"^APEL-individual-job-message: v0.3\n", "", text, flags=re.MULTILINE)
-    *records, rest = body.split("%%")
-    assert rest.strip() == ""
-    return [dict(line.split(": ", 1) for line in each.strip("\n").splitlines()) for each in records]
-
-
-def pieces_of(*chunks):
-    framer = Framer()
-    return [piece for chunk in chunks for piece in framer.feed(chunk)] + framer.finish()
-
-
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("file", shared.files("lsf/*.acct"))
-def test_apel_records_are_the_expected_ones(cli, file, mode):
-    expected = expectations(file, mode)
-    outcome = cli("lsf", "parse", file, "--format", "apel", *SITE, *MODES[mode])
-    started = [
-        each["record"]
-        for _, each in expected
-        if each["outcome"] == "record" and each["record"]["StartTime"]
-    ]
-    assert apel_records(outcome.out) == [
-        {APEL_NAMES.get(key, key): str(value) for key, value in each.items() if value is not None}
-        | {"InfrastructureType": "local", "CpuDuration": str(each["CpuDuration"] or 0)}
-        for each in started
-    ]
-    bad_lines = [row["line"] for row, each in expected if each["outcome"] == "error"]
-    assert list(map(int, re.findall(rf"{file}: line (\d+): ", outcome.err))) == bad_lines
-    assert outcome.status == bool(bad_lines)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -202,39 +146,6 @@ def test_a_bad_record_is_named_with_its_cause(parse, text, cause):
     assert (outcome.status, len(parse_lines(outcome.out))) == (1, 2)
 
 
-@pytest.mark.parametrize("filler", [b"x" * 65536, b"x" * 65535 + b"\n"], ids=["line", "quote"])
-def test_an_endless_line_or_quote_is_one_error_and_is_not_kept(filler):
-    framer = Framer()
-    for chunk in [b'"JOB_FINISH" "10.1" "', *[filler] * 200]:
-        assert framer.feed(chunk) == []
-    buffers = [each for each in vars(framer).values() if isinstance(each, bytes | bytearray)]
-    assert sum(map(len, buffers)) < 1.1 * MAX_RECORD_BYTES
-    (_, fault), (_, good) = framer.feed(b"\n" + record().encode())
-    assert (fault, good) == ("longer than the limit of 4 MiB", record().encode().strip())
-
-
-@given(st.integers(1, 3000))
-def test_how_the_bytes_arrive_makes_no_difference(size):
-    data = GENERATED.read_bytes()
-    chunks = [data[start : start + size] for start in range(0, len(data), size)]
-    assert pieces_of(*chunks) == pieces_of(data)
-
-
-NASTY = st.text(st.sampled_from('"% \n\r\\:a\u2028\x85') | st.characters(codec="utf-8"), min_size=1)
-
-
-@given(NASTY, NASTY, NASTY)
-def test_a_users_text_stays_text_and_adds_no_apel_key_or_record(user, queue, command):
-    ((_, piece),) = pieces_of(record(user=user, queue=queue, command=command).encode())
-    job = parse_job(piece, Accounting("S"))
-    assert (job.user, job.queue, job.processors) == (user, queue, 1)
-    plain = parse_job(record().encode(), Accounting("S"))
-    ours, usual = (
-        apel_records(apel.message([each], mpi=True, level=None).decode()) for each in (job, plain)
-    )
-    assert [list(each) for each in ours] == [list(each) for each in usual]
-
-
 @given(st.integers(0, len(record()) - 1), st.text('" 0-e.*', max_size=3))
 def test_a_damaged_record_is_a_job_or_a_reason(place, damage):
     try:
@@ -243,23 +154,6 @@ def test_a_damaged_record_is_a_job_or_a_reason(place, damage):
     except ValueError as error:
         reason = str(error)
     assert re.fullmatch(r"none|.*: expected .*|the (record|job) ends .*|its .*", reason)
-
-
-def test_messages_of_1000_records_go_into_the_queue_that_ssm_reads(parse, tmp_path):
-    flags = ("--site", "S", "--service-level", "HEPscore23=12.5")
-    outcome = parse("".join(map(record, range(1500))), *flags, "--outgoing", tmp_path / "outgoing")
-    assert outcome == (0, "", "node-agent: 1500 jobs, 2 messages\n")
-    queue = QueueSimple(str(tmp_path / "outgoing"))
-    messages = [apel_records(queue.get(name).decode()) for name in queue if queue.lock(name)]
-    assert sorted(map(len, messages)) == [500, 1000]
-    assert pick(messages[0][0], "ServiceLevelType", "ServiceLevel") == ("hepscore23", "12.5")
-
-
-def test_apel_needs_a_site_and_a_queue_that_can_be_written(parse):
-    assert parse(record(), "--format", "apel").status == 2
-    assert parse(record(), "--format", "apel", "--site", " ").status == 2
-    unqueued = parse(record(), "--site", "S", "--outgoing", "/dev/null/q")
-    assert "cannot queue a message in /dev/null/q" in unqueued.err
 
 
 def test_the_lines_have_the_configs_host(cli, save):
@@ -273,13 +167,32 @@ def test_a_terminal_gets_progress_and_a_summary():
     assert "48 jobs, " in written
 
 
-@pytest.mark.parametrize(("cut", "jobs", "status"), [(4, "0123", 0), (2, "023", 1), (90, "023", 1)])
-def test_a_cut_record_does_not_swallow_the_next(parse, cut, jobs, status):
-    done = parse(record(0) + record(1)[:-cut] + record(2) + record(3))
-    assert ("".join(job["job"] for job in parse_lines(done.out)), done.status) == (jobs, status)
-
-
 @pytest.mark.parametrize("text", [record().replace(" 1001 ", " 1-5 "), record(index="--")])
 def test_a_misplaced_minus_is_a_bad_record(text):
     with pytest.raises(ValueError, match="expected a whole number"):
         parse_job(text.encode(), Accounting())
+
+
+@pytest.mark.parametrize("count", [1, 999, 1000, 1001, 40_000])
+def test_a_long_record_is_read_as_a_short_one(count):
+    text = record(user='a"' * count, command='"' * count, hosts=["n1", "2*n2"] * count)
+    job = parse_job(text.encode(), Accounting())
+    assert (job.user, job.slots) == ('a"' * count, {"n1": count, "n2": 2 * count})
+    assert job.swap_peak_bytes == 2**22
+    assert parse_job(record(command="x" * 2 * count, hosts=()).encode(), Accounting()).slots == {}
+
+
+@pytest.mark.parametrize("memory", [2048, "bad"])
+@pytest.mark.parametrize(
+    "fields",
+    [{"command": '"' * (MAX_RECORD_BYTES // 8)}, {"hosts": ["n1"] * (MAX_RECORD_BYTES // 80)}],
+    ids=["quotes", "hosts"],
+)
+def test_a_long_record_takes_a_small_multiple_of_its_size(fields, memory):
+    data = record(memory=memory, **fields).encode()
+    tracemalloc.start()
+    with suppress(ValueError):
+        parse_job(data, Accounting())
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 25 * len(data)

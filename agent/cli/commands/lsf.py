@@ -9,13 +9,15 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 from agent.cli import complain, options
 from agent.cli.render.progress import progress
+from agent.config.settings import LsfSettings
 from agent.errors import AgentError, UsageError, cause, printable
 from agent.formats.lines import Lines
+from agent.formats.service_level import ServiceLevel, parse_service_level
 from agent.formats.words import counted
 from agent.lsf import apel
 from agent.lsf.framing import Framer, Piece
@@ -23,9 +25,11 @@ from agent.lsf.jobs import Accounting, parse_job
 from agent.records import JobFinished
 from agent.runtime.files import unzipped
 
-EXAMPLE = "node-agent lsf parse lsb.acct.1.gz lsb.acct --site MY-SITE --format apel --mpi"
+EXAMPLE = (
+    "node-agent lsf parse lsb.acct.1.gz --site MY-SITE --format apel --service-level si2k=2500"
+)
 
-_Batches = Iterator[list[JobFinished]]
+T = TypeVar("T")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,8 +50,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--service-level",
         metavar="TYPE=N",
-        type=options.checked(apel.parse_service_level),
-        help="for APEL, such as hepscore23=12.5",
+        type=options.checked(parse_service_level),
+        help="which APEL needs, such as hepscore23=12.5 (default lsf.service_level)",
     )
     options.add_config(parser)
 
@@ -60,24 +64,64 @@ def run(args: argparse.Namespace) -> int:
         for name in (args.site or settings.site, args.machine or settings.machine)
     )
     accounting = Accounting(site, machine, args.scale_host_factor or settings.scale_host_factor)
-    is_apel = args.format == "apel" or args.outgoing is not None
-    if is_apel and not site:
-        raise UsageError("APEL's records need --site")
-    if is_apel and args.format == "json":
-        raise UsageError("--outgoing takes only --format apel")
-    tally: Counter[str] = Counter()
     with progress("Reading", _total_size(args.files)) as advance:
-        batches = (
-            batch for file in args.files for batch in _jobs_in(file, accounting, tally, advance)
-        )
-        if is_apel:
-            _write_apel(batches, args, tally)
+        reader = _Reader(args.files, accounting, advance)
+        if args.format == "apel" or args.outgoing is not None:
+            _check_for_apel(args, accounting)
+            _write_apel(reader, args, _service_level(args, settings))
         else:
-            _write_json(batches, config.host or printable(os.uname().nodename))
+            _write_json(reader, config.host or printable(os.uname().nodename))
+    tally = reader.tally
     has_failed = bool(tally["bad record"] or tally["unreadable file"])
     if has_failed or args.outgoing or sys.stderr.isatty():
         complain(", ".join(counted(tally[noun], noun) for noun in dict.fromkeys(["job", *+tally])))
     return 1 if has_failed else 0
+
+
+class _Reader:
+    """Reports each bad record and file with its place, and counts what it has read."""
+
+    def __init__(
+        self, files: list[str], accounting: Accounting, advance: Callable[[int], None]
+    ) -> None:
+        self.tally: Counter[str] = Counter()
+        self._files = files
+        self._accounting = accounting
+        self._advance = advance
+
+    def batches(self, convert: Callable[[JobFinished], T]) -> Iterator[list[T]]:
+        """What `convert` makes of each job. If it raises `ValueError`, the record is a bad one."""
+        for file in self._files:
+            name = "standard input" if file == "-" else file
+            for pieces in self._pieces(file, name):
+                yield list(self._converted(pieces, name, convert))
+
+    def _converted(
+        self, pieces: list[Piece], name: str, convert: Callable[[JobFinished], T]
+    ) -> Iterator[T]:
+        for line, content in pieces:
+            try:
+                if job := parse_job(content, self._accounting):
+                    yield convert(job)
+                self.tally["job" if job else "other record"] += 1
+            except ValueError as error:
+                complain(f"{name}: line {line}: {error}")
+                self.tally["bad record"] += 1
+
+    def _pieces(self, file: str, name: str) -> Iterator[list[Piece]]:
+        framer, done = Framer(), 0
+        try:
+            with open(0 if file == "-" else file, "rb", closefd=file != "-") as raw:
+                for chunk in unzipped(raw):
+                    yield framer.feed(chunk)
+                    if raw.seekable():
+                        self._advance(raw.tell() - done)
+                        done = raw.tell()
+        except (OSError, ValueError) as error:
+            complain(f"{name}: {cause(error) if isinstance(error, OSError) else error}")
+            self.tally["unreadable file"] += 1
+        else:
+            yield framer.finish()
 
 
 def _total_size(files: list[str]) -> int | None:
@@ -86,56 +130,48 @@ def _total_size(files: list[str]) -> int | None:
     return None
 
 
-def _jobs_in(
-    file: str, accounting: Accounting, tally: Counter[str], advance: Callable[[int], None]
-) -> _Batches:
-    name = "standard input" if file == "-" else file
-    for pieces in _pieces_in(file, name, tally, advance):
-        jobs = []
-        for line, content in pieces:
-            try:
-                if job := parse_job(content, accounting):
-                    jobs.append(job)
-                else:
-                    tally["other record"] += 1
-            except ValueError as error:
-                complain(f"{name}: line {line}: {error}")
-                tally["bad record"] += 1
-        tally["job"] += len(jobs)
-        yield jobs
+def _write_json(reader: _Reader, host: str) -> None:
+    for lines in reader.batches(Lines(host=lambda: host).line):
+        _write(b"".join(lines))
 
 
-def _pieces_in(
-    file: str, name: str, tally: Counter[str], advance: Callable[[int], None]
-) -> Iterator[list[Piece]]:
-    framer, done = Framer(), 0
+def _check_for_apel(args: argparse.Namespace, accounting: Accounting) -> None:
+    if not accounting.site:
+        raise UsageError("APEL's records need --site")
+    if args.format == "json":
+        raise UsageError("--outgoing takes only --format apel")
     try:
-        with open(0 if file == "-" else file, "rb", closefd=file != "-") as raw:
-            for chunk in unzipped(raw):
-                yield framer.feed(chunk)
-                if raw.seekable():
-                    advance(raw.tell() - done)
-                    done = raw.tell()
-    except (OSError, ValueError) as error:
-        complain(f"{name}: {cause(error) if isinstance(error, OSError) else error}")
-        tally["unreadable file"] += 1
-    else:
-        yield framer.finish()
+        apel.check_names(accounting.site, accounting.machine)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
-def _write_json(batches: _Batches, host: str) -> None:
-    lines = Lines(host=lambda: host)
-    for jobs in batches:
-        _write(b"".join(map(lines.line, jobs)))
+def _service_level(args: argparse.Namespace, settings: LsfSettings) -> ServiceLevel | None:
+    level: ServiceLevel | None = args.service_level
+    if level is None and settings.service_level:
+        level = parse_service_level(settings.service_level)
+    if level is None:
+        error = "APEL needs a service level: give --service-level, or set lsf.service_level"
+        if args.outgoing is not None:
+            raise UsageError(error)
+        complain(f"warning: {error}")
+    return level
 
 
-def _write_apel(batches: _Batches, args: argparse.Namespace, tally: Counter[str]) -> None:
+def _write_apel(reader: _Reader, args: argparse.Namespace, level: ServiceLevel | None) -> None:
+    def record_of(job: JobFinished) -> str | None:
+        if job.start_time is None:  # APEL has no record for a job that never started
+            return None
+        try:
+            return apel.record(job, mpi=args.mpi, level=level)
+        except ValueError as error:
+            raise ValueError(f"job {job.job} is left out: {error}") from None
+
     send = _write if args.outgoing is None else _queue(args.outgoing)
-    message = partial(apel.message, mpi=args.mpi, level=args.service_level)
-    exported = (job for jobs in batches for job in jobs if apel.is_exported(job))
-    while some := list(islice(exported, apel.RECORDS_PER_MESSAGE)):
-        send(message(some))
-        tally["message"] += 1
+    records = (record for batch in reader.batches(record_of) for record in batch if record)
+    while some := list(islice(records, apel.RECORDS_PER_MESSAGE)):
+        send(apel.message(some))
+        reader.tally["message"] += 1
 
 
 def _write(data: bytes) -> None:
