@@ -1,0 +1,77 @@
+"""The records: every line that the agent writes, and every answer on its socket.
+
+A record's tag is its line's `event`. A figure that is not known is None. Fields are public: add,
+but never rename or remove. A record is in `node-agent schema` once it is imported here.
+"""
+
+from agent.records.accounting import AccountingGap, GapCause, JobFinished, RecordRejected
+from agent.records.answers import CgroupVersion, DaemonStatus, Finding, Share, Status
+from agent.records.base import SCHEMA, Audience, Emit, Record, Viewer, discard
+from agent.records.daemon import (
+    AgentStarted,
+    AgentStopped,
+    ConfigRejected,
+    ConfigReloaded,
+    InternalError,
+    LinesDropped,
+    SourceFailed,
+    SourceRecord,
+    SourceRecovered,
+)
+from agent.records.node import (
+    Domain,
+    Gpu,
+    Health,
+    NodeSample,
+    Topology,
+    TopologyChanged,
+    TopologySource,
+)
+from agent.records.steps import (
+    CpusSource,
+    MemSource,
+    StepEnded,
+    StepRecord,
+    StepSample,
+    StepStarted,
+)
+
+__all__ = [
+    "SCHEMA",
+    "AccountingGap",
+    "AgentStarted",
+    "AgentStopped",
+    "Audience",
+    "CgroupVersion",
+    "ConfigRejected",
+    "ConfigReloaded",
+    "CpusSource",
+    "DaemonStatus",
+    "Domain",
+    "Emit",
+    "Finding",
+    "GapCause",
+    "Gpu",
+    "Health",
+    "InternalError",
+    "JobFinished",
+    "LinesDropped",
+    "MemSource",
+    "NodeSample",
+    "Record",
+    "RecordRejected",
+    "Share",
+    "SourceFailed",
+    "SourceRecord",
+    "SourceRecovered",
+    "Status",
+    "StepEnded",
+    "StepRecord",
+    "StepSample",
+    "StepStarted",
+    "Topology",
+    "TopologyChanged",
+    "TopologySource",
+    "Viewer",
+    "discard",
+]

@@ -1,0 +1,61 @@
+"""The answers to questions, which are never lines of the log."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from agent.records.node import NodeSample, Topology
+
+CgroupVersion = Literal["v1", "v2", "hybrid"]
+
+
+class Share(Struct, frozen=True, kw_only=True):
+    """What a step that is not running would get: the answer of `/v1/scale`."""
+
+    cpus_online: int | None
+    cpus: int | None
+    cpu_scaling: int | None
+    cpu_clamped: bool | None
+    mem_total_bytes: int | None
+    mem_allocated_bytes: int | None
+    mem_scaling: int | None
+    mem_clamped: bool | None
+
+
+class DaemonStatus(Struct, frozen=True, kw_only=True):
+    pid: int
+    run_id: str
+    config_file: str | None
+    uptime_seconds: float
+    interval_seconds: float
+    cpu_seconds: float
+    rss_bytes: int
+    descriptor_limit: int
+    lines_dropped: int
+    output_error: str | None
+    reloads: int
+    config_error: str | None
+
+
+class Status(Struct, frozen=True, kw_only=True):
+    """The answer of `/v1/status`. There is no `daemon` when a command read the root itself."""
+
+    version: str
+    root: str
+    cgroup: CgroupVersion | None
+    schedulers: tuple[str, ...]
+    sample_age_seconds: float
+    failed_sources: dict[str, str]
+    daemon: DaemonStatus | None
+    node: NodeSample
+    topology: Topology | None
+
+
+class Finding(Struct, frozen=True):
+    """One result of `doctor`. A `gap` costs figures that the node could give; a `note` does not."""
+
+    check: str
+    verdict: Literal["ok", "note", "gap"]
+    found: str
+    costs: str | None = None
+    fix: str | None = None
