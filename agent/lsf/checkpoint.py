@@ -37,12 +37,15 @@ class Checkpoint(Struct, frozen=True, kw_only=True):
 
 
 def checkpoint_in(file: BinaryIO, offset: int, line: int) -> Checkpoint:
+    status = os.fstat(file.fileno())
+    # No fingerprint finds a file of which nothing was read, so it must count as modified since.
+    is_all_unread = offset == 0 and status.st_size > 0
     return Checkpoint(
         version=1,
         offset=offset,
         line=line,
         fingerprint=_fingerprint(file, offset),
-        modified_ns=os.fstat(file.fileno()).st_mtime_ns,
+        modified_ns=status.st_mtime_ns - is_all_unread,
     )
 
 

@@ -93,6 +93,14 @@ def test_each_gap_is_found_once_and_in_its_place(log, jobs, files, expected):
     assert read_on(log, since)[0] == [99]
 
 
+def test_an_unfinished_first_record_is_read_once_its_file_is_an_archive(log):
+    log.add(record(1).strip())
+    found, since = read_on(log, None)
+    log.rotate()
+    log.add(2)
+    assert (found, read_on(log, since)[0]) == ([], [1, 2])
+
+
 def test_a_gap_is_an_event_with_its_bounds_and_outlasts_jobs_and_restarts(node, start, log, cli):
     log.add(first := record(1, end=1700005000))
     daemon = start(node, log.config())
