@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
-import msgspec
 import structlog
 from msgspec.structs import asdict
 from structlog.processors import JSONRenderer, TimeStamper, add_log_level
 from structlog.typing import EventDict, Processor
 
+from agent.formats.json_text import json_line
 from agent.records import SCHEMA, Record
 
 _ENVELOPE = ("timestamp", "level", "event", "schema", "host", "run_id")
@@ -39,7 +39,7 @@ class Lines:
     def batch(self, records: Sequence[Record]) -> list[bytes]:
         """The lines of one tick's samples, for which the chain runs once and not once for each."""
         _, envelope = getattr(self._envelope, records[0].level)(records[0].event)
-        return [_encode({**envelope, "seq": next(self._numbers), **asdict(r)}) for r in records]
+        return [json_line({**envelope, "seq": next(self._numbers), **asdict(r)}) for r in records]
 
     def _logger(self, *processors: Processor) -> Any:
         """A logger whose methods return the last processor's result."""
@@ -63,4 +63,4 @@ def _envelope_first(_logger: object, _level: str, entry: EventDict) -> EventDict
 
 
 def _encode(entry: EventDict, **_json_options: object) -> bytes:
-    return msgspec.json.encode(entry) + b"\n"
+    return json_line(entry)
