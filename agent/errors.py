@@ -17,7 +17,10 @@ def quoted(text: str) -> str:
 
 def message_of(reason: object) -> str:
     """`reason` as printable text, with its middle cut out if it is longer than `MAX_MESSAGE`."""
-    text, half = printable(str(reason)), MAX_MESSAGE // 2
+    text, half = str(reason), MAX_MESSAGE // 2
+    if len(text) > 2 * MAX_MESSAGE:  # escaping it all would take many times its size
+        text = text[:MAX_MESSAGE] + text[-MAX_MESSAGE:]
+    text = printable(text)
     return text if len(text) <= MAX_MESSAGE else f"{text[:half]}...{text[3 - half :]}"
 
 

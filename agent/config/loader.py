@@ -15,6 +15,7 @@ from agent.errors import UsageError, cause
 from agent.formats.units import KIB
 
 MAX_BYTES = 256 * KIB
+MAX_DEPTH = 16  # the settings need four levels
 
 _YAML_HINTS = {
     "alias": "; quote a value that starts with *",
@@ -27,6 +28,21 @@ S = TypeVar("S", bound=Section)
 class _ConfigError(Exception):
     def __init__(self, reason: str, mark: yaml.Mark | None = None) -> None:
         super().__init__(f"line {mark.line + 1}: {reason}" if mark else reason)
+
+
+class _ShallowLoader(yaml.SafeLoader):
+    """Stops at `MAX_DEPTH`, since PyYAML's time for each token grows with the depth."""
+
+    _depth = 0
+
+    def get_event(self) -> Any:
+        event = super().get_event()  # type: ignore[no-untyped-call]
+        self._depth += isinstance(event, yaml.CollectionStartEvent)
+        self._depth -= isinstance(event, yaml.CollectionEndEvent)
+        if self._depth > MAX_DEPTH:
+            reason = f"nested too deeply: the limit is {MAX_DEPTH} levels"
+            raise _ConfigError(reason, event.start_mark)
+        return event
 
 
 def load(file: str | None) -> Config:
@@ -43,18 +59,19 @@ def load(file: str | None) -> Config:
         raise UsageError(f"{file}: {error}") from None
 
 
-def dump(config: Config) -> str:
+def dump(config: Config, *, ascii_only: bool = False) -> str:
     """`config` as a file that `load` reads back."""
-    return yaml.safe_dump(msgspec.to_builtins(config), sort_keys=False, allow_unicode=True)
+    settings = msgspec.to_builtins(config)
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=not ascii_only)
 
 
 def _compose(data: bytes) -> Any:
     if len(data) > MAX_BYTES:
         raise _ConfigError(f"larger than the limit of {MAX_BYTES // KIB} KiB")
     try:
-        return yaml.compose(data, yaml.SafeLoader)
-    except RecursionError:
-        raise _ConfigError("nested too deeply") from None
+        return yaml.compose(data, _ShallowLoader)
+    except (ValueError, OverflowError):  # PyYAML lets these through
+        raise _ConfigError("not valid YAML: a \\U escape or %YAML version is too large") from None
     except yaml.reader.ReaderError as error:
         raise _ConfigError(f"byte {error.position}: not UTF-8 text: {error.reason}") from None
     except yaml.MarkedYAMLError as error:
@@ -84,7 +101,7 @@ def _section(node: yaml.Node, section: type[S], prefix: str) -> S:
         if key not in section.__struct_fields__:
             import difflib  # imported lazily, to keep it out of the daemon's memory
 
-            close = difflib.get_close_matches(key, section.__struct_fields__, n=1)
+            close = difflib.get_close_matches(key[:60], section.__struct_fields__, n=1)
             known = ", ".join(section.__struct_fields__)
             hint = f"did you mean {close[0]}?" if close else f"the keys here are {known}"
             if "." in key:
@@ -104,7 +121,8 @@ def _section(node: yaml.Node, section: type[S], prefix: str) -> S:
 def _value(node: yaml.Node, kind: Any, key: str) -> object:
     if get_origin(kind) is tuple:
         items = node.value if isinstance(node, yaml.SequenceNode) else [node]
-        return tuple(_value(item, get_args(kind)[0], key) for item in items)
+        # An alias is the same node again: three bytes that could each cost a long value's parsing.
+        return tuple(_value(item, get_args(kind)[0], key) for item in dict.fromkeys(items))
     if get_origin(kind) is None:
         return _section(node, kind, key + ".")
     if not isinstance(node, yaml.ScalarNode):

@@ -58,6 +58,11 @@ def test_values_are_read_as_typed_and_not_as_yaml_guesses(read):
     assert config.topology.gpus.include == ("1002:0059",)
 
 
+def test_an_alias_is_read_once_in_a_list(read):
+    config = read("steps: {patterns: [&a 'a/{job}', *a, 'b/{job}', *a]}\nhost: *a")
+    assert (config.steps.patterns, config.host) == (("a/{job}", "b/{job}"), "a/{job}")
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -89,7 +94,10 @@ def test_values_are_read_as_typed_and_not_as_yaml_guesses(read):
         ("a: 1\n\tb: 2", "line 2: not valid YAML"),
         ("host: a\n---\nhost: b", "line 2: not valid YAML: expected a single document"),
         (b"host: caf\xe9\n", "not UTF-8 text"),
+        ('host: "\\UFFFFFFFF"', "a \\U escape or %YAML version is too large"),
+        ('host: "\\U00110000"', "a \\U escape or %YAML version is too large"),
         pytest.param("[" * 5000, "nested too deeply", id="deep"),
+        ("\n" + "[" * 17 + "]" * 17, "line 2: nested too deeply: the limit is 16 levels"),
         pytest.param("#" * 300_000, "larger than the limit of 256 KiB", id="large"),
     ],
 )
