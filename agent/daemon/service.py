@@ -37,6 +37,8 @@ FLUSH_SECONDS = 2.0
 RELOAD_SECONDS = 10.0
 
 _FIRST_PROBE_SECONDS = 0.5  # how long the first tick waits to learn the number of GPUs
+_LAST_WRITE_SECONDS = 0.25  # of FLUSH_SECONDS, for a write that is under way to end
+_FOLLOWERS_SECONDS = 0.5  # after the flush, for the followers to read the last line
 
 
 async def run(origin: Origin) -> None:
@@ -112,7 +114,7 @@ class _Service:
         reloader.cancel()
         follower.cancel()
         await self._stop(stop.result().name if stop in done else None)
-        await self._log.feed.finish(timeout=0.2)
+        await self._log.feed.finish(_FOLLOWERS_SECONDS)
         for task in pending:
             task.cancel()
         await asyncio.wait(pending)
@@ -144,7 +146,8 @@ class _Service:
         await asyncio.wait([saving], timeout=FLUSH_SECONDS / 4)
         saving.cancel()
         self._log.emit_last(AgentStopped(signal=stop_signal, lines_dropped=self._outbox.dropped))
-        self._outbox.flush(deadline - time.monotonic())
+        self._outbox.flush(deadline - _LAST_WRITE_SECONDS - time.monotonic())
+        self._outbox.close(_LAST_WRITE_SECONDS)
 
     def _set_timetable(self) -> None:
         topology = self._config.topology
@@ -159,7 +162,8 @@ class _Service:
         every, tick = self._config.output.step_samples_every, next(self._ticks)
         self._monitor.sources.report("output", self._outbox.error)
         self._access.check_group()
-        await self._monitor.tick(step_lines=every > 0 and tick % every == 0)
+        with self._log.feed.tick():
+            await self._monitor.tick(step_lines=every > 0 and tick % every == 0)
         await self._exporter.listen_on(self._config.metrics.listen)
         if self._monitor.needs_probe:
             self._schedule.run("topology", self._monitor.probe)
@@ -188,10 +192,10 @@ class _Service:
         place = self._config_file or paths.CONFIG
         file, wanted, destination = await self._config_pool.within(RELOAD_SECONDS, place, read)
         config, needs_restart = _keep_fixed_settings(wanted, self._config)
+        await self._access.trust(config.socket.group)
         self._config_file = file
         self._monitor.configure(config)
         self._lsf.wake()
-        self._access.group = config.socket.group
         self._outbox.capacity = config.output.buffer * MIB
         if destination:
             self._outbox.redirect(destination)

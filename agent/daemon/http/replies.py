@@ -5,10 +5,19 @@ from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from agent.errors import printable
+from agent.records import Viewer
 
 Fields = dict[str, Any]
-Send = Callable[[bytes], Awaitable[None]]
-Stream = Callable[[Send], Awaitable[None]]
+
+
+class Peer(NamedTuple):
+    """The client of a stream. A reload can change what it may see, so ask `viewer` each time."""
+
+    viewer: Callable[[], Viewer]
+    send: Callable[[bytes], Awaitable[None]]
+
+
+Stream = Callable[[Peer], Awaitable[None]]
 
 
 class Reply(NamedTuple):

@@ -19,6 +19,8 @@ from agent.monitor.snapshot import Snapshot
 from agent.records import Share, Viewer
 from agent.scaling import step_cpus
 
+_WITHHELD = "a source is failing; an administrator can see why with `node-agent status`"
+
 
 class Query(NamedTuple):
     snapshot: Snapshot
@@ -74,7 +76,7 @@ def _steps(query: Query) -> Fields:
         "steps": queries.select(snapshot.workload.samples, viewer, **parameters),
         "running": len(snapshot.workload.steps),
         "schedulers": list(snapshot.coverage.homes),
-        "problem": snapshot.coverage.error,
+        "problem": _as_shown(snapshot.coverage.error, query),
     }
 
 
@@ -84,11 +86,21 @@ def _ended(query: Query) -> Fields:
 
 
 def _topology(query: Query) -> Fields:
-    topology, error = query.snapshot.topology, query.snapshot.failures.get("topology")
+    topology = query.snapshot.topology
+    error = _as_shown(query.snapshot.failures.get("topology"), query)
     if topology is None:
         reason = f"no topology: {error or 'the first probe is under way'}"
         raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, reason)
     return {**msgspec.to_builtins(topology), "problem": error}
+
+
+def _as_shown(error: str | None, query: Query) -> str | None:
+    """A source's error, as `/v1/status` gives it to this viewer: it may name another's job."""
+    snapshot, viewer, _ = query
+    for source, text in snapshot.failures.items():
+        if text == error:
+            return queries.status(snapshot, viewer).failed_sources.get(source, _WITHHELD)
+    return error
 
 
 def _health(query: Query) -> Fields:
@@ -120,7 +132,7 @@ def _events(feed: Feed, query: Query) -> Stream:
         raise RefusalError(
             HTTPStatus.BAD_REQUEST, f"samples: expected yes or no, found {quoted(samples)}"
         )
-    return partial(feed.follow, query.viewer, samples == "yes")
+    return partial(feed.follow, samples == "yes")
 
 
 def _parameters(query: str, names: tuple[str, ...]) -> dict[str, str]:

@@ -7,12 +7,15 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 
 import h11
-import msgspec
 
-from agent.daemon.http.replies import RefusalError, Reply, Stream
+from agent.daemon.http.hangups import Hangups
+from agent.daemon.http.replies import Peer, RefusalError, Reply, Stream
+from agent.daemon.output.room import recheck_pauses, socket_has_room
+from agent.formats.json_text import json_line
 from agent.formats.units import KIB, MIB
 from agent.records import Viewer
 
@@ -21,8 +24,10 @@ MAX_FOLLOWERS = 32
 MAX_REQUEST_BYTES = 8 * KIB
 MAX_UNSENT_BYTES = 32 * MIB
 CONNECTION_SECONDS = 10.0
-REQUESTS_PER_SECOND = 20  # for each rate-limited viewer (`is_metered`)
+REQUESTS_PER_SECOND = 20  # for each rate-limited viewer
 REQUEST_BURST = 200
+
+_SEND_BYTES = 64 * KIB
 
 _Client = asyncio.Task[None]
 
@@ -42,7 +47,10 @@ class Server:
         self._connections: dict[_Client, int] = {}
         self._unsent: dict[_Client, int] = {}
         self._followers: dict[_Client, int] = {}
+        # Kept here, not in its task, so that evicting a client frees its reply at once.
+        self._replies: dict[_Client, bytes] = {}
         self._bucket_full_at: dict[str, float] = {}  # when each user's token bucket is full again
+        self._hangups = Hangups()
 
     async def serve(self, listener: socket.socket) -> None:
         """Answer until cancelled."""
@@ -61,6 +69,7 @@ class Server:
                 if number % max(1, self._max_connections // 8) == 0:
                     await asyncio.sleep(0)
         finally:
+            self._hangups.close()
             for client in self._owners:
                 client.cancel()
 
@@ -71,7 +80,7 @@ class Server:
             connection.close()
             return
         self._evict(self._connections, self._max_connections - 1)
-        client = asyncio.create_task(self._handle(connection, viewer))
+        client = asyncio.create_task(self._handle(connection))
         self._owners[client], self._connections[client] = viewer.who, 1
 
         def expire() -> None:
@@ -94,45 +103,72 @@ class Server:
                 usage_by_user[self._owners[client]] += amount
             heaviest = max(usage_by_user, key=usage_by_user.__getitem__)
             oldest = next(client for client in usage if self._owners[client] == heaviest)
-            self._forget(oldest)
-            oldest.cancel()
+            self._disconnect(oldest)
+
+    def _disconnect(self, client: _Client) -> None:
+        self._forget(client)
+        client.cancel()
 
     def _forget(self, client: _Client) -> None:
-        for table in (self._owners, self._connections, self._unsent, self._followers):
+        for table in (
+            self._owners,
+            self._connections,
+            self._unsent,
+            self._followers,
+            self._replies,
+        ):
             table.pop(client, None)
 
-    async def _handle(self, connection: socket.socket, viewer: Viewer) -> None:
-        client, loop = asyncio.current_task(), asyncio.get_running_loop()
+    async def _handle(self, connection: socket.socket) -> None:
+        client = asyncio.current_task()
         assert client
         http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_REQUEST_BYTES)
         with suppress(OSError):  # the client has disconnected
-            response, stream = await self._respond(http, connection, viewer)
-            if stream is None:
-                self._evict(self._unsent, MAX_UNSENT_BYTES - len(response))
-                self._unsent[client] = len(response)
-                await loop.sock_sendall(connection, response)
-                return
+            self._replies[client], stream = await self._respond(http, connection)
+            if stream:
+                await self._send_stream(client, connection, http, stream)
+            else:
+                await self._send_reply(client, connection)
 
-            async def send(data: bytes) -> None:
-                nonlocal response
-                framed = response + (http.send(h11.Data(data)) if data else b"")
-                response = b""  # send the headers only once, after the stream has subscribed
-                await loop.sock_sendall(connection, framed)
+    async def _send_reply(self, client: _Client, connection: socket.socket) -> None:
+        loop, size = asyncio.get_running_loop(), len(self._replies[client])
+        self._evict(self._unsent, MAX_UNSENT_BYTES - size)
+        self._unsent[client] = size
+        for start in range(0, size, _SEND_BYTES):
+            await loop.sock_sendall(connection, self._replies[client][start : start + _SEND_BYTES])
 
-            self._evict(self._followers, MAX_FOLLOWERS - 1)
-            self._followers[client] = self._connections.pop(client, 1)
-            await stream(send)
-            await loop.sock_sendall(connection, http.send(h11.EndOfMessage()))
+    async def _send_stream(
+        self, client: _Client, connection: socket.socket, http: h11.Connection, stream: Stream
+    ) -> None:
+        loop, head = asyncio.get_running_loop(), self._replies.pop(client)
+
+        async def send(data: bytes) -> None:
+            """A client that is cut off while this waits has got none of `data`."""
+            nonlocal head
+            pauses = recheck_pauses()
+            while not socket_has_room(connection.fileno(), len(data)):
+                await asyncio.sleep(next(pauses))
+            framed = head + (http.send(h11.Data(data)) if data else b"")
+            head = b""  # send the headers only once, after the stream has subscribed
+            await loop.sock_sendall(connection, framed)
+
+        with self._hangups.watching(connection, partial(self._disconnect, client)):
+            self._hangups.notice()
+            if self._connections.pop(client, None):  # unless this client too has left
+                self._evict(self._followers, MAX_FOLLOWERS - 1)
+                self._followers[client] = 1
+                await stream(Peer(partial(self._identify, connection), send))
+                await loop.sock_sendall(connection, http.send(h11.EndOfMessage()))
 
     async def _respond(
-        self, http: h11.Connection, connection: socket.socket, viewer: Viewer
+        self, http: h11.Connection, connection: socket.socket
     ) -> tuple[bytes, Stream | None]:
         """The bytes to send, and the stream that is to follow them, if any."""
         request = None
         try:
             if (request := await _receive(http, connection)) is None:
                 return b"", None
-            reply = self._reply(request, viewer)
+            reply = self._reply(request, self._identify(connection))
         except RefusalError as refusal:
             reply = refusal.reply
         head, body = _frame(http, reply)
@@ -180,7 +216,7 @@ async def _receive(http: h11.Connection, connection: socket.socket) -> h11.Reque
 def _frame(http: h11.Connection, reply: Reply) -> tuple[bytes, bytes]:
     """The response's headers and body as bytes. For a stream, the body is empty."""
     if isinstance(reply.body, dict):
-        kind, body = "application/json", msgspec.json.encode(reply.body) + b"\n"
+        kind, body = "application/json", json_line(reply.body)
     elif isinstance(reply.body, str):
         kind, body = "text/plain; version=0.0.4; charset=utf-8", reply.body.encode()
     else:

@@ -3,11 +3,20 @@
 import os
 import select
 import stat
+import time
 from contextlib import suppress
 
+from agent.daemon.output.room import (
+    ATOMIC_BYTES,
+    is_ready,
+    pipe_has_room,
+    recheck_pauses,
+    socket_has_room,
+)
 from agent.errors import UsageError, cause
 
 _STDOUT = 1
+_PATIENCE_SECONDS = 0.1  # how long one call waits for a stalled reader
 
 
 class Destination:
@@ -16,42 +25,83 @@ class Destination:
     def __init__(self, path: str | None) -> None:
         self.name = path or "standard output"
         self._path = path
-        self._unfinished = b""  # the rest of a partly written line that could not be truncated
+        # A line that was partly written and could not be taken back, and what is left of it.
+        self._begun = b""
+        self._rest = memoryview(b"")
         try:
-            self._descriptor = _STDOUT if path is None else _open(path)
-            self._status = os.fstat(self._descriptor)
+            self._open()
         except OSError as error:
             raise UsageError(f"output.file: cannot open {self.name}: {cause(error)}") from None
+        except UnicodeEncodeError as error:
+            raise UsageError(f"output.file: cannot open {self.name}: {error}") from None
 
     def close(self) -> None:
         if self._path is not None:
             _close(self._descriptor)
 
     def write(self, lines: list[bytes]) -> int:
-        """Write one or more of `lines`; return how many. Raises `OSError` if none was written."""
+        """Write the first of `lines`, as many as fit; return how many. Raises `OSError`.
+
+        With a stalled reader that is 0, after a moment, so that the caller can give up between
+        lines. Only a line that is too long for the kernel's buffer waits for its reader.
+        """
         self._follow_rotation()
-        while self._unfinished:
-            self._unfinished = self._unfinished[self._write(self._unfinished) :]
+        if self._rest:
+            return self._finish(lines)
         is_file = stat.S_ISREG(self._status.st_mode)
         data = b"".join(lines if is_file else _one_atomic_write(lines))
+        if not (is_file or self._wait_for_room(len(data))):
+            return 0
         written = self._write(data)
         whole = data.count(b"\n", 0, written)
         cut = written - (data.rfind(b"\n", 0, written) + 1)  # bytes written of a partial line
         if cut and not (is_file and self._truncate_partial_line(cut)):
-            self._unfinished = lines[whole][cut:]
-            return whole + 1
+            self._begun, self._rest = lines[whole], memoryview(lines[whole])[cut:]
+            return whole or self._finish(lines)
         if not whole:
             raise OSError("there is no room for a whole line")
         return whole
 
-    def _write(self, data: bytes) -> int:
+    def _open(self) -> None:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
+        self._descriptor = _STDOUT if self._path is None else os.open(self._path, flags, 0o640)
+        self._status = os.fstat(self._descriptor)
+        # A crash can leave half a line, which must not spoil the next one too.
+        self._begun = b""
+        self._rest = memoryview(b"\n" if self._ends_in_half_a_line() else b"")
+
+    def _ends_in_half_a_line(self) -> bool:
+        if stat.S_ISREG(self._status.st_mode) and self._status.st_size:
+            with suppress(OSError), open(f"/proc/self/fd/{self._descriptor}", "rb") as stream:
+                return os.pread(stream.fileno(), 1, self._status.st_size - 1) != b"\n"
+        return False
+
+    def _finish(self, lines: list[bytes]) -> int:
+        """Complete the line that was begun. It counts as written only now."""
+        while self._rest:
+            self._rest = self._rest[self._write(self._rest) :]
+        return int(lines[0] is self._begun)
+
+    def _wait_for_room(self, size: int) -> bool:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        pauses = recheck_pauses()
+        while not self._has_room(size):
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(next(pauses))
+        return is_ready(self._descriptor, select.POLLOUT, _PATIENCE_SECONDS)
+
+    def _has_room(self, size: int) -> bool:
+        if stat.S_ISSOCK(self._status.st_mode):
+            return socket_has_room(self._descriptor, size)
+        return not stat.S_ISFIFO(self._status.st_mode) or pipe_has_room(self._descriptor, size)
+
+    def _write(self, data: bytes | memoryview) -> int:
         while True:
             try:
                 return os.write(self._descriptor, data)
             except BlockingIOError:
-                poller = select.poll()
-                poller.register(self._descriptor, select.POLLOUT)
-                poller.poll()
+                is_ready(self._descriptor, select.POLLOUT, _PATIENCE_SECONDS)
 
     def _truncate_partial_line(self, size: int) -> bool:
         """Remove the start of a line that a full disk cut short."""
@@ -68,21 +118,9 @@ class Destination:
         with suppress(FileNotFoundError):
             if os.path.samestat(os.stat(self._path), self._status):
                 return
-        rotated, self._descriptor = self._descriptor, _open(self._path)
-        self._status, self._unfinished = os.fstat(self._descriptor), b""
+        rotated = self._descriptor
+        self._open()
         _close(rotated)
-
-
-def _open(path: str) -> int:
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o640)
-    # A crash can leave half a line, which must not spoil the next one too.
-    with suppress(OSError):
-        status = os.fstat(descriptor)
-        if stat.S_ISREG(status.st_mode) and status.st_size:
-            with open(path, "rb") as stream:
-                if os.pread(stream.fileno(), 1, status.st_size - 1) != b"\n":
-                    os.write(descriptor, b"\n")
-    return descriptor
 
 
 def _close(descriptor: int) -> None:
@@ -91,10 +129,10 @@ def _close(descriptor: int) -> None:
 
 
 def _one_atomic_write(lines: list[bytes]) -> list[bytes]:
-    """The lines that fit in PIPE_BUF (at least one), so that exiting in a stall cuts no line."""
+    """The lines that the kernel takes all or none of; or else the first alone."""
     size = 0
     for count, line in enumerate(lines):
-        if count and (size + len(line)) > select.PIPE_BUF:
+        if count and (size + len(line)) > ATOMIC_BYTES:
             return lines[:count]
         size += len(line)
     return lines

@@ -10,6 +10,8 @@ from agent.daemon.output.destination import Destination
 from agent.errors import cause, printable
 from agent.records import LinesDropped
 
+HANDOVER_SECONDS = 1.0
+
 _LINES_AT_ONCE = 128
 
 
@@ -32,7 +34,9 @@ class Outbox:
         self.error: str | None = None
         self.reader_has_left = False
         self._lines: deque[_Line] = deque()
-        self._size = 0  # with the lines that are being written
+        self._writing: list[_Line] = []  # taken by a thread, and not yet written
+        self._size = 0  # of both
+        self._destination: Destination | None = None
         self._may_hold_samples = False
         self._dropped_samples = self._dropped_events = 0
         self._wake_is_due = False
@@ -44,12 +48,12 @@ class Outbox:
     def put(self, lines: list[bytes], *, sheddable: bool, must_deliver: bool = False) -> None:
         room = self.capacity // 2 if sheddable else self.capacity
         with self._lock:
-            self._may_hold_samples |= sheddable
             for line in lines:
                 if not sheddable and self._size + len(line) > room and self._may_hold_samples:
                     self._shed_samples()
                 if self._size + len(line) <= room or must_deliver:
                     self._lines.append(_Line(line, sheddable, must_deliver))
+                    self._may_hold_samples |= sheddable
                     self.undelivered += must_deliver
                     self._size += len(line)
                 else:
@@ -59,7 +63,7 @@ class Outbox:
             asyncio.get_running_loop().call_soon(self._wake)
 
     async def delivered(self) -> None:
-        """Wait until every `must_deliver` line has been written."""
+        """Wait until every `must_deliver` line has been written, to whichever destination."""
         pause = 0.001
         while self.undelivered:
             await asyncio.sleep(pause := min(1.0, 2 * pause))
@@ -86,6 +90,13 @@ class Outbox:
             self._state.wait_for(lambda: not self._has_work, timeout)
             return self._size == 0
 
+    def close(self, timeout: float) -> None:
+        """Write no more, and wait for a write that is under way, which exiting would cut short."""
+        with self._state:
+            self._destination = None
+            self._state.notify_all()
+            self._state.wait_for(lambda: not self._writing, timeout)
+
     def _shed_samples(self) -> None:
         for line in self._lines:
             if line.sheddable:
@@ -106,18 +117,38 @@ class Outbox:
             self._state.notify_all()
 
     def _work(self, destination: Destination) -> None:
+        self._take_over(destination)
         while (batch := self._take(destination)) is not None:
-            written = self._write(destination, batch)
+            error = None
+            try:
+                self._write(destination, batch)
+            except OSError as failure:
+                error = failure
             with self._state:
-                for line in batch[:written]:
-                    self._size -= len(line.data)
-                    self.undelivered -= line.must_deliver
-                self._lines.extendleft(reversed(batch[written:]))
-                is_done = not self._lines or written < len(batch)
-                if is_done and destination is self._destination:
-                    self._has_work = False
-                    self._state.notify_all()
+                if batch is self._writing:
+                    self._put_back()
+                if destination is self._destination:
+                    if error:
+                        self.error = printable(f"{destination.name}: {cause(error)}")
+                        self.reader_has_left = isinstance(error, BrokenPipeError)
+                    self._has_work = bool(self._lines) and not error
+                self._state.notify_all()
         destination.close()
+
+    def _take_over(self, destination: Destination) -> None:
+        """Wait for the last destination's thread to return its lines, and take them if it is stuck.
+
+        If that thread's write ever ends, its lines are in both places, with the same `seq`.
+        """
+        with self._state:
+            self._state.wait_for(lambda: not self._writing, HANDOVER_SECONDS)
+            if destination is self._destination:
+                self._put_back()
+
+    def _put_back(self) -> None:
+        self._lines.extendleft(reversed(self._writing))
+        self._may_hold_samples |= any(line.sheddable for line in self._writing)
+        self._writing = []
 
     def _take(self, destination: Destination) -> list[_Line] | None:
         """The next lines to write, when there is work; None once there is another destination."""
@@ -125,16 +156,19 @@ class Outbox:
             self._state.wait_for(lambda: self._has_work or destination is not self._destination)
             if destination is not self._destination:
                 return None
-            return [self._lines.popleft() for _ in range(min(len(self._lines), _LINES_AT_ONCE))]
+            count = min(len(self._lines), _LINES_AT_ONCE)
+            self._writing = [self._lines.popleft() for _ in range(count)]
+            return self._writing
 
-    def _write(self, destination: Destination, batch: list[_Line]) -> int:
-        """How many of `batch` were written: all, unless there is an error or a new destination."""
-        lines, written = [line.data for line in batch], 0
-        try:
-            while written < len(lines) and destination is self._destination:
-                written += destination.write(lines[written:])
+    def _write(self, destination: Destination, batch: list[_Line]) -> None:
+        """Remove lines from `batch` as they are written, until its reader stalls or is replaced."""
+        lines = [line.data for line in batch]
+        while lines and destination is self._destination and (count := destination.write(lines)):
+            with self._lock:
+                if batch is not self._writing:
+                    return
+                for line in batch[:count]:
+                    self._size -= len(line.data)
+                    self.undelivered -= line.must_deliver
+                del batch[:count], lines[:count]
                 self.error = None
-        except OSError as error:
-            self.error = printable(f"{destination.name}: {cause(error)}")
-            self.reader_has_left = isinstance(error, BrokenPipeError)
-        return written

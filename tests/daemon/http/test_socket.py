@@ -1,14 +1,16 @@
+import grp
 import json
 import re
 import socket
 import subprocess
 import sys
 from contextlib import ExitStack
+from itertools import takewhile
 
 import pytest
 
 from tests.support.nodes import GIB
-from tests.support.running import HOUR, exchange, limited_to, parse_lines, pick, until
+from tests.support.running import HOUR, exchange, limited_to, matching, parse_lines, pick, until
 from tests.support.skips import needs, needs_root
 
 ROUTES = ("status", "node", "steps", "ended", "topology", "scale?cpus=1")
@@ -183,3 +185,27 @@ def test_metrics_and_events_show_another_user_only_their_own_steps(daemon, node)
     assert all(line["filtered"] for line in lines)
     assert daemon.lines("source_failed", source="step 11.0")
     assert "source_failed" not in {line["event"] for line in lines}
+
+
+@needs_root
+def test_a_reload_changes_what_an_open_follower_sees(daemon, node):
+    own_group = grp.getgrgid(0).gr_name
+    with as_user(daemon, 1001, "v1/events", groups=[0, 4242]) as follower:
+        assert follower.stdout.readline().startswith("HTTP/1.1 200")
+        lines = map(json.loads, (line for line in follower.stdout if line.startswith("{")))
+        seen = []
+        for group in ("null", own_group, 4242, 4343):
+            daemon.reload(f"socket: {{group: {group}}}")
+            # The reload's own tick is followed by a step of the follower's, to mark its end.
+            mark = str(20 + len(seen))
+            node.job(mark).step(0)
+            tick = list(takewhile(lambda line, mark=mark: line.get("job") != mark, lines))
+            seen.append((bool(matching(tick, "step_sample", job="8")), "filtered" in tick[-1]))
+        daemon.stop()
+    assert seen == [(False, True), (True, False), (True, False), (False, True)]
+
+
+def test_replies_are_ascii_whatever_they_quote(daemon):
+    status, body = exchange(daemon.socket, b"GET /v1/steps?%C3%A9=1 HTTP/1.0\r\n\r\n")
+    assert (status, body.isascii()) == (400, True)
+    assert "'é'" in json.loads(body)["error"]

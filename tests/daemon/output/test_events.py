@@ -4,6 +4,8 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support.backlog import following_jobs
+from tests.support.lsf import record
 from tests.support.running import COMMAND, ENV, HOUR, parse_lines, serving, until
 from tests.support.skips import needs
 
@@ -19,6 +21,10 @@ def raw_follower(daemon):
     connection.sendall(b"GET /v1/events HTTP/1.0\r\n\r\n")
     assert connection.recv(12) == b"HTTP/1.1 200"
     return connection
+
+
+def lines_of(stream):
+    return parse_lines(stream.read().partition(b"\r\n\r\n")[2])
 
 
 def is_hung_up(connection):
@@ -89,3 +95,44 @@ def test_too_many_followers_lose_their_oldest(node, start):
         connections = [stack.enter_context(raw_follower(daemon)) for _ in range(40)]
         daemon.get("status")
         assert [is_hung_up(each) for each in connections] == [True] * 8 + [False] * 32
+
+
+def test_followers_that_have_left_hold_no_place(node, start):
+    daemon = start(node, interval=HOUR)
+    with raw_follower(daemon) as first:
+        for _ in range(40):
+            raw_follower(daemon).close()
+        daemon.get("status")
+        assert not is_hung_up(first)
+
+
+def test_a_follower_that_has_only_finished_sending_has_not_left(node, start):
+    daemon = start(node, interval=HOUR)
+    with raw_follower(daemon) as connection, connection.makefile("rb") as stream:
+        connection.shutdown(socket.SHUT_WR)
+        daemon.reload("")
+        daemon.stop()
+        assert lines_of(stream)[-1]["event"] == "agent_stopped"
+
+
+@pytest.mark.parametrize(("jobs", "hosts"), [(2000, 1), (20, 4000)])
+def test_a_follower_that_is_cut_off_is_left_whole_lines(node, start, short_path, jobs, hosts):
+    config = following_jobs(short_path, [hosts] * jobs)
+    daemon = start(node, interval=HOUR)
+    with raw_follower(daemon) as connection, connection.makefile("rb") as stream:
+        daemon.reload(config)
+        daemon.wait_for("job_finished", jobs)
+        daemon.stop()
+        lines = lines_of(stream)
+    assert lines[0]["event"] == "config_reloaded"
+    assert lines[-1]["event"] != "agent_stopped"
+
+
+def test_a_follower_gets_a_line_that_is_longer_than_it_may_lag(node, start, short_path):
+    config = following_jobs(short_path, [])
+    (short_path / "lsb.acct").write_text(record(queue="\x1b" * 1_000_000))
+    daemon = start(node, interval=HOUR)
+    with raw_follower(daemon) as connection, connection.makefile("rb") as stream:
+        daemon.reload(config)
+        line = next(line for line in stream if b"job_finished" in line)
+    assert parse_lines(line)[0]["queue"] == "\x1b" * 1_000_000

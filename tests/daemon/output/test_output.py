@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.support.backlog import following_jobs
 from tests.support.running import assert_none_missing, lines_in, matching, parse_lines, pick, until
 from tests.support.schema import assert_valid
 from tests.support.skips import needs
@@ -130,3 +131,35 @@ def test_a_reload_rescues_a_stalled_output(busy, start, short_path):
     daemon.reload(f"output: {{file: {short_path}/log}}")
     until(lambda: matching(lines_in(short_path / "log"), "config_reloaded"))
     daemon.process.stdout.close()
+
+
+def test_a_stop_during_a_stall_cuts_no_long_line_and_loses_no_job(node, start, short_path):
+    config = following_jobs(short_path, [512] * 40)
+    daemon = start(node, config, stdout=subprocess.PIPE)
+    with daemon.process.stdout as pipe:
+        received = b""
+        while b"job_finished" not in received:
+            received += pipe.read1()
+        assert daemon.stop() == 0
+        received += pipe.read()
+    assert received.endswith(b"\n")
+    assert 0 < len(matching(parse_lines(received), "job_finished")) < 40
+    start(node, config).wait_for("job_finished", 40)
+
+
+@pytest.mark.parametrize("hosts", [1, 512])
+def test_a_reload_away_from_a_stalled_reader_loses_and_repeats_no_job(
+    node, start, short_path, hosts
+):
+    config, log = following_jobs(short_path, [hosts] * 400), short_path / "log"
+    daemon = start(node, config, stdout=subprocess.PIPE)
+    with daemon.process.stdout as pipe:
+        received = b""
+        while b"job_finished" not in received:
+            received += pipe.read1(4096)
+        daemon.reload(f"{config}\noutput: {{file: {log}}}")
+        until(lambda: matching(lines_in(log), "job_finished", job="400"))
+        daemon.stop()
+        lines = parse_lines(received + pipe.read()) + lines_in(log)
+    assert_none_missing(lines)
+    assert [int(line["job"]) for line in matching(lines, "job_finished")] == list(range(1, 401))
