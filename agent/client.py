@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
-from typing import Any
+from typing import Any, NamedTuple
 
 from agent.errors import AgentError, NoAgentError, UsageError, cause
 
@@ -18,33 +18,57 @@ _MAX_HEADERS = 100
 Fields = dict[str, Any]
 
 
+class _Reply(NamedTuple):
+    connection: socket.socket
+    status: int
+    length: int  # as the headers give it, or 0
+    body: BufferedReader
+
+
 def ask(path: str, target: str) -> Fields:
     """The daemon's answer to a path and query, such as ``/v1/steps?job=12``."""
-    with _request(path, target) as (_, status, stream):
-        return checked(status, _json_object(stream.read(MAX_REPLY_BYTES), status, path))
+    with _request(path, target) as reply:
+        return _answer(reply, path)
 
 
 def follow(path: str, target: str) -> Iterator[Fields]:
     """Each JSON line of a streaming reply, until the connection closes."""
-    with _request(path, target) as (connection, status, stream):
-        if status != 200:
-            checked(status, _json_object(stream.read(MAX_REPLY_BYTES), status, path))
-        connection.settimeout(None)
-        while (line := stream.readline(MAX_REPLY_BYTES)).endswith(b"\n"):
-            yield _json_object(line, status, path)
+    with _request(path, target) as reply:
+        if reply.status != 200:
+            _answer(reply, path)
+        reply.connection.settimeout(None)
+        while (line := reply.body.readline(MAX_REPLY_BYTES + 1)).endswith(b"\n"):
+            yield _json_object(line, reply.status, path)
+        _check_size(len(line), path)
+
+
+def _answer(reply: _Reply, path: str) -> Fields:
+    _check_size(reply.length, path)
+    body = bytearray()
+    while piece := reply.body.read1():  # `read(limit)` would allocate the whole limit at once
+        body += piece
+        _check_size(len(body), path)
+    return checked(reply.status, _json_object(body, reply.status, path))
+
+
+def _check_size(size: int, path: str) -> None:
+    if size > MAX_REPLY_BYTES:
+        raise AgentError(f"the answer from {path} is over the limit of {MAX_REPLY_BYTES >> 20} MiB")
 
 
 @contextmanager
-def _request(path: str, target: str) -> Iterator[tuple[socket.socket, int, BufferedReader]]:
-    """Send a GET; yield the connection, status and body. HTTP/1.0 avoids chunked encoding."""
+def _request(path: str, target: str) -> Iterator[_Reply]:
+    """Send a GET, and read up to the body. HTTP/1.0 avoids chunked encoding."""
     with _connect(path) as connection, connection.makefile("rb") as stream:
         try:
             connection.sendall(f"GET {target} HTTP/1.0\r\n\r\n".encode())
-            status = stream.readline(1024)[9:12]
+            status, length = stream.readline(1024)[9:12], 0
             for _ in range(_MAX_HEADERS):
-                if not stream.readline(1024).strip():
+                if not (header := stream.readline(1024).strip()):
                     break
-            yield connection, int(status) if status.isdigit() else 0, stream
+                if (value := header.removeprefix(b"Content-Length: ")).isdigit():
+                    length = int(value)
+            yield _Reply(connection, int(status) if status.isdigit() else 0, length, stream)
         except TimeoutError:
             raise NoAgentError(
                 f"the agent at {path} gave no answer in {TIMEOUT_SECONDS:g} s"
@@ -53,7 +77,7 @@ def _request(path: str, target: str) -> Iterator[tuple[socket.socket, int, Buffe
             raise NoAgentError(f"the agent at {path} hung up: {cause(error)}") from None
 
 
-def _json_object(body: bytes, status: int, path: str) -> Fields:
+def _json_object(body: bytes | bytearray, status: int, path: str) -> Fields:
     try:
         fields = json.loads(body)
     except (ValueError, RecursionError):

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from agent import __version__
-from agent.errors import AgentError, cause, printable
+from agent.cli.encoding import tolerate_any_character
+from agent.errors import AgentError, cause, printable, quoted
 
 COMMANDS = {
     "run": "sample the node, write JSON lines and answer on the socket",
@@ -38,6 +39,7 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else list(argv)
+    tolerate_any_character()
     try:
         try:
             args = _parse(arguments)
@@ -49,6 +51,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return error.exit_status
     except KeyboardInterrupt:
         return 130
+    except UnicodeEncodeError as error:  # a path or a program's name, from a config in UTF-8
+        complain(f"{quoted(error.object)}: not a name in this locale's encoding, {error.encoding}")
+        return 2
     except OSError as error:
         # Point stdout at /dev/null, or Python's flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

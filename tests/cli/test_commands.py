@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from agent import client
 from agent.cli import COMMANDS
 from tests.support.running import HOUR, node_agent, parse_lines, pick, run_once
 from tests.support.shared import GPU_NODE, PROJECT, each_bundled_root
@@ -81,24 +82,56 @@ def test_no_daemon_is_status_3_with_advice(cli, tmp_path, query):
     assert cli(*query) == (3, "", f"node-agent: no agent at {tmp_path}/none.sock; {advice}\n")
 
 
+@pytest.fixture
+def answered(cli, short_path):
+    """Runs a command against a socket that sends these bytes."""
+
+    def run(command, reply):
+        def answer():
+            with server.accept()[0] as connection:
+                connection.recv(4096)
+                connection.sendall(reply)
+
+        with socket.socket(socket.AF_UNIX) as server:
+            server.bind(str(short_path / "s"))
+            server.listen()
+            answerer = threading.Thread(target=answer, daemon=True)
+            answerer.start()
+            outcome = cli(command, "--socket", short_path / "s")
+            answerer.join(30)
+        return outcome
+
+    return run
+
+
 @pytest.mark.parametrize(
     "reply", [b"", b"hello", b"HTTP/1.1 200 OK\r\n\r\n[]", b'HTTP/1.1 200 OK\r\n\r\n{"ho']
 )
-def test_something_else_on_the_socket_is_no_daemon(cli, short_path, reply):
-    def answer():
-        with server.accept()[0] as connection:
-            connection.recv(4096)
-            connection.sendall(reply)
-
-    with socket.socket(socket.AF_UNIX) as server:
-        server.bind(str(short_path / "s"))
-        server.listen()
-        answerer = threading.Thread(target=answer, daemon=True)
-        answerer.start()
-        outcome = cli("status", "--socket", short_path / "s")
-        answerer.join(30)
+def test_something_else_on_the_socket_is_no_daemon(answered, reply):
+    outcome = answered("status", reply)
     assert outcome.status == 3
     assert "is not an agent" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("command", "reply"),
+    [
+        pytest.param("status", b"Content-Length: 1048577\r\n\r\n", id="announced"),
+        pytest.param("status", b"\r\n" + b" " * 1048577, id="unannounced"),
+        pytest.param("events", b"\r\n" + b" " * 1048577, id="followed"),
+    ],
+)
+def test_an_answer_over_the_limit_is_refused(answered, monkeypatch, command, reply):
+    monkeypatch.setattr(client, "MAX_REPLY_BYTES", 2**20)
+    outcome = answered(command, b"HTTP/1.1 200 OK\r\n" + reply)
+    assert outcome.status == 1
+    assert "is over the limit of 1 MiB" in outcome.err
+
+
+def test_a_small_answer_needs_little_memory(node, start):
+    within_128_mib = ["sh", "-c", 'ulimit -d 131072 && exec "$@"', "-"]
+    done = node_agent("node", "--json", "--socket", start(node).socket, wrapper=within_128_mib)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 @pytest.mark.parametrize(

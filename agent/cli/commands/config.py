@@ -3,6 +3,7 @@
 import argparse
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 
 from agent import paths
@@ -29,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     origin = options.origin(args)._replace(file=args.config or args.file)
     config = origin.load()
     if args.action == "show":
-        print(dump(config), end="")
+        print(dump(config, ascii_only=sys.stdout.encoding != "utf-8"), end="")
     elif (file := origin.current_file()) is None:
         print(f"There is no {paths.CONFIG}; the defaults are in force.")
     else:

@@ -7,6 +7,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from agent.cli.encoding import as_printed
 from agent.errors import printable
 from agent.formats.words import UNKNOWN
 
@@ -28,7 +29,7 @@ def show(*parts: RenderableType, fit: bool = False) -> None:
 
 
 def text(value: object, style: str = "") -> Text:
-    return Text(UNKNOWN if value is None else printable(str(value)), style=style)
+    return Text(UNKNOWN if value is None else as_printed(printable(str(value))), style=style)
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, left: Iterable[int]) -> Table:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 from rich.text import Text
 
+from agent.cli.encoding import as_printed
 from agent.errors import printable
 from agent.formats.words import UNKNOWN, counted, no_steps, number, percent, size, step_name
 from agent.jobs.view import StepView
@@ -56,7 +57,7 @@ def frame_of(snapshot: Snapshot, width: int) -> Frame:
     }
     head = [*_summary(snapshot), *_cpu_map(snapshot, marks, width)]
     failures = list(snapshot.failures.values())
-    head += (Text(printable(error), style="red") for error in failures[:2])
+    head += (Text(as_printed(printable(error)), style="red") for error in failures[:2])
     head.append(Text())
     if not steps:
         return Frame(head, [Text(no_steps(list(snapshot.coverage.homes)))])
@@ -77,7 +78,8 @@ def _summary(snapshot: Snapshot) -> Iterator[Text]:
         else ""
     )
     yield Text.assemble(
-        (snapshot.host or "node", "bold"), f"  {time.strftime('%H:%M:%S')}  {running}{gpus}"
+        (as_printed(snapshot.host or "node"), "bold"),
+        f"  {time.strftime('%H:%M:%S')}  {running}{gpus}",
     )
     in_use = None
     if node.mem_total_bytes and node.mem_available_bytes is not None:
@@ -199,6 +201,6 @@ def _bar(used: float | None, allocated: float | None, scale: float, width: int) 
 
 
 def _fitted(words: str, width: int) -> Text:
-    text = Text(words)
+    text = Text(as_printed(words))
     text.truncate(width, overflow="ellipsis", pad=True)
     return text
