@@ -26,6 +26,7 @@ def test_no_record_that_everyone_sees_has_a_job_or_a_user_in_it():
     assert [kind for kind in public if {"job", "uid", "user"} & set(kind.__struct_fields__)] == []
 
 
-def test_a_user_sees_the_nodes_failing_sources_but_not_those_of_a_step():
+def test_a_user_sees_the_nodes_failing_sources_but_none_that_can_name_a_job():
     assert ALICE.sees(SourceFailed("meminfo", "gone"))
-    assert not ALICE.sees(SourceFailed("step 7.0", "gone"))
+    for source in ("step 7.0", "controller", "job_ids", "inotify", "new"):
+        assert not ALICE.sees(SourceFailed(source, "job 7"))

@@ -11,31 +11,41 @@ from agent.records import Share, SourceFailed, Status, StepRecord, Viewer
 
 R = TypeVar("R", bound=StepRecord)
 
+_WITHHELD = "a source is failing; an administrator can see why with `node-agent status`"
+
 
 def status(snapshot: Snapshot, viewer: Viewer) -> Status:
-    failures = (SourceFailed(source, error) for source, error in snapshot.failures.items())
+    # A source of the whole node is one word. The very name of one such as "step 12.0" is private.
+    failing = (source for source in snapshot.failures if viewer.sees_all or " " not in source)
     return Status(
         version=__version__,
         root=snapshot.root,
         cgroup=version_of(snapshot.coverage.mounts),
         schedulers=tuple(snapshot.coverage.homes),
         sample_age_seconds=snapshot.sample_age_seconds,
-        failed_sources={each.source: each.error for each in failures if viewer.sees(each)},
+        failed_sources={source: error_of(source, snapshot, viewer) for source in failing},
         daemon=snapshot.daemon,
         node=snapshot.node,
         topology=snapshot.topology,
     )
 
 
+def error_of(source: str, snapshot: Snapshot, viewer: Viewer) -> str:
+    """Why a source is failing, unless that could tell the viewer of another user's job."""
+    error = snapshot.failures[source]
+    return error if viewer.sees(SourceFailed(source, error)) else _WITHHELD
+
+
 def select(
     steps: Iterable[R], viewer: Viewer, job: str | None = None, user: str | None = None
 ) -> list[R]:
     """`job` may be a list with commas, and `user` a name or a uid."""
+    wanted = set((job or "").split(","))
     return [
         step
         for step in steps
         if viewer.sees(step)
-        and (job is None or not _names(step).isdisjoint(job.split(",")))
+        and (job is None or not _names(step).isdisjoint(wanted))
         and (user is None or user in (step.user, step.uid))
     ]
 

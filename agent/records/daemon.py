@@ -36,13 +36,19 @@ class ConfigRejected(Record, frozen=True, tag="config_rejected"):
     error: str
 
 
+# The error of any other source, such as `controller`, can name someone's job.
+_PUBLIC_SOURCES = frozenset(
+    {"cpus_online", "cpu_times", "meminfo", "cgroups", "declared", "output", "metrics", "group"}
+    | {"topology", "lstopo", "pci", "switches", "lsf", "lsf_gap", "lsf_checkpoint"}
+)
+
+
 class SourceRecord(Record, frozen=True):
     source: str
 
     @property
     def audience(self) -> Audience:  # type: ignore[override]
-        """A source of the whole node is one word. One such as ``step 12.0`` is some user's."""
-        return Audience.ADMINISTRATORS if " " in self.source else Audience.EVERYONE
+        return Audience.EVERYONE if self.source in _PUBLIC_SOURCES else Audience.ADMINISTRATORS
 
 
 class SourceFailed(SourceRecord, frozen=True, tag="source_failed"):

@@ -19,8 +19,6 @@ from agent.monitor.snapshot import Snapshot
 from agent.records import Share, Viewer
 from agent.scaling import step_cpus
 
-_WITHHELD = "a source is failing; an administrator can see why with `node-agent status`"
-
 
 class Query(NamedTuple):
     snapshot: Snapshot
@@ -95,11 +93,11 @@ def _topology(query: Query) -> Fields:
 
 
 def _as_shown(error: str | None, query: Query) -> str | None:
-    """A source's error, as `/v1/status` gives it to this viewer: it may name another's job."""
+    """`error` may be a source's, and name another user's job."""
     snapshot, viewer, _ = query
     for source, text in snapshot.failures.items():
         if text == error:
-            return queries.status(snapshot, viewer).failed_sources.get(source, _WITHHELD)
+            return queries.error_of(source, snapshot, viewer)
     return error
 
 

@@ -1,5 +1,6 @@
 import asyncio
 
+import pytest
 from msgspec.structs import replace
 
 from agent.config import Config
@@ -8,21 +9,37 @@ from agent.monitor.monitor import Monitor
 from agent.records import Viewer
 
 
-def test_why_steps_may_be_missing_names_a_cgroup_only_to_those_who_see_every_step(node):
+ERROR = "/slurm/uid_1002/job_8: Permission denied"
+
+
+@pytest.fixture
+def ask(node):
     async def sample():
         monitor = Monitor(Config(root=str(node.path)))
         await monitor.once()
         return monitor.snapshot()
 
-    def problem_for(*, sees_all):
-        viewer = Viewer("1001", sees_all, is_rate_limited=False)
-        return Routes(lambda: failing).answer("/v1/steps", viewer).body["problem"]
-
-    error, snapshot = "/slurm/uid_1002/job_8: Permission denied", asyncio.run(sample())
+    snapshot = asyncio.run(sample())
     failing = replace(
         snapshot,
-        failures={"cgroup /slurm/uid_1002/job_8": error},
-        coverage=replace(snapshot.coverage, error=error),
+        failures={"cgroup /slurm/uid_1002/job_8": ERROR, "controller": "job 8", "pci": "gone"},
+        coverage=replace(snapshot.coverage, error=ERROR),
     )
-    assert problem_for(sees_all=True) == error
-    assert problem_for(sees_all=False).startswith("a source is failing;")
+
+    def ask(route, *, sees_all):
+        viewer = Viewer("1001", sees_all, is_rate_limited=False)
+        return Routes(lambda: failing).answer(route, viewer).body
+
+    return ask
+
+
+def test_why_steps_may_be_missing_names_a_cgroup_only_to_those_who_see_every_step(ask):
+    assert ask("/v1/steps", sees_all=True)["problem"] == ERROR
+    assert ask("/v1/steps", sees_all=False)["problem"].startswith("a source is failing;")
+
+
+def test_a_user_learns_that_the_controller_fails_but_not_for_which_job(ask):
+    assert ask("/v1/status", sees_all=True)["failed_sources"]["controller"] == "job 8"
+    shown = ask("/v1/status", sees_all=False)["failed_sources"]
+    assert (list(shown), shown["pci"]) == (["controller", "pci"], "gone")
+    assert shown["controller"].startswith("a source is failing;")
