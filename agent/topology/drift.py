@@ -88,15 +88,16 @@ def _sockets(before: int | None, after: int | None) -> Iterator[str]:
 def _gpus(before: tuple[Gpu, ...] | None, after: tuple[Gpu, ...] | None) -> Iterator[str]:
     if before is not None and after is not None:
         for verb, these, others in (("lost", before, after), ("gained", after, before)):
+            at_address = {other.address: other for other in others}
             for gpu in these:
-                if not any(_is_same(gpu, other) for other in others):
+                if gpu.address not in at_address or not _is_same(gpu, at_address[gpu.address]):
                     yield f"{verb} GPU {gpu.address} ({gpu.model or gpu.pci_id})"
 
 
 def _is_same(one: Gpu, other: Gpu) -> bool:
-    """Compare address and device id. The model name is ignored, as it depends on the driver."""
+    """Compare device ids. The model name is ignored, as it depends on the driver."""
     ids = {one.device_id, other.device_id}
-    return one.address == other.address and (len(ids) == 1 or None in ids)
+    return len(ids) == 1 or None in ids
 
 
 def _verb(before: int, after: int) -> str:

@@ -4,6 +4,7 @@ Only for showing a site what PBS will report. Where the original crashes, this r
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 
 from agent.errors import quoted
@@ -23,6 +24,7 @@ class PbsCount:
         self._socket_type = "Socket"
         self._follows_card = False
         self._basil: Tag | None = None
+        self._protocol: float | None = None
 
     @property
     def licenses(self) -> int:
@@ -35,7 +37,9 @@ class PbsCount:
             return
         for tag in start_tags(chain([first], chunks)):
             if tag.name == "BasilResponse":
-                self._basil = tag
+                self._basil, self._protocol = tag, None
+                with suppress(ValueError):  # the original crashes only at the first node
+                    self._protocol = float(tag.attributes.get("protocol", ""))
             elif self._basil:
                 self._count_basil(tag, self._basil)
             else:
@@ -75,11 +79,9 @@ class PbsCount:
     def _count_basil(self, tag: Tag, response: Tag) -> None:
         if tag.name == "Node":
             self._earlier_licenses, self._devices = self.licenses, 0
-            try:
-                is_old = float(response.attributes["protocol"]) <= 1.2
-            except (KeyError, ValueError):
-                raise ValueError(f"line {response.line}: the protocol is not a number") from None
-            self._add_sockets(2 if is_old else 0)
+            if self._protocol is None:
+                raise ValueError(f"line {response.line}: the protocol is not a number")
+            self._add_sockets(2 if self._protocol <= 1.2 else 0)
         elif tag.name == "Socket":
             self._add_sockets(1)
         elif tag.name == "Accelerator":

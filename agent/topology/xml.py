@@ -5,6 +5,9 @@ from typing import NamedTuple
 
 MAX_DEPTH = 128
 MAX_TOKEN_BYTES = 1024 * 1024
+MAX_NAMES = 1024  # expat keeps every name that it has seen; hwloc and BASIL have about a hundred
+
+_PIECE_BYTES = 64 * 1024  # the tags of one piece are in memory together
 
 
 class Tag(NamedTuple):
@@ -27,6 +30,7 @@ def start_tags(chunks: Iterable[bytes], lines_before: int = 0) -> Iterator[Tag]:
 
     parser = expat.ParserCreate()
     tags: list[Tag] = []
+    names: set[str] = set()
     depth = fed = 0
 
     def xml_error(reason: str) -> XmlError:
@@ -36,6 +40,9 @@ def start_tags(chunks: Iterable[bytes], lines_before: int = 0) -> Iterator[Tag]:
         nonlocal depth
         if depth >= MAX_DEPTH:
             raise xml_error(f"nested deeper than the limit of {MAX_DEPTH}")
+        names.update((name,), attributes)
+        if len(names) > MAX_NAMES:
+            raise xml_error(f"over {MAX_NAMES:,} different names of elements and attributes")
         tags.append(Tag(name, attributes, depth, lines_before + parser.CurrentLineNumber))
         depth += 1
 
@@ -49,12 +56,12 @@ def start_tags(chunks: Iterable[bytes], lines_before: int = 0) -> Iterator[Tag]:
     parser.StartElementHandler, parser.EndElementHandler = enter, leave
     parser.EntityDeclHandler = parser.AttlistDeclHandler = declare
     try:
-        for chunk in chunks:
-            parser.Parse(chunk)
-            # expat reads an unfinished token again with each chunk, which takes quadratic time.
+        for piece in _pieces(chunks):
+            parser.Parse(piece)
+            # expat reads an unfinished token again with each piece, which takes quadratic time.
             if fed - max(0, parser.CurrentByteIndex) > MAX_TOKEN_BYTES:
                 raise xml_error("a tag or comment is longer than the limit of 1 MiB")
-            fed += len(chunk)
+            fed += len(piece)
             yield from tags
             tags.clear()
         parser.Parse(b"", True)
@@ -70,3 +77,9 @@ def start_tags(chunks: Iterable[bytes], lines_before: int = 0) -> Iterator[Tag]:
     except LookupError as error:  # an encoding that Python does not know
         raise xml_error(str(error)) from None
     yield from tags
+
+
+def _pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        for start in range(0, len(chunk), _PIECE_BYTES):
+            yield chunk[start : start + _PIECE_BYTES]

@@ -84,6 +84,25 @@ def test_the_home_comes_from_pbs_conf_if_not_from_the_environment(info, tmp_path
     assert info("-s w1") == (0, "w1 4\n", "")
 
 
+def test_pbs_conf_is_read_whole_up_to_its_limit_and_then_refused(info, tmp_path, monkeypatch):
+    monkeypatch.delenv("PBS_HOME")
+    conf = tmp_path / "pbs.conf"
+    text = f"A=b\nPBS_HOME='{tmp_path}/pbs\0 home'".rjust(2**20, "\n")
+    conf.write_text(text)
+    assert info("-s w1") == (0, "w1 4\n", "")
+    conf.write_text(text + "\nPBS_HOME=/elsewhere")
+    assert info("-s w1") == (1, "", f"node-agent: {conf}: larger than the limit of 1 MiB\n")
+
+
+def test_pbs_counting_needs_a_basil_protocol_only_once_there_is_a_node(info, files):
+    (files / "a").write_text("<BasilResponse/>")
+    (files / "b").write_text('<BasilResponse protocol="x"><Node/></BasilResponse>')
+    assert info("--pbs-counting -s a b").out.splitlines() == [
+        "a 0",
+        "b:  error: line 1: the protocol is not a number",
+    ]
+
+
 def test_a_bad_file_costs_only_its_own_line(info, files):
     (files / "cut").write_text(THREE_GPUS[:330])
     (files / "dir").mkdir()

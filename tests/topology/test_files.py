@@ -1,4 +1,5 @@
 import gzip
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -6,6 +7,7 @@ from hypothesis import strategies as st
 
 from agent.config.settings import GpuSettings
 from agent.topology.files import read_topology
+from agent.topology.xml import start_tags
 from tests.support import hwloc
 from tests.support.running import parse_lines, pick
 
@@ -74,6 +76,16 @@ def test_a_file_as_people_save_it_is_the_clean_one(cli, save, content):
             "limit of 64 MiB",
             id="bomb",
         ),
+        pytest.param(
+            "<topology>" + "".join(f"<e{n}/>" for n in range(2000)),
+            "over 1,024 different names",
+            id="elements",
+        ),
+        pytest.param(
+            "<topology>" + "".join(f'<e a{n}=""/>' for n in range(2000)),
+            "over 1,024 different names",
+            id="attributes",
+        ),
         pytest.param(gzip.compress(CLEAN.encode(), mtime=0)[:-30], "damaged gzip data", id="gzip"),
         pytest.param("<html/>", "line 1: expected <topology>", id="other-xml"),
         pytest.param("warning: x\n" + CLEAN * 100, "line 1: expected XML", id="preamble"),
@@ -109,6 +121,29 @@ def test_how_the_bytes_arrive_makes_no_difference(size):
     data = CLEAN.encode()
     chunks = [data[start : start + size] for start in range(0, len(data), size)]
     assert read(*chunks) == read(data)
+
+
+def test_one_large_chunk_as_lstopo_gives_is_never_held_as_tags():
+    def peak_bytes(tags):
+        data = hwloc.document("<page_type/>" * tags).encode()
+        tracemalloc.start()
+        try:
+            assert sum(tag.name == "page_type" for tag in start_tags([data])) == tags
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak_bytes(60_000) < 2 * peak_bytes(6_000)
+
+
+def test_the_limit_on_a_tag_holds_within_one_chunk():
+    with pytest.raises(ValueError, match="longer than the limit of 1 MiB"):
+        read(hwloc.document(f'<info value="{"x" * 2_000_000}"/>').encode())
+
+
+def test_a_model_belongs_only_to_the_device_that_it_is_in():
+    topology = read(hwloc.document(hwloc.pci(), MODEL).encode())
+    assert [gpu.model for gpu in topology.gpu_devices] == [None]
 
 
 def test_basil_is_licensed_node_by_node():

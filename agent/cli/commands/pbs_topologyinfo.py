@@ -15,7 +15,7 @@ from functools import partial
 from agent.cli import complain, options
 from agent.cli.render.progress import progress
 from agent.config.settings import GpuSettings
-from agent.errors import cause, printable
+from agent.errors import SourceError, cause, printable
 from agent.formats.units import MIB
 from agent.formats.words import counted
 from agent.topology.files import chunks_of, read_topology
@@ -25,10 +25,9 @@ from agent.topology.xml import XmlError
 
 EXAMPLE = "node-agent pbs-topologyinfo -a -l"
 
-_HOME_LINE = re.compile(
-    r"""^\s*(?:export\s+)?PBS_HOME\s*=[ \t]*("[^"\n]*"|'[^'\n]*'|\S*)""",
-    re.MULTILINE | re.IGNORECASE,
-)
+MAX_CONF_BYTES = MIB
+
+_HOME_LINE = re.compile(r"""\s*(?:export\s+)?PBS_HOME\s*=\s*("[^"]*"|'[^']*'|\S*)""", re.IGNORECASE)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -133,15 +132,21 @@ class _Report:
 
 
 def _home_in_conf() -> str | None:
-    path = os.environ.get("PBS_CONF_FILE")
+    given = os.environ.get("PBS_CONF_FILE")
+    path = given or "/etc/pbs.conf"
     try:
-        with open(path or "/etc/pbs.conf", encoding="utf-8-sig", errors="surrogateescape") as conf:
-            homes = _HOME_LINE.findall(conf.read(MIB))
+        with open(path, "rb") as conf:
+            data = conf.read(MAX_CONF_BYTES + 1)
     except OSError as error:
-        if path or not isinstance(error, FileNotFoundError):
-            complain(f"{error.filename}: {cause(error)}")
+        if given or not isinstance(error, FileNotFoundError):
+            complain(f"{path}: {cause(error)}")
         return None
-    return homes[-1].strip("\"'\0") if homes else None
+    if len(data) > MAX_CONF_BYTES:
+        raise SourceError(f"{path}: larger than the limit of {MAX_CONF_BYTES // MIB} MiB")
+    # A shell, which the original uses to read this file, drops NULs too.
+    lines = data.replace(b"\0", b"").decode("utf-8-sig", "surrogateescape").splitlines()
+    homes = [match[1] for match in map(_HOME_LINE.match, lines) if match]
+    return homes[-1].strip("\"'") if homes else None
 
 
 def _entries(directory: str) -> Iterator[str]:
