@@ -23,7 +23,6 @@ from agent.node.root import Root
 from agent.records import DaemonStatus, Emit, Health, NodeSample, discard
 from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
-from agent.topology import health
 from agent.topology.inspector import Inspector
 
 STALE_MARGIN_SECONDS = 5.0  # sampling has stopped if the last sample is two intervals and this old
@@ -81,7 +80,7 @@ class Monitor:
 
     @property
     def needs_probe(self) -> bool:
-        """Whether the CPUs or the memory have changed since the topology was taken."""
+        """Whether the CPUs, the memory or an expected GPU have changed since the last probe."""
         return self._inspector.is_behind(self.capacity.online, self.capacity.mem_total_kb)
 
     @property
@@ -119,7 +118,8 @@ class Monitor:
 
     async def probe(self) -> None:
         """Take the topology."""
-        await self._inspector.inspect(self.config.topology, await self._switch_address())
+        address = await self._switch_address()
+        await self._inspector.inspect(self.config.topology, self.config.expect, address)
         if self._has_ticked:
             self._report_health()
 
@@ -173,23 +173,15 @@ class Monitor:
         )
 
     def _health(self) -> Health | None:
-        expect, failures = self.config.expect, self.sources.failures
-        topology = self._inspector.topology
-        if topology is None and "topology" not in failures and health.needs_topology(expect):
+        of_hardware = self._inspector.problems(self.config.topology, self.config.expect)
+        if of_hardware is None:
             return None
-        failure = failures.get("topology") or failures.get("pci")
-        problems = [
-            *health.check_hardware(expect, topology, failure, self.root),
-            *health.check_memory(expect, self.capacity.mem_total_kb),
-            *(
-                f"cannot sample the node: {failures[s]}"
-                for s in _ESSENTIAL_SOURCES
-                if s in failures
-            ),
-        ]
+        failures = self.sources.failures
+        errors = (failures[source] for source in _ESSENTIAL_SOURCES if source in failures)
+        problems = [*of_hardware, *(f"cannot sample the node: {error}" for error in errors)]
         if self.is_stale:
             every = duration(self.config.interval)
-            problems.append(f"expected a sample every {every}, but sampling has stopped")
+            problems.append(f"cannot sample the node every {every}: sampling has stopped")
         return Health(healthy=not problems, problems=tuple(problems))
 
     def _report_health(self) -> None:

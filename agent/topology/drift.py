@@ -6,19 +6,8 @@ from typing import NamedTuple
 from agent.formats.units import KIB
 from agent.formats.words import size
 from agent.node.cpus import format_cpu_list
-from agent.records import Gpu, Topology
-
-
-class Reading(NamedTuple):
-    online: frozenset[int] | None
-    mem_total_kb: int | None
-    topology: Topology
-
-    @property
-    def sockets(self) -> int | None:
-        """None if the topology and the online list disagree, as they do during a hot-plug."""
-        agrees = self.online is not None and self.topology.threads == len(self.online)
-        return self.topology.sockets if agrees else None
+from agent.records import Gpu
+from agent.topology.reading import Reading
 
 
 class _Parts(NamedTuple):
@@ -38,20 +27,24 @@ class Drift:
         self._parts: dict[str, _Parts] = {}
 
     def changes(self, reading: Reading) -> tuple[str, ...]:
+        """A failed probe shows no change, since each is told together with its topology."""
+        if reading.topology is None:
+            return ()
         return (
             *_cpus(self._online, reading.online),
             *_memory(self._mem_total_kb, reading.mem_total_kb),
-            *self._changed_parts(reading),
+            *self._changed_parts(reading.topology.source, _parts_of(reading)),
         )
 
     def accept(self, reading: Reading) -> None:
-        source = reading.topology.source
+        if reading.topology is None:
+            return
+        source, now = reading.topology.source, _parts_of(reading)
         known = self._parts.get(source, _Parts())
-        if self._changed_parts(reading):
+        if self._changed_parts(source, now):
             self.forget_topology()  # or another source would report the same change again
-        gpus = reading.topology.gpu_devices
         self._parts[source] = _Parts(
-            reading.sockets or known.sockets, known.gpus if gpus is None else gpus
+            now.sockets or known.sockets, known.gpus if now.gpus is None else now.gpus
         )
         self._online = reading.online or self._online
         self._mem_total_kb = reading.mem_total_kb or self._mem_total_kb
@@ -59,12 +52,17 @@ class Drift:
     def forget_topology(self) -> None:
         self._parts.clear()
 
-    def _changed_parts(self, reading: Reading) -> list[str]:
-        known = self._parts.get(reading.topology.source, _Parts())
-        return [
-            *_sockets(known.sockets, reading.sockets),
-            *_gpus(known.gpus, reading.topology.gpu_devices),
-        ]
+    def _changed_parts(self, source: str, now: _Parts) -> list[str]:
+        known = self._parts.get(source, _Parts())
+        return [*_sockets(known.sockets, now.sockets), *_gpus(known.gpus, now.gpus)]
+
+
+def _parts_of(reading: Reading) -> _Parts:
+    """The sockets are unknown if the topology and the online list disagree, as in a hot-plug."""
+    topology = reading.topology
+    assert topology
+    agrees = reading.online is not None and topology.threads == len(reading.online)
+    return _Parts(topology.sockets if agrees else None, topology.gpu_devices)
 
 
 def _cpus(before: frozenset[int] | None, after: frozenset[int] | None) -> Iterator[str]:

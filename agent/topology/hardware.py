@@ -39,7 +39,7 @@ class Cpu(NamedTuple):
 
 
 class Hardware(NamedTuple):
-    """A count of 0, or an empty `pci`, means that the source lists no such objects."""
+    """A count of 0, or an empty `pci`, means that the source does not show such objects."""
 
     source: TopologySource
     sockets: int

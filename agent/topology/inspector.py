@@ -1,78 +1,124 @@
-"""Reports the topology, and once, any change in the hardware."""
+"""Reports the topology, and once, any change in the hardware. Checks it against `expect`.
+
+A reading made during a hot-plug can show hardware that never existed. So one that shows a change,
+fails a check or disagrees with itself is believed only when the next one agrees with it.
+"""
 
 import asyncio
 from contextlib import suppress
 
 from msgspec.structs import asdict, replace
 
-from agent.config.settings import TopologySettings
+from agent.config.settings import Expectations, TopologySettings
 from agent.errors import SourceError
 from agent.node.cpus import online_cpus
 from agent.node.meminfo import meminfo
 from agent.node.root import Root
 from agent.records import Emit, Topology, TopologyChanged
 from agent.runtime.sources import Sources
-from agent.topology.drift import Drift, Reading
+from agent.topology import health
+from agent.topology.drift import Drift
 from agent.topology.probe import Probe
+from agent.topology.reading import Reading
+from agent.topology.sysfs import PciState, pci_states
 
-SETTLE_SECONDS = 0.5  # a change is one that two readings this far apart agree on
+SETTLE_SECONDS = 0.5  # between two readings
 
 _MOST_READINGS = 10
+_NEVER_SETTLED = f"the hardware was still changing after {_MOST_READINGS} readings"
 
 
 class Inspector:
     def __init__(self, root: Root, sources: Sources, emit: Emit) -> None:
         self.topology: Topology | None = None
         self._root = root
+        self._sources = sources
         self._emit = emit
         self._probe = Probe(root, sources)
         self._drift = Drift()
+        self._believed: Reading | None = None
         self._counted_by: object = None
-        self._probed_at: tuple[frozenset[int] | None, int | None] | None = None
 
     def is_behind(self, online: frozenset[int] | None, mem_total_kb: int | None) -> bool:
-        """Whether the node's CPUs or memory differ from those at the last probe."""
-        if self._probed_at is None:
+        """Whether the CPUs, the memory or an expected GPU have changed since the last probe."""
+        if (then := self._believed) is None:
             return False
-        online_then, mem_then = self._probed_at
-        return online not in (None, online_then) or mem_total_kb not in (None, mem_then)
+        return (
+            online not in (None, then.online)
+            or mem_total_kb not in (None, then.mem_total_kb)
+            or pci_states(self._root, then.gpu_states) != then.gpu_states
+        )
+
+    def problems(self, settings: TopologySettings, expect: Expectations) -> tuple[str, ...] | None:
+        """The checks that fail; None until a probe with these settings can tell."""
+        if self._believed is None:
+            return () if expect == Expectations() else None
+        problems = health.check(expect, self._believed)
+        return None if problems and self._counted_by != _way_of_counting(settings) else problems
 
     async def inspect(
-        self, settings: TopologySettings, address: tuple[str, str] | None = None
+        self,
+        settings: TopologySettings,
+        expect: Expectations,
+        address: tuple[str, str] | None = None,
     ) -> None:
         """After a failure, or while the hardware is still changing, the last topology stands."""
-        if self._counted_by != (settings.gpus, settings.file):
-            self._counted_by = (settings.gpus, settings.file)
+        if self._counted_by != _way_of_counting(settings):
             self._drift.forget_topology()  # counting in another way is no change
+        reading = await self._settled_reading(settings, expect)
+        if reading is None and self.topology is None:
+            self._sources.report("topology", _NEVER_SETTLED)
+            reading = Reading(error=_NEVER_SETTLED)
+        if reading is not None:
+            self._believed, self._counted_by = reading, _way_of_counting(settings)
+            self._report(reading, address)
+
+    async def _settled_reading(
+        self, settings: TopologySettings, expect: Expectations
+    ) -> Reading | None:
         earlier = None
         for _ in range(_MOST_READINGS):
-            if (reading := await self._read(settings)) is None:
-                return
-            if address:
-                placed = replace(
-                    reading.topology, topology_addr=address[0], topology_addr_pattern=address[1]
-                )
-                reading = reading._replace(topology=placed)
-            changes = self._drift.changes(reading)
-            if not changes or reading == earlier:
-                self._report(reading, changes)
-                return
-            earlier = reading
-            await asyncio.sleep(SETTLE_SECONDS)
+            if earlier:
+                await asyncio.sleep(SETTLE_SECONDS)
+            reading = await self._read(settings, expect, is_repeat=earlier is not None)
+            news = (*self._drift.changes(reading), *health.mismatches(expect, reading))
+            is_in_doubt = news or reading.is_torn or reading.is_partial
+            if not is_in_doubt or reading == self._believed or (reading.topology, news) == earlier:
+                return reading
+            earlier = reading.topology, news
+        return None
 
-    def _report(self, reading: Reading, changes: tuple[str, ...]) -> None:
+    def _report(self, reading: Reading, address: tuple[str, str] | None) -> None:
+        if (topology := reading.topology) is None:
+            return
+        if address:
+            topology = replace(topology, topology_addr=address[0], topology_addr_pattern=address[1])
+        changes = self._drift.changes(reading)
         self._drift.accept(reading)
-        self.topology = reading.topology
-        self._emit(reading.topology)
+        self.topology = topology
+        self._emit(topology)
         if changes:
-            self._emit(TopologyChanged(**asdict(reading.topology), changes=changes))
+            self._emit(TopologyChanged(**asdict(topology), changes=changes))
 
-    async def _read(self, settings: TopologySettings) -> Reading | None:
+    async def _read(
+        self, settings: TopologySettings, expect: Expectations, *, is_repeat: bool
+    ) -> Reading:
         online = mem_total_kb = None
         with suppress(SourceError):  # the tick tells of these
             online = online_cpus(self._root)
         with suppress(SourceError):
             mem_total_kb = meminfo(self._root).total_kb
-        self._probed_at = online, mem_total_kb
-        topology = await self._probe.take(settings)
-        return Reading(online, mem_total_kb, topology) if topology else None
+        topology = await self._probe.take(settings, is_repeat=is_repeat)
+        error = self._sources.failures.get("pci" if topology else "topology")
+        states = self._gpu_states(topology) if health.expects_gpus(expect) else {}
+        return Reading(online, mem_total_kb, topology, error, states)
+
+    def _gpu_states(self, topology: Topology | None) -> dict[str, PciState]:
+        """A GPU that was lost is still watched, so that a tick notices its return."""
+        known = self._believed.gpu_states if self._believed else {}
+        gpus = topology.gpu_devices if topology else None
+        return pci_states(self._root, {*known, *(gpu.address for gpu in gpus or () if gpu.address)})
+
+
+def _way_of_counting(settings: TopologySettings) -> object:
+    return settings.gpus, settings.file

@@ -1,18 +1,21 @@
 """The topology from the kernel's own files, by rules that give hwloc's counts."""
 
 import re
+from collections.abc import Collection, Iterable
 from typing import Literal
 
 from agent.errors import SourceError, printable, quoted
 from agent.node.cpus import ONLINE, parse_cpu_list, parse_cpu_mask
 from agent.node.root import Root
+from agent.topology import nvidia
 from agent.topology.hardware import NVIDIA, Cpu, Hardware, PciDevice
+from agent.topology.numa import gpu_memory_nodes, read_numa_nodes
 
 PCI = "sys/bus/pci/devices"
 
+PciState = Literal["bound", "unbound", "absent", "unknown"]
+
 _CPUS = "sys/devices/system/cpu"
-_NODES = "sys/devices/system/node"
-_NVIDIA_GPUS = "proc/driver/nvidia/gpus"
 # Ids can be -1, shared or reused on each die, so packages and cores are told apart by their CPUs.
 _SAME_PACKAGE = ("package_cpus", "core_siblings")
 _SAME_CORE = ("core_cpus", "thread_siblings")
@@ -21,8 +24,9 @@ _SAME_CORE = ("core_cpus", "thread_siblings")
 def read_sysfs(root: Root) -> Hardware:
     """Raises `SourceError`. An error in reading PCI devices is returned in `pci_error` instead."""
     online = _online_cpus(root)
-    nodes = _numa_nodes(root)
-    node_of = {cpu: node for node, members in nodes.items() for cpu in members}
+    numa = read_numa_nodes(root)
+    nodes = {*numa.cpus, *numa.cpuless_kb} - gpu_memory_nodes(root, numa)
+    node_of = numa.node_of_each_cpu()
     packages: dict[frozenset[int], int] = {}
     cores, cpus = set(), []
     for cpu in sorted(online):
@@ -41,8 +45,8 @@ def read_sysfs(root: Root) -> Hardware:
         pci_error = str(error)
     return Hardware(
         source="sysfs",
-        sockets=len(packages),
-        cores=len(cores),
+        sockets=0 if _overlap(packages) else len(packages),
+        cores=0 if _overlap({siblings for siblings, _ in cores}) else len(cores),
         threads=len(cpus),
         numa_nodes=max(1, len(nodes)) if cpus else len(nodes),
         cpus=tuple(cpus),
@@ -51,8 +55,16 @@ def read_sysfs(root: Root) -> Hardware:
     )
 
 
-def pci_state(root: Root, address: str) -> Literal["bound", "unbound", "absent", "unknown"]:
-    """Whether sysfs has a device at `address`, and a driver bound to it."""
+def pci_states(root: Root, addresses: Iterable[str]) -> dict[str, PciState]:
+    """Whether sysfs has a device at each address, and a driver bound to it."""
+    return {address: _pci_state(root, address) for address in addresses}
+
+
+def is_virtual_function(root: Root, address: str) -> bool:
+    return "physfn" in root.names(f"{PCI}/{address}")
+
+
+def _pci_state(root: Root, address: str) -> PciState:
     try:
         names = root.names(f"{PCI}/{address}")
         if not names:
@@ -62,20 +74,12 @@ def pci_state(root: Root, address: str) -> Literal["bound", "unbound", "absent",
     return "bound" if "driver" in names else "unbound" if "vendor" in names else "unknown"
 
 
-def is_virtual_function(root: Root, address: str) -> bool:
-    return "physfn" in root.names(f"{PCI}/{address}")
-
-
-def _numbered(root: Root, directory: str, prefix: str) -> list[int]:
-    matches = (re.fullmatch(rf"{prefix}([0-9]{{1,9}})", name) for name in root.names(directory))
-    return sorted(int(match[1]) for match in matches if match)
-
-
 def _online_cpus(root: Root) -> frozenset[int]:
     listed = root.optional(ONLINE, parse_cpu_list)
+    matches = (re.fullmatch(r"cpu([0-9]{1,9})", name) for name in root.names(_CPUS))
     return frozenset(
         cpu
-        for cpu in _numbered(root, _CPUS, "cpu")
+        for cpu in (int(match[1]) for match in matches if match)
         if (listed is None or cpu in listed)
         and root.optional(f"{_CPUS}/cpu{cpu}/online", str.strip) != "0"
         and root.identity(f"{_CPUS}/cpu{cpu}/topology") is not None
@@ -91,17 +95,9 @@ def _cpu_set(root: Root, directory: str, names: tuple[str, ...]) -> frozenset[in
     return frozenset()
 
 
-def _numa_nodes(root: Root) -> dict[int, frozenset[int]]:
-    """Each NUMA node's CPUs. Skips GPU memory nodes, and duplicates caused by firmware bugs."""
-    gpu_nodes = {
-        _nvidia_field(root, gpu, "numa_status", "Node") for gpu in root.names(_NVIDIA_GPUS)
-    }
-    nodes: dict[int, frozenset[int]] = {}
-    for node in _numbered(root, _NODES, "node"):
-        cpus = root.optional(f"{_NODES}/node{node}/cpumap", parse_cpu_mask) or frozenset()
-        if str(node) not in gpu_nodes and not (cpus and cpus in nodes.values()):
-            nodes[node] = cpus
-    return nodes
+def _overlap(groups: Collection[frozenset[int]]) -> bool:
+    """A hot-plug rewrites the CPUs' sibling lists one by one, and they cannot be counted then."""
+    return sum(map(len, groups)) > len(frozenset().union(*groups))
 
 
 def _pci_devices(root: Root, only_node: int | None) -> tuple[PciDevice, ...]:
@@ -121,24 +117,14 @@ def _pci_devices(root: Root, only_node: int | None) -> tuple[PciDevice, ...]:
                 numa_node=only_node if node is None else node,
             )
     # NVIDIA's driver lists its GPUs even where the PCI files are hidden, and names their model.
-    for name in root.names(_NVIDIA_GPUS):
+    for name in nvidia.gpus(root):
         address = name.lower()
         if not is_virtual_function(root, address):
             device = devices.get(address) or PciDevice(printable(address), "0302", NVIDIA, None)
             devices[address] = device._replace(
-                model=_nvidia_field(root, name, "information", "Model")
+                model=nvidia.field(root, name, "information", "Model")
             )
     return tuple(devices.values())
-
-
-def _nvidia_field(root: Root, gpu: str, file: str, label: str) -> str | None:
-    """The value of a `Label: value` line in an NVIDIA driver file. A bad GPU can fail the read."""
-    try:
-        text = root.read(f"{_NVIDIA_GPUS}/{gpu}/{file}", str, head=True)
-    except SourceError:
-        return None
-    match = re.search(rf"^{label}:[ \t]*(\S.{{0,200}})", text, re.MULTILINE)
-    return printable(match[1].strip()) if match else None
 
 
 def _parse_id(text: str) -> str:

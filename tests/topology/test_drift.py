@@ -4,13 +4,14 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from agent.config.settings import GpuSettings, TopologySettings
+from agent.config.settings import Expectations, GpuSettings, TopologySettings
 from agent.node.root import Root
 from agent.records import TopologyChanged
 from agent.runtime.sources import Sources
 from agent.topology import inspector
-from agent.topology.drift import Drift, Reading
+from agent.topology.drift import Drift
 from agent.topology.files import read_topology
+from agent.topology.reading import Reading
 from tests.support import hwloc
 from tests.support.running import pick
 
@@ -88,9 +89,9 @@ def test_a_device_that_is_back_by_the_second_reading_is_no_change(node, gpus, mo
 
     async def scenario():
         watched = inspector.Inspector(Root(str(node.path)), Sources(emitted.append), emitted.append)
-        await watched.inspect(TopologySettings())
+        await watched.inspect(TopologySettings(), Expectations())
         gpus[0].rename(node.path / "rescanning")
-        await watched.inspect(TopologySettings())
+        await watched.inspect(TopologySettings(), Expectations())
 
     async def rescan_ends(seconds):
         (node.path / "rescanning").rename(gpus[0])

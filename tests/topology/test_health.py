@@ -12,7 +12,7 @@ def gpus(node):
 @each_bundled_root
 def test_a_node_is_healthy_by_what_was_learned_from_it(cli, root):
     learned = cli("health", "--learn", "--root", root).out
-    for key in ("sockets", "cores", "threads", "gpus", "min_memory"):
+    for key in ("sockets", "cores", "threads", "numa_nodes", "gpus", "min_memory"):
         assert f"\n  {key}: " in learned
     assert cli("health", "--root", root, config=learned) == (0, "healthy\n", "")
 
@@ -54,6 +54,17 @@ def test_an_expected_gpu_needs_a_driver(cli, node, gpus):
     outcome = cli("health", "--root", node, config="expect: {gpus: 4}")
     assert outcome.status == 1
     assert outcome.out == "expected a driver on GPU 0000:02:00.0, found none; is it off the bus?\n"
+
+
+def test_learning_says_what_the_block_fails_or_lacks(cli, node, gpus):
+    assert cli("health", "--learn", "--root", node).err == ""
+    (gpus[2] / "driver").unlink()
+    warning = "fails that block: expected a driver on GPU 0000:02:00.0"
+    assert warning in cli("health", "--learn", "--root", node).err
+    (gpus[2] / "class").write_text("?")
+    outcome = cli("health", "--learn", "--root", node)
+    assert "gpus" not in outcome.out
+    assert outcome.err.startswith(f"node-agent: no gpus: {gpus[2]}/class: ")
 
 
 def test_what_cannot_be_counted_is_not_taken_for_right(cli, node):
@@ -107,3 +118,11 @@ def test_a_failing_probe_is_a_problem_with_its_cause(node, start, cli, gpus):
         "cannot check the hardware: /absent.xml: No such file or directory"
     ]
     assert cli("health", "--learn", "--socket", daemon.socket)[:2] == (1, "")
+
+
+def test_a_failing_probe_gives_no_verdict_on_the_last_topology(node, start, gpus):
+    daemon = start(node, "expect: {gpus: 4}").probed()
+    daemon.reload("expect: {gpus: 5}\ntopology: {source: hwloc, lstopo: /absent}")
+    failed = ["cannot check the hardware: cannot run /absent: No such file or directory"]
+    daemon.wait_for("health", problems=failed)
+    assert daemon.get("health")["problems"] == failed

@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import resource
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -16,11 +17,13 @@ from agent.cli import options
 from agent.cli.query import print_json
 from agent.config import Config
 from agent.daemon import descriptors
-from agent.errors import AgentError, UsageError
+from agent.errors import AgentError, SourceError, UsageError
 from agent.formats.words import counted, duration
 from agent.monitor.diagnosis import examine
 from agent.monitor.monitor import Monitor
 from agent.records import Finding
+from agent.runtime.threads import ThreadPool
+from agent.topology.memory import examine_memory
 
 EXAMPLE = "node-agent doctor"
 
@@ -62,7 +65,11 @@ def _config(args: argparse.Namespace) -> tuple[Config, Finding]:
 async def _of_root(config: Config) -> tuple[list[Finding], bool]:
     monitor = Monitor(config)
     await monitor.once()
-    return list(examine(monitor.snapshot_with_setup())), monitor.root.is_real
+    findings = list(examine(monitor.snapshot_with_setup()))
+    of_memory = partial(examine_memory, monitor.root, config.expect)
+    with suppress(SourceError):  # it reads the same files as the findings above, which tell why
+        findings += await ThreadPool().within(config.topology.timeout, config.root, of_memory)
+    return findings, monitor.root.is_real
 
 
 def _of_daemon(path: str) -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """Check the node against the config's `expect:` block, and print a line for each failed check.
 
 Exits with 0 if the node is healthy, and 1 if it is not. It drains nothing.
+Drain only for a line that starts with "expected": one that starts with "cannot" is no verdict.
 """
 
 import argparse
@@ -8,14 +9,9 @@ import json
 
 from agent.cli import complain, options
 from agent.cli.query import ask, print_json
-from agent.client import Fields
 from agent.errors import AgentError, printable
-from agent.formats.units import MIB
 
 EXAMPLE = "node-agent health --learn --root /"
-
-# MemTotal varies a little between kernels, and drops by more than this margin when a DIMM is lost.
-_MIN_MEMORY_RATIO = 0.99
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,29 +37,28 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _learn(args: argparse.Namespace) -> int:
+    import msgspec
+
+    from agent.node.root import Root
+    from agent.records import Topology
+    from agent.topology.learning import learn
+
     status = ask(args, "status")
     if status["topology"] is None or "topology" in status["failed_sources"]:
         raise AgentError(
             f"no topology: {status['failed_sources'].get('topology', 'not yet taken')}"
         )
-    expect = _expectations(status["topology"], status["node"]["mem_total_bytes"])
+    expect, warnings = learn(
+        msgspec.convert(status["topology"], Topology),
+        status["node"]["mem_total_bytes"],
+        Root(args.root or status["root"]),
+    )
+    if error := status["failed_sources"].get("pci"):
+        complain(f"no gpus: {error}")
+    for warning in warnings:
+        complain(warning)
     if args.json:
         print_json([{"expect": expect}])
     else:
         print("expect:", *(f"  {key}: {json.dumps(expect[key])}" for key in expect), sep="\n")
     return 0
-
-
-def _expectations(topology: Fields, mem_total_bytes: int | None) -> Fields:
-    """The `expect` block for this hardware, without the values that are unknown."""
-    expect = {key: topology[key] for key in ("sockets", "cores", "threads", "gpus")}
-    ids = {
-        f"{gpu['vendor_id']}:{gpu['device_id']}"
-        for gpu in topology["gpu_devices"] or ()
-        if gpu["device_id"]
-    }
-    expect["gpu_pci_id"] = sorted(ids) or None
-    if mem_total_bytes:
-        least = int(mem_total_bytes * _MIN_MEMORY_RATIO) // MIB
-        expect["min_memory"] = f"{least // 1024}G" if least >= 200 * 1024 else f"{least}M"
-    return {key: value for key, value in expect.items() if value is not None}
