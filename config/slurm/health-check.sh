@@ -9,9 +9,12 @@ node=${SLURMD_NODENAME:-$(hostname -s)}
 command -v node-agent >/dev/null || { echo "$0: add node-agent's directory to PATH" >&2; exit 1; }
 
 # Drain only for a failed check, whose line starts with "expected". A config that is broken on
-# every node must not drain the whole cluster.
-problem=$(timeout 50 node-agent health --root / | grep -m 1 '^expected')
+# every node must not drain the whole cluster. SIGINT lets node-agent end its lstopo, and comes
+# before Slurm kills this script at 60 s.
+problem=$(timeout -s INT -k 2 50 node-agent health --root / | grep -m 1 '^expected')
 [ -n "$problem" ] || exit 0
-# Do not overwrite an existing Reason, which an administrator may have set.
-sinfo --noheader --nodes "$node" --format %T | grep -qE 'drain|down|fail' && exit 0
+# Do not overwrite an existing Reason, which an administrator may have set. sinfo shows a drained
+# node as "inval" or "reboot" if it is that too.
+state=$(sinfo --noheader --nodes "$node" --format %T) || exit 1
+case $state in *drain* | *down* | *fail* | *inval* | *reboot*) exit 0 ;; esac
 scontrol update NodeName="$node" State=DRAIN Reason="node-agent: $problem"
