@@ -25,7 +25,7 @@ def examine_memory(root: Root, expect: Expectations) -> list[Finding]:
                 "note",
                 f"MemTotal ({size(total)}) includes {size(sum(of_gpus.values()))} of GPU memory, "
                 f"in {_named(of_gpus)}",
-                "mem_total_bytes and the node's free memory count it, and mem_scaling is lower",
+                "mem_total_bytes and mem_free_bytes count it, and mem_scaling is lower",
             )
         )
     if total - sum(cpuless.values()) < (expect.min_memory or 0) * MIB <= total:

@@ -13,8 +13,8 @@ command -v node-agent >/dev/null || { echo "$0: add node-agent's directory to PA
 # before Slurm kills this script at 60 s.
 problem=$(timeout -s INT -k 2 50 node-agent health --root / | grep -m 1 '^expected')
 [ -n "$problem" ] || exit 0
-# Do not overwrite an existing Reason, which an administrator may have set. sinfo shows a drained
-# node as "inval" or "reboot" if it is that too.
+# Do not overwrite an existing Reason, which an administrator may have set. In sinfo, the states
+# "inval" and "reboot" hide a drain.
 state=$(sinfo --noheader --nodes "$node" --format %T) || exit 1
 case $state in *drain* | *down* | *fail* | *inval* | *reboot*) exit 0 ;; esac
 scontrol update NodeName="$node" State=DRAIN Reason="node-agent: $problem"

@@ -104,6 +104,8 @@ def test_hwloc_counts_as_sysfs_does_when_a_node_without_cpus_comes_first(cli, no
         node.write(f"{directory}/thread_siblings", f"{0x11 << cpu % 4:x}")
     (node.path / NODES / "node0").rename(node.path / NODES / "node8")
     add_memory(node, 0)
+    for near in (1, 8):
+        (node.path / NODES / f"node0/access0/initiators/node{near}").mkdir(parents=True)
     by_hwloc, by_sysfs = (
         cli("health", "--learn", "--root", node, config=f"topology: {{source: {source}}}").out
         for source in ("hwloc", "sysfs")

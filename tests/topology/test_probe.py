@@ -42,6 +42,15 @@ def test_a_virtual_function_is_no_gpu_of_its_own(node, topology_of):
     assert topology_of()["gpus"] == 1
 
 
+def test_only_sysfs_can_tell_a_virtual_function_in_xml(node, topology_of, save, tmp_path):
+    node.pci("0000:17:00.0")
+    (node.pci("0000:17:00.4") / "physfn").symlink_to("../0000:17:00.0")
+    file = save("node.xml", hwloc.document(hwloc.pci(), hwloc.pci("0000:17:00.4")))
+    lstopo = program(tmp_path / "lstopo", f"cat {file}")
+    assert topology_of(f"topology: {{source: hwloc, lstopo: {lstopo}}}")["gpus"] == 1
+    assert topology_of(f"topology: {{file: {file}}}")["gpus"] == 2
+
+
 def test_what_sysfs_does_not_show_is_null(node, topology_of):
     topology = topology_of()
     assert pick(topology, "sockets", "threads", "numa_nodes", "gpus", "licenses") == (None,) * 5
@@ -52,6 +61,16 @@ def test_a_broken_pci_file_costs_only_the_gpu_count(node, cli):
     outcome = cli("topology", "--json", "--root", node)
     assert pick(outcome.records[0], "sockets", "gpus") == (2, None)
     assert "0000:17:00.0/class: expected a hex id" in outcome.err
+
+
+def test_a_file_in_the_config_ends_a_failure_to_read_pci(node, start, save):
+    (node.pci("0000:17:00.0") / "class").write_text("?")
+    daemon = start(node, "expect: {gpus: 1}")
+    daemon.wait_for("health", healthy=False)
+    file = save("node.xml", hwloc.document(hwloc.pci()))
+    daemon.reload(f"expect: {{gpus: 1}}\ntopology: {{file: {file}}}")
+    daemon.wait_for("health", healthy=True)
+    assert daemon.get("status")["failed_sources"] == {}
 
 
 def test_lstopo_is_asked_for_the_whole_system_and_linux_alone(node, topology_of, tmp_path):

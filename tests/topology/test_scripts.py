@@ -117,7 +117,8 @@ def test_nothing_is_started_when_nhc_has_no_time_left(configure, nhc):
 @pytest.mark.parametrize("script", ["nhc", "slurm"])
 def test_a_timeout_is_no_verdict_and_leaves_no_lstopo(configure, nhc, slurm, tmp_path, script):
     program(tmp_path / "timeout", f'echo $$ >{tmp_path}/timer; exec {shutil.which("timeout")} "$@"')
-    time_is_up = f"kill -ALRM $(cat {tmp_path}/timer)"
+    # Filling the pipe makes it wait until the agent is reading.
+    time_is_up = f"head -c 200000 /dev/zero; kill -ALRM $(cat {tmp_path}/timer)"
     lstopo = program(tmp_path / "hung", f"echo $$ >{tmp_path}/pid; {time_is_up}; exec sleep 600")
     configure(f"expect: {{sockets: 9}}\ntopology: {{source: hwloc, lstopo: {lstopo}, timeout: 1h}}")
     assert (nhc()[1] if script == "nhc" else slurm()) == ""
