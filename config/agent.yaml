@@ -46,7 +46,7 @@ expect:                  # the node is unhealthy if it differs; `health --learn`
   sockets: null
   cores: null
   threads: null
-  numa_nodes: null       # changes with BIOS settings such as sub-NUMA clustering
+  numa_nodes: null       # those with CPUs; changes with BIOS settings such as sub-NUMA clustering
   gpus: null             # each must also have a driver bound
   gpu_pci_id: []         # the PCI id that every GPU must have, or a list of allowed ids: "10de:2330"
   min_memory: null       # the minimum MemTotal

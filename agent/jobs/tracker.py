@@ -283,6 +283,9 @@ class Tracker:
             return True
         pause = None
         with self._sources.isolate(unit.source):
+            has_settled = unit.life.phase is Phase.RUNNING and not unit.life.has_had_tasks
+            if has_settled and entry.first_tried_at is None:
+                self._read(unit)  # its limits are written by now, and decide what must be asked
             pause = self._inquire(unit)
         return pause is None or not entry.postpone(pause, self._patience, self._clock())
 

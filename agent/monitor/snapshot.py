@@ -22,7 +22,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     workload: Workload
     coverage: Coverage
     topology: Topology | None
-    health: Health | None  # None until the first topology, if the config expects one
+    health: Health | None  # None until the first probe ends, if the config expects anything
     failures: Mapping[str, str]  # the error of each failing source
     daemon: DaemonStatus | None = None  # None when a command reads the root itself
     setup: Setup | None = None  # only for `doctor`

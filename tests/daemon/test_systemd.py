@@ -60,5 +60,5 @@ def test_once_sampling_has_died_the_watchdog_goes_unfed_and_health_fails(
         with pytest.raises(BlockingIOError):
             systemd.recv(4096)
     assert daemon.get("health")["problems"] == [
-        "expected a sample every 0.1s, but sampling has stopped"
+        "cannot sample the node every 0.1s: sampling has stopped"
     ]

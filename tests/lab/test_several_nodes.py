@@ -83,7 +83,9 @@ def test_a_job_with_unequal_shares_has_each_nodes_own(cluster):
 def test_each_component_of_a_heterogeneous_job_has_its_own(cluster):
     cluster()
     components = "-w n1 -c4 --mem=200 : -w n2 -c6 --mem=300"
-    step = "srun --het-group=0 -c2 --mem=70 sleep 900 : --het-group=1 -c4 --mem=90 sleep 900"
+    step = (
+        "srun --het-group=0 -n1 -c2 --mem=70 sleep 900 : --het-group=1 -n1 -c4 --mem=90 sleep 900"
+    )
     script = Path("/tmp/het.sh")
     script.write_text(f"#!/bin/sh\n{step}\n")
     leader = int(sh(f"sbatch --parsable -o /tmp/job-%j.out {components} {script}", "alice"))
@@ -104,7 +106,7 @@ def test_a_component_of_a_heterogeneous_step_never_has_anothers_figures(cluster)
 
 def test_a_step_in_a_restricted_partition_has_its_own(cluster):
     cluster("PartitionName=main Nodes=ALL Default=YES AllowGroups=alice")
-    job = submit("alice", "-c4 --mem=200", "srun -c2 --mem=70 sleep 900")
+    job = submit("alice", "-c4 --mem=200", "srun -n1 -c2 --mem=70 sleep 900")
     expect(job, "0", (2, 70 * MIB))
 
 

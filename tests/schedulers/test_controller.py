@@ -6,8 +6,9 @@ import random
 import pytest
 
 from agent.config.settings import ControllerSettings
+from agent.jobs.allocation import is_constrained
 from agent.jobs.lifecycle import Life
-from agent.jobs.model import Job, Step
+from agent.jobs.model import Answer, Job, Step, job_of
 from agent.monitor import controller
 from agent.records import discard
 from agent.runtime.sources import Sources
@@ -79,6 +80,17 @@ def test_the_table_of_nodes_is_downloaded_only_for_a_figure_that_is_missing(
     (sample,) = cli("node", "--json", "--root", node, config=slurm.config() + SYSFS).records
     assert sample["gpus_allocated"] == gpus
     assert slurm.calls() == ["job-7", *["details-job-7"] * needs_details]
+
+
+def test_limits_that_come_while_a_start_waits_count_before_anything_is_asked(node, track):
+    agent, seen = track(node), []
+    agent.inquiries.grant = lambda unit: seen.append(is_constrained(job_of(unit))) or Answer()
+    job = node.job(7)
+    job.unborn_step("extern")
+    agent.wait(0.3)
+    job.set(cpus="0-1", mem_mb=100)
+    agent.wait(1)
+    assert set(seen) == {True}
 
 
 def test_every_call_sees_all_partitions_and_only_this_cluster(node, steps_of, slurm, tmp_path):
