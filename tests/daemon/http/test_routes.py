@@ -8,7 +8,6 @@ from agent.daemon.http.routes import Routes
 from agent.monitor.monitor import Monitor
 from agent.records import Viewer
 
-
 ERROR = "/slurm/uid_1002/job_8: Permission denied"
 
 
