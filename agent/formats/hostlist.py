@@ -12,7 +12,8 @@ MAX_RANGE = 65536  # Slurm's own limit
 MAX_HOSTS = 1_000_000
 MAX_NAME = 255
 
-_ITEM = re.compile(r"(?:[^\s,\[]|\[[^\]]*\]?)+")
+# Each repeat costs the matcher memory. A name within the limit needs fewer than this bound.
+_ITEM = re.compile(rf"(?:[^\s,\[]+|\[[^\]]*\]?){{1,{4 * MAX_NAME}}}")
 _BRACKET = re.compile(r"\[([^\[\]]*)\]")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")
 
@@ -21,14 +22,25 @@ _Bracket = list[tuple[range, int]]  # each range, with the width that its number
 
 def expand(expression: str) -> list[str]:
     """The hosts, in Slurm's order and with duplicates kept. Raises `ValueError`."""
-    items = [_parse(item) for item in _ITEM.findall(expression)]
-    total = sum(
-        math.prod(sum(len(numbers) for numbers, _ in bracket) for bracket in brackets)
-        for _, brackets in items
-    )
-    if total > MAX_HOSTS:
-        raise ValueError(f"{quoted(expression)} names more than the limit of {MAX_HOSTS:,} hosts")
-    return [host for texts, brackets in items for host in _hosts(texts, brackets)]
+    count(expression)
+    return list(hosts_of(expression))
+
+
+def count(expression: str) -> int:
+    """How many hosts there are, without expanding them. Raises `ValueError`, also for too many."""
+    total = 0
+    for item in _ITEM.finditer(expression):
+        _, brackets = _parse(item[0])
+        total += math.prod(sum(len(numbers) for numbers, _ in bracket) for bracket in brackets)
+        if total > MAX_HOSTS:
+            raise _too_many(expression)
+    return total
+
+
+def hosts_of(expression: str) -> Iterator[str]:
+    """As `expand`, one host at a time, for an expression that `count` has accepted."""
+    for item in _ITEM.finditer(expression):
+        yield from _hosts(*_parse(item[0]))
 
 
 def fold(hosts: Iterable[str]) -> str:
@@ -57,7 +69,20 @@ def in_order(hosts: Iterable[str]) -> list[str]:
 
 def natural(text: str) -> str:
     """A natural-sort key: numbers within the text sort by value."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), text)
+    return re.sub(r"0*([0-9]{1,99})", lambda number: f"0{chr(len(number[1]))}{number[1]}", text)
+
+
+def node_order(host: str) -> str:
+    """The sort key of the controller's table of nodes.
+
+    Numbers sort by value, but one with a leading zero sorts digit by digit, before the rest.
+    """
+
+    def key(number: re.Match[str]) -> str:
+        digits = number[0]
+        return f"{digits}\0" if digits.startswith("0") else f"1{chr(len(digits))}{digits}"
+
+    return re.sub(r"[0-9]+", key, host)
 
 
 def _split(host: str) -> tuple[str, str]:
@@ -77,7 +102,7 @@ def _ranges(numbers: list[str]) -> Iterator[str]:
 
 def contains(expression: str, host: str) -> bool:
     """Whether `host` is in the hostlist, without expanding it. Raises `ValueError`."""
-    return any(_matches(host, *_parse(item)) for item in _ITEM.findall(expression))
+    return any(_matches(host, *_parse(item[0])) for item in _ITEM.finditer(expression))
 
 
 def _matches(host: str, texts: list[str], brackets: list[_Bracket]) -> bool:
@@ -94,6 +119,10 @@ def _matches(host: str, texts: list[str], brackets: list[_Bracket]) -> bool:
 
 
 def _parse(item: str) -> tuple[list[str], list[_Bracket]]:
+    if len(item) <= MAX_NAME and "[" not in item and "]" not in item:
+        return [item], []
+    if item.count(",") >= MAX_HOSTS:
+        raise _too_many(item)
     pieces = _BRACKET.split(item)
     texts = pieces[::2]
     if any("[" in text or "]" in text for text in texts):
@@ -103,6 +132,10 @@ def _parse(item: str) -> tuple[list[str], list[_Bracket]]:
     if sum(map(len, texts)) + sum(digits) > MAX_NAME:
         raise ValueError(f"{quoted(item)} names a host of more than {MAX_NAME} characters")
     return texts, brackets
+
+
+def _too_many(expression: str) -> ValueError:
+    return ValueError(f"{quoted(expression)} names more than the limit of {MAX_HOSTS:,} hosts")
 
 
 def _range(text: str, item: str) -> tuple[range, int]:
@@ -116,7 +149,7 @@ def _range(text: str, item: str) -> tuple[range, int]:
     return numbers, len(match[1])
 
 
-def _hosts(texts: list[str], brackets: list[_Bracket]) -> list[str]:
+def _hosts(texts: list[str], brackets: list[_Bracket]) -> Iterable[str]:
     if not brackets:
         return texts
     *earlier, last = (
@@ -125,4 +158,4 @@ def _hosts(texts: list[str], brackets: list[_Bracket]) -> list[str]:
     )
     # In Slurm the last bracket varies fastest, then the first, then the second, and so on.
     heads = ("".join(reversed(head)) for head in product(*reversed(earlier)))
-    return [head + tail + texts[-1] for head in heads for tail in last]
+    return (head + tail + texts[-1] for head in heads for tail in last)

@@ -1,12 +1,14 @@
 import json
+import tracemalloc
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.formats.hostlist import contains, expand, fold
+from agent.formats.hostlist import contains, count, expand, fold, natural, node_order
 from tests.support.running import node_agent
 
 VECTORS = json.loads((Path(__file__).parents[1] / "data/hostlist.json").read_text())
@@ -61,3 +63,39 @@ def test_the_command_expands_or_says_why_not(cli):
     refusal = "node-agent: 'n[3-1]': the range 3-1 runs backwards\n"
     assert cli("hostlist", "expand", "n[3-1]") == (2, "", refusal)
     assert node_agent("hostlist", "fold", "-", input="\ufeffn1\r\nn2\r\n").stdout == "n[1-2]\n"
+
+
+@pytest.mark.parametrize(
+    ("start", "repeated", "end", "message"),
+    [
+        ("", "a", "", "more than 255 characters"),
+        ("", "[1]", "", "more than 255 characters"),
+        ("", "n[1-9999],", "", "limit of 1,000,000 hosts"),
+        ("n[", "1,", "1]", "limit of 1,000,000 hosts"),
+    ],
+)
+def test_a_refusal_takes_little_more_memory_than_the_text(start, repeated, end, message):
+    expression = start + repeated * 10**6 + end
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=message):
+            expand(expression)
+        assert tracemalloc.get_traced_memory()[1] < 2 * len(expression)
+    finally:
+        tracemalloc.stop()
+
+
+@given(st.sampled_from([case for case in VECTORS["expand"] if hosts_or_none(case["expr"])]))
+def test_count_agrees_with_expand(case):
+    assert count(case["expr"]) == len(case["hosts"])
+
+
+def test_the_order_of_nodes_is_the_controllers():
+    """As `scontrol show nodes` of Slurm 22.05 listed them."""
+    table = ["N2", "n010", "n09", "n1", "n1-ib", "n9", "n10", "r1n2", "r1n10", "r2n1", "r10n1"]
+    assert all(node_order(a) < node_order(b) for a, b in pairwise(table))
+
+
+@given(st.integers(0, 10**30), st.integers(0, 10**30), st.integers(0, 40))
+def test_the_natural_order_is_that_of_the_numbers(low, high, width):
+    assert (natural(f"r{low:0{width}}n") < natural(f"r{high}n")) == (low < high)

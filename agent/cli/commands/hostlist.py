@@ -34,8 +34,12 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError(str(error)) from None
     if args.sort:
         hosts = hostlist.in_order(hosts)
-    for line in hosts if args.action == "expand" else [hostlist.fold(hosts)]:
-        print(printable(line))
+    if args.action == "expand":
+        for host in hosts:
+            print(printable(host))
+    else:
+        # In pieces, since escaping takes several times the memory of its text.
+        print(",".join(map(printable, hostlist.fold(hosts).split(","))))
     return 0
 
 
