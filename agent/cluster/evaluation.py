@@ -1,6 +1,6 @@
 """One pass of Slurm's node selection: greedy, over runs of consecutive nodes of equal weight.
 
-`places` is the nodes in configured order, with None for a node that is not a candidate.
+`places` is the nodes in the controller's order, with None for a node that is not a candidate.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
+
+# Slurm's search can take hours on a large cluster. After this many node visits, it is cut short.
+MAX_EXACT_VISITS = 1_500_000
+_MOST_LATE_COMPARISONS = 16  # of all the runs, in each pass after that
 
 _WEIGHT = attrgetter("weight")
 _NO_GPU_CAP = 2**32  # more GPUs than any node has
@@ -140,6 +144,7 @@ def _best_first(runs: list[_Run], need: _Need, effort: Effort) -> Iterator[_Run]
     """The best unused run for the remaining need, until it is met or no node may be added."""
     unused = dict.fromkeys(runs)
     anchored = len([run for run in runs if run.anchor is not None])
+    comparisons = 0
     # While no run of the lowest weight could cover the need, Slurm's comparison of all runs is
     # equivalent to sorting by weight and then by CPUs, so `_best` can be skipped.
     for weight, group in groupby(sorted(runs, key=_WEIGHT), _WEIGHT):
@@ -153,7 +158,11 @@ def _best_first(runs: list[_Run], need: _Need, effort: Effort) -> Iterator[_Run]
                 if need.limit <= 0 or need.is_met:
                     return
                 best = largest
-                if anchored or need.is_covered_by(upper_bound):
+                may_compare = (
+                    effort.visits < MAX_EXACT_VISITS or comparisons < _MOST_LATE_COMPARISONS
+                )
+                if may_compare and (anchored or need.is_covered_by(upper_bound)):
+                    comparisons += 1
                     effort.visits += len(unused) / 8
                     best = _best(unused, need)
                 del unused[best]

@@ -4,13 +4,9 @@ import heapq
 import math
 from collections.abc import Sequence
 
-from agent.cluster.evaluation import Effort, Node, Request, evaluate
+from agent.cluster.evaluation import MAX_EXACT_VISITS, Effort, Node, Request, evaluate
 from agent.errors import AgentError, UsageError
 from agent.formats.words import counted
-
-# Slurm drops one node per retry, which can take hours on a large cluster. After this many node
-# visits, each retry drops an eighth of the remaining nodes.
-MAX_EXACT_VISITS = 1_500_000
 
 
 class NoFitError(AgentError):
@@ -49,6 +45,7 @@ def _retry(places: list[Node | None], request: Request, limit: int) -> dict[str,
     place_of = {node.host: place for place, node in enumerate(places) if node}
     places, dropped, effort = list(places), 0, Effort()
     while (grants := evaluate(places, request, limit, effort)) is None:
+        # Slurm drops one node per retry; a search that is cut short drops an eighth of the rest.
         count = (
             1
             if effort.visits < MAX_EXACT_VISITS

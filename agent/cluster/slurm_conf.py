@@ -3,79 +3,124 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from agent.cluster.conf_syntax import Line, lines_of
-from agent.errors import quoted
-from agent.formats import hostlist
-from agent.formats.units import parse_count
+from agent.cluster.files import NameQuota, text_of
+from agent.formats.slurm_syntax import Line, is_true, lines_of
+
+# The keys that are used, of each kind of line that can have a DEFAULT.
+_INHERITED = {
+    "nodename": ("weight", "feature", "features", "topology"),
+    "partitionname": ("nodes", "topology", "lln"),
+}
+_LISTS_OF_OPTIONS = (
+    "topologyparam",
+    "routeplugin",
+    "debugflags",
+    "selecttype",
+    "selecttypeparameters",
+    "schedulerparameters",
+)
 
 
 @dataclass
 class SlurmConf:
-    weights: dict[str, int] = field(default_factory=dict)  # of every node, in configured order
-    partitions: dict[str, list[str]] = field(default_factory=dict)
+    weights: dict[str, int] = field(default_factory=dict)  # of every node, in the file's order
+    hostnames: dict[str, str] = field(default_factory=dict)  # the node of each `NodeHostname`
+    # For each feature, the nodes of each distinct `Features=` that has it.
+    features: dict[str, list[list[str]]] = field(default_factory=dict)
+    placed: dict[str, Line] = field(default_factory=dict)  # the nodes that have a `Topology=`
+    node_sets: dict[str, Line] = field(default_factory=dict)
+    partitions: dict[str, Line] = field(default_factory=dict)
+    options: dict[str, str] = field(default_factory=dict)  # in lower case
+    plugin: str = "flat"  # `TopologyPlugin`, without `topology/`
     tree_width: int = 0
-    routes_by: str = "width"
-    may_be_tree: bool = True  # no other TopologyPlugin is named
+    max_nodes: int = 0
+    # A dynamic node that brings none of its own gets these, of the last `NodeName=DEFAULT`.
+    dynamic_weight: int = 1
+    dynamic_features: str = ""
+
+    @property
+    def dynamic_places(self) -> int:
+        """How many nodes can join that have no `NodeName` line."""
+        return max(self.max_nodes - len(self.weights), 0)
+
+    def has_option(self, key: str, option: str) -> bool:
+        """Slurm too looks for an option anywhere in the value."""
+        return option.lower() in self.options.get(key.lower(), "")
+
+    def give_features(self, features: str, nodes: list[str]) -> None:
+        for feature in set(features.split(",")) - {""} if nodes else ():
+            self.features.setdefault(feature, []).append(nodes)
+
+    def with_feature(self, feature: str) -> list[str]:
+        return [node for nodes in self.features.get(feature, ()) for node in nodes]
+
+    def selection_settings(self) -> list[str]:
+        """The settings, other than the default topology, that change Slurm's choice of nodes."""
+        found = [
+            shown
+            for shown, key, option in (
+                ("select/linear", "SelectType", "linear"),
+                ("CR_LLN", "SelectTypeParameters", "LLN"),
+                ("pack_serial_at_end", "SchedulerParameters", "pack_serial_at_end"),
+            )
+            if self.has_option(key, option)
+        ]
+        partitions = [line.pairs for line in self.partitions.values()]
+        if any(is_true(each.get("lln", "")) for each in partitions):
+            found.append("a partition's LLN")
+        if any(each.get("topology") for each in partitions):
+            found.append("a partition's Topology")
+        return found
 
 
 def read_slurm_conf(path: str) -> SlurmConf:
     """Raises `SourceError`."""
-    conf = SlurmConf()
+    conf, quota = SlurmConf(), NameQuota()
     defaults: dict[str, dict[str, str]] = defaultdict(dict)
-    with_feature: dict[str, list[str]] = defaultdict(list)
-    node_sets: list[Line] = []
-    partitions: list[Line] = []
-    for line in lines_of(path):
+    alike: dict[str, list[str]] = {}  # the nodes of each distinct `Features=`
+    for line in lines_of(path, text_of):
         kind, name = next(iter(line.pairs.items()))
-        if kind == "nodename" and "feature" in line.pairs:
-            line.pairs["features"] = line.pairs.pop("feature")
-        if name.upper() == "DEFAULT" and kind in ("nodename", "partitionname"):
-            defaults[kind] |= line.pairs
-            continue
-        line = line._replace(pairs=defaults[kind] | line.pairs)
-        if kind == "nodename":
-            nodes = line.hosts(kind)
-            conf.weights.update(dict.fromkeys(nodes, _number(line, "weight", 1)))
-            for feature in line.pairs.get("features", "").split(","):
-                with_feature[feature] += nodes
-            if len(conf.weights) > hostlist.MAX_HOSTS:
-                raise line.error(f"over the limit of {hostlist.MAX_HOSTS:,} nodes")
-        elif kind in ("nodeset", "partitionname"):
-            (node_sets if kind == "nodeset" else partitions).append(line)
-        else:
+        if kind == "nodeset":
+            conf.node_sets.setdefault(name, line)
+        elif kind not in _INHERITED:
             _take_settings(conf, line)
-
-    groups = {"all": list(conf.weights)}
-    for line in node_sets:
-        featured = with_feature[line.pairs["feature"]] if line.pairs.get("feature") else []
-        groups[line.pairs["nodeset"]] = [*_members(line, groups), *featured]
-    for line in partitions:
-        conf.partitions[line.pairs["partitionname"]] = members = _members(line, groups)
-        if unknown := [node for node in members if node not in conf.weights]:
-            raise line.error(f"no NodeName or NodeSet is {quoted(hostlist.fold(unknown))}")
+        elif name.upper() == "DEFAULT":
+            defaults[kind] |= {k: v for k, v in line.pairs.items() if k in _INHERITED[kind]}
+            conf.dynamic_weight = line.integer("weight", conf.dynamic_weight)
+        elif kind == "partitionname":
+            conf.partitions.setdefault(name, line._replace(pairs=defaults[kind] | line.pairs))
+        else:
+            features = _features(line.pairs, defaults[kind])
+            if features not in alike:
+                quota.spend(line, features.count(",") + bool(features))
+                alike[features] = []
+            line = line._replace(pairs=defaults[kind] | line.pairs)
+            alike[features] += _take_nodes(conf, line, quota)
+    for features, nodes in alike.items():
+        conf.give_features(features, nodes)
+    conf.dynamic_features = _features({}, defaults["nodename"])
     return conf
 
 
+def _features(own: dict[str, str], default: dict[str, str]) -> str:
+    spellings = ("feature", "features")
+    return next((pairs[key] for pairs in (own, default) for key in spellings if key in pairs), "")
+
+
+def _take_nodes(conf: SlurmConf, line: Line, quota: NameQuota) -> list[str]:
+    nodes = list(quota.expand(line, "nodename"))
+    conf.weights.update(dict.fromkeys(nodes, line.integer("weight", 1)))
+    for hostname, node in zip(quota.expand(line, "nodehostname"), nodes, strict=False):
+        conf.hostnames.setdefault(hostname, node)
+    if line.pairs.get("topology"):
+        conf.placed.update(dict.fromkeys(nodes, line))
+    return nodes
+
+
 def _take_settings(conf: SlurmConf, line: Line) -> None:
-    conf.tree_width = _number(line, "treewidth", conf.tree_width)
-    if plugin := line.pairs.get("topologyplugin"):
-        conf.may_be_tree = plugin.lower().endswith("tree")
-    options = line.pairs.get("topologyparam", "").lower().split(",")
-    if "routepart" in options:
-        conf.routes_by = "partition"
-    elif "routetree" in options or line.pairs.get("routeplugin", "").lower().endswith("topology"):
-        conf.routes_by = "switch"
-
-
-def _members(line: Line, groups: dict[str, list[str]]) -> list[str]:
-    names = dict.fromkeys("all" if name.upper() == "ALL" else name for name in line.hosts("nodes"))
-    return list(dict.fromkeys(node for name in names for node in groups.get(name, [name])))
-
-
-def _number(line: Line, key: str, default: int) -> int:
-    if (text := line.pairs.get(key)) is None:
-        return default
-    try:
-        return 2**32 - 1 if text.upper() == "INFINITE" else parse_count(text)
-    except ValueError as error:
-        raise line.error(f"{key}: {error}") from None
+    conf.tree_width = line.integer("treewidth", conf.tree_width)
+    conf.max_nodes = line.integer("maxnodecount", conf.max_nodes)
+    if "topologyplugin" in line.pairs:
+        plugin = line.pairs["topologyplugin"].lower().removeprefix("topology/")
+        conf.plugin = "flat" if plugin in ("", "none", "default") else plugin
+    conf.options |= {key: line.pairs[key].lower() for key in _LISTS_OF_OPTIONS if key in line.pairs}

@@ -1,126 +1,118 @@
-"""The cluster's switches, from Slurm's `topology.conf` or `topology.yaml`."""
+"""Reads the cluster's switches, blocks, rings or toruses: `topology.conf` or `topology.yaml`."""
 
-from collections.abc import Iterable, Iterator
-from graphlib import CycleError, TopologicalSorter
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
+from itertools import product
 
-import yaml
-
-from agent.cluster.conf_syntax import Line, lines_of, text_of
+from agent.cluster import topology_yaml
+from agent.cluster.files import NameQuota, text_of
+from agent.cluster.network import Network, Unit
+from agent.cluster.slurm_conf import SlurmConf
 from agent.errors import SourceError, quoted
-from agent.formats import hostlist
+from agent.formats.slurm_syntax import Line, lines_of
+from agent.formats.words import counted
 
-MAX_LEVELS = 32
-
-
-class Switch(NamedTuple):
-    name: str
-    level: int  # 0 for a leaf
-    nodes: frozenset[str]
-    children: tuple[str, ...]
-    below: frozenset[str]  # every switch under it
-
-
-Switches = dict[str, Switch]  # in the file's order; empty for a flat topology
+# What each plugin calls a unit. A line names one by this word and `Name`, as in `SwitchName`.
+_NOUNS = {"tree": "switch", "block": "block", "ring": "ring", "torus3d": "torus"}
+# The keys of each plugin that reads a `topology.conf`.
+CONF_KEYS = {
+    "tree": ("SwitchName", "Nodes", "Switches", "LinkSpeed"),
+    "block": ("BlockName", "Nodes", "BlockSizes"),
+    "ring": ("RingName", "Nodes"),
+}
 
 
-def read_switches(path: str) -> Switches:
-    """Raises `SourceError`."""
+def read_switches(path: str, conf: SlurmConf | None = None, plugin: str | None = None) -> Network:
+    """The default topology. Raises `SourceError`.
+
+    With `conf`, a node can be given by its feature or its `NodeHostname`. A `topology.conf` is
+    read as `plugin` reads it, or else as the plugin that its first line is for.
+    """
     if path.lower().endswith((".yaml", ".yml")):
-        lines = _yaml_lines(path)
-        return {} if lines is None else _assemble(path, lines)
-    return _assemble(path, lines_of(path))
+        name, plugin, lines = topology_yaml.read_default(path)
+    else:
+        is_silent = conf is not None and conf.has_option("DebugFlags", "GLOB_SILENCE")
+        name, lines = "default", list(lines_of(path, text_of, skip_wildcards=is_silent))
+        plugin = plugin or _plugin_of(lines)
+        lines = list(_definitions(lines, plugin))
+    if plugin == "flat":
+        return Network(name=name)
+    if not lines:
+        raise SourceError(f"{path}: defines no {_NOUNS[plugin]}")
+    return Network(plugin, _units(lines, plugin, conf), name)
 
 
-def address_of(node: str, switches: Switches) -> tuple[str, str]:
+def address_of(node: str, network: Network) -> tuple[str, str]:
     """`SLURM_TOPOLOGY_ADDR`, and its pattern."""
-    levels = range(max((switch.level for switch in switches.values()), default=-1), -1, -1)
-    above = [switch for switch in switches.values() if node in switch.nodes]
-    parts = [hostlist.fold(s.name for s in above if s.level == level) for level in levels]
-    return ".".join([*parts, node]), "switch." * len(parts) + "node"
+    return next(network.addresses([node]))
 
 
-def _assemble(path: str, lines: Iterable[Line]) -> Switches:
-    defined: dict[str, Line] = {}
+def _plugin_of(lines: list[Line]) -> str:
+    first_key = next(iter(lines[0].pairs)) if lines else ""
+    return next((plugin for plugin in ("block", "ring") if first_key.startswith(plugin)), "tree")
+
+
+def _definitions(lines: list[Line], plugin: str) -> Iterator[Line]:
+    """The lines of a `topology.conf` that define a unit."""
+    keys = CONF_KEYS[plugin]
+    allowed = set(map(str.lower, keys))
     for line in lines:
-        if not (name := line.pairs.get("switchname")):
-            raise line.error("expected a switch; only tree and flat topologies are read")
-        if name in defined:
-            raise line.error(f"switch {quoted(name)} is defined twice")
-        if ("nodes" in line.pairs) == ("switches" in line.pairs):
-            raise line.error(f"switch {quoted(name)} needs either nodes or switches under it")
-        defined[name] = line
-    if not defined:
-        raise SourceError(f"{path}: has no switches")
-
-    children = {name: line.hosts("switches") for name, line in defined.items()}
-    for name, line in defined.items():
-        if unknown := [child for child in children[name] if child not in defined]:
-            raise line.error(f"there is no switch {quoted(unknown[0])}")
-    try:
-        upward = list(TopologicalSorter(children).static_order())
-    except CycleError as error:
-        name = error.args[1][0]
-        raise defined[name].error(f"switch {quoted(name)} is under itself") from None
-
-    built: Switches = {}
-    for name in upward:
-        under = [built[child] for child in children[name]]
-        if (level := max((child.level + 1 for child in under), default=0)) >= MAX_LEVELS:
-            raise defined[name].error(f"over the limit of {MAX_LEVELS} levels of switches")
-        nodes = frozenset(defined[name].hosts("nodes")).union(*(child.nodes for child in under))
-        below = frozenset(children[name]).union(*(child.below for child in under))
-        built[name] = Switch(name, level, nodes, tuple(children[name]), below)
-    return {name: built[name] for name in defined}
+        if unknown := [key for key in line.pairs if key not in allowed]:
+            raise line.error(f"topology/{plugin} reads {', '.join(keys)}, not {quoted(unknown[0])}")
+        if line.pairs.keys() != {"blocksizes"}:
+            yield line
 
 
-def _yaml_lines(path: str) -> Iterator[Line] | None:
-    """The default topology's switches, as `topology.conf` would have them; None if it is flat."""
-    try:
-        document = yaml.compose(text_of(path), yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise SourceError(f"{path}: line {line}: not valid YAML: {error.problem}") from None
-    except (yaml.YAMLError, ValueError, OverflowError, RecursionError):
-        raise SourceError(f"{path}: not valid YAML, or nested too deeply") from None
-    topologies = [_fields(node) for node in _items(document)]
-    if not topologies:
-        raise SourceError(f"{path}: expected a list of topologies")
-    chosen = next(
-        (each for each in topologies if _is_true(each.get("cluster_default"))), topologies[0]
-    )
-    if "tree" not in chosen:
-        if _is_true(chosen.get("flat")):
-            return None
-        raise SourceError(f"{path}: the default topology is neither a tree nor flat")
-    names = {"switch": "switchname", "children": "switches", "nodes": "nodes"}
-    return (
-        Line(
-            f"{path}: line {node.start_mark.line + 1}",
-            {
-                names[key]: _text(value)
-                for key, value in _fields(node).items()
-                if key in names and _text(value)
-            },
-        )
-        for node in _items(_fields(chosen["tree"]).get("switches"))
-    )
+def _units(lines: list[Line], plugin: str, conf: SlurmConf | None) -> dict[str, Unit]:
+    noun, quota = _NOUNS[plugin], NameQuota()
+    units: dict[str, Unit] = {}
+    for line in lines:
+        if plugin == "torus3d" and "torusname" not in line.pairs:  # a region of the last torus
+            next(reversed(units.values())).nodes.update(_torus_nodes(line, quota, conf))
+            continue
+        if not (name := line.pairs.get(f"{noun}name")):
+            raise line.error(f"the {noun} has no name")
+        if name in units:
+            raise line.error(f"{noun} {quoted(name)} is defined twice")
+        if line.pairs.get("nodes") and line.pairs.get("switches"):
+            raise line.error(f"switch {quoted(name)} has both nodes and switches under it")
+        if plugin == "torus3d":
+            nodes = _torus_nodes(line, quota, conf)
+        else:
+            names = quota.expand(line, "nodes")
+            listed = (node for each in names for node in _nodes_named(each, line, quota, conf))
+            nodes = {node: f":{at}" if plugin == "ring" else "" for at, node in enumerate(listed)}
+        units[name] = Unit(line, nodes, list(quota.expand(line, "switches")))
+    return units
 
 
-def _items(node: yaml.Node | None) -> list[yaml.Node]:
-    return node.value if isinstance(node, yaml.SequenceNode) else []
+def _torus_nodes(line: Line, quota: NameQuota, conf: SlurmConf | None) -> dict[str, str]:
+    """The nodes of a torus or a region, each with its coordinates. x varies fastest."""
+    if not (names := list(quota.expand(line, "nodes"))):
+        return {}
+    spans = []
+    for axis in "zyx":
+        start = line.integer(f"anchor.{axis}", 0)
+        spans.append(range(start, start + line.integer(f"dims.{axis}", 0)))
+    if (cells := math.prod(map(len, spans))) != len(names):
+        raise line.error(f"dims has room for {counted(cells, 'node')}, not {len(names)}")
+    return {
+        node: f":{x}:{y}:{z}"
+        for name, (z, y, x) in zip(names, product(*spans), strict=True)
+        for node in _nodes_named(name, line, quota, conf)
+    }
 
 
-def _fields(node: yaml.Node) -> dict[str, yaml.Node]:
-    pairs = node.value if isinstance(node, yaml.MappingNode) else []
-    return {_text(key).lower(): value for key, value in pairs}
-
-
-def _text(node: yaml.Node | None) -> str:
-    """A scalar's text, or a list of scalars joined into one hostlist."""
-    values = (node, *_items(node))
-    return ",".join(each.value for each in values if isinstance(each, yaml.ScalarNode))
-
-
-def _is_true(node: yaml.Node | None) -> bool:
-    return _text(node).lower() in ("true", "yes", "on", "1")
+def _nodes_named(name: str, line: Line, quota: NameQuota, conf: SlurmConf | None) -> list[str]:
+    """The nodes that `name` stands for. Slurm passes over a name that it does not know."""
+    if name.startswith("feature{") and name.endswith("}"):
+        if conf is None:
+            raise line.error(f"only slurm.conf can say which nodes {quoted(name)} stands for")
+        nodes = conf.with_feature(name.removeprefix("feature{")[:-1])
+        quota.spend(line, len(nodes))
+        return nodes
+    if conf is None or name in conf.weights:
+        return [name]
+    if name in conf.hostnames:
+        return [conf.hostnames[name]]
+    return [name] if conf.dynamic_places else []

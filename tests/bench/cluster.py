@@ -1,4 +1,4 @@
-"""A query of 1,000 simulated nodes against bare clush, and `fit` on 10,000 nodes."""
+"""A query of 1,000 simulated nodes against bare clush, `fit` on 10,000, and `route` on 32,000."""
 
 import json
 import os
@@ -55,3 +55,16 @@ def run(directory, report: Report):
     report.at_most(
         "fit: 10,000 nodes, no fit against a fit", hopeless.seconds / easy.seconds, 20, detail
     )
+
+    large, small = best_of(route_by_switch(directory, 1000), route_by_switch(directory, 100))
+    detail = f"{large.seconds:.2f} and {small.seconds:.2f} CPU-seconds"
+    report.at_most(
+        "route: 32,000 nodes by switch against 3,200", large.seconds / small.seconds, 12, detail
+    )
+
+
+def route_by_switch(directory, leaves):
+    lines = [f"SwitchName=l{n} Nodes=r{n}n[1-32]" for n in range(1, leaves + 1)]
+    topology = directory / f"topology-{leaves}.conf"
+    topology.write_text("\n".join([*lines, f"SwitchName=top Switches=l[1-{leaves}]"]))
+    return [*COMMAND, "cluster", "route", "-w", f"r[1-{leaves}]n[1-32]", "--topology", topology]

@@ -127,8 +127,41 @@ def test_a_terminal_gets_progress(ask):
 
 def test_nodes_that_were_not_asked_are_gaps_and_any_timeout_will_do(ask, agents, save):
     agents(4, config="")
-    conf = save("slurm.conf", "NodeName=n2,other,n3,n4")
+    conf = save("slurm.conf", "NodeName=n4,n2,n3,n2-other")
     fit = ("fit", "--json", "--cpus", "24", "--slurm-conf", conf)
     done = ask(*fit, "-w", "n[2-4]", timeout="30d")
     assert parse_lines(done.stdout) == [{"nodes": {"n3": 14, "n4": 10}}]
     assert "has no node zz" in ask(*fit, "-w", "n2,zz").stderr
+
+
+@pytest.fixture
+def fit_on_idle_nodes(ask, save):
+    """Every node has 8 free CPUs."""
+    idle = """echo '{"cpus_online": 8, "cpus_free": 8}'"""
+    script = f"""[ "$1" = node ] && {idle} || echo '{{"healthy": true, "problems": []}}'"""
+
+    def run(hosts, conf=None):
+        flags = ["--slurm-conf", save("slurm.conf", conf)] if conf else []
+        scripts = {f"n{number}": script for number in range(1, 5)}
+        done = ask("fit", "--json", "--cpus", "16", "-w", hosts, *flags, **scripts)
+        return list(parse_lines(done.stdout)[0]["nodes"]), done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize("conf", [None, "NodeName=n[3,1]\nNodeName=n[2,4]"])
+def test_fit_takes_the_nodes_in_the_order_of_their_names(fit_on_idle_nodes, conf):
+    assert fit_on_idle_nodes("n[4,2,3,1]", conf) == (["n1", "n2"], "")
+
+
+def test_fit_says_which_settings_it_does_not_model(fit_on_idle_nodes):
+    conf = "NodeName=n[1-2]\nTopologyPlugin=topology/block\nSelectTypeParameters=CR_Core,CR_LLN"
+    _, said = fit_on_idle_nodes("n[1-2]", conf)
+    assert "does not model topology/block or CR_LLN, so Slurm may choose other nodes" in said
+
+
+def test_a_long_line_and_a_last_line_without_its_end_are_read_whole(ask):
+    long = "x" * 300_000
+    script = f"""printf '{{"sockets": 2, "gpus": 4, "more": "{long}"}}'"""
+    done = ask("topology", "--json", "-w", "n[1-2]", n1=script, n2=f"{script}; printf '\\r\\n'")
+    assert [answer["more"] for answer in parse_lines(done.stdout)] == [long, long]

@@ -166,3 +166,40 @@ def test_a_large_run_of_high_weight_does_not_make_every_run_be_compared(monkeypa
     large = [Node(f"l{number}", 64, weight=10) for number in range(100)]
     assert len(fit(small + large, Request(300))) == 150
     assert len(comparisons) == 1
+
+
+def test_a_key_is_read_in_any_letter_case(ask):
+    outcome = ask("--cpus 16", [8], more='\n{"Host": "n2", "FREE_CPUS": 32, "Healthy": false}')
+    assert (outcome.status, outcome.out) == (1, "")
+    assert outcome.err.startswith("node-agent: n2: left out: unhealthy\n")
+
+
+def test_an_unknown_key_is_reported_once_and_its_nodes_are_used(ask):
+    more = "".join(f'\n{{"host": "m{n}", "free_cpus": 8, "rack": {n}}}' for n in (1, 2))
+    outcome = ask("--cpus 16", [0], more=more)
+    assert outcome[:2] == (0, "m[1-2]: 8 CPUs\n")
+    (said,) = outcome.err.splitlines()
+    assert "line 2: 'rack' is ignored; the keys are host, free_cpus, " in said
+
+
+@pytest.mark.parametrize(
+    ("rest", "reason"),
+    [
+        ('"healthy": false, "Healthy": true', "'Healthy' is given twice"),
+        (f'"note": "{"x" * 70_000}"', "longer than the limit of 64 KiB"),
+    ],
+    ids=["ambiguous", "long"],
+)
+def test_an_ambiguous_or_overlong_line_is_left_out(ask, rest, reason):
+    outcome = ask("--cpus 1", [2], more=f'\n{{"host": "m", "free_cpus": 1, {rest}}}')
+    assert outcome[:2] == (1, "n1: 1 CPU\n")
+    assert outcome.err.endswith(f"line 2: {reason}\n")
+
+
+def test_a_search_that_is_cut_short_stops_comparing_runs_and_still_finds_the_fit(monkeypatch):
+    comparisons, best = [], evaluation._best
+    monkeypatch.setattr(evaluation, "_best", lambda *given: comparisons.append(1) or best(*given))
+    monkeypatch.setattr(evaluation, "MAX_EXACT_VISITS", 1000)
+    pairs = [Node(f"n{number}", 8 if number % 3 else 0) for number in range(900)]
+    assert fit([*pairs, Node("large", 16, weight=2)], Request(16, max_nodes=1)) == {"large": 16}
+    assert len(comparisons) < 20

@@ -1,14 +1,13 @@
-"""Reading slurm.conf and the topology files beside it."""
-
-import re
+"""The nodes, their order and their partitions, from slurm.conf."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from agent.cluster.conf_syntax import logical_lines, pairs_of
-from agent.cluster.slurm_conf import read_slurm_conf
-from agent.errors import SourceError
+from agent.cluster.site import Site
+
+
+@pytest.fixture
+def site(save):
+    return lambda text, *hosts: Site(hosts, str(save("slurm.conf", text)), None)
 
 
 def test_a_real_slurm_conf_is_read_as_slurm_reads_it(route, save):
@@ -19,71 +18,112 @@ def test_a_real_slurm_conf_is_read_as_slurm_reads_it(route, save):
     )
     conf = save(
         "slurm.conf",
-        "ClusterName=Lab\n#TreeWidth=1\nSlurmdLogFile=\nJobComp= treewidth = 2\n"
-        "Include %c-nodes.conf\n"
+        "ClusterName=Lab\n#TreeWidth=1\nSlurmdLogFile=\n treewidth = 2\n"
+        "Include %c-nodes.conf\nDownNodes=c1 State=DRAIN\n"
         "TopologyParam=Dragonfly,RoutePart\nNodeSet=gpus Feature=gpu\n"
         "PartitionName=gpu \\\n   Nodes=gpus\nPartitionName=DEFAULT Nodes=ALL\nPARTITIONNAME=all\n",
     )
     assert route("g[1-2],c[1-4]", "--slurm-conf", conf) == (["g1", "g2", "c[1-2]", "c[3-4]"], 2)
 
 
-def test_a_nodes_own_feature_beats_the_default_in_either_spelling(route, save):
-    lines = "NodeName=DEFAULT Features=a\nNodeName=n[1-4] Feature=b\nNodeSet=s Feature=b\n"
-    conf = save("slurm.conf", lines + "PartitionName=p Nodes=s\nTreeWidth=2")
-    assert route("n[1-4]", "--slurm-conf", conf, "--by", "partition")[0] == ["n[1-2]", "n[3-4]"]
-
-
-def test_a_flat_plugin_ignores_a_leftover_topology_conf(cli, save):
-    save("topology.conf", "SwitchName=s1 Nodes=n1")
-    conf = save("slurm.conf", "NodeName=n1\nTopologyPlugin=topology/flat")
-    done = cli("cluster", "route", "--addresses", "--json", "-w", "n1", "--slurm-conf", conf)
-    assert done.records[0]["topology_addr"] == "n1"
-
-
-@pytest.mark.parametrize("line", ["Include missing.conf", "PartitionName=p Nodes=n1,missing"])
-def test_what_a_line_names_and_is_not_there_is_reported_at_that_line(save, line):
-    with pytest.raises(SourceError, match=r"slurm\.conf: line 2: .*missing"):
-        read_slurm_conf(str(save("slurm.conf", f"NodeName=n1\n{line}")))
+def test_defaults_add_up_and_apply_to_the_lines_after_them(site):
+    conf = site(
+        "NodeName=a\nNodeName=default Weight=5\nNodeName=DEFAULT Features=x\n"
+        "NodeName=b\nNodeName=c Weight=0 Feature=y"
+    ).conf
+    assert conf.weights == {"a": 1, "b": 5, "c": 0}
+    assert (conf.with_feature("x"), conf.with_feature("y")) == (["b"], ["c"])
 
 
 @pytest.mark.parametrize(
-    ("name", "text", "message"),
+    ("nodes", "members"),
     [
-        (
-            "t.conf",
-            "SwitchName=a Nodes=n1\nSwitchName=a Nodes=n2",
-            "line 2: switch 'a' is defined twice",
-        ),
-        ("t.conf", "SwitchName=a Switches=b", "line 1: there is no switch 'b'"),
-        ("t.conf", "SwitchName=a Switches=b\nSwitchName=b Switches=a", "is under itself"),
-        ("t.conf", "SwitchName=a Nodes=n1 Switches=b", "line 1: switch 'a' needs either"),
-        ("t.conf", "\nSwitchName=a Nodes=n[2-1]", "line 2: 'n[2-1]': the range"),
-        ("t.conf", "SwitchName=a Nodes", "line 1: expected Key=Value, found 'Nodes'"),
-        ("t.conf", "# none", "has no switches"),
-        ("t.conf", "Include t.conf", "does a file include itself?"),
-        ("t.conf", "BlockName=b1 Nodes=n1", "only tree and flat"),
-        ("t.yaml", "- tree: {switches: [\n", "line 2: not valid YAML"),
-        ("t.yaml", "tree: 1", "expected a list of topologies"),
-        ("t.yaml", "- block: {}", "neither a tree nor flat"),
-        (
-            "t.yaml",
-            "- tree:\n    switches:\n      - {switch: a}",
-            "line 3: switch 'a' needs either",
-        ),
+        ('""', []),
+        ("all", ["n1", "n2", "n3", "n4"]),
+        ('"n1 n4"', ["n1", "n4"]),
+        ("both", ["n1", "n3", "n4"]),
+        ("outer,n2", ["n1", "n2", "n3", "n4"]),
+        ("feature{big},n1", ["n1", "n3", "n4"]),
+        ("feature{none}", []),
+        ("switch{top}", ["n1", "n2", "n3"]),
+        ("switchwith{n2}", ["n1", "n2"]),
     ],
 )
-def test_a_bad_file_is_refused_with_its_place(cli, save, name, text, message):
-    outcome = cli("cluster", "route", "-w", "n1", "--topology", save(name, text))
-    assert (outcome.status, outcome.out) == (2, "")
-    assert f"{name}: " in outcome.err
-    assert message in outcome.err
+def test_a_partition_has_nodes_sets_and_hostlist_functions(site, save, nodes, members):
+    save(
+        "topology.conf",
+        "SwitchName=a Nodes=n[1-2]\nSwitchName=b Nodes=n3\nSwitchName=top Switches=a,b",
+    )
+    text = (
+        "TopologyPlugin=topology/tree\nNodeName=n[1-2]\nNodeName=n[3-4] Features=ib,big\n"
+        "NodeSet=outer Nodes=both,outer\nNodeSet=both Nodes=n1 Feature=big\n"
+        f"PartitionName=p Nodes={nodes}\nPartitionName=rest Nodes=ALL"
+    )
+    expected = {node: 0 if node in members else 1 for node in ("n1", "n2", "n3", "n4")}
+    assert site(text).partition_of == expected
 
 
-@given(st.text('aB= "\\#\n', max_size=30))
-def test_any_line_is_pairs_or_a_reason(text):
-    for _, line in logical_lines(text):
-        try:
-            outcome = next(iter(pairs_of(line)))
-        except ValueError as error:
-            outcome = str(error)
-        assert re.fullmatch(r"[ab]+|expected Key=Value, found .*", outcome)
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Include missing.conf",
+        "PartitionName=p Nodes=n1,missing",
+        "PartitionName=p Nodes=block{missing}",
+    ],
+)
+def test_what_a_line_names_and_is_not_there_is_reported_at_that_line(cli, save, line):
+    conf = save("slurm.conf", f"NodeName=n1\n{line}")
+    refused = cli("cluster", "route", "-w", "n1", "--slurm-conf", conf)
+    assert refused.status == 2
+    assert "missing" in refused.err.partition("slurm.conf: line 2: ")[2]
+
+
+@pytest.mark.parametrize(
+    ("plugin", "option", "table"),
+    [
+        ("tree", "", ["n1", "n2", "n9", "n10"]),
+        ("tree", "SwitchAsNodeRank", ["n2", "n10", "n9", "n1"]),
+        ("block", "BlockAsNodeRank", ["n2", "n10", "n9", "n1"]),
+        ("block", "SwitchAsNodeRank", ["n1", "n2", "n9", "n10"]),
+    ],
+)
+def test_nodes_are_sorted_by_name_or_else_by_rank(site, save, plugin, option, table):
+    key = {"tree": "SwitchName", "block": "BlockName"}[plugin]
+    save("topology.conf", f"{key}=z Nodes=n[1,9-10]\n{key}=a Nodes=n1")
+    text = f"TopologyPlugin=topology/{plugin}\nTopologyParam={option}\nNodeName=n[10,1,9,2]"
+    assert list(site(text).table) == table
+
+
+def test_dynamic_nodes_come_last_and_have_the_last_defaults(site):
+    text = (
+        "MaxNodeCount=4\nNodeName=n1\nNodeName=DEFAULT Weight=3 Features=spot\n"
+        "PartitionName=a Nodes=d9,absent\nPartitionName=b Nodes=feature{spot}"
+    )
+    found = site(text, "d10", "n1", "d9")
+    weights = [(node, found.weight_of(node)) for node in found.table]
+    assert weights == [("n1", 1), ("d9", 3), ("d10", 3)]
+    assert found.partition_of == {"d9": 0, "d10": 1}
+
+
+def test_a_host_is_taken_as_dynamic_aloud_and_only_within_maxnodecount(cli, save):
+    conf = save("slurm.conf", "MaxNodeCount=3\nNodeName=n1")
+    taken = cli("cluster", "route", "--json", "-w", "n1,d[1-2]", "--slurm-conf", conf)
+    assert taken.records == [{"groups": ["n1", "d1", "d2"], "depth": 1}]
+    assert f"d[1-2]: not in {conf}, so taken as dynamic" in taken.err
+    refused = cli("cluster", "route", "-w", "d[1-3]", "--slurm-conf", conf)
+    assert refused.status == 2
+    assert "has no node d[1-3], and room for only 2 more" in refused.err
+
+
+@pytest.mark.parametrize(
+    ("line", "settings"),
+    [
+        ("SelectType=select/cons_tres\nPartitionName=p LLN=no", []),
+        ("SelectType=select/linear", ["select/linear"]),
+        ("SchedulerParameters=bf_continue,pack_serial_at_end", ["pack_serial_at_end"]),
+        ("PartitionName=DEFAULT LLN=YES\nPartitionName=p", ["a partition's LLN"]),
+        ("PartitionName=p Topology=blocks", ["a partition's Topology"]),
+    ],
+)
+def test_the_settings_that_change_the_choice_of_nodes_are_found(site, line, settings):
+    assert site(line).conf.selection_settings() == settings

@@ -5,34 +5,23 @@ It is advice, and allocates nothing. If nothing fits it says why, and exits with
 
 import argparse
 from collections.abc import Iterator
-from typing import Annotated
 
 import msgspec
-from msgspec import Meta, Struct
 
 from agent.cli import complain, options
 from agent.cli.commands.cluster import reach
 from agent.cli.query import print_json
 from agent.cluster.answers import Health, Resources, folded
-from agent.cluster.conf_syntax import text_of
 from agent.cluster.evaluation import Node, Request
 from agent.cluster.fit import NoFitError, fit
+from agent.cluster.nodes_file import Listed, read_nodes_file
 from agent.cluster.outcomes import Outcome
-from agent.errors import SourceError, UsageError, message_of
+from agent.cluster.site import Site
+from agent.errors import SourceError, UsageError
 from agent.formats.units import parse_count, parse_positive
 from agent.formats.words import counted
 
 EXAMPLE = "node-agent cluster fit -w 'gpu[001-128]' --cpus 96 --gpus 8 --max-nodes 2"
-
-_Count = Annotated[int, Meta(ge=0, lt=2**32)]
-
-
-class _Listed(Struct):
-    host: Annotated[str, Meta(min_length=1)]
-    free_cpus: _Count | None
-    free_gpus: _Count | None = 0
-    weight: _Count = 1
-    healthy: bool = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,10 +52,12 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--nodes-file gives the order and the weights; leave out --slurm-conf")
     args.required = frozenset(args.required)
     request = Request._make(vars(args)[name] for name in Request._fields)
-    bad_lines: list[str] = []
-    nodes = list(_live_nodes(args) if args.hosts else _nodes_from_file(args, bad_lines))
-    left_out = folded((node.host, f"left out: {node.left_out}") for node in nodes if node.left_out)
-    for line in (*bad_lines, *left_out):
+    site = reach.read_site(args)
+    plugin = [] if site.plugin == "flat" else [f"topology/{site.plugin}"]
+    if ignored := [*plugin, *site.conf.selection_settings()]:
+        complain(f"fit does not model {' or '.join(ignored)}, so Slurm may choose other nodes")
+    nodes, status = (list(_live_nodes(args, site)), 0) if args.hosts else _nodes_from_file(args)
+    for line in folded((n.host, f"left out: {n.left_out}") for n in nodes if n.left_out):
         complain(line)
     try:
         grants = fit(nodes, request)
@@ -78,18 +69,17 @@ def run(args: argparse.Namespace) -> int:
         print_json([{"nodes": grants}])
     else:
         print(*folded((host, counted(cpus, "CPU")) for host, cpus in grants.items()), sep="\n")
-    return 1 if bad_lines else 0
+    return status
 
 
-def _live_nodes(args: argparse.Namespace) -> Iterator[Node]:
-    conf = reach.slurm_conf(args)
-    weights = conf.weights or dict.fromkeys(args.hosts, 1)
+def _live_nodes(args: argparse.Namespace, site: Site) -> Iterator[Node]:
+    table = site.table  # first, so that a bad file is reported before any node is asked
     queries = [["node", "--json"], ["health", "--json"]]
-    outcomes = {outcome.host: outcome for outcome in reach.ask(args, queries, conf)}
-    for host, weight in weights.items():
+    outcomes = {outcome.host: outcome for outcome in reach.ask(args, queries, site)}
+    for host in table:
         # A node outside -w offers no CPUs, but still splits a run of consecutive nodes.
         yield (
-            _node_from_outcome(outcomes[host], weight, args.gpus)
+            _node_from_outcome(outcomes[host], site.weight_of(host), args.gpus)
             if host in outcomes
             else Node(host)
         )
@@ -104,28 +94,19 @@ def _node_from_outcome(outcome: Outcome, weight: int, gpus_wanted: int) -> Node:
         return Node(outcome.host, left_out=f"garbled answer: {error}")
     if not health.healthy:
         return Node(outcome.host, left_out="; ".join(health.problems) or "unhealthy")
-    return _node(_Listed(outcome.host, free.cpus_free, free.gpus_free, weight), gpus_wanted)
+    return _node(Listed(outcome.host, free.cpus_free, free.gpus_free, weight), gpus_wanted)
 
 
-def _nodes_from_file(args: argparse.Namespace, bad_lines: list[str]) -> Iterator[Node]:
+def _nodes_from_file(args: argparse.Namespace) -> tuple[list[Node], int]:
+    """The nodes, and the exit status: 1 if a line was left out."""
     try:
-        text = text_of(args.nodes_file)
+        listed, bad_lines = read_nodes_file(args.nodes_file, complain)
     except SourceError as error:
         raise UsageError(str(error)) from None
-    seen = set()
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            if line.strip():
-                listed = msgspec.json.decode(line, type=_Listed)
-                if listed.host in seen:
-                    raise ValueError(f"{listed.host} is listed twice")
-                seen.add(listed.host)
-                yield _node(listed, args.gpus)
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            bad_lines.append(message_of(f"{args.nodes_file}: line {number}: {error}"))
+    return [_node(each, args.gpus) for each in listed], 1 if bad_lines else 0
 
 
-def _node(listed: _Listed, gpus_wanted: int) -> Node:
+def _node(listed: Listed, gpus_wanted: int) -> Node:
     if not listed.healthy:
         return Node(listed.host, left_out="unhealthy")
     if listed.free_cpus is None or (gpus_wanted and listed.free_gpus is None):

@@ -2,33 +2,40 @@
 
 import argparse
 import errno
-import os
 import shlex
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from agent.cli import options
+from agent.cli import complain, options
 from agent.cli.render.progress import progress
 from agent.cluster import routing
 from agent.cluster.outcomes import Outcome, Transport, check_host
-from agent.cluster.slurm_conf import SlurmConf, read_slurm_conf
-from agent.cluster.switches import Switches, read_switches
-from agent.errors import SourceError, UsageError
+from agent.cluster.site import Site, file_beside
+from agent.errors import UsageError, message_of
 from agent.formats import hostlist
 from agent.formats.units import parse_count, parse_duration, parse_positive
-
-MAX_DEPTH = 64
 
 
 class Plan(NamedTuple):
     route: routing.Route
     later_hops: routing.Split
-    switches: Switches
 
     def tree(self) -> routing.Tree:
-        if self.route.depth > MAX_DEPTH:
-            raise UsageError(f"the tree is {self.route.depth} deep, over the limit of {MAX_DEPTH}")
         return routing.tree_of(self.route, self.later_hops)
+
+
+class _AddHosts(argparse.Action):
+    """Joins the hostlists of a repeated flag, which share one limit."""
+
+    def __call__(self, parser: Any, args: argparse.Namespace, text: Any, flag: Any = None) -> None:
+        hosts = args.hosts = args.hosts or []
+        try:
+            if len(hosts) + hostlist.count(text) > hostlist.MAX_HOSTS:
+                raise ValueError(f"names more than the limit of {hostlist.MAX_HOSTS:,} hosts")
+            hosts += parse_hosts(text)
+        except ValueError as error:
+            raise argparse.ArgumentError(self, str(error)) from None
 
 
 def parse_hosts(text: str) -> list[str]:
@@ -38,13 +45,11 @@ def parse_hosts(text: str) -> list[str]:
 
 
 def add_hosts(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
-    hosts = options.checked(parse_hosts)
     parser.add_argument(
         "-w",
         dest="hosts",
         metavar="HOSTLIST",
-        type=hosts,
-        action="extend",
+        action=_AddHosts,
         required=required,
         help="the nodes",
     )
@@ -64,7 +69,7 @@ def add_hosts(parser: argparse.ArgumentParser, *, required: bool = True) -> None
     add(
         "--topology",
         metavar="FILE",
-        help="route by the switches of this topology.conf or topology.yaml",
+        help="this topology.conf or topology.yaml; a tree is routed by switch",
     )
     add("--by", choices=("width", "partition", "switch"), help="overrides Slurm's files")
 
@@ -111,61 +116,54 @@ def _check_shell_quoting(text: str) -> str:
     return text
 
 
-def slurm_conf(args: argparse.Namespace) -> SlurmConf:
-    if not args.slurm_conf:
-        return SlurmConf()
-    try:
-        conf = read_slurm_conf(args.slurm_conf)
-    except SourceError as error:
-        raise UsageError(str(error)) from None
-    if unknown := [host for host in args.hosts if host not in conf.weights]:
-        raise UsageError(f"{args.slurm_conf} has no node {hostlist.fold(unknown)}")
-    return conf
+def read_site(args: argparse.Namespace) -> Site:
+    topology = args.topology
+    if args.by == "switch" and not topology:
+        beside = partial(file_beside, args.slurm_conf)
+        if not (topology := beside("topology.yaml") or beside("topology.conf")):
+            raise UsageError(
+                "routing by switch needs --topology, or a topology file beside slurm.conf"
+            )
+    site = Site(args.hosts or [], args.slurm_conf, topology)
+    if args.slurm_conf and site.unlisted:
+        complain(
+            message_of(
+                f"{hostlist.fold(site.unlisted)}: not in {args.slurm_conf}, so taken as dynamic; "
+                "no file has a dynamic node's own weight, features, topology or place in the order"
+            )
+        )
+    return site
 
 
-def plan(
-    args: argparse.Namespace, conf: SlurmConf, hosts: list[str], *, needs_switches: bool = False
-) -> Plan:
-    width = args.tree_width or conf.tree_width or routing.DEFAULT_WIDTH
+def plan(args: argparse.Namespace, site: Site, hosts: Sequence[str]) -> Plan:
+    width = args.tree_width or site.conf.tree_width or routing.DEFAULT_WIDTH
     if width > routing.MAX_WIDTH:
         raise UsageError(f"the tree's width ({width}) is over the limit of {routing.MAX_WIDTH}")
-    by = args.by or ("switch" if args.topology else conf.routes_by)
-    if by == "partition" and not args.slurm_conf:
+    if args.by == "partition" and not args.slurm_conf:
         raise UsageError("routing by partition needs --slurm-conf")
-    switches: Switches = {}
-    if by == "switch" or needs_switches:
-        switches = _switches(args, conf, is_needed=by == "switch")
+
+    def by_partition(hosts: Sequence[str]) -> routing.Route:
+        return routing.by_partition(site.in_order(set(hosts)), site.partition_of, width)
 
     by_width = partial(routing.by_width, width=width)
-    if by == "width":
-        return Plan(by_width(hosts), by_width, switches)
-    wanted = set(hosts)
-    in_order = [host for host in conf.weights if host in wanted] or hostlist.in_order(hosts)
-    if by == "partition":
-        route = routing.by_partition(in_order, conf.partitions.values(), width)
-        return Plan(route, by_width, switches)
-    by_switch = partial(routing.by_switch, switches=switches, width=width)
-    return Plan(by_switch(in_order), by_switch, switches)
-
-
-def _switches(args: argparse.Namespace, conf: SlurmConf, *, is_needed: bool) -> Switches:
-    names = ["topology.yaml"] if args.slurm_conf else []
-    if args.slurm_conf and (is_needed or conf.may_be_tree):
-        names.append("topology.conf")
-    beside = (os.path.join(os.path.dirname(args.slurm_conf), name) for name in names)
-    path = args.topology or next(filter(os.path.exists, beside), None)
-    if path is None and is_needed:
-        raise UsageError("routing by switch needs --topology, or a topology file beside slurm.conf")
-    try:
-        return read_switches(path) if path else {}
-    except SourceError as error:
-        raise UsageError(str(error)) from None
+    if args.by:
+        uses_partitions = args.by == "partition"
+        uses_switches = args.by == "switch" and site.plugin == "tree"
+    else:
+        uses_partitions = site.conf.has_option("TopologyParam", "RoutePart")
+        uses_switches = site.plugin == "tree" if args.topology else site.routes_by_switch()
+    first_hop: routing.Split = by_partition if uses_partitions else by_width
+    if not uses_switches:
+        return Plan(first_hop(hosts), by_width)
+    by_switch = partial(routing.by_switch, in_order=site.in_order, width=width)
+    route = by_switch(list(dict.fromkeys(hosts)), site.controllers_network, on_one_leaf=first_hop)
+    return Plan(route, partial(by_switch, network=site.network, on_one_leaf=by_width))
 
 
 def ask(
-    args: argparse.Namespace, queries: list[list[str]], conf: SlurmConf | None = None
+    args: argparse.Namespace, queries: list[list[str]], site: Site | None = None
 ) -> list[Outcome]:
-    """Each node's outcome, in the order of `-w`. Give `conf` if it has been read already."""
+    """Each node's outcome, in the order of `-w`. Give `site` if it has been read already."""
     try:
         from agent.cluster.fanout import fan_out
     except ImportError:
@@ -175,7 +173,7 @@ def ask(
     hosts = list(dict.fromkeys(args.hosts))
     tree: routing.Tree = {host: {} for host in hosts}
     if args.tree or args.tree_width is not None or args.topology or args.by:
-        tree = plan(args, conf or slurm_conf(args), hosts).tree()
+        tree = plan(args, site or read_site(args), hosts).tree()
     transport = Transport(
         args.worker, args.program, args.socket, args.ssh_options, args.fanout, args.timeout
     )

@@ -7,7 +7,6 @@ from itertools import groupby
 from agent.cli.commands.cluster import reach
 from agent.cli.query import print_json
 from agent.cluster.routing import Tree
-from agent.cluster.switches import address_of
 from agent.errors import printable
 from agent.formats import hostlist
 from agent.formats.words import counted
@@ -28,17 +27,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     # Slurm's groups keep a host that is given twice, but a tree has it once.
     hosts = args.hosts if args.json else list(dict.fromkeys(args.hosts))
-    plan = reach.plan(args, reach.slurm_conf(args), hosts, needs_switches=args.addresses)
-    groups, depth = plan.route
+    site = reach.read_site(args)
     if args.addresses:
-        for host in hosts:
-            address, pattern = address_of(host, plan.switches)
+        for host, (address, pattern) in zip(hosts, site.network.addresses(hosts), strict=True):
             if args.json:
                 place = {"topology_addr": address, "topology_addr_pattern": pattern}
                 print_json([{"host": host, **place}])
             else:
                 print(printable(f"{address} {pattern}"))
-    elif args.json:
+        return 0
+    plan = reach.plan(args, site, hosts)
+    groups, depth = plan.route
+    if args.json:
         print_json([{"groups": [hostlist.fold(group) for group in groups], "depth": depth}])
     else:
         nodes = counted(len(hosts), "node")
