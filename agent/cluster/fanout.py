@@ -6,14 +6,12 @@ hosts in its subtree, and prints one `Outcome` per line for those hosts and for 
 
 import configparser
 import shlex
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import msgspec
 from ClusterShell.Defaults import config_paths
 from ClusterShell.Event import EventHandler
-from ClusterShell.NodeSet import NodeSet
 from ClusterShell.Task import task_self
 from ClusterShell.Worker.Exec import ExecClient, ExecWorker
 from ClusterShell.Worker.Ssh import SshClient, WorkerSsh
@@ -99,11 +97,12 @@ class _Dispatcher:
         self._on_outcome = on_outcome
 
     def ask_directly(self, hosts: list[str]) -> None:
-        if hosts:
-            commands = (self._command(*query, *self._socket()) for query in self._queries)
-            handler = _DirectHandler(hosts, self._transport.timeout, self._on_outcome)
-            script = "; ".join([f"echo {ANSWER_MARKER}", *commands])
-            self._start(hosts, script, handler, self._transport.timeout)
+        commands = (self._command(*query, *self._socket()) for query in self._queries)
+        script = "; ".join([f"echo {ANSWER_MARKER}", *commands])
+        # A worker for each host: ClusterShell can take minutes to fold many names into one set.
+        for host in hosts:
+            handler = _DirectHandler(host, self._transport.timeout, self._on_outcome)
+            self._start(host, script, handler, self._transport.timeout)
 
     def ask_through(self, forwarder: str, subtree: Tree) -> None:
         handler = _ForwarderHandler(
@@ -112,11 +111,11 @@ class _Dispatcher:
         # Each level may time out on a forwarder, and then ask that forwarder's hosts directly.
         timeout = self._transport.timeout * (2 * depth_of(subtree))
         request = Relay(1, forwarder, subtree, self._queries, self._transport)
-        self._start([forwarder], self._command("cluster", "relay"), handler, timeout, request)
+        self._start(forwarder, self._command("cluster", "relay"), handler, timeout, request)
 
     def _start(
         self,
-        hosts: list[str],
+        host: str,
         command: str,
         handler: EventHandler,
         timeout: float,
@@ -124,7 +123,7 @@ class _Dispatcher:
     ) -> None:
         kind = _ExecWorker if self._transport.worker == "exec" else _SshWorker
         worker = kind(
-            NodeSet.fromlist(hosts),
+            host,
             handler=handler,
             timeout=min(timeout, _MAX_TIMEOUT_SECONDS),
             command=command,
@@ -147,30 +146,33 @@ class _Dispatcher:
 
 
 class _DirectHandler(EventHandler):
-    def __init__(
-        self, hosts: list[str], timeout: float, on_outcome: Callable[[Outcome], None]
-    ) -> None:
-        self._waiting = dict.fromkeys(hosts)
+    def __init__(self, host: str, timeout: float, on_outcome: Callable[[Outcome], None]) -> None:
+        self._host = host
         self._timeout = timeout
         self._on_outcome = on_outcome
-        self._output: dict[tuple[str, str], list[bytes]] = defaultdict(list)
+        self._is_reported = False
+        self._output: dict[str, list[bytes]] = {"stdout": [], "stderr": []}
 
     def ev_read(self, worker: object, node: str, sname: str, msg: bytes) -> None:
-        self._output[node, sname].append(msg)
+        if not self._is_reported:
+            self._output[sname].append(bytes(msg))
 
     def ev_hup(self, worker: object, node: str, rc: int) -> None:
-        out, err = (self._output.pop((node, stream), []) for stream in ("stdout", "stderr"))
-        self._report(outcome_of(node, rc, out, err))
+        self._report(outcome_of(self._host, rc, self._output["stdout"], self._output["stderr"]))
 
-    def ev_overflow(self, node: str) -> None:
-        self._report(Outcome(node, error=f"answered with more than {MAX_ANSWER_BYTES // MIB} MiB"))
+    def ev_overflow(self) -> None:
+        error = f"answered with more than {MAX_ANSWER_BYTES // MIB} MiB"
+        self._report(Outcome(self._host, error=error))
 
     def ev_close(self, worker: object, timedout: bool) -> None:
-        for node in list(self._waiting):
-            self._report(Outcome(node, error=f"no answer in {self._timeout:g} s", is_slow=True))
+        self._report(Outcome(self._host, error=f"no answer in {self._timeout:g} s", is_slow=True))
 
     def _report(self, outcome: Outcome) -> None:
-        if self._waiting.pop(outcome.host, True) is None:
+        """Only the first outcome counts."""
+        for lines in self._output.values():
+            lines.clear()
+        if not self._is_reported:
+            self._is_reported = True
             self._on_outcome(outcome)
 
 
@@ -196,7 +198,7 @@ class _ForwarderHandler(EventHandler):
             del self._waiting[outcome.host]
             self._on_outcome(outcome)
 
-    def ev_overflow(self, node: str) -> None:
+    def ev_overflow(self) -> None:
         """Nothing to do: `ev_close` is called next, and asks the remaining hosts directly."""
 
     def ev_close(self, worker: object, timedout: bool) -> None:
@@ -210,15 +212,22 @@ class _BoundedClient(ExecClient):
     _received = 0
 
     def _readlines(self, sname: str) -> Iterator[bytes]:
-        for line in super()._readlines(sname):
+        """ClusterShell's own scans an unfinished line again for each chunk of it."""
+        stream = self.streams[sname]
+        *ends, start = self._read(sname).split(b"\n")
+        for end in ends:
+            line, stream.rbuf = bytes(stream.rbuf) + end, b""
             # A forwarder's lines do not count: each is one node's outcome, and is not buffered.
             self._received += 0 if isinstance(self.worker.eh, _ForwarderHandler) else len(line) + 64
             yield line
+        stream.rbuf = stream.rbuf or bytearray()
+        stream.rbuf += start
 
     def _handle_read(self, sname: str) -> None:
         super()._handle_read(sname)
         if self._received + len(self.streams[sname].rbuf) > MAX_ANSWER_BYTES:
-            self.worker.eh.ev_overflow(self.key)
+            self.streams[sname].rbuf = b""
+            self.worker.eh.ev_overflow()
             self.abort()
 
 

@@ -8,9 +8,11 @@ import threading
 import msgspec
 
 from agent.cli import options
-from agent.cluster.fanout import MAX_ANSWER_BYTES, Relay, fan_out, hosts_in
+from agent.cluster.fanout import MAX_ANSWER_BYTES, Relay, depth_of, fan_out, hosts_in
 from agent.cluster.outcomes import Outcome, check_host, outcome_of
+from agent.cluster.routing import MAX_DEPTH
 from agent.errors import UsageError
+from agent.formats.units import MIB
 
 EXAMPLE = "node-agent cluster relay < request.json"
 
@@ -18,8 +20,12 @@ add_arguments = options.add_config
 
 
 def run(args: argparse.Namespace) -> int:
+    if len(request := sys.stdin.buffer.read(MAX_ANSWER_BYTES + 1)) > MAX_ANSWER_BYTES:
+        raise UsageError(f"standard input is over the limit of {MAX_ANSWER_BYTES // MIB} MiB")
     try:
-        relay = msgspec.json.decode(sys.stdin.buffer.read(MAX_ANSWER_BYTES), type=Relay)
+        relay = msgspec.json.decode(request, type=Relay)
+        if depth_of(relay.tree) > MAX_DEPTH:
+            raise ValueError(f"the tree is deeper than the limit of {MAX_DEPTH}")
         for host in hosts_in(relay.tree):
             check_host(host)
     except (msgspec.DecodeError, ValueError, AttributeError, RecursionError) as error:
