@@ -21,7 +21,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     controllers: str  # those that cgroup v2 offers
     mount_table: str
     max_watches: str
-    scheduler_files: Mapping[str, str]
+    scheduler_files: Mapping[str, str]  # excerpts, of the files that could be read
     services: frozenset[str]  # the cgroups of those schedulers' daemons that are running
     hidden_jobs: int  # their owner or their id would be in /proc, and cannot be seen there
 
@@ -30,12 +30,15 @@ def read_setup(root: Root, mounts: Mounts, steps: Iterable[Step]) -> Setup:
     checks = [scheduler.checks for scheduler in BUILT_IN]
     services = (each.service.cgroup for each in checks if each.service)
     unified = mounts.get(UNIFIED)
+    unrecorded = Root(root.path)  # a snapshot's root would save each config file whole
     return Setup(
         is_this_machine=root.is_real,
         controllers=_text(root, f"{unified}/cgroup.controllers") if unified else "",
         mount_table=_text(root, "proc/mounts"),
         max_watches=_text(root, "proc/sys/fs/inotify/max_user_watches"),
-        scheduler_files={path: _text(root, path) for each in checks for path in each.files},
+        scheduler_files={
+            path: text for each in checks for path, text in each.read_files(unrecorded).items()
+        },
         services=frozenset(cgroup for cgroup in services if _exists(root, mounts, cgroup)),
         hidden_jobs=len({step.job for step in steps if _has_hidden_processes(step)}),
     )

@@ -8,6 +8,7 @@ from msgspec import Struct
 from agent.cgroups.layout import Layout
 from agent.cgroups.reader import Cgroup
 from agent.node.recording import Excerpt
+from agent.node.root import Root
 from agent.records import Finding, StepSample
 from agent.schedulers.questions import AskController
 
@@ -24,7 +25,7 @@ class StepKind(Struct, frozen=True, kw_only=True):
 class Evidence(NamedTuple):
     """What `doctor` gives to a scheduler's own checks."""
 
-    files: Mapping[str, str]  # the text of each of `Checks.files`; empty if it is unreadable
+    files: Mapping[str, str]  # what `Checks.read_files` returned
     steps: Sequence[StepSample]  # the scheduler's running steps
     asks_controller: bool
 
@@ -40,7 +41,9 @@ class Service(NamedTuple):
 class Checks(Struct, frozen=True, kw_only=True):
     """A scheduler's part of `doctor`."""
 
-    files: tuple[str, ...] = ()  # under the root
+    # The text of its config files, by path under the root. `node-agent snapshot` saves just this,
+    # so it has only what `examine` needs.
+    read_files: Callable[[Root], Mapping[str, str]] = lambda root: {}
     examine: Callable[[Evidence], Iterable[Finding]] = lambda evidence: ()
     service: Service | None = None
     accounting_fix: Mapping[str, str] = {}  # how to get CPU and memory counters, on "v1" and "v2"

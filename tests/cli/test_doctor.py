@@ -61,6 +61,60 @@ def test_on_an_idle_node_slurms_own_config_tells(doctor, node):
     assert "task/cgroup" in doctor(node)[1]["cores"]["fix"]
 
 
+def test_it_follows_include_and_the_last_setting_wins(doctor, node):
+    node.job(7)
+    node.write("etc/slurm/slurm.conf", "ClusterName=Lab\nTaskPlugin=none\nInclude /opt/%c.conf")
+    node.write("opt/lab.conf", "include tasks.conf")
+    node.write("etc/slurm/tasks.conf", 'TaskPlugin="task/affinity,\\\ntask/cgroup"')
+    node.write("etc/slurm/cgroup.conf", "ConstrainRAMSpace=yes\nInclude limits.conf")
+    node.write("etc/slurm/limits.conf", "ConstrainCores=Up\nConstrainRAMSpace=no")
+    findings, gaps = doctor(node)
+    assert (findings["cores"]["found"], set(gaps)) == ("Slurm constrains cores", {"memory"})
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "reason"),
+    [
+        ("slurm.conf", "Include gone.conf", "/etc/slurm/gone.conf is missing"),
+        ("cgroup.conf", "Include /gone.conf", "/gone.conf is missing"),
+        ("cgroup.conf", "Include ../../../outside.conf", "/outside.conf is missing"),
+        ("cgroup.conf", "\nA=b\nInclude cgroup.conf", "cgroup.conf: line 3: too many Includes"),
+    ],
+)
+def test_a_setting_behind_an_include_that_fails_is_unknown(doctor, node, save, name, line, reason):
+    node.job(7)
+    save("outside.conf", "ConstrainCores=yes")
+    node.write("etc/slurm/cgroup.conf", "ConstrainCores=yes")
+    node.write(f"etc/slurm/{name}", line)
+    cores = doctor(node)[0]["cores"]
+    assert cores["verdict"] == "note"
+    assert reason in cores["found"]
+
+
+@pytest.mark.parametrize("target", ["/spool/n1/conf-cache", "../../spool/n1/conf-cache"])
+def test_a_configless_nodes_cache_beats_its_local_files(doctor, node, target):
+    node.job(7)
+    node.write("etc/slurm/slurm.conf", "TaskPlugin=task/none")
+    node.write("spool/n1/conf-cache/slurm.conf", "Include tasks.conf")
+    node.write("spool/n1/conf-cache/tasks.conf", "TaskPlugin=task/cgroup")
+    node.write("spool/n1/conf-cache/cgroup.conf", "ConstrainCores=yes")
+    (node.path / "run/slurm").mkdir(parents=True)
+    (node.path / "run/slurm/conf").symlink_to(target)
+    findings, gaps = doctor(node)
+    assert (findings["cores"]["found"], set(gaps)) == ("Slurm constrains cores", {"memory"})
+
+
+@pytest.mark.parametrize("spool", ["var/spool/slurmd", "var/lib/slurm/slurmd"])
+def test_without_the_link_a_cache_counts_only_if_there_is_no_slurm_conf(doctor, node, spool):
+    node.job(7)
+    node.write(f"{spool}/conf-cache/slurm.conf", "TaskPlugin=task/cgroup")
+    node.write(f"{spool}/conf-cache/cgroup.conf", "ConstrainCores=yes")
+    node.write("etc/slurm/cgroup.conf", "ConstrainRAMSpace=yes")
+    assert set(doctor(node)[1]) == {"memory"}
+    node.write("etc/slurm/slurm.conf", "TaskPlugin=task/cgroup")
+    assert set(doctor(node)[1]) == {"cores"}
+
+
 def test_missing_accounting_is_a_gap(doctor, tmp_path):
     node = Node(tmp_path / "root", cgroup="v1")
     node.job(7, cpus="0", mem_mb=1).step(0).file("cpuacct.usage", "cpu,cpuacct").unlink()

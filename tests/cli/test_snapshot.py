@@ -61,6 +61,24 @@ def test_nothing_of_a_users_process_is_in_it(copy_of, node, steps_of, tmp_path):
     assert b"SECRET" not in gzip.decompress((tmp_path / "out.tar.gz").read_bytes())
 
 
+def test_slurms_files_give_the_same_findings_and_nothing_else(cli, copy_of, node, tmp_path):
+    node.job(7)
+    main = (
+        "ClusterName=a\\#1 # SECRET\nJobCompPass=SECRET\nInclude /opt/%c.conf\nInclude /etc/passwd"
+    )
+    node.write("spool/conf-cache/slurm.conf", main)
+    node.write("spool/conf-cache/cgroup.conf", "ConstrainCores=yes\nA=SECRET\nInclude gone.conf")
+    node.write("opt/a#1.conf", "NodeName=SECRET\nTaskPlugin=task/affinity,\\\ntask/cgroup")
+    node.write("etc/passwd", "SECRET:x:5:5:::")
+    (node.path / "run/slurm").mkdir(parents=True)
+    (node.path / "run/slurm/conf").symlink_to("/spool/conf-cache")
+    copied = answers(cli, copy_of(node))
+    assert copied == answers(cli, node)
+    verdicts = {finding["check"]: finding["verdict"] for finding in copied["doctor"]}
+    assert (verdicts["cores"], verdicts["memory"]) == ("ok", "note")
+    assert b"SECRET" not in gzip.decompress((tmp_path / "out.tar.gz").read_bytes())
+
+
 def test_a_snapshots_declarations_never_expire(cli, copy_of, node, steps_of):
     cli("declare", "--root", node, "--job", "7", "--step", "a", "--cpus", "4")
     copy = copy_of(node)

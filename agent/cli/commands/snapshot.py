@@ -60,6 +60,9 @@ async def _capture(config: Config) -> tuple[RecordingRoot, int]:
     monitor = Monitor(config, root=root)
     await monitor.once()
     snapshot = monitor.snapshot_with_setup()  # so that `doctor` can read the copy too
+    assert snapshot.setup
+    for path, excerpt in snapshot.setup.scheduler_files.items():
+        root.files.setdefault(path, excerpt.encode())
     root.identity(DIRECTORY)
     for error in snapshot.failures.values():
         complain(error)

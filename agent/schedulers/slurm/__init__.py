@@ -73,6 +73,5 @@ SCHEDULER = Scheduler(
     excerpts=(
         Excerpt("proc/[0-9]+/cmdline", _TITLE.encode()),
         Excerpt("proc/[0-9]+/status", rb"^Name:[ \t]*slurmstepd$"),
-        Excerpt(doctor.SLURM_CONF, rb"(?i)^[ \t]*(ClusterName|TaskPlugin)\b.*"),
     ),
 )

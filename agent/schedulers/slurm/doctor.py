@@ -1,13 +1,11 @@
 """What `doctor` checks of Slurm's configuration."""
 
-import re
 from collections.abc import Iterator
 
+from agent.formats.slurm_syntax import is_true
 from agent.records import Finding
 from agent.schedulers.scheduler import Checks, Evidence, Service
-
-CGROUP_CONF = "etc/slurm/cgroup.conf"
-SLURM_CONF = "etc/slurm/slurm.conf"
+from agent.schedulers.slurm.config_files import read_excerpts, settings_of
 
 
 def _examine(evidence: Evidence) -> Iterator[Finding]:
@@ -29,13 +27,14 @@ def _examine(evidence: Evidence) -> Iterator[Finding]:
 
 def _constraint(evidence: Evidence, what: str, key: str, sources: set[str], costs: str) -> Finding:
     """Judge by where the running steps' figures come from, or on an idle node by Slurm's files."""
-    conf, main = evidence.files[CGROUP_CONF], evidence.files[SLURM_CONF]
-    is_set = re.search(rf"(?im)^[ \t]*{key}[ \t]*=[ \t]*(yes|true|1)\b", conf)
-    lacks_plugin = main and not re.search(r"(?im)^[ \t]*TaskPlugin[ \t]*=[^#\n]*cgroup", main)
+    conf, main = (settings_of(name, evidence.files) for name in ("cgroup.conf", "slurm.conf"))
+    is_set = is_true(conf.values.get(key.lower(), ""))
+    lacks_plugin = main.exists and "cgroup" not in main.values.get("taskplugin", "").lower()
     if sources & {"step", "job"} or (not sources and is_set and not lacks_plugin):
         return Finding(what, "ok", f"Slurm constrains {what}")
-    if not sources and not conf:
-        return Finding(what, "note", f"unknown until a job runs: there is no /{CGROUP_CONF}")
+    doubt = main.why_unknown("TaskPlugin") if is_set else conf.why_unknown(key)
+    if not sources and doubt:
+        return Finding(what, "note", f"unknown until a job runs: {doubt}")
     found = f"Slurm does not constrain {what}"
     if sources - {"none", "unlimited"} or (not sources and evidence.asks_controller):
         return Finding(what, "ok", f"{found}, but the controller or a declaration gives the figure")
@@ -50,7 +49,7 @@ def _constraint(evidence: Evidence, what: str, key: str, sources: set[str], cost
 
 
 CHECKS = Checks(
-    files=(CGROUP_CONF, SLURM_CONF),
+    read_files=read_excerpts,
     examine=_examine,
     service=Service(
         cgroup="system.slice/slurmd.service",

@@ -1,0 +1,103 @@
+"""The few settings that `doctor` needs, from the config files that this node's slurmd reads."""
+
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from agent.errors import SourceError
+from agent.formats.slurm_syntax import escaped, lines_of, logical_lines
+from agent.node.root import Root
+
+_LOCAL = "etc/slurm"
+# A configless slurmd makes this link to <SlurmdSpoolDir>/conf-cache, and reads no local file.
+_CACHE_LINK = "run/slurm/conf"
+# After those two, the cache in Slurm's default SlurmdSpoolDir, and in Debian's.
+_DIRECTORIES = (
+    _CACHE_LINK,
+    _LOCAL,
+    "var/spool/slurmd/conf-cache",
+    "var/lib/slurm/slurmd/conf-cache",
+)
+_NEEDED = re.compile(
+    r"include\s+\S+"
+    r'|(?:ClusterName|TaskPlugin|ConstrainCores|ConstrainRAMSpace)\s*=\s*(?:"[^"]*"(?!\S)|\S*)',
+    re.IGNORECASE,
+)
+
+
+class Settings(NamedTuple):
+    """Those of one file and of the files that it includes."""
+
+    exists: bool
+    values: dict[str, str]  # the last of each key, which is in lower case
+    error: str | None  # why some may be missing
+
+    def why_unknown(self, key: str) -> str | None:
+        return None if key.lower() in self.values else self.error
+
+
+def read_excerpts(root: Root) -> dict[str, str]:
+    """The needed lines of slurm.conf, cgroup.conf and what they include, by path under the root."""
+    files: dict[str, str] = {}
+    cache = _cache_directory(root)
+
+    def load(path: str) -> str:
+        if (key := _key(path)) not in files:
+            actual = re.sub(f"^{_CACHE_LINK}(?=/)", lambda _: cache, key)
+            with suppress(SourceError):  # `settings_of` says that it is missing
+                files[key] = root.read(actual, _excerpt)
+        return files.get(key, "")
+
+    for directory in _DIRECTORIES:
+        load(f"{directory}/slurm.conf")
+        if files:
+            break
+    for name in ("slurm.conf", "cgroup.conf"):
+        with suppress(SourceError):  # `settings_of` meets the same error, and reports it
+            list(lines_of(f"/{_directory(files)}/{name}", load))
+    return files
+
+
+def settings_of(name: str, files: Mapping[str, str]) -> Settings:
+    """The settings of `slurm.conf` or `cgroup.conf`, from the result of `read_excerpts`."""
+    path = f"/{_directory(files)}/{name}"
+    values: dict[str, str] = {}
+    errors = []
+
+    def load(file: str) -> str:
+        if _key(file) not in files:
+            errors.append(f"/{_key(file)} is missing or cannot be read")
+        return files.get(_key(file), "")
+
+    try:
+        for line in lines_of(path, load):
+            values |= line.pairs
+    except SourceError as error:
+        errors.append(str(error))
+    return Settings(_key(path) in files, values, errors[0] if errors else None)
+
+
+def _directory(files: Mapping[str, str]) -> str:
+    return next((each for each in _DIRECTORIES if f"{each}/slurm.conf" in files), _LOCAL)
+
+
+def _cache_directory(root: Root) -> str:
+    """Where the link leads. It is absolute, so under another root the kernel would go astray."""
+    parent = os.path.dirname(_CACHE_LINK)
+    with suppress(SourceError, OSError):
+        if root.identity(parent) is not None:  # which refuses a path that leaves the root
+            return _key(os.path.join(parent, os.readlink(root.full(_CACHE_LINK))))
+    return _CACHE_LINK
+
+
+def _key(path: str) -> str:
+    return os.path.normpath(f"/{path}").lstrip("/")
+
+
+def _excerpt(text: str) -> str:
+    """Each needed line keeps its number, and the rest are blank."""
+    matches = ((number, _NEEDED.match(line)) for number, line in logical_lines(text))
+    kept = {number: escaped(match[0]) for number, match in matches if match}
+    return "".join(f"{kept.get(number, '')}\n" for number in range(1, max(kept, default=0) + 1))
