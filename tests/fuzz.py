@@ -16,7 +16,7 @@ from functools import partial
 from pathlib import Path
 
 from agent.cgroups.files import LIMITS, USAGE
-from agent.cluster.slurm_conf import read_slurm_conf
+from agent.cluster.site import Site
 from agent.cluster.switches import read_switches
 from agent.config.loader import dump, load
 from agent.config.settings import Config, GpuSettings
@@ -45,10 +45,15 @@ TOPOLOGIES = [
     "sockets:2,gpus:1,mics:0",
 ]
 SLURM_CONF = """NodeName=DEFAULT Weight=2\nNodeName=n[1-4] Features=a\nNodeSet=s Feature=a
-PartitionName=p \\\n Nodes=s,n1 # all\nTreeWidth=4\nTopologyParam=RoutePart"""
+PartitionName=p \\\n Nodes=s,n1,feature{a} # all\nTreeWidth=4\nTopologyParam=RoutePart
+MaxNodeCount=8\nNodeName=m NodeHostname=h Topology=default:top:new
+TopologyPlugin=topology/tree\nPartitionName=q Nodes=switch{top},switchwith{m}"""
 SWITCHES = "SwitchName=a Nodes=n[1-4]\nSwitchName=b Nodes=n5\nSwitchName=top Switches=a,b"
 SWITCHES_YAML = """- topology: t\n  cluster_default: true\n  tree:\n    switches:
       - {switch: a, nodes: 'n[1-4]'}\n      - {switch: top, children: [a]}\n"""
+BLOCKS = "BlockName=a Nodes=n[1-4]\nBlockName=b\nBlockSizes=4,8"
+TORUS_YAML = """- torus3d:\n    toruses:\n    - {name: t, dims: {x: 2, y: 1, z: 1}, nodes: 'n[1-2]'}
+    - {name: u, regions: [{anchor: {x: 1}, dims: {x: 1, y: 1, z: 1}, nodes: n3}]}\n"""
 CGROUP = "some avg10=1.50 total=1\nusage_usec 12\nanon 1\nfile 2\nshmem 1\noom_kill 0\npopulated 1"
 JOB = """JobId=7 ArrayJobId=4 ArrayTaskId=1 JobName=a\n   UserId=bob(1002) GroupId=bob(1002)
    JobState=RUNNING\n   NumNodes=2 NumCPUs=10
@@ -80,6 +85,17 @@ def hostlists(text):
     hosts = hostlist.expand(text)
     assert hostlist.expand(hostlist.fold(hosts[:100])) == hosts[:100]
     return all(hostlist.contains(text, host) for host in hosts[:3])
+
+
+def slurm_conf(path):
+    Path(path).with_name("topology.conf").write_text(SWITCHES)
+    Path(path).with_name("topology.yaml").unlink(missing_ok=True)
+    site = Site(["n1"], path, None)
+    return site.partition_of, site.table, site.controllers_network.levels
+
+
+def addresses(path):
+    return list(read_switches(path).addresses(["n1", "n3"]))
 
 
 def topology(path):
@@ -117,9 +133,9 @@ def targets(directory):
         "topology": (of_file("node", topology), TOPOLOGIES),
         "lsb.acct": (accounting, [jobs]),
         "hostlists": (hostlists, ["n[01-04,7],r[1-2]g[1-3],login"]),
-        "slurm.conf": (of_file("slurm.conf", read_slurm_conf), [SLURM_CONF]),
-        "topology.conf": (of_file("topology.conf", read_switches), [SWITCHES]),
-        "topology.yaml": (of_file("topology.yaml", read_switches), [SWITCHES_YAML]),
+        "slurm.conf": (of_file("slurm.conf", slurm_conf), [SLURM_CONF]),
+        "topology.conf": (of_file("topology.conf", addresses), [SWITCHES, BLOCKS]),
+        "topology.yaml": (of_file("topology.yaml", addresses), [SWITCHES_YAML, TORUS_YAML]),
         "declared": (declared, [DECLARATION]),
         "scontrol": (answers, [JOB]),
         "config": (of_file("agent.yaml", load), [dump(Config()), "topology: {cron: 1 * * * sun}"]),

@@ -12,6 +12,7 @@ from agent.cluster.fanout import MAX_ANSWER_BYTES, Relay, depth_of, fan_out, hos
 from agent.cluster.outcomes import Outcome, check_host, outcome_of
 from agent.cluster.routing import MAX_DEPTH
 from agent.errors import UsageError
+from agent.formats.json_text import json_line
 from agent.formats.units import MIB
 
 EXAMPLE = "node-agent cluster relay < request.json"
@@ -57,5 +58,5 @@ def _ask_local_agent(relay: Relay) -> Outcome:
 
 
 def _print_outcome(outcome: Outcome) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(outcome) + b"\n")
+    sys.stdout.buffer.write(json_line(outcome))
     sys.stdout.buffer.flush()
