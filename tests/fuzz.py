@@ -124,7 +124,7 @@ def targets(directory):
     jobs = record(1) + record(2, command='a\n"b"', hosts=["4*n1", "n2"])
     answers = each_of(
         partial(scontrol.parse_job, job="7", node="n1"),
-        partial(scontrol.parse_step, node="n1", threads_per_cpu=1),
+        partial(scontrol.parse_step, step="0", node="n1", threads_per_cpu=1),
     )
     return {
         "cpus": (each_of(parse_cpu_list, parse_cpu_mask), ["0-3,8,10-15\n", "ff,0000ff00\n"]),

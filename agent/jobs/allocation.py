@@ -52,7 +52,8 @@ def of_step(step: Step) -> Allocation:
         ("declared_job", job.declared),
     )
     allocation = _choose(grants, job.uid)
-    if allocation.mem_bytes is None and _has_no_memory_limit(step.limits, job.limits):
+    has_no_figure = allocation.mem_bytes is None and not job.controller.is_pending
+    if has_no_figure and _has_no_memory_limit(step.limits, job.limits):
         return replace(allocation, mem_bytes=NO_LIMIT, mem_source="unlimited")
     return allocation
 

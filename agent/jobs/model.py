@@ -20,7 +20,8 @@ class Answer(Struct, Generic[T], frozen=True):
     """What is known so far of a question that takes time."""
 
     value: T | None = None
-    is_awaited: bool = False
+    is_awaited: bool = False  # more is to come soon
+    is_pending: bool = False  # more is to come, soon or not
     error: str | None = None
 
 

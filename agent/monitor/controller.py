@@ -38,6 +38,7 @@ class _Inquiry:
     due: float | None  # the time of the next call; None once there is no more to ask
     reply: Reply | None = None
     error: str | None = None
+    has_failed: bool = False
     delay: float = 0.0  # of a job: this node's wait before each later call about it or its steps
 
 
@@ -71,6 +72,9 @@ class Controller:
         """New settings may mend what failed, so those questions are asked again."""
         if settings != self._settings:
             self._settings = settings
+            if self._worker:
+                self._worker.cancel()
+                self._worker = None
             for unit, inquiry in list(self._inquiries.items()):
                 if inquiry.due is not None or inquiry.error or not inquiry.reply:
                     del self._inquiries[unit]
@@ -81,8 +85,13 @@ class Controller:
         if inquiry is None and not self._settings.enabled:
             return Answer()
         inquiry = inquiry or self._open(unit)
-        is_awaited = self._due(unit) < time.monotonic() + PATIENCE_SECONDS
-        return Answer(inquiry.reply.grant if inquiry.reply else None, is_awaited, inquiry.error)
+        due = self._due(unit)
+        return Answer(
+            inquiry.reply.grant if inquiry.reply else None,
+            is_awaited=due < time.monotonic() + PATIENCE_SECONDS,
+            is_pending=due < math.inf and not inquiry.has_failed,
+            error=inquiry.error,
+        )
 
     def _open(self, unit: Job | Step) -> _Inquiry:
         wait = self._part_of(FIRST_WINDOW_SECONDS) if isinstance(unit, Job) else 0.0
@@ -95,7 +104,7 @@ class Controller:
     def _due(self, unit: Job | Step) -> float:
         """A step's call comes after the last of its job's."""
         due, of_job = self._inquiries[unit].due, self._inquiries.get(job_of(unit))
-        if due is None or of_job is None or unit.life.written is Line.END:
+        if due is None or of_job is None or _is_over(unit):
             return math.inf
         return due if isinstance(unit, Job) else max(due + of_job.delay, of_job.due or due)
 
@@ -115,6 +124,7 @@ class Controller:
         job, inquiry = job_of(unit), self._inquiries[unit]
         ask, again_in = job.scheduler.ask_controller, RETRY_SECONDS if unit is job else None
         assert ask
+        has_failed = True
         with self._sources.isolate("controller"):
             try:
                 inquiry.reply = reply = await ask(self._question(unit), self._settings, self._run)
@@ -124,11 +134,13 @@ class Controller:
                 if job.has_directory:
                     raise
             else:
+                has_failed = False
                 window = min(LONGEST_WINDOW_SECONDS, (reply.nodes - 1) * WINDOW_SECONDS_PER_NODE)
                 inquiry.delay = self._part_of(window)
                 again_in = inquiry.delay if reply.ask_again_as else None
                 if not reply.ask_again_as:
                     self._sources.report("controller", None)
+        inquiry.has_failed = has_failed
         inquiry.due = None if again_in is None else time.monotonic() + again_in
 
     def _question(self, unit: Job | Step) -> Question:
@@ -141,6 +153,7 @@ class Controller:
             needs_size=not allocation.is_constrained(job),
             needs_gpus=job.declared is None or job.declared.gpu_ids is None,
             node_gpus=self._gpus(),
+            is_alone=not self._spread,
         )
 
     async def _run(self, argv: Sequence[str]) -> str:
@@ -154,3 +167,9 @@ class Controller:
 
     def _spacing(self) -> float:
         return 60 / self._settings.calls_per_minute
+
+
+def _is_over(unit: Job | Step) -> bool:
+    """A job's end can be written while those of its steps still wait for its figures."""
+    steps = unit.steps if isinstance(unit, Job) else ()
+    return all(each.life.written is Line.END for each in (unit, *steps))

@@ -29,6 +29,7 @@ class Question(Struct, frozen=True, kw_only=True):
     needs_size: bool  # the job's cgroups lack its CPUs or its memory
     needs_gpus: bool  # no declaration names the job's GPUs
     node_gpus: int | None
+    is_alone: bool  # a command asks, so the job's other nodes are not asking the same
 
 
 class UnknownJobError(SourceError):

@@ -72,7 +72,8 @@ def calls():
 def test_a_job_with_unequal_shares_has_each_nodes_own(cluster):
     cluster()
     occupy_n1("-c6")
-    script = "srun --exact -N1 -n1 -w n2 sleep 900 & sleep 5; srun --exact -N2 -n2 sleep 900"
+    srun = "srun --exact -c2"
+    script = f"{srun} -N1 -n1 -w n2 sleep 900 & sleep 5; {srun} -N2 -n2 sleep 900"
     job = submit("alice", "-N2 -n5 -c2 --mem-per-cpu=30", script)
     shares = (2, 60 * MIB), (8, 240 * MIB)
     expect(job, "extern", *shares)
@@ -102,6 +103,12 @@ def test_a_component_of_a_heterogeneous_step_never_has_anothers_figures(cluster)
     # Only from 23.02 can scontrol be asked for a component, and from 26.05 no cgroup names one.
     can_ask = (23, 2) <= tuple(map(int, re.findall(r"\d+", sh("sinfo -V"))[:2])) < (26, 5)
     expect(job, "0", (2, 70 * MIB), (4, 90 * MIB) if can_ask else (6, 300 * MIB))
+
+
+def test_an_overcommitted_step_has_no_more_cpus_than_its_job(cluster):
+    cluster()
+    job = submit("alice", "-n2 --mem=200", "srun --overcommit --exact -n6 --mem=70 sleep 900")
+    expect(job, "0", (2, 70 * MIB))
 
 
 def test_a_step_in_a_restricted_partition_has_its_own(cluster):

@@ -3,11 +3,13 @@
 import asyncio
 import random
 
+import psutil
 import pytest
+from msgspec.structs import replace
 
 from agent.config.settings import ControllerSettings
 from agent.jobs.allocation import is_constrained
-from agent.jobs.lifecycle import Life
+from agent.jobs.lifecycle import Life, Line
 from agent.jobs.model import Answer, Job, Step, job_of
 from agent.monitor import controller
 from agent.records import discard
@@ -24,6 +26,21 @@ SYSFS = "\ntopology: {source: sysfs}"
 @pytest.fixture
 def slurm(tmp_path):
     return Scontrol(tmp_path)
+
+
+def answer_for(slurm, job, *steps):
+    """The job's answer as a daemon has it, once no more is to come soon."""
+
+    async def ask():
+        settings = ControllerSettings(enabled=True, scontrol=str(slurm.program))
+        asker = controller.Controller(
+            settings, Sources(discard), lambda: "n1", lambda: None, spread=True
+        )
+        while True in [asker.grant(unit).is_awaited for unit in (job, *steps)]:
+            await asyncio.sleep(0.01)
+        return asker.grant(job)
+
+    return asyncio.run(ask())
 
 
 def test_unconstrained_steps_get_slurms_numbers_and_nothing_is_asked_twice(node, start, slurm):
@@ -55,7 +72,7 @@ def test_it_is_not_asked_unless_enabled_nor_about_a_constrained_step(node, steps
     assert slurm.calls() == []
     step = steps_of(node, slurm.config())["7.0"]
     assert pick(step, *FIGURES, "gpus") == (2, "step", 100 * MIB, "step", 2)
-    assert slurm.calls() == ["job-7", "details-job-7"]
+    assert slurm.calls() == ["details-job-7"]
 
 
 @pytest.mark.parametrize(
@@ -69,16 +86,16 @@ def test_it_is_not_asked_unless_enabled_nor_about_a_constrained_step(node, steps
     ],
 )
 def test_the_table_of_nodes_is_downloaded_only_for_a_figure_that_is_missing(
-    node, cli, slurm, mem_mb, node_gpus, request_, declared, needs_details, gpus
+    node, cli, start, slurm, mem_mb, node_gpus, request_, declared, needs_details, gpus
 ):
     slurm.knows("job-7", job_text(request=request_))
     node.processors(1, 16, 1).pci("0000:99:00.0", "8086:1521", "0200")
     node.gpus(node_gpus)
-    node.job(7, cpus="0-1", mem_mb=mem_mb).step("batch", pid="")
+    daemon = start(node, slurm.config() + SYSFS).probed()
     if declared:
         cli("declare", "--job", 7, "--gpus", declared, "--root", node)
-    (sample,) = cli("node", "--json", "--root", node, config=slurm.config() + SYSFS).records
-    assert sample["gpus_allocated"] == gpus
+    node.job(7, cpus="0-1", mem_mb=mem_mb).step("batch", pid="")
+    daemon.wait_for("step_sample", user="bob", gpus=gpus)
     assert slurm.calls() == ["job-7", *["details-job-7"] * needs_details]
 
 
@@ -99,7 +116,6 @@ def test_every_call_sees_all_partitions_and_only_this_cluster(node, steps_of, sl
     logger = program(tmp_path / "logger", f'echo "$*" >>{tmp_path}/argv; exec {slurm.program} "$@"')
     steps_of(node, slurm.config(scontrol=str(logger)))
     assert (tmp_path / "argv").read_text().splitlines() == [
-        "--all --local show job 7",
         "--all --local --details show job 7",
         "--all --local show step 7.0",
     ]
@@ -138,7 +154,7 @@ def test_jobs_are_asked_about_before_steps(node, steps_of, slurm):
         slurm.knows(f"job-{job}", job_text(job))
         node.job(job).step(0)
     steps_of(node, slurm.config())
-    assert ["job" in call for call in slurm.calls()] == [True] * 4 + [False] * 2
+    assert ["job" in call for call in slurm.calls()] == [True, True, False, False]
 
 
 @pytest.mark.parametrize(("nodes", "window"), [(1, 0), (1001, 50), (100_000, 300)])
@@ -151,19 +167,45 @@ def test_the_nodes_of_a_wide_job_spread_their_calls(slurm, monkeypatch, nodes, w
     job = Job(scheduler=slurm_package.SCHEDULER, id="7", life=life)
     step = Step(job=job, id="0", key="k", life=life)
 
-    async def ask():
-        settings = ControllerSettings(enabled=True, scontrol=str(slurm.program))
-        asker = controller.Controller(
-            settings, Sources(discard), lambda: "n1", lambda: None, spread=True
-        )
-        while any([asker.grant(job).is_awaited, asker.grant(step).is_awaited]):
-            await asyncio.sleep(0.01)
-        return asker.grant(job).value
-
-    grant = asyncio.run(ask())
+    grant = answer_for(slurm, job, step).value
     assert windows[:2] == [controller.FIRST_WINDOW_SECONDS, pytest.approx(window)]
     assert (grant.uid, grant.cpus) == (1002, None if window else 8)
     assert slurm.calls() == (["job-7"] if window else ["job-7", "details-job-7", "step-7.0"])
+
+
+def test_memory_is_unknown_and_not_unlimited_until_a_wide_job_has_its_figures(node, start, slurm):
+    slurm.knows("job-7", job_text(nodes=100_000))
+    node.job(7).step("batch")
+    daemon = start(node, slurm.config(calls_per_minute=1))
+    started = daemon.wait_for("step_started")
+    assert pick(started, "cpus", "mem_source", "mem_scaling") == (None, "none", None)
+
+
+def test_a_job_that_has_ended_is_asked_about_while_a_step_of_it_waits(slurm):
+    slurm.knows("job-7", job_text())
+    life = Life(runs_once=False, found_at=0, already_running=False)
+    job = Job(scheduler=slurm_package.SCHEDULER, id="7", life=replace(life, written=Line.END))
+    assert answer_for(slurm, job).value is None
+    job.steps[Step(job=job, id="batch", key="k", life=life)] = None
+    assert answer_for(slurm, job).value.cpus == 8
+
+
+def test_an_overcommitted_step_has_no_more_cpus_than_its_job(node, steps_of, slurm):
+    slurm.knows("job-7", job_text())
+    slurm.knows("step-7.0", step_text("cpu=16,mem=1G,node=1"))
+    node.job(7).step(0)
+    assert pick(steps_of(node, slurm.config())["7.0"], "cpus", "mem_allocated_bytes") == (8, GIB)
+
+
+def test_turning_it_off_ends_a_call_that_hangs(node, start, slurm, tmp_path):
+    program(slurm.program, f"echo $$ >{tmp_path}/p; mv {tmp_path}/p {tmp_path}/pid; exec sleep 600")
+    node.job(7).step("batch")
+    daemon = start(node, slurm.config(timeout=600))
+    until((tmp_path / "pid").exists)
+    daemon.reload(slurm.config(enabled=False))
+    until(lambda: not psutil.pid_exists(int((tmp_path / "pid").read_text())))
+    daemon.ticks()
+    assert daemon.lines("source_failed") == []
 
 
 def test_calls_are_rate_limited(node, start, slurm):

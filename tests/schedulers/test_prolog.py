@@ -1,14 +1,18 @@
 """What is declared from a Slurm Prolog's environment."""
 
+import json
+
 import pytest
 
+from agent.node.root import Root
 from agent.schedulers.slurm import prolog
+from tests.support.shared import GPU_NODE
 
 
-def declared(counts, nodes, host, cores=64, threads=64, **more):
+def declared(counts, nodes, host, cores=64, threads=64, root=GPU_NODE, **more):
     env = {"SLURM_JOB_CPUS_PER_NODE": counts, "SLURM_JOB_NODELIST": nodes, "SLURMD_NODENAME": host}
     env |= {"SLURM_JOB_UID": "1001", "SLURM_JOB_GPUS": "1"} | more
-    return prolog.declaration(env, cores=cores, threads=threads)
+    return prolog.declaration(env, Root(str(root)), cores=cores, threads=threads)
 
 
 @pytest.mark.parametrize(("host", "cpus"), [("n1", 24), ("n2", 24), ("n3", 12), ("n10", 6)])
@@ -35,10 +39,29 @@ def test_a_list_of_nodes_that_may_be_a_steps_gives_nothing_that_depends_on_it(co
     assert (found.cpus, found.gpus, found.uid) == (cpus, None, 1001)
 
 
+@pytest.mark.parametrize(("flags", "cpus"), [("Serial,contain", 2), ("Alloc", 2), ("Serial", 0)])
+def test_a_list_in_another_order_is_the_jobs_if_the_prolog_runs_at_allocation(node, flags, cpus):
+    node.write("etc/slurm/slurm.conf", f"PrologFlags={flags}")
+    assert declared("2,24", "n[3,1]", "n3", root=node.path).cpus == cpus
+
+
+@pytest.mark.parametrize("siblings", ["0-2", "garbage"])
+def test_a_topology_that_is_in_doubt_costs_only_the_cpus(node, cli, monkeypatch, siblings):
+    node.processors(1, 8, 2).write("sys/devices/system/cpu/cpu0/topology/core_cpus_list", siblings)
+    env = {"SLURM_JOB_CPUS_PER_NODE": "8", "SLURM_NODELIST": "n1", "SLURMD_NODENAME": "n1"}
+    for name, value in (env | {"SLURM_JOB_UID": "1001"}).items():
+        monkeypatch.setenv(name, value)
+    assert cli("declare", "--job", 7, "--slurm-prolog", "--root", node).status == 0
+    found = json.loads((node.path / "run/node-agent-steps/7.json").read_text())
+    assert (found["cpus"], found["uid"], found["gpus"]) == (0, 1001, [])
+
+
 @pytest.mark.parametrize(
     ("cores", "threads", "count", "cpus"),
     [
         (8, 8, 1, 1),
+        (0, 8, 8, 0),
+        (0, 0, 8, 0),
         (8, 16, 8, 0),
         (8, 16, 10, 10),
         (8, 32, 24, 0),

@@ -61,7 +61,7 @@ def test_no_name_or_comment_can_change_a_figure_of_a_job(name, comment, node, sh
 @given(FORGERIES, st.sampled_from(["n1", "n2"]))
 def test_no_name_can_change_a_figure_of_a_step(name, nodes):
     step = or_refusal(
-        scontrol.parse_step, step_text("cpu=2,node=1", name=name, nodes=nodes), "n1", 1
+        scontrol.parse_step, step_text("cpu=2,node=1", name=name, nodes=nodes), "0", "n1", 1
     )
     true = Grant(cpus=2) if nodes == "n1" else UNKNOWN
     assert step == true or (step in (None, UNKNOWN) and "\n" in name)
@@ -129,6 +129,7 @@ def test_gpus_are_told_from_shares_slices_and_other_resources(gres, ids):
         (share(cpu_ids="0-7"), 8, 1),
         (share(cpu_ids="0-7"), 4, 2),
         (share(cpu_ids="0-3"), 3, 1),
+        (share(cpu_ids="0-7") + share("n2", "0,2"), 6, None),
         (share("n[1-3]", "0-3") + share("n4", "0-15"), 14, 2),
         (share("n1", "0-3") + share("n2", "0-3", 1), 6, None),
         (share(cpu_ids=format_cpu_list(range(0, 256, 4))[:127]), 64, 1),
@@ -147,6 +148,8 @@ def test_whether_slurm_counts_cores_or_threads_follows_from_the_job(shares, cpus
         (step_text("cpu=2,mem=1G,node=1"), None, Grant(mem_bytes=GIB)),
         (step_text("cpu=two,mem=1G,node=1"), 1, Grant(mem_bytes=GIB)),
         (step_text("cpu=2,mem=1X,node=1"), 1, Grant(cpus=2)),
+        (step_text("cpu=2,node=1", step="7.0+1"), 1, Grant(cpus=2)),
+        (step_text("cpu=2,node=1", step="7.extern"), 1, UNKNOWN),
         (step_text("(null)"), 1, UNKNOWN),
         (step_text("cpu=2,node=2", nodes="n[1-2]"), 1, UNKNOWN),
         (step_text("cpu=2,node=1", nodes="n2"), 1, UNKNOWN),
@@ -154,7 +157,7 @@ def test_whether_slurm_counts_cores_or_threads_follows_from_the_job(shares, cpus
     ],
 )
 def test_a_step_has_figures_only_if_all_of_it_is_on_this_node(text, threads_per_cpu, grant):
-    assert scontrol.parse_step(text, "n1", threads_per_cpu) == grant
+    assert scontrol.parse_step(text, "0", "n1", threads_per_cpu) == grant
 
 
 @pytest.mark.parametrize("archive", shared.files("nodes/*.tar.gz"))
@@ -171,7 +174,8 @@ def test_real_answers_give_slurms_own_figures(archive, tmp_path):
         answer = scontrol.parse_job(jobs[str(step["job"])], str(step["job"]), "node1")
         own = job = answer.grant
         if step["step"].isdigit():
-            own = scontrol.parse_step(steps[step["slurm_step_id"]], "node1", answer.threads_per_cpu)
+            text = steps[step["slurm_step_id"]]
+            own = scontrol.parse_step(text, step["step"], "node1", answer.threads_per_cpu)
         figures = (own.cpus or job.cpus, (own.mem_bytes or job.mem_bytes) // MIB, job.uid)
         assert figures == (step["slurm"]["cpus"], step["slurm"]["mem_mb"], step["uid"])
         assert (job.array_id or str(step["job"])) == step["slurm_step_id"].partition(".")[0]

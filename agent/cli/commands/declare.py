@@ -6,9 +6,10 @@ no others. Declaring again replaces the figures.
 
 import argparse
 import os
+from contextlib import suppress
 
 from agent.cli import options
-from agent.errors import UsageError
+from agent.errors import SourceError, UsageError
 from agent.formats.units import parse_count
 from agent.node.root import Root
 from agent.schedulers.declared import files as declarations
@@ -76,6 +77,10 @@ def _from_prolog(args: argparse.Namespace, root: Root) -> declarations.Declarati
 
     if args.step or _from_flags(args) != declarations.Declaration():
         raise UsageError("--slurm-prolog cannot go with --step, or with a figure of the job")
-    hardware = read_sysfs(root)
-    cores = hardware.cores or hardware.threads  # a kernel that lists no cores knows of no threads
-    return prolog.declaration(os.environ, cores=cores, threads=hardware.threads)
+    cores = threads = 0
+    with suppress(SourceError):  # which costs only the CPUs
+        hardware = read_sysfs(root)
+        has_topology = any(cpu.socket is not None for cpu in hardware.cpus)
+        threads = hardware.threads
+        cores = hardware.cores if has_topology else threads
+    return prolog.declaration(os.environ, root, cores=cores, threads=threads)

@@ -1,4 +1,4 @@
-"""The few settings that `doctor` needs, from the config files that this node's slurmd reads."""
+"""The few settings that `doctor` and the Prolog need, from the files that slurmd reads."""
 
 import os
 import re
@@ -22,7 +22,8 @@ _DIRECTORIES = (
 )
 _NEEDED = re.compile(
     r"include\s+\S+"
-    r'|(?:ClusterName|TaskPlugin|ConstrainCores|ConstrainRAMSpace)\s*=\s*(?:"[^"]*"(?!\S)|\S*)',
+    r"|(?:ClusterName|TaskPlugin|PrologFlags|ConstrainCores|ConstrainRAMSpace)"
+    r'\s*=\s*(?:"[^"]*"(?!\S)|\S*)',
     re.IGNORECASE,
 )
 

@@ -1,7 +1,8 @@
 """Asks Slurm's controller, through `scontrol`, what a job or a step has on this node.
 
 Only `--details` gives a job's share of one node, and with it scontrol also downloads the table of
-all nodes. So a job is first asked about without it, which is often enough.
+all nodes. So a job is first asked about without it. That is often enough, and otherwise it tells
+how many nodes are about to ask, so that they can spread their calls.
 """
 
 import re
@@ -44,16 +45,21 @@ async def _ask_job(question: Question, command: list[str], run: Run) -> Reply:
     if question.earlier and question.earlier.ask_again_as:
         text = await run([*command, "--details", "show", "job", question.earlier.ask_again_as])
         return _with_share(scontrol.parse_job(text, question.job, question.node), question)
+    if question.is_alone and _needs_details(question, may_have_gpus=question.node_gpus != 0):
+        command = [*command, "--details"]
     return _first_reply(await run([*command, "show", "job", question.job]), question)
 
 
 async def _ask_step(question: Question, command: list[str], run: Run) -> Reply:
-    of_job = question.earlier or Reply()
+    of_job, step = question.earlier or Reply(), question.step or ""
     # An array's last task has the array's own id, under which Slurm lists every task's steps.
     array_id = of_job.grant.array_id or ""
     job = array_id if array_id.startswith(f"{question.job}_") else question.job
-    text = await run([*command, "show", "step", f"{job}.{question.step}"])
-    return Reply(grant=scontrol.parse_step(text, question.node, of_job.threads_per_cpu))
+    text = await run([*command, "show", "step", f"{job}.{step}"])
+    grant = scontrol.parse_step(text, step, question.node, of_job.threads_per_cpu)
+    if grant.cpus and of_job.grant.cpus:  # with --overcommit, Slurm counts a CPU for each task
+        grant = replace(grant, cpus=min(grant.cpus, of_job.grant.cpus))
+    return Reply(grant=grant)
 
 
 def _first_reply(text: str, question: Question) -> Reply:
@@ -63,13 +69,16 @@ def _first_reply(text: str, question: Question) -> Reply:
     if job.has_shares or not job.is_placed:
         return _with_share(job, question)
     # An exclusive job gets all of a node's GPUs without asking for any.
-    has_no_gpus = question.node_gpus == 0 and not gres.is_requested_in(text)
-    needs_details = question.needs_size or (question.needs_gpus and not has_no_gpus)
+    may_have_gpus = question.node_gpus != 0 or gres.is_requested_in(text)
     return Reply(
-        grant=replace(job.grant, gpu_ids=() if has_no_gpus else None),
+        grant=replace(job.grant, gpu_ids=None if may_have_gpus else ()),
         nodes=job.nodes,
-        ask_again_as=question.job if needs_details else None,
+        ask_again_as=question.job if _needs_details(question, may_have_gpus) else None,
     )
+
+
+def _needs_details(question: Question, may_have_gpus: bool) -> bool:
+    return question.needs_size or (question.needs_gpus and may_have_gpus)
 
 
 def _with_share(job: scontrol.Job, question: Question) -> Reply:

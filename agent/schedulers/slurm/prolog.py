@@ -4,15 +4,20 @@ import re
 from collections.abc import Mapping
 
 from agent.formats import hostlist
+from agent.node.root import Root
 from agent.schedulers.declared.files import Declaration, parse_gpu_ids
+from agent.schedulers.slurm.config_files import read_excerpts, settings_of
 
 _RUN = re.compile(r"([0-9]{1,9})(?:\(x([0-9]{1,9})\))?")
+_IMPLY_ALLOC = frozenset(
+    {"alloc", "contain", "deferbatch", "forcerequeueonfail", "runinjob", "x11"}
+)
 
 
-def declaration(env: Mapping[str, str], *, cores: int, threads: int) -> Declaration:
-    """`cores` and `threads` are the node's. A figure that could be wrong is left out."""
+def declaration(env: Mapping[str, str], root: Root, *, cores: int, threads: int) -> Declaration:
+    """`cores` and `threads` are the node's, or 0. A figure that could be wrong is left out."""
     runs = _cpu_counts(env.get("SLURM_JOB_CPUS_PER_NODE", ""))
-    place = _place_in_job(env, job_nodes=sum(nodes for _, nodes in runs))
+    place = _place_in_job(env, root, job_nodes=sum(nodes for _, nodes in runs))
     cpus = _cpus_at(runs, place)
     uid = env.get("SLURM_JOB_UID", "")
     return Declaration(
@@ -28,20 +33,26 @@ def _cpu_counts(text: str) -> list[tuple[int, int]]:
     return [(int(run[1]), int(run[2] or 1)) for run in runs if run] if all(runs) else []
 
 
-def _place_in_job(env: Mapping[str, str], job_nodes: int) -> int | None:
+def _place_in_job(env: Mapping[str, str], root: Root, job_nodes: int) -> int | None:
     """This node's index among the job's nodes.
 
     Without `PrologFlags=Alloc`, a step's launch can run the Prolog. The list of nodes is then the
     step's, which can be shorter than the job's or in another order, and slurmd looks the GPUs up by
-    the index in that list too.
+    the index in that list too. A job's own list is sorted, unless the nodes are ranked or dynamic.
     """
     listed = env.get("SLURM_JOB_NODELIST") or env.get("SLURM_NODELIST", "")  # 22.05 has only this
     try:
         hosts = hostlist.expand(listed)
-        is_jobs_list = len(hosts) == job_nodes and hosts == hostlist.in_order(hosts)
+        is_sorted = hosts == sorted(set(hosts), key=hostlist.node_order)
+        is_jobs_list = len(hosts) == job_nodes and (is_sorted or _runs_at_allocation(root))
         return hosts.index(env.get("SLURMD_NODENAME", "")) if is_jobs_list else None
     except ValueError:
         return None
+
+
+def _runs_at_allocation(root: Root) -> bool:
+    flags = settings_of("slurm.conf", read_excerpts(root)).values.get("prologflags", "")
+    return not _IMPLY_ALLOC.isdisjoint(flags.lower().split(","))
 
 
 def _cpus_at(runs: list[tuple[int, int]], place: int | None) -> int:
@@ -62,7 +73,7 @@ def _counts_threads(cpus: int, cores: int, threads: int) -> bool:
     `CPUs` is set to its cores. The job holds those threads all the same, and nothing tells the
     Prolog which case it is in.
     """
-    return cores == threads or cpus > max(cores, threads - cores)
+    return cores > 0 and (cores == threads or cpus > max(cores, threads - cores))
 
 
 def _gpus(env: Mapping[str, str]) -> tuple[str, ...] | None:

@@ -32,7 +32,7 @@ _SIZE = _line(r" +NumNodes=([0-9]{0,9})\S* NumCPUs=(\S*)")
 _SHARE = _line(r" +Nodes=(\S+) CPU_IDs=(\S*)(?: Mem=(\S*))?(?: GRES=(\S*))?")
 _AFTER_SHARES = _line(r" +MinCPUsNode=")
 
-_STEP_HEADER = _line(r"StepId=")
+_STEP_HEADER = _line(r"StepId=[^\s.]*\.?(\S*)")
 _STEP_NODES = _line(r" +State=.* NodeList=(\S*)")
 _TRES = _line(r" +TRES=(\S*)")
 
@@ -103,17 +103,20 @@ def parse_job(text: str, job: str, node: str) -> Job:
         gpu_ids=gres.gpu_ids(share.gres) if share.gres is not None and lists_gpus else None,
         array_id=array_id,
     )
-    unit = _threads_per_cpu(shares, _positive(parse_count, size[2])) if size else 1
-    return Job(grant, node_count(text), is_placed, True, True, unit)
+    unit = _threads_per_cpu(share, shares, _positive(parse_count, size[2])) if size else 1
+    return Job(
+        grant, node_count(text), is_placed, has_shares=True, is_here=True, threads_per_cpu=unit
+    )
 
 
-def parse_step(text: str, node: str, threads_per_cpu: int | None) -> Grant:
+def parse_step(text: str, step: str, node: str, threads_per_cpu: int | None) -> Grant:
     """What `scontrol show step` says that a step has, if all of it is on `node`.
 
-    Slurm gives only a step's totals. For a heterogeneous step it can answer with another
-    component, and for a task of an array with a list of steps.
+    Slurm gives only a step's totals. It can answer with another component of a heterogeneous step,
+    or with a listing, from which no figure is taken.
     """
-    if len(_STEP_HEADER.findall(text)) > 1:
+    ids = _STEP_HEADER.findall(text)
+    if len(ids) > 1 or (ids and step not in (ids[0], ids[0].partition("+")[0])):
         return UNKNOWN
     if not (listed := _at_most_one(_TRES, text, "TRES")):
         raise ValueError("the answer has no TRES line")
@@ -137,17 +140,18 @@ def _shares(text: str) -> list[_Share]:
     return [_Share(line[1], line[2], line[3] or "", line[4]) for line in lines]
 
 
-def _threads_per_cpu(shares: list[_Share], job_cpus: int | None) -> int | None:
+def _threads_per_cpu(here: _Share, shares: list[_Share], job_cpus: int | None) -> int | None:
     """Where a node's `CPUs` is set to its cores, Slurm counts each core as one CPU."""
-    if any(item.isdigit() for share in shares for item in share.cpu_ids.split(",")[:-1]):
+    if any(item.isdigit() for item in here.cpu_ids.split(",")[:-1]):
         return 1  # a core with several threads would be a range
     sets = [parse_bitmap(share.cpu_ids) or () for share in shares]
     if not job_cpus or not all(sets):
         return None
     counts = (len(hostlist.expand(share.nodes)) for share in shares)
     threads = sum(len(cpus) * count for cpus, count in zip(sets, counts, strict=True))
+    ratio, remainder = divmod(threads, job_cpus)
     # On nodes that are all alike, a remainder comes from rounding up to whole cores.
-    return threads // job_cpus or None if len(shares) == 1 or threads % job_cpus == 0 else None
+    return ratio if ratio and (len(shares) == 1 or not remainder) else None
 
 
 def _bytes(size: str) -> int | None:
