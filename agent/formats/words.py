@@ -6,6 +6,13 @@ from typing import Any
 UNKNOWN = "-"
 CLAMPED = "* clamped to the bounds of scaling.min and scaling.max"
 ONLY_YOUR_OWN = "only your own steps are shown"  # `cluster steps` matches this text on stderr
+HARDWARE_NOUNS = {
+    "sockets": "socket",
+    "cores": "core",
+    "threads": "thread",
+    "numa_nodes": "NUMA node",
+    "gpus": "GPU",
+}
 
 
 def counted(count: int | None, noun: str) -> str:

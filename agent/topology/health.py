@@ -8,17 +8,9 @@ from collections.abc import Iterator
 
 from agent.config.settings import Expectations
 from agent.formats.units import KIB, MIB
-from agent.formats.words import counted, size
+from agent.formats.words import HARDWARE_NOUNS, counted, size
 from agent.records import Topology
 from agent.topology.reading import Reading
-
-_NOUNS = {
-    "sockets": "socket",
-    "cores": "core",
-    "threads": "thread",
-    "numa_nodes": "NUMA node",
-    "gpus": "GPU",
-}
 
 
 def counts(topology: Topology) -> dict[str, int | None]:
@@ -29,7 +21,7 @@ def counts(topology: Topology) -> dict[str, int | None]:
     """
     with_cpus = {domain.numa_node for domain in topology.layout or ()} - {None}
     is_one_node = topology.numa_nodes == 1  # a kernel without NUMA numbers no node
-    found = {key: getattr(topology, key) for key in _NOUNS}
+    found = {key: getattr(topology, key) for key in HARDWARE_NOUNS}
     return found | {"numa_nodes": len(with_cpus) or (1 if is_one_node else None)}
 
 
@@ -39,7 +31,9 @@ def expects_gpus(expect: Expectations) -> bool:
 
 def check(expect: Expectations, reading: Reading) -> tuple[str, ...]:
     problems = []
-    needs_topology = expect.gpu_pci_id or any(getattr(expect, key) is not None for key in _NOUNS)
+    needs_topology = expect.gpu_pci_id or any(
+        getattr(expect, key) is not None for key in HARDWARE_NOUNS
+    )
     if reading.error and needs_topology:
         problems.append(f"cannot check the hardware: {reading.error}")
     if reading.topology:
@@ -55,7 +49,7 @@ def mismatches(expect: Expectations, reading: Reading) -> list[str]:
 
 def _check_counts(expect: Expectations, reading: Reading, topology: Topology) -> Iterator[str]:
     for key, found in counts(topology).items():
-        wanted, noun = getattr(expect, key), _NOUNS[key]
+        wanted, noun = getattr(expect, key), HARDWARE_NOUNS[key]
         if wanted in (None, found):
             continue
         if found is None:

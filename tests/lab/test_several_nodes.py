@@ -105,12 +105,6 @@ def test_a_component_of_a_heterogeneous_step_never_has_anothers_figures(cluster)
     expect(job, "0", (2, 70 * MIB), (4, 90 * MIB) if can_ask else (6, 300 * MIB))
 
 
-def test_an_overcommitted_step_has_no_more_cpus_than_its_job(cluster):
-    cluster()
-    job = submit("alice", "-n2 --mem=200", "srun --overcommit --exact -n6 --mem=70 sleep 900")
-    expect(job, "0", (2, 70 * MIB))
-
-
 def test_a_step_in_a_restricted_partition_has_its_own(cluster):
     cluster("PartitionName=main Nodes=ALL Default=YES AllowGroups=alice")
     job = submit("alice", "-c4 --mem=200", "srun -n1 -c2 --mem=70 sleep 900")

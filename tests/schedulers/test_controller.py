@@ -190,7 +190,7 @@ def test_a_job_that_has_ended_is_asked_about_while_a_step_of_it_waits(slurm):
     assert answer_for(slurm, job).value.cpus == 8
 
 
-def test_an_overcommitted_step_has_no_more_cpus_than_its_job(node, steps_of, slurm):
+def test_a_step_has_no_more_cpus_than_its_job(node, steps_of, slurm):
     slurm.knows("job-7", job_text())
     slurm.knows("step-7.0", step_text("cpu=16,mem=1G,node=1"))
     node.job(7).step(0)

@@ -15,23 +15,16 @@ from rich.text import Text
 
 from agent.cli.render.display import show, table, text
 from agent.client import Fields
-from agent.formats.words import UNKNOWN, counted, number
+from agent.formats.words import HARDWARE_NOUNS, UNKNOWN, counted, number
 
 _WIDTH = 39  # two sockets fit side by side in 80 columns
-_NOUNS = {
-    "sockets": "socket",
-    "cores": "core",
-    "threads": "thread",
-    "numa_nodes": "NUMA node",
-    "gpus": "GPU",
-}
 
 
 def summary(topology: Fields) -> str:
     """The known counts. Sockets and GPUs are always listed, even if unknown."""
     counts = [
         counted(topology[field], noun)
-        for field, noun in _NOUNS.items()
+        for field, noun in HARDWARE_NOUNS.items()
         if topology[field] is not None or field in ("sockets", "gpus")
     ]
     if topology["mics"]:

@@ -57,7 +57,7 @@ async def _ask_step(question: Question, command: list[str], run: Run) -> Reply:
     job = array_id if array_id.startswith(f"{question.job}_") else question.job
     text = await run([*command, "show", "step", f"{job}.{step}"])
     grant = scontrol.parse_step(text, step, question.node, of_job.threads_per_cpu)
-    if grant.cpus and of_job.grant.cpus:  # with --overcommit, Slurm counts a CPU for each task
+    if grant.cpus and of_job.grant.cpus:  # whatever Slurm counts, a step is within its job
         grant = replace(grant, cpus=min(grant.cpus, of_job.grant.cpus))
     return Reply(grant=grant)
 
