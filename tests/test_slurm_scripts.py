@@ -9,9 +9,13 @@ from tests.support.running import COMMAND, ENV, pick, program
 from tests.support.shared import PROJECT
 
 
-@pytest.mark.parametrize(("host", "threads", "cpus"), [("n1", 1, 6), ("n1", 2, 0), ("n3", 2, 12)])
+@pytest.mark.parametrize(
+    ("host", "threads", "cpus"), [("n1", 1, 6), ("n1", 2, 0), ("n3", 2, 12), ("n2", None, 6)]
+)
 def test_the_example_prolog_declares_this_nodes_cpus(node, tmp_path, host, threads, cpus):
-    directory = node.processors(1, 16 // threads, threads).path / "run/node-agent-steps"
+    if threads:
+        node.processors(1, 16 // threads, threads)
+    directory = node.path / "run/node-agent-steps"
     program(tmp_path / "node-agent", f'exec {" ".join(COMMAND)} "$@" --root {node.path}')
     env = {"PATH": str(tmp_path), "PYTHONPATH": ENV["PYTHONPATH"], "SLURMD_NODENAME": host}
     env |= {"SLURM_JOB_ID": "7", "SLURM_JOB_UID": "1001", "SLURM_JOB_GPUS": "0,3"}

@@ -80,7 +80,7 @@ def _from_prolog(args: argparse.Namespace, root: Root) -> declarations.Declarati
     cores = threads = 0
     with suppress(SourceError):  # which costs only the CPUs
         hardware = read_sysfs(root)
-        has_topology = any(cpu.socket is not None for cpu in hardware.cpus)
-        threads = hardware.threads
-        cores = hardware.cores if has_topology else threads
+        # A kernel that describes no CPU knows of no threads, so each CPU is a core.
+        is_described = any(cpu.socket is not None for cpu in hardware.cpus)
+        cores, threads = (hardware.cores, hardware.threads) if is_described else (1, 1)
     return prolog.declaration(os.environ, root, cores=cores, threads=threads)

@@ -63,7 +63,7 @@ async def _ask_step(question: Question, command: list[str], run: Run) -> Reply:
 
 
 def _first_reply(text: str, question: Question) -> Reply:
-    if own_id := scontrol.id_in_listing(text):
+    if own_id := scontrol.id_in_listing(text, question.job):
         return Reply(nodes=scontrol.node_count(text), ask_again_as=own_id)
     job = scontrol.parse_job(text, question.job, question.node)
     if job.has_shares or not job.is_placed:

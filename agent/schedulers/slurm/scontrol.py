@@ -59,18 +59,20 @@ class _Share(NamedTuple):
     gres: str | None
 
 
-def id_in_listing(text: str) -> str | None:
-    """The id that names only the first job, if `text` lists an array or a heterogeneous job.
+def id_in_listing(text: str, job: str) -> str | None:
+    """The id that names only `job`, if `text` lists an array or a heterogeneous job.
 
     Slurm lists them all when asked for an array's last task or for the first component. In a
     listing, a name could pass for the end of one job and the start of the next, so no figure is
     taken from one. Nothing that a user wrote comes before the first job's ids.
     """
-    headers = _HEADER.findall(text)
-    if len(headers) < 2:
+    own_ids = [
+        (id_, f"{array}_{task}" if array else f"{leader}+{offset}" if leader else None)
+        for id_, array, task, leader, offset in _HEADER.findall(text)
+    ]
+    if len(own_ids) < 2 or own_ids[0][1] is None:
         return None
-    _, array, task, leader, offset = headers[0]
-    return f"{array}_{task}" if array else f"{leader}+{offset}" if leader else None
+    return next((own_id for id_, own_id in own_ids if id_ == job), None)
 
 
 def node_count(text: str) -> int:
