@@ -18,3 +18,8 @@ def test_a_huge_job_id_from_scontrol_gives_a_short_message(node, start, tmp_path
     error = daemon.wait_for("source_failed", source="step 7.batch")["error"]
     assert "the answer is of job 999" in error
     assert len(error) == MAX_MESSAGE
+
+
+def test_a_huge_number_in_a_cron_expression_is_refused_by_its_length(cli):
+    outcome = cli("config", "check", config=f"topology: {{cron: {'9' * 5000} * * * *}}")
+    assert "topology.cron: longer than the limit of 4,096 characters" in outcome.err

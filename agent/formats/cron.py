@@ -13,6 +13,7 @@ from cronsim import CronSim, CronSimError
 
 from agent.errors import quoted
 
+_MAX_LENGTH = 4096
 _FIELDS = {"minute": "0-59", "hour": "0-23", "day": "1-31", "month": "1-12", "weekday": "0-7"}
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _NAMES = {"month": _MONTHS, "weekday": ("mon", "tue", "wed", "thu", "fri", "sat")}  # from 1
@@ -46,6 +47,8 @@ class Cron(NamedTuple):
 
 def parse_cron(text: str) -> Cron:
     """The times of a five-field expression such as ``*/5 8-18 * * mon-fri``."""
+    if len(text) > _MAX_LENGTH:
+        raise ValueError(f"longer than the limit of {_MAX_LENGTH:,} characters")
     words = _NICKNAMES.get(text.strip().lower(), text.lower()).split()
     if len(words) != len(_FIELDS):
         raise ValueError(f"expected five fields ({' '.join(_FIELDS)}), found {quoted(text)}")
