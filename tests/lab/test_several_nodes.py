@@ -100,9 +100,7 @@ def test_a_component_of_a_heterogeneous_step_never_has_anothers_figures(cluster)
     cluster()
     step = "srun -N1 -n1 -c2 --mem=70 sleep 900 : -N1 -n1 -c4 --mem=90 sleep 900"
     job = submit("alice", "-N2 -n2 -c6 --mem=300", step)
-    # Only from 23.02 can scontrol be asked for a component, and from 26.05 no cgroup names one.
-    can_ask = (23, 2) <= tuple(map(int, re.findall(r"\d+", sh("sinfo -V"))[:2])) < (26, 5)
-    expect(job, "0", (2, 70 * MIB), (4, 90 * MIB) if can_ask else (6, 300 * MIB))
+    expect(job, "0", (2, 70 * MIB), (6, 300 * MIB))  # Slurm gives only the first component's own
 
 
 def test_a_step_in_a_restricted_partition_has_its_own(cluster):

@@ -143,10 +143,15 @@ def test_each_component_of_a_heterogeneous_job_or_step_gets_its_own_figures(node
     for what, text in {"job-7": leader + other, "job-7+0": leader, "job-8": other}.items():
         slurm.knows(what, text)
     slurm.knows("step-7.0+1", step_text("cpu=4,node=1", step="7.0+1"))
-    node.job(7).step("0+1")
+    slurm.knows("step-7.1", step_text("cpu=1,node=1", step="7.1+0"))
+    slurm.knows("step-7.2+1", step_text("cpu=1,node=1", step="7.2+0"))
+    job = node.job(7)
+    for step in ("0+1", "1+0", "2+1"):
+        job.step(step)
     node.job(8).step("extern")
     steps = steps_of(node, slurm.config())
-    assert {name: step["cpus"] for name, step in steps.items()} == {"7.0+1": 4, "8.extern": 2}
+    cpus = {name: step["cpus"] for name, step in steps.items()}
+    assert cpus == {"7.0+1": 4, "7.1+0": 1, "7.2+1": 8, "8.extern": 2}
 
 
 def test_jobs_are_asked_about_before_steps(node, steps_of, slurm):

@@ -55,7 +55,8 @@ async def _ask_step(question: Question, command: list[str], run: Run) -> Reply:
     # An array's last task has the array's own id, under which Slurm lists every task's steps.
     array_id = of_job.grant.array_id or ""
     job = array_id if array_id.startswith(f"{question.job}_") else question.job
-    text = await run([*command, "show", "step", f"{job}.{step}"])
+    # scontrol refuses +0, and without it gives the first component of a heterogeneous step.
+    text = await run([*command, "show", "step", f"{job}.{step.removesuffix('+0')}"])
     grant = scontrol.parse_step(text, step, question.node, of_job.threads_per_cpu)
     if grant.cpus and of_job.grant.cpus:  # whatever Slurm counts, a step is within its job
         grant = replace(grant, cpus=min(grant.cpus, of_job.grant.cpus))
