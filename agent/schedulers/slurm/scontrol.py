@@ -149,7 +149,7 @@ def _threads_per_cpu(here: _Share, shares: list[_Share], job_cpus: int | None) -
     sets = [parse_bitmap(share.cpu_ids) or () for share in shares]
     if not job_cpus or not all(sets):
         return None
-    counts = (len(hostlist.expand(share.nodes)) for share in shares)
+    counts = (hostlist.count(share.nodes) for share in shares)
     threads = sum(len(cpus) * count for cpus, count in zip(sets, counts, strict=True))
     ratio, remainder = divmod(threads, job_cpus)
     # On nodes that are all alike, a remainder comes from rounding up to whole cores.
