@@ -54,6 +54,7 @@ expect:                  # the node is unhealthy if it differs; `health --learn`
 output:
   file: null             # append the lines here, reopened after rotation; null is standard output
   step_samples_every: 1  # write step_sample lines on every Nth tick; 0 is never
+  job_samples_every: null  # likewise for job_sample lines; null follows step_samples_every
   buffer: 16M            # lines kept while the reader stalls; samples may fill half of it
 
 socket:
@@ -62,6 +63,7 @@ socket:
 
 metrics:
   listen: null           # also serve /metrics on TCP, to anyone who can reach it: "127.0.0.1:9817"
+  steps: true            # false leaves out the metrics of steps, and keeps those of jobs
 
 lsf:                     # a job_finished line for each job in LSF's accounting; usually on one node
   file: null             # $LSB_SHAREDIR/CLUSTER/logdir/lsb.acct

@@ -10,6 +10,7 @@ LAYERS = [
     "cli",
     "daemon",
     "monitor",
+    "history",
     "jobs topology lsf cluster",
     "schedulers",
     "cgroups",

@@ -4,7 +4,7 @@ To add a figure, add a field to `Usage` or `Limits` and a row to the table besid
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -16,7 +16,10 @@ from agent.node.cpus import parse_cpu_list
 NO_LIMIT = 2**62  # as an amount of memory
 
 _NUMBER = re.compile(r"\s*([0-9]{1,20})\s*")
-_PRESSURE = re.compile(r"^some avg10=([0-9]{1,3}(?:\.[0-9]+)?)\s", re.MULTILINE)
+_PRESSURE = re.compile(
+    r"^some avg10=([0-9]{1,3}(?:\.[0-9]+)?)\s(?:.*total=([0-9]{1,20}))?", re.MULTILINE
+)
+_HUGE_PAGES = re.compile(r"hugetlb\.[0-9]+[KMG]B\.(?:current|usage_in_bytes)")
 
 
 class File(NamedTuple):
@@ -39,6 +42,15 @@ class MemoryKinds(Struct, frozen=True, gc=False):
     anon: int | None = None
     shared: int | None = None
     cache: int | None = None
+    swap: int | None = None  # only v1 has it in memory.stat
+    huge: int | None = None  # only v2, from Linux 6.13, if mounted with memory_hugetlb_accounting
+
+
+class Pressure(Struct, frozen=True, gc=False):
+    """The time in which some task had to wait."""
+
+    recent_percent: float  # of the last ten seconds
+    total_seconds: float | None
 
 
 def parse_number(text: str) -> int:
@@ -53,11 +65,10 @@ def parse_limit(text: str) -> int:
     return NO_LIMIT if text.strip().lower() in ("max", "-1") else min(parse_number(text), NO_LIMIT)
 
 
-def parse_pressure(text: str) -> float:
-    """The percentage of the last ten seconds in which some task had to wait."""
+def parse_pressure(text: str) -> Pressure:
     if not (match := _PRESSURE.search(text)):
         raise ValueError(f"expected a line 'some avg10=...', found {quoted(text.strip())}")
-    return float(match[1])
+    return Pressure(float(match[1]), int(match[2]) / 1e6 if match[2] else None)
 
 
 def parse_pids(text: str) -> list[int]:
@@ -77,22 +88,41 @@ def _keyed(key: str) -> Callable[[str], int | None]:
     return parse
 
 
-def _memory_kinds(anon: str, shared: str, file_backed: str) -> Callable[[str], MemoryKinds]:
-    read_anon, read_shared, read_file_backed = _keyed(anon), _keyed(shared), _keyed(file_backed)
+def _memory_kinds(**keys: str) -> Callable[[str], MemoryKinds]:
+    """A parser of memory.stat, given the key of each kind."""
+    readers = {kind: _keyed(key) for kind, key in keys.items()}
 
     def parse(text: str) -> MemoryKinds:
-        anon, shared, file_backed = read_anon(text), read_shared(text), read_file_backed(text)
+        kinds = {kind: read(text) for kind, read in readers.items()}
+        shared, file_backed = kinds["shared"], kinds.pop("file_backed")
         if shared is None or file_backed is None:
-            return MemoryKinds(anon, shared)
+            return MemoryKinds(**kinds)
         # The kernel counts shared memory among the file-backed pages too.
-        return MemoryKinds(anon, shared, max(0, file_backed - shared))
+        return MemoryKinds(**kinds, cache=max(0, file_backed - shared))
 
     return parse
 
 
 parse_populated = _keyed("populated")
 parse_oom_kills = _keyed("oom_kill")
+_frozen = _keyed("frozen")
 _usage_usec = _keyed("usage_usec")
+_parse_v1_memory_stat = _memory_kinds(
+    anon="total_rss", shared="total_shmem", file_backed="total_cache", swap="total_swap"
+)
+_parse_v2_memory_stat = _memory_kinds(
+    anon="anon", shared="shmem", file_backed="file", huge="hugetlb"
+)
+
+
+def _parse_frozen(text: str) -> bool | None:
+    return None if (frozen := _frozen(text)) is None else frozen > 0
+
+
+def _parse_freezer_state(text: str) -> bool:
+    if (state := text.strip().upper()) not in ("THAWED", "FREEZING", "FROZEN"):
+        raise ValueError(f"expected THAWED, FREEZING or FROZEN, found {quoted(text.strip())}")
+    return state != "THAWED"
 
 
 def _parse_cpu_stat(text: str) -> float:
@@ -141,26 +171,44 @@ class Usage(Struct, frozen=True, gc=False):
     mem_used: int | None = None
     mem_peak: int | None = None
     oom_kills: int | None = None
-    mem_pressure: float | None = None
-    cpu_pressure: float | None = None
+    mem_swap: int | None = None
+    mem_huge: int | None = None  # the sum of `huge_pages_table`
+    mem_pressure: Pressure | None = None
+    cpu_pressure: Pressure | None = None
+    io_pressure: Pressure | None = None
+    frozen: bool | None = None
     cpu_seconds: float | None = None
     # v1 counts a kill only in the victim's own cgroup. These are the children's, by identity.
     oom_kills_below: Mapping[int, int] = {}
     error: str | None = None
 
+    @property
+    def mem_needed(self) -> int | None:
+        """What the kernel cannot drop."""
+        kinds = self.mem_kinds or MemoryKinds()
+        return None if kinds.anon is None or kinds.shared is None else kinds.anon + kinds.shared
+
 
 USAGE: Table = {
     "mem_kinds": Figure(
         (
-            File("memory", "memory.stat", _memory_kinds("total_rss", "total_shmem", "total_cache")),
-            File(UNIFIED, "memory.stat", _memory_kinds("anon", "shmem", "file")),
+            File("memory", "memory.stat", _parse_v1_memory_stat),
+            File(UNIFIED, "memory.stat", _parse_v2_memory_stat),
         )
     ),
     "mem_used": _either("memory", "memory.usage_in_bytes", "memory.current", parse_number),
     "mem_peak": _either("memory", "memory.max_usage_in_bytes", "memory.peak", parse_number),
     "oom_kills": _either("memory", "memory.oom_control", "memory.events", parse_oom_kills),
+    "mem_swap": Figure((File(UNIFIED, "memory.swap.current", parse_number),)),
     "mem_pressure": _pressure("memory.pressure"),
     "cpu_pressure": _pressure("cpu.pressure"),
+    "io_pressure": _pressure("io.pressure"),
+    "frozen": Figure(
+        (
+            File("freezer", "freezer.state", _parse_freezer_state),
+            File(UNIFIED, "cgroup.events", _parse_frozen),
+        )
+    ),
     # This is read last, so that having it shows that the cgroup existed during all the reads.
     "cpu_seconds": Figure(
         (
@@ -169,3 +217,9 @@ USAGE: Table = {
         )
     ),
 }
+
+
+def huge_pages_table(hierarchy: str, names: Iterable[str]) -> Table:
+    """Of a cgroup's files, the counter of each size of huge page. The sizes differ by processor."""
+    counters = filter(_HUGE_PAGES.fullmatch, names)
+    return {name: Figure((File(hierarchy, name, parse_number),)) for name in counters}

@@ -9,8 +9,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from agent.cgroups.files import LIMITS, USAGE, Figure, File, Limits, Table, Usage, parse_oom_kills
-from agent.cgroups.mounts import Mounts
+from agent.cgroups.files import (
+    LIMITS,
+    USAGE,
+    Figure,
+    File,
+    Limits,
+    Table,
+    Usage,
+    huge_pages_table,
+    parse_oom_kills,
+)
+from agent.cgroups.mounts import UNIFIED, Mounts
 from agent.errors import MissingError, SourceError
 from agent.formats.units import KIB
 from agent.node.root import Root
@@ -26,6 +36,14 @@ class Cgroup:
         self.mounts = mounts
         self.path = path
         self._open: dict[str, tuple[int, File]] = {}  # by the name of the figure
+        self._huge_pages: Table = {}
+
+    def identity(self) -> int | None:
+        """That of its directory in the first hierarchy that has it."""
+        with suppress(SourceError):
+            found = (self.root.identity(f"{mount}/{self.path}") for mount in self.mounts.values())
+            return next((identity for identity in found if identity is not None), None)
+        return None
 
     def read_limits(self, before: Limits, *, keep_open: bool = False) -> Limits:
         """A limit stays as it was `before` if its file is missing, as it is during a removal."""
@@ -36,7 +54,15 @@ class Cgroup:
     def read_usage(self, *, keep_open: bool = False) -> Usage:
         below = self._oom_kills_below() if "memory" in self.mounts else {}
         values, errors = self._read_table(USAGE, keep_open)
-        return Usage(**values, oom_kills_below=below, error=next(iter(errors.values()), None))
+        if not keep_open:
+            self._find_huge_pages()
+        sizes, errors_of_sizes = self._read_table(self._huge_pages, keep_open)
+        return Usage(
+            **values,
+            mem_huge=sum(sizes.values()) if sizes and not errors_of_sizes else None,
+            oom_kills_below=below,
+            error=next(iter((errors | errors_of_sizes).values()), None),
+        )
 
     def close(self) -> None:
         """Release the descriptors that were kept open."""
@@ -83,6 +109,13 @@ class Cgroup:
 
     def _path_of(self, file: File) -> str:
         return f"{self.mounts[file.hierarchy]}/{self.path}/{file.name}"
+
+    def _find_huge_pages(self) -> None:
+        hierarchy = "hugetlb" if "hugetlb" in self.mounts else UNIFIED
+        if hierarchy in self.mounts and not self._huge_pages:
+            with suppress(SourceError):
+                names = self.root.names(f"{self.mounts[hierarchy]}/{self.path}")
+                self._huge_pages = huge_pages_table(hierarchy, names)
 
     def _oom_kills_below(self) -> dict[int, int]:
         kills = {}

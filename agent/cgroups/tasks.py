@@ -15,6 +15,10 @@ T = TypeVar("T")
 
 MAX_CGROUPS_SEARCHED = 16  # for pids
 MAX_CGROUPS_CHECKED = 4096  # for emptiness
+NO_TASK = 0
+
+# On v1 a supervisor joins its step's memory and cpuset cgroups. These have only the step's tasks.
+_WITHOUT_SUPERVISOR = ("freezer", "cpuacct")
 
 
 def is_populated(cgroup: Cgroup) -> bool | None:
@@ -31,6 +35,14 @@ def pids_in(cgroup: Cgroup) -> Iterator[int]:
         with suppress(SourceError):
             for directory in islice(directories, MAX_CGROUPS_SEARCHED):
                 yield from _read(cgroup.root, f"{directory}/cgroup.procs", parse_pids) or ()
+
+
+def first_task(cgroup: Cgroup, *, has_supervisor: bool) -> int | None:
+    """A process in this cgroup or below it, `NO_TASK` if there is none, or None if unknown."""
+    names = _WITHOUT_SUPERVISOR if has_supervisor else cgroup.mounts
+    mounts = {name: cgroup.mounts[name] for name in names if name in cgroup.mounts}
+    tasks = Cgroup(cgroup.root, mounts, cgroup.path)
+    return next(pids_in(tasks), None) or (NO_TASK if is_empty(tasks) else None)
 
 
 def is_empty(cgroup: Cgroup) -> bool:

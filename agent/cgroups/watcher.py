@@ -18,6 +18,9 @@ from agent.node.turnover import Turnover
 
 MAX_DEPTH = 16
 
+# A task enters a v1 cgroup only by a write to one of these, and it is frozen by one to the last.
+_V1_SIGNS = ("cgroup.procs", "tasks", "freezer.state")
+
 
 class Appeared(Struct, frozen=True):
     """There is a new leaf. Its `identity` is None if it was gone again before it could be seen."""
@@ -116,7 +119,8 @@ class CgroupWatcher:
         entries: dict[tuple[_Directory, str], list[tuple[str, Mask]]] = defaultdict(list)
         for tag, _, name, mask in changes:
             if isinstance(tag, _Tag) and tag.directory.leaf:
-                leaves[tag.directory] |= Mask.MODIFY in mask
+                if Mask.MODIFY not in mask or name is None or name in _V1_SIGNS:
+                    leaves[tag.directory] |= Mask.MODIFY in mask
             elif isinstance(tag, _Tag) and name and Mask.ISDIR in mask:
                 entries[tag.directory, name].append((tag.mount, mask))
         for leaf, tasks_moved in leaves.items():
@@ -245,11 +249,12 @@ class CgroupWatcher:
         directory.identities = identities
         for mount in identities.keys() - directory.watches.keys():
             path = f"{mount}/{directory.path}"
-            # v1 has no file that shows tasks, but there the tasks' own cgroups come and go.
             route = [(path, ENTRIES)]
             if directory.leaf and mount == self._mounts["v2"].get(UNIFIED):
                 workload = path + directory.leaf.layout.workload
                 route += [(workload, ENTRIES), (f"{workload}/cgroup.events", CONTENT)]
+            elif directory.leaf:
+                route = [(path, ENTRIES | CONTENT)]
             directory.watches[mount] = Watch(self._inotify, route, _Tag(directory, mount))
 
     def _report_leaf(self, leaf: _Directory, match: Match) -> None:

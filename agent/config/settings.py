@@ -171,6 +171,7 @@ class Expectations(Section, frozen=True):
 class OutputSettings(Section, frozen=True):
     file: OptionalText = None
     step_samples_every: Count = 1
+    job_samples_every: Annotated[int | None, parse_count] = None
     buffer: Annotated[int, _buffer] = 16
 
 
@@ -181,6 +182,7 @@ class SocketSettings(Section, frozen=True):
 
 class MetricsSettings(Section, frozen=True):
     listen: Annotated[str | None, _address] = None
+    steps: Annotated[bool, _switch] = True
 
 
 class LsfSettings(Section, frozen=True):

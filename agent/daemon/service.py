@@ -159,11 +159,16 @@ class _Service:
         self._schedule.set("topology", self._monitor.probe, when)
 
     async def _tick(self) -> None:
-        every, tick = self._config.output.step_samples_every, next(self._ticks)
+        output, tick = self._config.output, next(self._ticks)
+        steps_every, jobs_every = output.step_samples_every, output.job_samples_every
+        jobs_every = steps_every if jobs_every is None else jobs_every
         self._monitor.sources.report("output", self._outbox.error)
         self._access.check_group()
         with self._log.feed.tick():
-            await self._monitor.tick(step_lines=every > 0 and tick % every == 0)
+            await self._monitor.tick(
+                job_lines=jobs_every > 0 and tick % jobs_every == 0,
+                step_lines=steps_every > 0 and tick % steps_every == 0,
+            )
         await self._exporter.listen_on(self._config.metrics.listen)
         if self._monitor.needs_probe:
             self._schedule.run("topology", self._monitor.probe)

@@ -35,6 +35,19 @@ class Allocation(Struct, frozen=True, kw_only=True, gc=False):
         return not {self.cpus_source, self.mem_source} <= {"declared", "step", "job"}
 
 
+def of(unit: Job | Step) -> Allocation:
+    return of_step(unit) if isinstance(unit, Step) else of_job(unit)
+
+
+def of_job(job: Job) -> Allocation:
+    first = job.first_step
+    # Steps may overlap, so only a lone declared step shows what an undeclared job has.
+    if first and not (job.cgroup or job.declared or job.has_several_steps):
+        return of_step(first)
+    uid = first.declared.uid if job.uid is None and first and first.declared else job.uid
+    return _or_unlimited(_choose(_grants_of(job), uid), job, job.limits)
+
+
 def of_step(step: Step) -> Allocation:
     job = step.job
     own, jobs = _enforced(step.limits), _enforced(job.limits)
@@ -51,23 +64,15 @@ def of_step(step: Step) -> Allocation:
         ("controller", job.controller.value),
         ("declared_job", job.declared),
     )
-    allocation = _choose(grants, job.uid)
-    has_no_figure = allocation.mem_bytes is None and not job.controller.is_pending
-    if has_no_figure and _has_no_memory_limit(step.limits, job.limits):
-        return replace(allocation, mem_bytes=NO_LIMIT, mem_source="unlimited")
-    return allocation
+    return _or_unlimited(_choose(grants, job.uid), job, step.limits, job.limits)
 
 
 def held_by(job: Job, running: Sequence[Step]) -> Allocation | None:
     """What a job with these running steps counts for in the node's totals, if it counts."""
     if job.cgroup and running:
-        grants: _Grants = (
-            ("job", _enforced(job.limits)),
-            ("controller", job.controller.value),
-            ("declared_job", job.declared),
-        )
-        return _choose(grants, job.uid)
-    # Steps may overlap, so only a lone declared step shows what an undeclared job holds.
+        held = _choose(_grants_of(job), job.uid)
+        # The scheduler gives a suspended job's CPUs to others. Its memory stays where it is.
+        return replace(held, cpus=0, cpuset=None) if job.measured.readings.known.frozen else held
     if len(running) == 1 and not job.declared_as:
         return of_step(running[0])
     return (
@@ -79,6 +84,21 @@ def is_constrained(job: Job) -> bool:
     """Whether the job's cgroups hold both its CPUs and its memory."""
     enforced = _enforced(job.limits)
     return enforced.cpus is not None and enforced.mem_bytes is not None
+
+
+def _grants_of(job: Job) -> _Grants:
+    return (
+        ("job", _enforced(job.limits)),
+        ("controller", job.controller.value),
+        ("declared_job", job.declared),
+    )
+
+
+def _or_unlimited(allocation: Allocation, job: Job, *cgroups: Limits) -> Allocation:
+    has_no_figure = allocation.mem_bytes is None and not job.controller.is_pending
+    if has_no_figure and _has_no_memory_limit(*cgroups):
+        return replace(allocation, mem_bytes=NO_LIMIT, mem_source="unlimited")
+    return allocation
 
 
 def _enforced(limits: Limits) -> Grant:

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from agent.cgroups import watcher as cgroups
 from agent.cgroups.layout import Match
-from agent.cgroups.mounts import Mounts, find_mounts
+from agent.cgroups.mounts import UNIFIED, Mounts, find_mounts
 from agent.cgroups.reader import Cgroup
 from agent.config.settings import StepSettings
 from agent.errors import printable
@@ -61,6 +62,7 @@ class Discovery:
         self._patterns = _patterns_of(settings)
         self._mounts: Mounts = {}
         self._mount_stamps: dict[str, object] = {}
+        self._v1_jobs: dict[str, Cgroup] = {}  # by the path of each step
         self._boot_id: str | None = None
         self._has_root = True
         self._has_scanned = False
@@ -92,7 +94,9 @@ class Discovery:
         found = self.poll() + self._catch_up()
         if self._can_read_cgroups():
             found += self._leftovers.check(self._clock())
-        return [*found, seen.Tick(self._can_read_cgroups(), timing=self._timing())]
+        can_read = self._can_read_cgroups()
+        has_gaps = self._cgroups.unreadable or "declared" in self._sources.failures
+        return [*found, seen.Tick(can_read, can_read and not has_gaps, timing=self._timing())]
 
     def coverage(self) -> Coverage:
         homes: dict[str, list[str]] = {}
@@ -180,7 +184,8 @@ class Discovery:
         match event:
             case declarations.Made(subject, declaration) if declaration:
                 key = self._key(subject.file, declaration.instance)
-                yield seen.Declared(subject, declaration.grant(), key, timing=timing)
+                job_key = self._key("job", key) if subject.step else key
+                yield seen.Declared(subject, declaration.grant(), key, job_key, timing=timing)
             case declarations.Made(subject) if subject.step:
                 yield seen.MissedDeclaration(subject)
             case declarations.Removed(subject):
@@ -189,13 +194,21 @@ class Discovery:
     def _of_cgroup(self, event: cgroups.Event, timing: Timing) -> Iterator[Observation]:
         match event:
             case cgroups.Appeared(path, match, mounts, None):
-                yield seen.Missed(self._place(path, match, mounts))
+                place = self._place(path, match, mounts)
+                if place.cgroup is place.job_cgroup:  # a newer job may have its path by now
+                    place = replace(place, job_key=seen.random_key())
+                yield seen.Missed(place)
             case cgroups.Appeared(path, match, mounts, identity):
                 place = self._place(path, match, mounts)
+                if UNIFIED not in mounts or len(mounts) > 1:
+                    self._v1_jobs[path] = place.job_cgroup
                 yield seen.Found(place, self._key(path, identity), timing=timing)
             case cgroups.Changed(path, identity, tasks_moved):
-                yield seen.Changed(path, self._key(path, identity), tasks_moved, timing=timing)
+                job_key = self._job_key(self._v1_jobs[path]) if path in self._v1_jobs else None
+                key = self._key(path, identity)
+                yield seen.Changed(path, key, tasks_moved, job_key, timing=timing)
             case cgroups.Vanished(path):
+                self._v1_jobs.pop(path, None)
                 self._sources.forget(printable(f"cgroup /{path}"))
                 yield seen.Gone(path, timing=timing)
             case cgroups.ListingChanged(path, error):
@@ -215,11 +228,16 @@ class Discovery:
             job_cgroup=job_cgroup,
             scheduler=_SCHEDULERS.get(match.layout, self._patterns),
             job_id=job.value if job else "",
+            job_key=self._job_key(job_cgroup) or seen.random_key(),
             is_alias="alias" in ids,
             step_id=ids.get("step"),
             uid=int(ids["uid"]) if "uid" in ids else None,
             node_name=ids.get("node"),
         )
+
+    def _job_key(self, job: Cgroup) -> str | None:
+        identity = job.identity()
+        return None if identity is None else self._key("job", (job.path, identity))
 
     def _key(self, place: str, identity: object) -> str:
         """The same after a restart of the agent, and new for a cgroup that is made again."""

@@ -58,11 +58,13 @@ class Leftovers:
                 yield from self._end(path, jobs[path])
 
     def _end(self, job_path: str, steps: list[Found]) -> Iterator[Observation]:
+        job_key = random_key()
         for found in steps:
             path = found.place.path
             del self._watched[path]
-            # If it is revived, it is a new step: `step_ended` is written for the old key.
-            self._dormant[path] = replace(found, key=random_key())
+            # If it is revived, it is a new step of a new job: the old keys get their ends.
+            place = replace(found.place, job_key=job_key)
+            self._dormant[path] = replace(found, place=place, key=random_key())
             yield Changed(path, found.key)  # for the final counters
             yield Gone(path)
         yield Gone(job_path)

@@ -60,7 +60,7 @@ class Life(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Read(Struct, frozen=True, kw_only=True):
-    """One reading of `cgroup.events`, which v1 does not have, and then of the CPU time."""
+    """One reading of whether it has tasks, if that can be told, and then of the CPU time."""
 
     populated: bool | None
     cpu_seconds: float | None = None

@@ -1,6 +1,6 @@
-"""A job and a step, as data. Only the tracker and its roster write to them."""
+"""A job and a step, as data. Only the tracker and its parts write to them."""
 
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -8,9 +8,9 @@ from agent.cgroups.files import Limits
 from agent.cgroups.reader import Cgroup
 from agent.jobs.lifecycle import Life
 from agent.jobs.readings import Readings
-from agent.records import StepSample
+from agent.records import JobRecord, JobSample, StepRecord, StepSample
 from agent.schedulers.declared.files import Subject
-from agent.schedulers.grant import Grant
+from agent.schedulers.grant import Grant, Outcome
 from agent.schedulers.scheduler import Scheduler, StepKind
 
 T = TypeVar("T")
@@ -29,14 +29,31 @@ class Unit(Struct, eq=False, kw_only=True, weakref=True):
     """What a job and a step have in common. One with no cgroup stands in for a declaration."""
 
     life: Life
+    key: str
+    other_key: str | None = None  # it was found with both a cgroup and a declaration
     cgroup: Cgroup | None = None
     limits: Limits = Limits()
+    readings: Readings = Readings()
     controller: Answer[Grant] = Answer()
+    user: str | None = None
+
+    start_time: float | None = None  # the time of day, which is fixed by its first record
+    began_at: float | None = None  # on the tracker's clock, if that was learned and not seen
+    remembered: JobRecord | StepRecord | None = None  # its last record before the agent started
 
     has_directory: bool = False  # its cgroup still exists
     declared: Grant | None = None  # the figures outlast a withdrawal
     declared_as: Subject | None = None  # until the declaration is withdrawn
     is_merged: bool = False  # it was a stand-in, and the one with the cgroup has been found
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Those that an earlier run of the agent may have known it by."""
+        return (self.key, self.other_key) if self.other_key else (self.key,)
+
+    @property
+    def first_in(self) -> float | None:
+        return self.life.first_in if self.began_at is None else self.began_at
 
 
 class Job(Unit, kw_only=True):
@@ -46,22 +63,53 @@ class Job(Unit, kw_only=True):
     awaits_id: bool = False
     node_name: str | None = None
     path_uid: int | None = None
-    task_uid: int | None = (
-        None  # 0 can still change: root's prologue may come before the user's tasks
-    )
+    task_uid: int | None = None  # 0 can still change: root's prologue may come before the user's
     steps: "dict[Step, None]" = {}
+    first_step: "Step | None" = None
+    has_several_steps: bool = False  # now or earlier
+    kills_in_steps: int = 0
+    needed_in_steps: int | None = None  # the highest that any of its steps has needed
+    cpu_tallied: float = 0.0
+    outcome: Outcome | None = None
+    was_absent: bool = False  # it ended while the agent was down, and is only `remembered`
+    sample: JobSample | None = None  # its latest record
 
     @property
     def uid(self) -> int | None:
         return self.task_uid if self.path_uid is None else self.path_uid
 
+    @property
+    def source(self) -> str:
+        """The name under which its failures are reported."""
+        return f"job {self.id}"
+
+    @property
+    def measured(self) -> "Job | Step":
+        """Whose readings and times are the job's. Its one step's, if they share their cgroup."""
+        return self.first_step if self.first_step and self.first_step.is_whole_job else self
+
+    @property
+    def error(self) -> str | None:
+        """Why a counter is missing. Its steps report what is wrong with its allocation."""
+        return self.readings.latest.error
+
+    def add(self, step: "Step") -> None:
+        step.job, self.steps[step] = self, None
+        self.has_several_steps = self.first_step is not None
+        self.first_step = self.first_step or step
+
+    def told(self, fact: Literal["account", "partition", "array_id"]) -> str | None:
+        sources = (self.controller.value, self.declared, self.remembered)
+        return next(filter(None, (getattr(source, fact, None) for source in sources)), None)
+
+    def found_with(self, declared: "Job | Step") -> None:
+        """A Prolog runs before there is a cgroup, so an earlier agent had the declaration's key."""
+        self.key, self.other_key = declared.key, self.key
+
 
 class Step(Unit, kw_only=True):
     job: Job
     id: str | None  # None where the scheduler's jobs have no steps
-    key: str
-    readings: Readings = Readings()
-    user: str | None = None
     root_since: float | None = None  # when a task was first seen to have uid 0
     kills_tallied: int = 0
     sample: StepSample | None = None  # its latest record
@@ -80,6 +128,14 @@ class Step(Unit, kw_only=True):
         return self.job.scheduler.step_kind(self.id)
 
     @property
+    def measured(self) -> "Step":
+        return self
+
+    @property
+    def has_supervisor(self) -> bool:
+        return self.job.scheduler.supervisor is not None
+
+    @property
     def is_whole_job(self) -> bool:
         return self.cgroup is not None and self.cgroup is self.job.cgroup
 
@@ -89,6 +145,9 @@ class Step(Unit, kw_only=True):
         job = self.job
         parts = (self.limits, self.readings.latest, job.limits, self.controller, job.controller)
         return next((part.error for part in parts if part.error), None)
+
+    def found_with(self, declared: "Job | Step") -> None:
+        self.other_key = declared.key
 
 
 def job_of(unit: Job | Step) -> Job:
@@ -105,3 +164,6 @@ class Inquiries(Protocol):
 
     def grant(self, unit: Job | Step) -> Answer[Grant]:
         """What the scheduler's controller says that it has on this node."""
+
+    def outcome(self, job: Job) -> Answer[Outcome]:
+        """How a job has ended. Its end waits for as long as this is awaited, up to a limit."""

@@ -25,6 +25,7 @@ class Place(Struct, frozen=True, kw_only=True):
     job_cgroup: Cgroup
     scheduler: Scheduler
     job_id: str
+    job_key: str
     is_alias: bool  # `job_id` is another name for the job, such as a SLUID
     step_id: str | None
     uid: int | None
@@ -56,6 +57,7 @@ class Changed(Observation, frozen=True):
     path: str
     key: str  # on v1 this changes if the cgroup is not yet in every hierarchy
     tasks_moved: bool = False
+    job_key: str | None = None  # likewise, and only on v1
 
 
 class Gone(Observation, frozen=True):
@@ -68,6 +70,7 @@ class Declared(Observation, frozen=True):
     subject: Subject
     grant: Grant
     key: str
+    job_key: str  # for the job, if this is the first that is known of it
 
 
 class MissedDeclaration(Observation, frozen=True):
@@ -82,8 +85,9 @@ class Tick(Observation, frozen=True):
     """The last observation of a scan."""
 
     can_read_cgroups: bool
+    has_seen_all: bool  # no job can be hidden in a directory that was unreadable
 
 
 def random_key() -> str:
-    """The key of a step that has nothing of its own to be known by after a restart."""
+    """The key of a job or a step that has nothing of its own to be known by after a restart."""
     return os.urandom(8).hex()

@@ -11,22 +11,54 @@ class CpuReading(Struct, frozen=True, gc=False):
     seconds: float
 
 
+class Suspension(Struct, frozen=True, gc=False):
+    """How long it has been seen frozen."""
+
+    earlier_seconds: float = 0.0
+    since: float | None = None  # None while it is not frozen
+
+    def after(self, now: float, *, is_frozen: bool) -> "Suspension":
+        if is_frozen == (self.since is not None):
+            return self
+        return Suspension(self.seconds_until(now), now if is_frozen else None)
+
+    def seconds_until(self, time: float) -> float:
+        return self.earlier_seconds + (0 if self.since is None else max(0.0, time - self.since))
+
+
 class Readings(Struct, frozen=True, kw_only=True, gc=False):
     latest: Usage = Usage()
     known: Usage = Usage()  # the last value of each figure that was ever read
+    at: float | None = None  # the time of the last reading that had any figure
     highest_mem_used: int | None = None
+    highest_mem_needed: int | None = None
+    suspension: Suspension | None = None
     cpu: CpuReading | None = None
     cpu_at_tick: CpuReading | None = None  # the reading that the last sample was made from
+
+    @property
+    def shows_no_work(self) -> bool:
+        """Whether all of them are from before its tasks did anything."""
+        if self.known.cpu_seconds is None:
+            return not (self.known.mem_peak or self.highest_mem_used)
+        return not self.known.cpu_seconds
 
     def add(self, usage: Usage, now: float) -> "Readings":
         usage = self._with_earlier_kills(usage)
         pairs = zip(astuple(usage), astuple(self.known), strict=True)
-        used = (each for each in (usage.mem_used, self.highest_mem_used) if each is not None)
+        has_figures = usage.cpu_seconds is not None or usage.mem_used is not None
+        suspension = self.suspension
+        if usage.frozen is not None:
+            suspension = (suspension or Suspension()).after(now, is_frozen=usage.frozen)
         return replace(
             self,
             latest=usage,
             known=Usage(*(old if new is None else new for new, old in pairs)),
-            highest_mem_used=max(used, default=None),
+            at=now if has_figures else self.at,
+            highest_mem_used=highest(self.highest_mem_used, usage.mem_used),
+            # No task needs nothing, so 0 is a reading from before or after them all.
+            highest_mem_needed=highest(self.highest_mem_needed, usage.mem_needed or None),
+            suspension=suspension,
             cpu=self.cpu if usage.cpu_seconds is None else CpuReading(now, usage.cpu_seconds),
         )
 
@@ -40,3 +72,7 @@ class Readings(Struct, frozen=True, kw_only=True, gc=False):
         if kills is not None:
             kills = max(kills + sum(below.values()), self.known.oom_kills or 0)
         return replace(usage, oom_kills=kills, oom_kills_below=below)
+
+
+def highest(first: int | None, second: int | None) -> int | None:
+    return first if second is None or (first is not None and first > second) else second

@@ -1,60 +1,99 @@
-"""A step's records, as pure functions of what has been read of it."""
+"""The records of a job or a step, as pure functions of what has been read of it."""
 
 from typing import Any
 
-from agent.cgroups.files import MemoryKinds, Usage
+from agent.cgroups.files import MemoryKinds, Pressure, Usage
 from agent.jobs import allocation
 from agent.jobs.allocation import Allocation
 from agent.jobs.capacity import Capacity
-from agent.jobs.model import Step
+from agent.jobs.closing import percent
+from agent.jobs.model import Job, Step, job_of
 from agent.jobs.readings import Readings
-from agent.records import StepEnded, StepSample, StepStarted
-from agent.schedulers.grant import UNKNOWN
+from agent.records import JobEnded, JobSample, JobStarted, StepEnded, StepSample, StepStarted
+from agent.schedulers.grant import Outcome
+
+# `epoch` is the time of day at which the tracker's clock read 0.
 
 
-def sample(step: Step, node: Capacity) -> StepSample:
-    return StepSample(**_fields(step, step.readings.latest, node))
+def step_sample(step: Step, node: Capacity, epoch: float) -> StepSample:
+    return StepSample(**_fields(step, step.readings.latest, node, epoch))
 
 
-def started(step: Step, node: Capacity) -> StepStarted:
-    fields = _fields(step, step.readings.known, node)
-    return StepStarted(**fields, already_running=step.life.already_running)
+def job_sample(job: Job, node: Capacity, epoch: float) -> JobSample:
+    readings = job.measured.readings
+    usage = readings.latest if job.has_directory else readings.known
+    return JobSample(**_fields(job, usage, node, epoch))
 
 
-def ended(step: Step, node: Capacity) -> StepEnded:
-    fields = _fields(step, step.readings.known, node)
-    first_in, last_out, cpu = step.life.first_in, step.life.last_out, step.readings.cpu
+def started(unit: Job | Step, node: Capacity, epoch: float) -> JobStarted | StepStarted:
+    fields = _fields(unit, unit.measured.readings.known, node, epoch)
+    kind = JobStarted if isinstance(unit, Job) else StepStarted
+    return kind(**fields, already_running=unit.measured.life.already_running)
+
+
+def step_ended(step: Step, node: Capacity, epoch: float) -> StepEnded:
+    return StepEnded(**_closing_fields(step, node, epoch), **_waits(step))
+
+
+def job_ended(job: Job, node: Capacity, epoch: float) -> JobEnded:
+    return JobEnded(**_closing_fields(job, node, epoch), **outcome_fields(job))
+
+
+def outcome_fields(job: Job) -> dict[str, Any]:
+    outcome = job.outcome or Outcome()
+    return {
+        "state": outcome.state,
+        "exit_code": outcome.exit_code,
+        "exit_signal": outcome.exit_signal,
+    }
+
+
+def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str, Any]:
+    measured = unit.measured
+    readings, first_in, last_out = measured.readings, measured.first_in, measured.life.last_out
+    fields = _fields(unit, readings.known, node, epoch)
     wall = cpu_efficiency = None
+    if last_out is not None and readings.suspension:
+        fields["suspended_seconds"] = round(readings.suspension.seconds_until(last_out), 3)
     if first_in is not None and last_out is not None:
         wall = last_out - first_in
-        # If the final reading was missed, the CPU time covers only part of the step. Less than
+        # If the final reading was missed, the CPU time covers only part of the life. Less than
         # half says too little about the whole.
-        if cpu and (span := min(wall, cpu.at - first_in)) >= wall / 2:
-            cpus = _usable_cpus(step, allocation.of_step(step), node)
-            cpu_efficiency = _percent(cpu.seconds, span * (cpus or 0))
-    return StepEnded(
-        **fields,
-        wall_seconds=None if wall is None else round(wall, 3),
-        cpu_efficiency_percent=cpu_efficiency,
-        mem_efficiency_percent=_percent(fields["mem_peak_bytes"], fields["mem_allocated_bytes"]),
-        complete=step.life.complete,
-    )
+        if readings.cpu and (span := min(wall, readings.cpu.at - first_in)) >= wall / 2:
+            if readings.suspension:
+                span -= readings.suspension.seconds_until(first_in + span)
+            cpus = _usable_cpus(unit, allocation.of(unit), node)
+            cpu_efficiency = percent(readings.cpu.seconds, span * (cpus or 0))
+    return fields | {
+        "end_time": _time_of_day(last_out, epoch),
+        "wall_seconds": None if wall is None else round(wall, 3),
+        "cpu_efficiency_percent": cpu_efficiency,
+        "mem_efficiency_percent": percent(fields["mem_peak_bytes"], fields["mem_allocated_bytes"]),
+        "complete": measured.life.complete,
+    }
 
 
-def _fields(step: Step, usage: Usage, node: Capacity) -> dict[str, Any]:
-    given = allocation.of_step(step)
+def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dict[str, Any]:
+    job, readings, given = job_of(unit), unit.measured.readings, allocation.of(unit)
     cpu_percent, cpu_clamped = node.cpu_share(given.cpus)
     mem_percent, mem_clamped = node.mem_share(given.mem_bytes)
     kinds = usage.mem_kinds or MemoryKinds()
-    peak = step.readings.highest_mem_used if usage.mem_peak is None else usage.mem_peak
-    return {
-        "scheduler": step.job.scheduler.name,
-        "job": step.job.id,
-        "step": step.id,
-        "step_key": step.key,
-        "array_id": (step.job.controller.value or UNKNOWN).array_id,
+    peak = readings.highest_mem_used if usage.mem_peak is None else usage.mem_peak
+    suspension = readings.suspension
+    own: dict[str, Any]
+    if isinstance(unit, Step):
+        own = {"step": unit.id, "step_key": unit.key}
+    else:
+        own = {"account": job.told("account"), "partition": job.told("partition"), **_waits(job)}
+    return own | {
+        "scheduler": job.scheduler.name,
+        "job": job.id,
+        "job_key": job.key,
+        "array_id": job.told("array_id"),
         "uid": None if given.uid is None else str(given.uid),
-        "user": step.user,
+        "user": unit.user,
+        "start_time": unit.start_time,
+        "read_time": _time_of_day(readings.at, epoch),
         "cpus": given.cpus,
         "cpus_source": given.cpus_source,
         "cpu_scaling": cpu_percent,
@@ -66,22 +105,45 @@ def _fields(step: Step, usage: Usage, node: Capacity) -> dict[str, Any]:
         "gpus": None if given.gpu_ids is None else len(given.gpu_ids),
         "gpu_ids": given.gpu_ids,
         "cpu_seconds": usage.cpu_seconds,
-        "cpu_used_percent": _cpu_used(step.readings, _usable_cpus(step, given, node)),
-        "cpu_pressure_percent": usage.cpu_pressure,
+        "cpu_used_percent": _cpu_used(readings, _usable_cpus(unit, given, node)),
+        "cpu_pressure_percent": usage.cpu_pressure and usage.cpu_pressure.recent_percent,
         "mem_used_bytes": usage.mem_used,
         "mem_anon_bytes": kinds.anon,
         "mem_shared_bytes": kinds.shared,
         "mem_cache_bytes": kinds.cache,
+        "mem_swap_bytes": kinds.swap if usage.mem_swap is None else usage.mem_swap,
+        "mem_huge_bytes": kinds.huge if usage.mem_huge is None else usage.mem_huge,
         "mem_peak_bytes": peak,
         "mem_peak_sampled": None if peak is None else usage.mem_peak is None,
-        "mem_pressure_percent": usage.mem_pressure,
+        "mem_needed_peak_bytes": readings.highest_mem_needed,
+        "mem_pressure_percent": usage.mem_pressure and usage.mem_pressure.recent_percent,
         "oom_kills": usage.oom_kills,
+        "suspended": usage.frozen,
+        "suspended_seconds": suspension and round(suspension.seconds_until(readings.at or 0), 3),
     }
 
 
-def _usable_cpus(step: Step, given: Allocation, node: Capacity) -> int | None:
+def _waits(unit: Job | Step) -> dict[str, Any]:
+    measured = unit.measured
+    usage, first_in, read_at = measured.readings.known, measured.first_in, measured.readings.at
+    span = None
+    if first_in is not None and read_at is not None:
+        span = min(read_at, measured.life.last_out or read_at) - first_in
+
+    def share(pressure: Pressure | None) -> float | None:
+        waited = percent(pressure.total_seconds if pressure else None, span)
+        return waited and min(100.0, waited)  # its first task can wait before it is seen
+
+    return {
+        "cpu_wait_percent": share(usage.cpu_pressure),
+        "mem_wait_percent": share(usage.mem_pressure),
+        "io_wait_percent": share(usage.io_pressure),
+    }
+
+
+def _usable_cpus(unit: Job | Step, given: Allocation, node: Capacity) -> int | None:
     """The CPUs that use is measured against: the effective ones, or fewer if it was given fewer."""
-    effective = step.limits.effective_cpus
+    effective = unit.limits.effective_cpus
     if not effective and node.online:
         effective = node.online & given.cpuset if given.cpuset else node.online
     return min(filter(None, (len(effective or ()), given.cpus)), default=None)
@@ -91,8 +153,8 @@ def _cpu_used(readings: Readings, cpus: int | None) -> float | None:
     before, after = readings.cpu_at_tick, readings.cpu
     if not (before and after and cpus) or after.seconds < before.seconds:
         return None
-    return _percent(after.seconds - before.seconds, (after.at - before.at) * cpus)
+    return percent(after.seconds - before.seconds, (after.at - before.at) * cpus)
 
 
-def _percent(part: float | None, whole: float | None) -> float | None:
-    return round(100 * part / whole, 1) if part is not None and whole else None
+def _time_of_day(time: float | None, epoch: float) -> float | None:
+    return None if time is None else round(epoch + time, 3)

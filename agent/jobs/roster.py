@@ -9,15 +9,19 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from agent.jobs.lifecycle import Life, Line
 from agent.jobs.model import Job, Step, job_of
 from agent.jobs.observations import Place, Timing
+from agent.records import JobRecord
 from agent.schedulers import declared
 from agent.schedulers.declared.files import Subject
 from agent.schedulers.grant import Grant
-from agent.schedulers.registry import precedence
+from agent.schedulers.registry import BUILT_IN, precedence
 
 U = TypeVar("U", Job, Step)
+Keys = tuple[str, str]  # of what is declared, and of its job
 
 
 class Handover(NamedTuple):
@@ -45,6 +49,11 @@ class Roster:
     def jobs(self) -> Iterator[Job]:
         return (job for jobs in self._jobs.values() for job in jobs)
 
+    def units(self) -> Iterator[Job | Step]:
+        for job in self.jobs():
+            yield job
+            yield from job.steps
+
     def step_at(self, path: str) -> Step:
         return self._steps_at[path]
 
@@ -68,22 +77,25 @@ class Roster:
         return units
 
     def add_stand_in(
-        self, subject: Subject, grant: Grant, key: str, timing: Timing, now: float
+        self, subject: Subject, grant: Grant, keys: Keys, timing: Timing, now: float
     ) -> Job | Step:
+        key, job_key = keys
         job = next(filter(_is_standing_in, self._jobs.get(subject.job, ())), None)
         life = _new_life(timing, now, runs_once=False)
-        job = job or self._file(Job(scheduler=declared.SCHEDULER, id=subject.job, life=life))
+        job = job or self._file(
+            Job(scheduler=declared.SCHEDULER, id=subject.job, key=job_key, life=life)
+        )
         unit = job if subject.step is None else Step(job=job, id=subject.step, key=key, life=life)
         if isinstance(unit, Step):
-            job.steps[unit] = None
+            job.add(unit)
         unit.declared = grant
         self._unmatched[job.id] = None
         return unit
 
     def declare(
-        self, subject: Subject, grant: Grant, key: str, timing: Timing, now: float
+        self, subject: Subject, grant: Grant, keys: Keys, timing: Timing, now: float
     ) -> Job | Step:
-        unit = self._declared.get(subject) or self.add_stand_in(subject, grant, key, timing, now)
+        unit = self._declared.get(subject) or self.add_stand_in(subject, grant, keys, timing, now)
         unit.declared, unit.declared_as = grant, subject
         self._declared[subject] = unit
         self._unmatched[subject.job] = None
@@ -136,7 +148,7 @@ class Roster:
             elif real_job and real_job is not step.job and not step.cgroup:
                 yield Moved(step.job)
                 del step.job.steps[step]
-                step.job, real_job.steps[step] = real_job, None
+                real_job.add(step)
             _share(successor, steps_by_id[step.id])
 
     def _hand_over(self, holder: U, successor: U) -> Handover:
@@ -160,18 +172,20 @@ class Roster:
         job = Job(
             scheduler=place.scheduler,
             id=place.job_id,
+            key=place.job_key,
             is_alias=place.is_alias,
             node_name=place.node_name,
             path_uid=place.uid,
             cgroup=place.job_cgroup,
-            life=_new_life(timing, now, runs_once=False),
+            life=replace(_new_life(timing, now, runs_once=False), has_had_tasks=True),
         )
         return self._file(job)
 
     def _new_step(self, place: Place, job: Job, key: str, timing: Timing, now: float) -> Step:
         life = _new_life(timing, now, runs_once=job.scheduler.step_kind(place.step_id).runs_once)
         step = Step(job=job, id=place.step_id, key=key, life=life, cgroup=place.cgroup)
-        job.steps[step] = self._unmatched[job.id] = None
+        job.add(step)
+        self._unmatched[job.id] = None
         return step
 
     def _file(self, job: Job) -> Job:
@@ -184,6 +198,19 @@ class Roster:
         if not self._jobs[job.id]:
             del self._jobs[job.id]
         self._unmatched[job.id] = None
+
+
+def absent_job(last: JobRecord, now: float) -> Job:
+    """A job that an earlier run of the agent started, and that is gone. No roster holds it."""
+    known = (each for each in BUILT_IN if each.name == last.scheduler)
+    return Job(
+        scheduler=next(known, declared.SCHEDULER),
+        id=last.job,
+        key=last.job_key,
+        life=replace(_new_life(Timing.BEFORE, now, runs_once=False), written=Line.START),
+        remembered=last,
+        was_absent=True,
+    )
 
 
 def _new_life(timing: Timing, now: float, *, runs_once: bool) -> Life:

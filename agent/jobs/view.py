@@ -1,15 +1,18 @@
 """The frozen picture of the jobs and steps that the tracker gives to everything else."""
 
 from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from agent.jobs import allocation
 from agent.jobs.allocation import Allocation
 from agent.jobs.lifecycle import Line
-from agent.jobs.model import Job, Step
-from agent.records import StepEnded, StepSample
+from agent.jobs.model import Job, Step, job_of
+from agent.records import JobSample, StepEnded, StepSample
 from agent.schedulers.scheduler import StepKind
+
+U = TypeVar("U", Job, Step)
 
 
 class Tally(Struct, frozen=True):
@@ -22,6 +25,23 @@ class Tally(Struct, frozen=True):
     oom_kills: int = 0
 
 
+class JobsCpu(NamedTuple):
+    """The CPU time of all jobs since the agent started, as of the last tick."""
+
+    seconds: float = 0.0
+    gaps: int = 0  # how often a job's could not be read, or not to its end
+
+
+class Samples(NamedTuple):
+    jobs: list[JobSample]
+    steps: list[StepSample]
+
+
+class JobView(Struct, frozen=True, gc=False):
+    sample: JobSample
+    cpuset: frozenset[int] | None
+
+
 class StepView(Struct, frozen=True, gc=False):
     sample: StepSample
     kind: StepKind
@@ -32,9 +52,14 @@ class StepView(Struct, frozen=True, gc=False):
 class Workload(Struct, frozen=True, kw_only=True):
     steps: tuple[StepView, ...] = ()  # by job and step
     step_count: int | None = None  # this includes any step whose record could not be made
-    jobs: tuple[Allocation, ...] = ()
+    jobs: tuple[JobView, ...] = ()
+    held: tuple[Allocation, ...] = ()  # by each job that counts in the node's totals
     ended: tuple[StepEnded, ...] = ()
     tally: Tally = Tally()
+
+    @property
+    def job_samples(self) -> list[JobSample]:
+        return [job.sample for job in self.jobs]
 
     @property
     def samples(self) -> list[StepSample]:
@@ -46,14 +71,14 @@ def running_steps(job: Job) -> list[Step]:
     return [step for step in job.steps if step.life.written is Line.START]
 
 
-def in_order(steps: Iterable[Step]) -> list[Step]:
+def in_order(units: Iterable[U]) -> list[U]:
     """Job 9 comes before job 10, and numbered steps before named ones."""
 
-    def rank(step: Step) -> tuple[int, str, str]:
-        name = step.id or ""
-        return len(step.job.id), step.job.id, name.zfill(10) if name[:1].isdigit() else name
+    def rank(unit: U) -> tuple[int, str, str]:
+        job, name = job_of(unit).id, unit.id or ""
+        return len(job), job, name.zfill(10) if name[:1].isdigit() else name
 
-    return sorted(steps, key=rank)
+    return sorted(units, key=rank)
 
 
 def of_steps(steps: Iterable[Step]) -> tuple[StepView, ...]:
@@ -69,5 +94,9 @@ def of_steps(steps: Iterable[Step]) -> tuple[StepView, ...]:
     )
 
 
-def of_jobs(jobs: Iterable[Job]) -> tuple[Allocation, ...]:
+def of_jobs(jobs: Iterable[Job]) -> tuple[JobView, ...]:
+    return tuple(JobView(job.sample, job.limits.cpuset or None) for job in jobs if job.sample)
+
+
+def held_by(jobs: Iterable[Job]) -> tuple[Allocation, ...]:
     return tuple(filter(None, (allocation.held_by(job, running_steps(job)) for job in jobs)))

@@ -117,7 +117,7 @@ def _accounting(steps: list[StepSample], *, has_v1: bool) -> Iterator[Finding]:
 
 
 def _gpus(snapshot: Snapshot) -> Iterator[Finding]:
-    unknown = sum(job.gpu_ids is None for job in snapshot.workload.jobs)
+    unknown = sum(job.gpu_ids is None for job in snapshot.workload.held)
     if unknown and snapshot.topology and snapshot.topology.gpus:
         yield Finding(
             "gpus",

@@ -10,7 +10,7 @@ from agent.node.accounts import Lookup, user_name
 from agent.node.root import Root
 from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
-from agent.schedulers.grant import Grant
+from agent.schedulers.grant import Grant, Outcome
 
 
 class BackgroundInquiries:
@@ -36,6 +36,9 @@ class BackgroundInquiries:
 
     def grant(self, unit: Job | Step) -> Answer[Grant]:
         return self._controller.grant(unit)
+
+    def outcome(self, job: Job) -> Answer[Outcome]:
+        return Answer()
 
     async def _search_id(self, job: Job) -> str | None:
         assert job.cgroup

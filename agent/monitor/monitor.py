@@ -1,6 +1,7 @@
 """Runs every collector on one root: for the daemon, and for the commands that need no daemon."""
 
 import time
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -14,13 +15,23 @@ from agent.jobs.tracker import PATIENCE_SECONDS, Tracker
 from agent.jobs.view import Workload
 from agent.monitor.controller import Controller
 from agent.monitor.inquiries import BackgroundInquiries
+from agent.monitor.outside import OutsideJobs
 from agent.monitor.rounds import Rounds
 from agent.monitor.setup import read_setup
 from agent.monitor.snapshot import Snapshot
 from agent.node import cpus, kernel
 from agent.node.meminfo import meminfo
 from agent.node.root import Root
-from agent.records import DaemonStatus, Emit, Health, NodeSample, discard
+from agent.records import (
+    DaemonStatus,
+    Emit,
+    Health,
+    JobRecord,
+    NodeSample,
+    StepEnded,
+    StepRecord,
+    discard,
+)
 from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
 from agent.topology.inspector import Inspector
@@ -31,7 +42,7 @@ _ESSENTIAL_SOURCES = ("cpus_online", "meminfo")
 
 
 class Monitor:
-    """With `watch`, each step's start and end are emitted as they happen."""
+    """With `watch`, the starts and ends of jobs and steps are emitted as they happen."""
 
     def __init__(
         self, config: Config, emit: Emit = discard, *, watch: bool = False, root: Root | None = None
@@ -61,6 +72,7 @@ class Monitor:
         self._mem_available_kb: int | None = None
         self._cpu_times: cpus.CpuTimes | None = None
         self._cpu_used: float | None = None
+        self._outside = OutsideJobs()
         self._sampled_at = time.monotonic()
         self._has_ticked = False
         self._reported_health = Health(healthy=True, problems=())
@@ -106,15 +118,33 @@ class Monitor:
         total_kb = memory.total_kb if memory else None
         self._rounds.node = Capacity(online, total_kb, self.config.scaling.bounds())
 
-    async def tick(self, *, step_lines: bool = True) -> None:
+    def remember(
+        self, running: Iterable[JobRecord | StepRecord], ended: Iterable[StepEnded] = ()
+    ) -> None:
+        """Take the last record of each job and step that was running when the agent last ran, and
+        the steps that had ended. Those that are gone get their ends at the next tick.
+        """
+        self._tracker.remember(running, ended)
+
+    def read_again(self, job_keys: Collection[str]) -> None:
+        """Renew the samples of these jobs and their steps, for an answer that cannot wait."""
+        self._tracker.sample(self.capacity, only=job_keys)
+
+    async def tick(self, *, job_lines: bool = True, step_lines: bool = True) -> Snapshot:
         self.read_node()
+        node_read_at = time.monotonic()
         await self._rounds.scan()
         samples = self._tracker.sample(self.capacity)
         self._sampled_at, self._has_ticked = time.monotonic(), True
-        self._emit(self.snapshot().node)
+        self._outside.add(node_read_at, self._tracker.jobs_cpu)
+        snapshot = self.snapshot()
+        self._emit(snapshot.node)
+        if job_lines:
+            self._emit(*samples.jobs)
         if step_lines:
-            self._emit(*samples)
+            self._emit(*samples.steps)
         self._report_health()
+        return snapshot
 
     async def probe(self) -> None:
         """Take the topology."""
@@ -159,15 +189,17 @@ class Monitor:
     def _node_sample(self, workload: Workload, coverage: Coverage) -> NodeSample:
         node = self.capacity
         steps = None if coverage.error else workload.step_count
-        held = Totals()
+        held, outside = Totals(), None
         if steps is not None and coverage.can_see_jobs:
-            held = totals(workload.jobs, node, self._gpus)
+            held = totals(workload.held, node, self._gpus)
+            outside = self._outside.percent(self._cpu_used, node.cpus)
         available_kb = self._mem_available_kb
         return NodeSample(
             cpus_online=node.cpus,
             mem_total_bytes=node.mem_bytes,
             mem_available_bytes=None if available_kb is None else available_kb * KIB,
             cpu_used_percent=self._cpu_used,
+            cpu_outside_jobs_percent=outside,
             steps=steps,
             **held._asdict(),
         )

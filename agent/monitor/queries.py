@@ -6,10 +6,11 @@ from typing import TypeVar
 from agent import __version__
 from agent.cgroups.files import NO_LIMIT
 from agent.cgroups.mounts import version_of
+from agent.jobs.names import names_of
 from agent.monitor.snapshot import Snapshot
-from agent.records import Share, SourceFailed, Status, StepRecord, Viewer
+from agent.records import Share, SourceFailed, Status, UseRecord, Viewer
 
-R = TypeVar("R", bound=StepRecord)
+R = TypeVar("R", bound=UseRecord)
 
 _WITHHELD = "a source is failing; an administrator can see why with `node-agent status`"
 
@@ -37,16 +38,16 @@ def error_of(source: str, snapshot: Snapshot, viewer: Viewer) -> str:
 
 
 def select(
-    steps: Iterable[R], viewer: Viewer, job: str | None = None, user: str | None = None
+    records: Iterable[R], viewer: Viewer, job: str | None = None, user: str | None = None
 ) -> list[R]:
     """`job` may be a list with commas, and `user` a name or a uid."""
     wanted = set((job or "").split(","))
     return [
-        step
-        for step in steps
-        if viewer.sees(step)
-        and (job is None or not _names(step).isdisjoint(wanted))
-        and (user is None or user in (step.user, step.uid))
+        record
+        for record in records
+        if viewer.sees(record)
+        and (job is None or not names_of(record).isdisjoint(wanted))
+        and (user is None or user in (record.user, record.uid))
     ]
 
 
@@ -65,9 +66,3 @@ def share(snapshot: Snapshot, cpus: int | None, mem_bytes: int | None) -> Share:
         mem_scaling=mem_percent,
         mem_clamped=mem_clamped,
     )
-
-
-def _names(step: StepRecord) -> set[str]:
-    """A step answers to its job's ids, alone or with its own: ``12``, ``12.0``, ``4_1``."""
-    jobs = {step.job, step.array_id or step.job}
-    return jobs | {f"{job}.{step.step}" for job in jobs if step.step}

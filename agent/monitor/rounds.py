@@ -1,4 +1,4 @@
-"""Runs the tracker's rounds on the event loop: on inotify's events, on wakeups and on ticks."""
+"""Runs the tracker's rounds on the event loop: on inotify's events, exits, wakeups and ticks."""
 
 import asyncio
 import time
@@ -21,7 +21,7 @@ class Rounds:
         self._tracker = tracker
         self._sources = sources
         self._emit = emit
-        self._descriptor: int | None = None
+        self._descriptors: set[int] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._round_done = asyncio.Event()
 
@@ -40,8 +40,8 @@ class Rounds:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        if self._descriptor is not None:
-            asyncio.get_running_loop().remove_reader(self._descriptor)
+        while self._descriptors:
+            asyncio.get_running_loop().remove_reader(self._descriptors.pop())
         self._discovery.close()
         with self._sources.isolate("tracker"):
             for record in self._tracker.stop(self.node):
@@ -60,7 +60,8 @@ class Rounds:
                 self._emit(record)
             if (wakeup := self._tracker.wakeup) is not None:
                 self._timer = loop.call_later(wakeup - time.monotonic(), self._poll)
-        if self._descriptor is None and self._discovery.descriptor is not None:
-            self._descriptor = self._discovery.descriptor
-            loop.add_reader(self._descriptor, self._poll)
+        for descriptor in (self._discovery.descriptor, self._tracker.descriptor):
+            if descriptor is not None and descriptor not in self._descriptors:
+                self._descriptors.add(descriptor)
+                loop.add_reader(descriptor, self._poll)
         self._round_done.set()

@@ -1,6 +1,9 @@
 """What `/proc` says of one process. Its environment is never read: its owner controls that."""
 
+import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from agent.errors import SourceError
@@ -25,6 +28,31 @@ def _parse_status(text: str) -> Process:
     if not (uid := re.search(r"^Uid:\s*([0-9]{1,10})\b", text, re.MULTILINE)):
         raise ValueError("has no Uid line")
     return Process(name[1] if name else "", int(uid[1]))
+
+
+def earliest_start(root: Root, pids: Iterable[int]) -> float | None:
+    """When the oldest of these processes began, in seconds since the epoch."""
+    starts = []
+    for pid in pids:
+        with suppress(SourceError):
+            starts.append(root.read(f"proc/{pid}/stat", _parse_start, head=True))
+    with suppress(SourceError):
+        if starts:
+            return root.read("proc/stat", _parse_boot_time) + min(starts)
+    return None
+
+
+def _parse_start(text: str) -> float:
+    """Seconds since the boot. The name, in brackets, can have brackets and spaces of its own."""
+    if not (match := re.match(r"(?: \S+){19} ([0-9]{1,20})\b", text.rpartition(")")[2])):
+        raise ValueError("has no start time")
+    return int(match[1]) / os.sysconf("SC_CLK_TCK")
+
+
+def _parse_boot_time(text: str) -> int:
+    if not (match := re.search(r"^btime ([0-9]{1,20})\b", text, re.MULTILINE)):
+        raise ValueError("has no btime line")
+    return int(match[1])
 
 
 def title(root: Root, pid: int) -> str | None:

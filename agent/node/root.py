@@ -87,6 +87,17 @@ class Root:
         self._kept += 1
         return descriptor
 
+    def keep_process(self, pid: int) -> int | None:
+        """A pidfd, which is readable once the process has exited; None if none can be had."""
+        if self._kept >= self.descriptors or not hasattr(os, "pidfd_open"):
+            return None
+        try:
+            descriptor = os.pidfd_open(pid)
+        except (OSError, OverflowError):
+            return None
+        self._kept += 1
+        return descriptor
+
     def release(self, descriptor: int) -> None:
         os.close(descriptor)
         self._kept -= 1

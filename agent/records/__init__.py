@@ -18,6 +18,19 @@ from agent.records.daemon import (
     SourceRecord,
     SourceRecovered,
 )
+from agent.records.jobs import (
+    CpusSource,
+    JobEnded,
+    JobRecord,
+    JobSample,
+    JobStarted,
+    MemSource,
+    StepEnded,
+    StepRecord,
+    StepSample,
+    StepStarted,
+    UseRecord,
+)
 from agent.records.node import (
     Domain,
     Gpu,
@@ -27,14 +40,7 @@ from agent.records.node import (
     TopologyChanged,
     TopologySource,
 )
-from agent.records.steps import (
-    CpusSource,
-    MemSource,
-    StepEnded,
-    StepRecord,
-    StepSample,
-    StepStarted,
-)
+from agent.records.runs import Point, Run
 
 __all__ = [
     "SCHEMA",
@@ -54,12 +60,18 @@ __all__ = [
     "Gpu",
     "Health",
     "InternalError",
+    "JobEnded",
     "JobFinished",
+    "JobRecord",
+    "JobSample",
+    "JobStarted",
     "LinesDropped",
     "MemSource",
     "NodeSample",
+    "Point",
     "Record",
     "RecordRejected",
+    "Run",
     "Share",
     "SourceFailed",
     "SourceRecord",
@@ -72,6 +84,7 @@ __all__ = [
     "Topology",
     "TopologyChanged",
     "TopologySource",
+    "UseRecord",
     "Viewer",
     "discard",
 ]

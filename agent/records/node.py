@@ -17,6 +17,7 @@ class NodeSample(Record, frozen=True, tag="node_sample"):
     mem_total_bytes: int | None
     mem_available_bytes: int | None
     cpu_used_percent: float | None
+    cpu_outside_jobs_percent: float | None
     jobs: int | None
     steps: int | None
     cpus_allocated: int | None

@@ -1,4 +1,4 @@
-"""What one source says that a job or a step was given."""
+"""What one source says that a job or a step was given, and how a job ended."""
 
 from msgspec import Struct
 
@@ -12,6 +12,14 @@ class Grant(Struct, frozen=True, kw_only=True, gc=False):
     uid: int | None = None
     gpu_ids: tuple[str, ...] | None = None
     array_id: str | None = None
+    account: str | None = None
+    partition: str | None = None
+
+
+class Outcome(Struct, frozen=True, kw_only=True, gc=False):
+    state: str | None = None  # in Slurm's words, such as COMPLETED or TIMEOUT
+    exit_code: int | None = None
+    exit_signal: int | None = None
 
 
 UNKNOWN = Grant()

@@ -17,6 +17,7 @@ from tests.support.nodes import USERS
 from tests.support.running import matching
 
 NODE = Capacity(frozenset(range(16)), 64 * 1024 * 1024)
+EPOCH = 1_700_000_000.0  # the time of day when the test's clock read 0
 
 
 class Inquiries:
@@ -25,6 +26,7 @@ class Inquiries:
     def __init__(self):
         self.awaited = set()
         self.ids = {}
+        self.outcomes = {}
 
     def user_name(self, uid):
         return Answer(is_awaited=True) if "user" in self.awaited else Answer(USERS.get(uid))
@@ -35,13 +37,16 @@ class Inquiries:
     def grant(self, unit):
         return Answer(is_awaited="grant" in self.awaited)
 
+    def outcome(self, job):
+        return Answer(self.outcomes.get(job.id), is_awaited="outcome" in self.awaited)
+
 
 class Tracking:
     def __init__(self, node, **settings):
         self.now = 1000.0
         self.inquiries = Inquiries()
         self.sources = Sources(self._emit)
-        self.tracker = Tracker(self.inquiries, self.sources, lambda: self.now)
+        self.tracker = Tracker(self.inquiries, self.sources, lambda: self.now, epoch=lambda: EPOCH)
         self.discovery = Discovery(
             Root(str(node.path)),
             StepSettings(**settings),
@@ -72,7 +77,14 @@ class Tracking:
         """Returns the samples, by the name of the step."""
         self.scan()
         self.wait()
-        return {name_of(line): line for line in msgspec.to_builtins(self.tracker.sample(NODE))}
+        samples = self.tracker.sample(NODE).steps
+        return {name_of(line): line for line in msgspec.to_builtins(samples)}
+
+    def job_samples(self):
+        """Runs a tick, and returns the jobs' samples by id."""
+        self.tick()
+        samples = self.tracker.workload().job_samples
+        return {line["job"]: line for line in msgspec.to_builtins(samples)}
 
     def reload(self, **settings):
         self.discovery.configure(StepSettings(**settings))

@@ -39,6 +39,7 @@ class Routes:
         self._table = {
             "/v1/status": Route(lambda asked: queries.status(asked.snapshot, asked.viewer)),
             "/v1/node": Route(lambda asked: asked.snapshot.node),
+            "/v1/jobs": Route(_jobs, ("job", "user")),
             "/v1/steps": Route(_steps, ("job", "user")),
             "/v1/ended": Route(_ended, ("job", "user")),
             "/v1/topology": Route(_topology),
@@ -68,14 +69,21 @@ class Routes:
         return Reply(HTTPStatus.OK, body)
 
 
+def _jobs(query: Query) -> Fields:
+    snapshot, viewer, parameters = query
+    jobs = queries.select(snapshot.workload.job_samples, viewer, **parameters)
+    return {"jobs": jobs, "running": len(snapshot.workload.jobs), **_coverage(query)}
+
+
 def _steps(query: Query) -> Fields:
     snapshot, viewer, parameters = query
-    return {
-        "steps": queries.select(snapshot.workload.samples, viewer, **parameters),
-        "running": len(snapshot.workload.steps),
-        "schedulers": list(snapshot.coverage.homes),
-        "problem": _as_shown(snapshot.coverage.error, query),
-    }
+    steps = queries.select(snapshot.workload.samples, viewer, **parameters)
+    return {"steps": steps, "running": len(snapshot.workload.steps), **_coverage(query)}
+
+
+def _coverage(query: Query) -> Fields:
+    coverage = query.snapshot.coverage
+    return {"schedulers": list(coverage.homes), "problem": _as_shown(coverage.error, query)}
 
 
 def _ended(query: Query) -> Fields:

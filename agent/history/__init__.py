@@ -1,0 +1,1 @@
+"""What is kept of past jobs, and the sums and advice that are made from it."""

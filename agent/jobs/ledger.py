@@ -1,0 +1,157 @@
+"""Makes the records of jobs and steps as they start, are sampled and end, and keeps the counts."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from agent.errors import SourceError
+from agent.jobs import asking, closing, meter, origins, records
+from agent.jobs.capacity import Capacity
+from agent.jobs.lifecycle import Phase
+from agent.jobs.model import Inquiries, Job, Step
+from agent.jobs.view import JobsCpu, Tally
+from agent.records import JobEnded, JobRecord, StepEnded, StepRecord, UseRecord
+from agent.runtime.sources import Sources
+
+
+class Ledger:
+    def __init__(
+        self,
+        inquiries: Inquiries,
+        sources: Sources,
+        clock: Callable[[], float],
+        epoch: Callable[[], float],
+    ) -> None:
+        self.memory = origins.Memory()
+        self.ended: deque[StepEnded] = deque(maxlen=0)
+        self.jobs_cpu = JobsCpu()
+        self._inquiries = inquiries
+        self._sources = sources
+        self._clock = clock
+        self._epoch = epoch
+        self._tally: Counter[str] = Counter()
+
+    @property
+    def tally(self) -> Tally:
+        return Tally(**self._tally)
+
+    def start(self, unit: Job | Step, node: Capacity) -> UseRecord | None:
+        self._tally["steps_started" if isinstance(unit, Step) else "jobs_started"] += 1
+        with self._sources.isolate(unit.source):
+            self.take_first_sample(unit, node)
+            return records.started(unit, node, self._epoch())
+        return None
+
+    def end(self, unit: Job | Step, node: Capacity) -> UseRecord | None:
+        self._tally["steps_ended" if isinstance(unit, Step) else "jobs_ended"] += 1
+        meter.close_files(unit)
+        record: UseRecord | None = None
+        with self._sources.isolate(unit.source):
+            if isinstance(unit, Step):
+                record = self._end_step(unit, node)
+            else:
+                record = self._end_job(unit, node)
+        self._sources.forget(unit.source)
+        return record
+
+    def end_absent_step(self, last: StepRecord) -> StepEnded:
+        self._tally["steps_ended"] += 1
+        self.ended.append(record := closing.close_step(last))
+        return record
+
+    def take_first_sample(self, unit: Job | Step, node: Capacity) -> None:
+        now, epoch = self._clock(), self._epoch()
+        if isinstance(unit, Job):
+            asking.about_job(unit, self._inquiries)
+            if (measured := unit.measured) is not unit and isinstance(measured, Step):
+                self._read_first(measured, now)
+            meter.read_limits(unit)
+            meter.read_job(unit, now)
+        else:
+            self._read_first(unit, now)
+        self.memory.restore(unit, epoch)
+        origins.find_start(unit, epoch)
+        known, is_from_before = unit.measured.readings.known, unit.measured.life.already_running
+        if isinstance(unit, Job):
+            unit.cpu_tallied = (known.cpu_seconds or 0) if is_from_before else unit.cpu_tallied
+            unit.sample = records.job_sample(unit, node, epoch)
+        else:
+            unit.kills_tallied = (known.oom_kills or 0) if is_from_before else unit.kills_tallied
+            unit.sample = records.step_sample(unit, node, epoch)
+
+    def recall(self, started: Iterable[Job | Step]) -> None:
+        """For those that had started by the time that the memory was filled."""
+        for unit in started:
+            self.memory.restore(unit, self._epoch())
+
+    def sample(
+        self, jobs: Sequence[Job], steps: Sequence[Step], node: Capacity, *, is_tick: bool
+    ) -> None:
+        """Only a tick begins a new period for `cpu_used_percent`."""
+        epoch, failed = self._epoch(), set()
+        for job in jobs:
+            with self._sources.isolate(job.source):
+                if job.measured is job:
+                    meter.read_limits(job, keep_open=meter.is_sampled(job))
+        units: list[Job | Step] = [*steps, *jobs]
+        for unit in units:
+            unit.sample, succeeded = None, False
+            with self._sources.isolate(unit.source):
+                if isinstance(unit, Step):
+                    self._sample_step(unit, node, epoch)
+                else:
+                    self._sample_job(unit, node, epoch)
+                if error := unit.error:
+                    raise SourceError(error)
+                succeeded = True
+            if not succeeded:
+                failed.add(unit.source)
+        for unit in units if is_tick else ():
+            unit.readings = unit.readings.sampled()
+        for source in {unit.source for unit in units} - failed:  # two of them can have one name
+            self._sources.report(source, None)
+
+    def _read_first(self, step: Step, now: float) -> None:
+        if step.life.phase is not Phase.ENDED:
+            meter.read_limits(step.job)
+            meter.read_step(step, now)
+            meter.discard_early_readings(step)
+
+    def _sample_step(self, step: Step, node: Capacity, epoch: float) -> None:
+        meter.read_step(step, self._clock(), keep_open=True)
+        meter.discard_early_readings(step)
+        asking.about_step(step, self._inquiries, self._clock())
+        step.sample = records.step_sample(step, node, epoch)
+        self._tally_kills(step)
+
+    def _sample_job(self, job: Job, node: Capacity, epoch: float) -> None:
+        meter.read_job(job, self._clock(), keep_open=meter.is_sampled(job))
+        asking.about_job(job, self._inquiries)
+        job.sample = records.job_sample(job, node, epoch)
+        self._tally_cpu(job, is_exact=job.sample.cpu_seconds is not None)
+
+    def _end_step(self, step: Step, node: Capacity) -> StepEnded:
+        self._tally_kills(step)
+        meter.discard_readings_of_no_work(step)
+        self.ended.append(record := records.step_ended(step, node, self._epoch()))
+        return record
+
+    def _end_job(self, job: Job, node: Capacity) -> JobEnded:
+        if job.was_absent:
+            assert isinstance(job.remembered, JobRecord)
+            return replace(closing.close_job(job.remembered), **records.outcome_fields(job))
+        self._tally_cpu(job, is_exact=job.measured.life.complete)
+        meter.discard_readings_of_no_work(job.measured)
+        return records.job_ended(job, node, self._epoch())
+
+    def _tally_kills(self, step: Step) -> None:
+        kills = step.readings.known.oom_kills or 0
+        self._tally["oom_kills"] += kills - step.kills_tallied
+        step.kills_tallied = kills
+
+    def _tally_cpu(self, job: Job, *, is_exact: bool) -> None:
+        seconds = job.measured.readings.known.cpu_seconds or 0
+        total, gaps = self.jobs_cpu
+        self.jobs_cpu = JobsCpu(total + seconds - job.cpu_tallied, gaps + (not is_exact))
+        job.cpu_tallied = seconds

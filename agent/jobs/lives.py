@@ -1,0 +1,197 @@
+"""Moves each job and step through its life cycle, on observations and as time passes."""
+
+from collections.abc import Callable
+
+from agent.cgroups.tasks import NO_TASK, first_task, is_populated
+from agent.jobs import asking, lifecycle, meter
+from agent.jobs import observations as seen
+from agent.jobs.agenda import Agenda
+from agent.jobs.exits import Exits
+from agent.jobs.lifecycle import Line, Phase, Read, Removed, Signal
+from agent.jobs.model import Inquiries, Job, Step, job_of
+from agent.jobs.observations import Observation
+from agent.jobs.roster import Roster
+from agent.runtime.sources import Sources
+from agent.schedulers.grant import UNKNOWN
+
+# A step is read at each of these ages, in seconds, so that it has a peak even if no tick finds it.
+YOUNG_AGES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+
+
+class Lives:
+    def __init__(self, inquiries: Inquiries, sources: Sources, clock: Callable[[], float]) -> None:
+        self.roster = Roster()
+        self.agenda = Agenda()
+        self.exits = Exits()
+        self.changed: dict[Job | Step, None] = {}  # in the current or latest round
+        self._inquiries = inquiries
+        self._sources = sources
+        self._clock = clock
+
+    @property
+    def wakeup(self) -> float | None:
+        if self.changed:
+            return self._clock()
+        times = (self.agenda.next_time, self.exits.next_time)
+        return min((time for time in times if time is not None), default=None)
+
+    def observe(self, observation: Observation) -> None:
+        roster, timing, now = self.roster, observation.timing, self._clock()
+        seen_live = observation.seen_live
+        match observation:
+            case seen.Found(place, key):
+                step = roster.add_cgroup(place, key, timing, now)
+                self.seek_id(step.job)
+                self._read_state(step, seen_live=seen_live)
+            case seen.Changed(path, key, tasks_moved, job_key):
+                step = roster.step_at(path)
+                if step.life.is_settling and not step.life.written:
+                    step.key = key
+                if job_key and not step.job.life.written:
+                    step.job.key = job_key
+                self._read_state(step, seen_live=seen_live)
+                if tasks_moved and step.readings.latest.cpu_seconds is None:
+                    self.advance(step, Signal.TASKS_MISSED)
+            case seen.Gone(path):
+                for unit in roster.remove_cgroup(path):
+                    self._end(unit, seen_live=seen_live)
+            case seen.Missed(place):
+                step = roster.add_missed_cgroup(place, seen.random_key(), now)
+                self.advance(step.job, Signal.TASKS_MISSED)
+                self._end(step, seen_live=seen_live)
+            case seen.Declared(subject, grant, key, job_key):
+                unit = roster.declare(subject, grant, (key, job_key), timing, now)
+                if not unit.cgroup:
+                    self.advance(unit, Read(populated=True, seen_live=seen_live))
+            case seen.Withdrawn(subject):
+                unit = roster.withdraw(subject)
+                self.changed[unit] = None
+                if not unit.cgroup:
+                    self._end(unit, seen_live=seen_live)
+            case seen.MissedDeclaration(subject):
+                keys = seen.random_key(), seen.random_key()
+                unit = roster.add_stand_in(subject, UNKNOWN, keys, timing, now)
+                self._end(unit, seen_live=seen_live)
+            case seen.Tick():
+                for job in list(roster.jobs()):
+                    self.seek_id(job)
+                for unit in list(self.agenda.deadlines):
+                    self.advance(unit, Signal.TICK)
+
+    def pass_time(self, now: float) -> None:
+        for step in self.exits.take(now):
+            self._read_state(step, seen_live=True)
+        for step in self.agenda.take_readings(now):
+            self._read_young(step)
+        for step in self.agenda.take_owner_checks(now):
+            self._seek_owner(step)
+        for unit in [unit for unit, time in self.agenda.deadlines.items() if time <= now]:
+            self.advance(unit, Signal.TIME_PASSED)
+
+    def advance(self, unit: Job | Step, event: lifecycle.Event) -> None:
+        before, now = unit.life, self._clock()
+        if (life := lifecycle.advance(before, event, now)) == before:
+            return
+        unit.life, self.changed[unit] = life, None
+        self.agenda.follow(unit, now)
+        if isinstance(unit, Step) and unit.cgroup:
+            if life.phase is Phase.ENDED:
+                self.exits.forget(unit)
+            elif life.phase is Phase.RUNNING and before.phase is not Phase.RUNNING:
+                self._plan_reading(unit)
+            elif life.written is not before.written:
+                self.agenda.owner_checks[unit] = now
+
+    def follow_steps(self, *, seen_live: bool) -> None:
+        """A job starts with its first step, and lives while it has a cgroup or is declared."""
+        for job in dict.fromkeys(map(job_of, self.changed)):
+            has_begun = any(step.life.phase is not Phase.PENDING for step in job.steps)
+            if job.life.phase is Phase.PENDING and (job.declared_as or has_begun):
+                self.advance(job, Read(populated=True, seen_live=seen_live))
+            if job.cgroup and job.life.phase is not Phase.PENDING:
+                self._follow_tasks(job, seen_live=seen_live)
+            is_held = job.has_directory or job.declared_as
+            if not is_held and all(step.life.phase is Phase.ENDED for step in job.steps):
+                self.advance(job, Removed(seen_live=seen_live))
+
+    def seek_id(self, job: Job) -> None:
+        if not job.is_alias:
+            return
+        with self._sources.isolate("job_ids"):
+            answer = self._inquiries.job_id(job)
+            job.awaits_id = answer.is_awaited
+            if answer.value:
+                for source in (job.source, *(step.source for step in job.steps)):
+                    self._sources.forget(source)
+                self.roster.rename(job, answer.value)
+
+    def _follow_tasks(self, job: Job, *, seen_live: bool) -> None:
+        """A job's counters are final if they are read while none of its steps has a task."""
+        if not all(step.life.complete or step.life.phase is Phase.ENDED for step in job.steps):
+            self.advance(job, Read(populated=True, seen_live=seen_live))
+            return
+        cpu_seconds = None
+        with self._sources.isolate(job.source):
+            cpu_seconds = meter.read_job(job, self._clock())
+        self.advance(job, Read(populated=False, cpu_seconds=cpu_seconds, seen_live=seen_live))
+
+    def _read_state(self, step: Step, *, seen_live: bool) -> None:
+        if step.cgroup is None or step.life.phase is Phase.ENDED:
+            return
+        populated, job = None, step.job
+        with self._sources.isolate(step.source):
+            # In this order: if the cgroup is empty, the counters that are read next are final.
+            populated = self._has_tasks(step)
+            was_frozen = step.readings.known.frozen
+            meter.read_step(step, self._clock())
+            if not step.is_whole_job:
+                meter.read_limits(job)
+            if bool(was_frozen) != bool(step.readings.known.frozen):
+                meter.read_job(job, self._clock())
+        cpu_seconds = step.readings.latest.cpu_seconds
+        self.advance(step, Read(populated=populated, cpu_seconds=cpu_seconds, seen_live=seen_live))
+
+    def _has_tasks(self, step: Step) -> bool | None:
+        """Also sees to it that the step is read again when they leave."""
+        assert step.cgroup
+        populated = is_populated(step.cgroup)
+        # A supervisor keeps the cgroup until it has read the counters itself. systemd does not.
+        if populated is False or (populated and step.has_supervisor):
+            return populated
+        task = first_task(step.cgroup, has_supervisor=step.has_supervisor)
+        if task:
+            self.exits.watch(step, task, self._clock(), may_poll=populated is None)
+            return True
+        if populated is None and task == NO_TASK and step.life.has_had_tasks:
+            return False
+        return populated
+
+    def _plan_reading(self, step: Step) -> None:
+        life, now = step.life, self._clock()
+        ages = () if life.already_running else YOUNG_AGES
+        times = ((life.first_in or life.found_at) + age for age in ages)
+        if time := next((time for time in times if time > now), None):
+            self.agenda.readings[step] = time
+
+    def _read_young(self, step: Step) -> None:
+        if step.life.phase is Phase.RUNNING:
+            self._read_state(step, seen_live=True)
+            with self._sources.isolate(step.job.source):
+                meter.read_job(step.job, self._clock())
+            self._plan_reading(step)
+
+    def _seek_owner(self, step: Step) -> None:
+        """On a busy node, a task can take its owner's uid later than its start line can wait."""
+        now = self._clock()
+        is_young = now - (step.life.first_in or step.life.found_at) < YOUNG_AGES[-1]
+        if is_young and step.life.written is Line.START and step.job.uid is None:
+            with self._sources.isolate(step.source):
+                if asking.about_step(step, self._inquiries, now) == asking.TASK_POLL_SECONDS:
+                    self.agenda.owner_checks[step] = now + asking.TASK_POLL_SECONDS
+
+    def _end(self, unit: Job | Step, *, seen_live: bool) -> None:
+        """A job ends in `follow_steps`, once nothing else keeps it alive."""
+        self.changed[unit] = None
+        if isinstance(unit, Step):
+            meter.discard_early_readings(unit)
+            self.advance(unit, Removed(seen_live=seen_live))

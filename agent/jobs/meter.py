@@ -1,0 +1,78 @@
+"""Reads the cgroups of jobs and steps, and keeps what it reads with them."""
+
+from msgspec.structs import replace
+
+from agent.cgroups.files import LIMITS
+from agent.jobs.lifecycle import Line, Phase
+from agent.jobs.model import Job, Step, job_of
+from agent.jobs.readings import Readings, highest
+
+
+def read_limits(job: Job, *, keep_open: bool = False) -> None:
+    if job.cgroup and job.has_directory:
+        job.limits = job.cgroup.read_limits(job.limits, keep_open=keep_open)
+
+
+def read_step(step: Step, now: float, *, keep_open: bool = False) -> None:
+    """The counters come first, as the cgroup may be about to go."""
+    if not (step.cgroup and step.has_directory):
+        return
+    job, kills_before = step.job, step.readings.known.oom_kills or 0
+    step.readings = step.readings.add(step.cgroup.read_usage(keep_open=keep_open), now)
+    job.kills_in_steps += (step.readings.known.oom_kills or 0) - kills_before
+    job.needed_in_steps = highest(job.needed_in_steps, step.readings.highest_mem_needed)
+    step.limits = step.cgroup.read_limits(step.limits, keep_open=keep_open)
+    if step.is_whole_job:
+        job.limits = step.limits
+
+
+def read_job(job: Job, now: float, *, keep_open: bool = False) -> float | None:
+    """Read it after its steps. Returns its CPU time, if that could be read."""
+    if not (job.cgroup and job.has_directory) or job.measured is not job:
+        return None
+    usage = job.cgroup.read_usage(keep_open=keep_open)
+    if usage.oom_kills is not None and job.kills_in_steps > usage.oom_kills:
+        # v1 counts a kill only in the victim's own cgroup, which can be two levels down.
+        usage = replace(usage, oom_kills=job.kills_in_steps, oom_kills_below={})
+    if not usage.frozen and (frozen := _are_steps_frozen(job)) is not None:
+        usage = replace(usage, frozen=frozen)
+    job.readings = job.readings.add(usage, now)
+    if usage.mem_needed is not None:  # a step may have been read at a better moment
+        needed = highest(job.readings.highest_mem_needed, job.needed_in_steps)
+        job.readings = replace(job.readings, highest_mem_needed=needed)
+    return usage.cpu_seconds
+
+
+def discard_early_readings(step: Step) -> None:
+    """A reading from before a step's tasks came says nothing, and may predate its limits too."""
+    if step.cgroup and step.life.phase is Phase.PENDING and not step.readings.known.cpu_seconds:
+        step.readings = Readings()
+        step.limits = replace(step.limits, unreadable=frozenset(LIMITS))
+
+
+def discard_readings_of_no_work(unit: Job | Step) -> None:
+    """If its end was missed, counters that were all still 0 are not what it used."""
+    if not unit.life.complete and unit.readings.shows_no_work:
+        unit.readings = Readings()
+
+
+def close_files(unit: Job | Step) -> None:
+    """A job's files are kept open only while it has steps to sample."""
+    job = job_of(unit)
+    for cgroup in filter(None, (unit.cgroup, None if is_sampled(job) else job.cgroup)):
+        cgroup.close()
+
+
+def is_sampled(job: Job) -> bool:
+    return any(step.life.written is Line.START for step in job.steps)
+
+
+def _are_steps_frozen(job: Job) -> bool | None:
+    """Slurm suspends a job by freezing each of its steps, and not the job's own cgroup."""
+    frozen = None
+    for step in job.steps:
+        if step.life.phase is Phase.RUNNING and not step.kind.is_placeholder:
+            frozen = step.readings.known.frozen
+            if not frozen:
+                break
+    return frozen

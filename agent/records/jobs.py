@@ -1,0 +1,103 @@
+"""The records of a job's part on this node and of each of its steps, from start to end."""
+
+from typing import Literal
+
+from agent.records.base import Audience, Record
+
+CpusSource = Literal["declared", "step", "job", "controller", "declared_job", "none"]
+MemSource = CpusSource | Literal["unlimited"]
+
+
+class _Named(Record, frozen=True):
+    scheduler: str
+    job: str
+
+
+class UseRecord(_Named, frozen=True, kw_only=True):
+    """What jobs and steps have in common. Keyword-only fields come after the ids in a line."""
+
+    audience = Audience.OWNER
+
+    job_key: str
+    array_id: str | None
+    uid: str | None
+    user: str | None
+    start_time: float | None
+    read_time: float | None
+    cpus: int | None
+    cpus_source: CpusSource
+    cpu_scaling: int | None
+    cpu_clamped: bool | None
+    mem_allocated_bytes: int | None
+    mem_source: MemSource
+    mem_scaling: int | None
+    mem_clamped: bool | None
+    gpus: int | None
+    gpu_ids: tuple[str, ...] | None
+    cpu_seconds: float | None
+    cpu_used_percent: float | None
+    cpu_pressure_percent: float | None
+    mem_used_bytes: int | None
+    mem_anon_bytes: int | None
+    mem_shared_bytes: int | None
+    mem_cache_bytes: int | None
+    mem_swap_bytes: int | None
+    mem_huge_bytes: int | None
+    mem_peak_bytes: int | None
+    mem_peak_sampled: bool | None
+    mem_needed_peak_bytes: int | None
+    mem_pressure_percent: float | None
+    oom_kills: int | None
+    suspended: bool | None
+    suspended_seconds: float | None
+
+
+class StepRecord(UseRecord, frozen=True):
+    step: str | None
+    step_key: str
+
+
+class StepSample(StepRecord, frozen=True, tag="step_sample"):
+    sheddable = True
+
+
+class StepStarted(StepRecord, frozen=True, kw_only=True, tag="step_started"):
+    already_running: bool
+
+
+class StepEnded(StepRecord, frozen=True, kw_only=True, tag="step_ended"):
+    cpu_wait_percent: float | None
+    mem_wait_percent: float | None
+    io_wait_percent: float | None
+    end_time: float | None
+    wall_seconds: float | None
+    cpu_efficiency_percent: float | None
+    mem_efficiency_percent: float | None
+    complete: bool
+
+
+class JobRecord(UseRecord, frozen=True, kw_only=True):
+    account: str | None
+    partition: str | None
+    cpu_wait_percent: float | None
+    mem_wait_percent: float | None
+    io_wait_percent: float | None
+
+
+class JobSample(JobRecord, frozen=True, tag="job_sample"):
+    sheddable = True
+
+
+class JobStarted(JobRecord, frozen=True, kw_only=True, tag="job_started"):
+    already_running: bool
+
+
+class JobEnded(JobRecord, frozen=True, kw_only=True, tag="job_ended"):
+    end_time: float | None
+    wall_seconds: float | None
+    cpu_efficiency_percent: float | None
+    mem_efficiency_percent: float | None
+    complete: bool
+    state: str | None
+    exit_code: int | None
+    exit_signal: int | None
