@@ -28,12 +28,12 @@ def is_populated(cgroup: Cgroup) -> bool | None:
     return _populated(cgroup.root, f"{cgroup.mounts[UNIFIED]}/{cgroup.path}")
 
 
-def pids_in(cgroup: Cgroup) -> Iterator[int]:
+def pids_in(cgroup: Cgroup, most_cgroups: int = MAX_CGROUPS_SEARCHED) -> Iterator[int]:
     """A few of the processes in this cgroup and those below it."""
     for mount in dict.fromkeys(cgroup.mounts.values()):
         directories = _walk(cgroup.root, f"{mount}/{cgroup.path}")
         with suppress(SourceError):
-            for directory in islice(directories, MAX_CGROUPS_SEARCHED):
+            for directory in islice(directories, most_cgroups):
                 yield from _read(cgroup.root, f"{directory}/cgroup.procs", parse_pids) or ()
 
 
@@ -42,7 +42,8 @@ def first_task(cgroup: Cgroup, *, has_supervisor: bool) -> int | None:
     names = _WITHOUT_SUPERVISOR if has_supervisor else cgroup.mounts
     mounts = {name: cgroup.mounts[name] for name in names if name in cgroup.mounts}
     tasks = Cgroup(cgroup.root, mounts, cgroup.path)
-    return next(pids_in(tasks), None) or (NO_TASK if is_empty(tasks) else None)
+    task = next(pids_in(tasks, MAX_CGROUPS_CHECKED), None)
+    return task or (NO_TASK if is_empty(tasks) else None)
 
 
 def is_empty(cgroup: Cgroup) -> bool:

@@ -60,10 +60,11 @@ class Life(Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Read(Struct, frozen=True, kw_only=True):
-    """One reading of whether it has tasks, if that can be told, and then of the CPU time."""
+    """One reading of whether it has tasks, if that can be told, and then of its counters."""
 
     populated: bool | None
     cpu_seconds: float | None = None
+    is_whole: bool = False  # all of its counters could be read
     seen_live: bool
 
 
@@ -78,6 +79,7 @@ class Signal(Enum):
     TICK = auto()
     AGENT_STOPS = auto()
     TASKS_MISSED = auto()  # tasks came or went, and the cgroup was gone before it could be read
+    TASKS_FOUND = auto()  # it has tasks, whose entry was not seen
     LINE_WRITTEN = auto()
     TOOK_OVER = auto()  # it continues a declared job or step whose start is written
     MERGED = auto()  # another job or step continues it, and writes its lines
@@ -102,6 +104,8 @@ def advance(life: Life, event: Event, now: float) -> Life:
             return _after_removal(life, now if event.seen_live else None)
         case Signal.TASKS_MISSED:
             return _without_final_counters(life)
+        case Signal.TASKS_FOUND:
+            return replace(life, has_had_tasks=True, complete=False)
         case Signal.TICK if life.is_settling:
             return _started(life)
         case Signal.AGENT_STOPS if life.is_lingering:
@@ -126,7 +130,7 @@ def _after_reading(life: Life, read: Read, now: float) -> Life:
         return replace(life, deadline=None, already_running=False)
     else:
         life = _settling(life, now)
-    return replace(life, complete=life.complete or read.cpu_seconds is not None)
+    return replace(life, complete=life.complete or read.is_whole)
 
 
 def _after_removal(life: Life, seen_at: float | None) -> Life:

@@ -50,14 +50,13 @@ class Lives:
                 if job_key and not step.job.life.written:
                     step.job.key = job_key
                 self._read_state(step, seen_live=seen_live)
-                if tasks_moved and step.readings.latest.cpu_seconds is None:
+                if tasks_moved and not step.readings.is_whole:
                     self.advance(step, Signal.TASKS_MISSED)
             case seen.Gone(path):
                 for unit in roster.remove_cgroup(path):
                     self._end(unit, seen_live=seen_live)
             case seen.Missed(place):
                 step = roster.add_missed_cgroup(place, seen.random_key(), now)
-                self.advance(step.job, Signal.TASKS_MISSED)
                 self._end(step, seen_live=seen_live)
             case seen.Declared(subject, grant, key, job_key):
                 unit = roster.declare(subject, grant, (key, job_key), timing, now)
@@ -130,10 +129,10 @@ class Lives:
         if not all(step.life.complete or step.life.phase is Phase.ENDED for step in job.steps):
             self.advance(job, Read(populated=True, seen_live=seen_live))
             return
-        cpu_seconds = None
+        is_whole = False
         with self._sources.isolate(job.source):
-            cpu_seconds = meter.read_job(job, self._clock())
-        self.advance(job, Read(populated=False, cpu_seconds=cpu_seconds, seen_live=seen_live))
+            is_whole = meter.read_job(job, self._clock())
+        self.advance(job, Read(populated=False, is_whole=is_whole, seen_live=seen_live))
 
     def _read_state(self, step: Step, *, seen_live: bool) -> None:
         if step.cgroup is None or step.life.phase is Phase.ENDED:
@@ -148,8 +147,13 @@ class Lives:
                 meter.read_limits(job)
             if bool(was_frozen) != bool(step.readings.known.frozen):
                 meter.read_job(job, self._clock())
-        cpu_seconds = step.readings.latest.cpu_seconds
-        self.advance(step, Read(populated=populated, cpu_seconds=cpu_seconds, seen_live=seen_live))
+        cpu_seconds, is_whole = step.readings.latest.cpu_seconds, step.readings.is_whole
+        self.advance(
+            step,
+            Read(
+                populated=populated, cpu_seconds=cpu_seconds, is_whole=is_whole, seen_live=seen_live
+            ),
+        )
 
     def _has_tasks(self, step: Step) -> bool | None:
         """Also sees to it that the step is read again when they leave."""
@@ -175,8 +179,10 @@ class Lives:
 
     def _read_young(self, step: Step) -> None:
         if step.life.phase is Phase.RUNNING:
-            self._read_state(step, seen_live=True)
-            with self._sources.isolate(step.job.source):
+            with self._sources.isolate(step.source):
+                if not step.life.has_had_tasks and self._has_tasks(step):
+                    self.advance(step, Signal.TASKS_FOUND)
+                meter.read_step(step, self._clock())
                 meter.read_job(step.job, self._clock())
             self._plan_reading(step)
 
@@ -195,3 +201,6 @@ class Lives:
         if isinstance(unit, Step):
             meter.discard_early_readings(unit)
             self.advance(unit, Removed(seen_live=seen_live))
+            if not unit.life.complete and unit.job.life.phase is Phase.EMPTY:
+                # Tasks may have run since the job was last read.
+                self.advance(unit.job, Read(populated=True, seen_live=seen_live))

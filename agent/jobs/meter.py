@@ -26,10 +26,10 @@ def read_step(step: Step, now: float, *, keep_open: bool = False) -> None:
         job.limits = step.limits
 
 
-def read_job(job: Job, now: float, *, keep_open: bool = False) -> float | None:
-    """Read it after its steps. Returns its CPU time, if that could be read."""
+def read_job(job: Job, now: float, *, keep_open: bool = False) -> bool:
+    """Read it after its steps. Returns whether all of its counters could be read."""
     if not (job.cgroup and job.has_directory) or job.measured is not job:
-        return None
+        return False
     usage = job.cgroup.read_usage(keep_open=keep_open)
     if usage.oom_kills is not None and job.kills_in_steps > usage.oom_kills:
         # v1 counts a kill only in the victim's own cgroup, which can be two levels down.
@@ -40,7 +40,7 @@ def read_job(job: Job, now: float, *, keep_open: bool = False) -> float | None:
     if usage.mem_needed is not None:  # a step may have been read at a better moment
         needed = highest(job.readings.highest_mem_needed, job.needed_in_steps)
         job.readings = replace(job.readings, highest_mem_needed=needed)
-    return usage.cpu_seconds
+    return job.readings.is_whole
 
 
 def discard_early_readings(step: Step) -> None:

@@ -30,6 +30,7 @@ class Readings(Struct, frozen=True, kw_only=True, gc=False):
     latest: Usage = Usage()
     known: Usage = Usage()  # the last value of each figure that was ever read
     at: float | None = None  # the time of the last reading that had any figure
+    is_whole: bool = False  # no part of the cgroup had been removed at the latest reading
     highest_mem_used: int | None = None
     highest_mem_needed: int | None = None
     suspension: Suspension | None = None
@@ -55,6 +56,7 @@ class Readings(Struct, frozen=True, kw_only=True, gc=False):
             latest=usage,
             known=Usage(*(old if new is None else new for new, old in pairs)),
             at=now if has_figures else self.at,
+            is_whole=self._is_whole(usage),
             highest_mem_used=highest(self.highest_mem_used, usage.mem_used),
             # No task needs nothing, so 0 is a reading from before or after them all.
             highest_mem_needed=highest(self.highest_mem_needed, usage.mem_needed or None),
@@ -64,6 +66,13 @@ class Readings(Struct, frozen=True, kw_only=True, gc=False):
 
     def sampled(self) -> "Readings":
         return replace(self, cpu_at_tick=self.cpu)
+
+    def _is_whole(self, usage: Usage) -> bool:
+        """v1's hierarchies are removed one by one, and a site may not use that of the CPU time."""
+        if usage.mem_used is None and self.known.mem_used is not None:
+            return False
+        never_has_cpu = self.at is not None and self.known.cpu_seconds is None
+        return usage.cpu_seconds is not None or (never_has_cpu and usage.mem_used is not None)
 
     def _with_earlier_kills(self, usage: Usage) -> Usage:
         """v1 forgets a task's kills when the task's cgroup is removed, so they are summed here."""

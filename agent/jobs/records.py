@@ -81,8 +81,11 @@ def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dic
     peak = readings.highest_mem_used if usage.mem_peak is None else usage.mem_peak
     suspension = readings.suspension
     own: dict[str, Any]
+    read_at = readings.at
     if isinstance(unit, Step):
         own = {"step": unit.id, "step_key": unit.key}
+        # It only gives a step's age. Without it, a saved root gives the same steps every time.
+        read_at = None if unit.start_time is None else read_at
     else:
         own = {"account": job.told("account"), "partition": job.told("partition"), **_waits(job)}
     return own | {
@@ -93,7 +96,7 @@ def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dic
         "uid": None if given.uid is None else str(given.uid),
         "user": unit.user,
         "start_time": unit.start_time,
-        "read_time": _time_of_day(readings.at, epoch),
+        "read_time": _time_of_day(read_at, epoch),
         "cpus": given.cpus,
         "cpus_source": given.cpus_source,
         "cpu_scaling": cpu_percent,

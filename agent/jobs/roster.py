@@ -120,6 +120,7 @@ class Roster:
             self.drop_if_finished(unit.job)
         elif not unit.steps and unit in self._jobs.get(unit.id, ()):
             self._unfile(unit)
+            unit.first_step = None  # so that no cycle keeps them until the next collection
 
     def match(self) -> list[Handover | Moved]:
         """Give each declaration to the job or step with its ids, of one scheduler only."""

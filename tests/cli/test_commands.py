@@ -15,7 +15,7 @@ from tests.support.running import HOUR, node_agent, parse_lines, pick, run_once
 from tests.support.shared import GPU_NODE, PROJECT, each_bundled_root
 
 GOLDEN = Path(__file__).parent / "golden"
-OF_THE_RUN = ("timestamp", "run_id", "step_key")
+OF_THE_RUN = ("timestamp", "run_id", "step_key", "job_key", "read_time")
 QUERIES = (
     ["status"],
     ["node"],

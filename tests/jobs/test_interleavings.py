@@ -1,4 +1,4 @@
-"""Schedulers, launchers and the agent take turns at random, and every step must get its two lines.
+"""Schedulers, launchers and the agent take turns at random, and each job and step gets its two lines.
 
 Each actor is a generator that yields after every change that it makes to the node.
 """
@@ -147,7 +147,7 @@ def test_each_step_has_one_start_and_one_end_or_a_reported_loss(tmp_path, track,
     starts = Counter({name: count for name, (count, _) in agent.lives().items()})
     tally = agent.tracker.workload().tally
     assert (tally.steps_started, tally.steps_ended) == (starts.total(), starts.total())
-    assert tally.jobs_started == tally.jobs_ended
+    assert tally.jobs_started == tally.jobs_ended == len(agent.lines("job_ended"))
     if agent.lines("source_failed", source="inotify"):
         assert starts <= run.steps
     else:

@@ -75,7 +75,7 @@ def test_a_declaration_is_for_one_schedulers_job_only(node, track, order):
     steps = agent.tick()
     assert pick(steps["7.0"], "user", "cpus", "gpus") == ("alice", 4, 1)
     assert pick(steps["7"], "user", "cpus", "gpus") == ("bob", None, None)
-    assert len(agent.tracker.workload().jobs) == 2
+    assert len(agent.tracker.workload().held) == 2
 
 
 def test_a_declaration_finds_a_job_whose_id_comes_late(node, track):
@@ -85,7 +85,7 @@ def test_a_declaration_finds_a_job_whose_id_comes_late(node, track):
     assert agent.tick()["s5K1KKYAYG5D00.0"]["cpus"] is None
     agent.inquiries.ids["s5K1KKYAYG5D00"] = "7"
     assert agent.tick()["7.0"]["cpus"] == 4
-    assert len(agent.tracker.workload().jobs) == 1
+    assert len(agent.tracker.workload().held) == 1
 
 
 def test_every_cgroup_of_one_schedulers_job_gets_its_figures(node, track):
@@ -173,7 +173,7 @@ def test_a_cgroup_continues_the_latest_declaration_and_not_a_withdrawn_one(node,
 def test_the_totals_are_unknown_for_an_undeclared_job_with_two_declared_steps(node, track):
     declare(node, 7, 0, cpus=1)
     agent = track(node)
-    assert [job.cpus for job in agent.tracker.workload().jobs] == [1]
+    assert [job.cpus for job in agent.tracker.workload().held] == [1]
     declare(node, 7, 1, cpus=2)
     agent.wait()
-    assert [job.cpus for job in agent.tracker.workload().jobs] == [None]
+    assert [job.cpus for job in agent.tracker.workload().held] == [None]

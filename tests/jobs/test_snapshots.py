@@ -45,7 +45,12 @@ def once(root):
     done = run_once(root)
     assert (done.returncode, done.stderr) == (0, "")
     lines = parse_lines(done.stdout)
-    assert {line["event"] for line in lines} == {"topology", "node_sample", "step_sample"}
+    assert {line["event"] for line in lines} == {
+        "topology",
+        "node_sample",
+        "job_sample",
+        "step_sample",
+    }
     assert_valid(lines)
     return lines
 

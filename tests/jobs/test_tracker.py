@@ -240,7 +240,7 @@ def test_two_schedulers_jobs_with_one_id_are_two_jobs(node, track):
         ("slurm", "alice", 2),
         ("pbs", "bob", 4),
     }
-    assert len(agent.tracker.workload().jobs) == 2
+    assert len(agent.tracker.workload().held) == 2
 
 
 def test_on_v1_the_kills_of_tasks_that_come_and_go_add_up(tmp_path, track):
@@ -265,12 +265,12 @@ def test_kills_from_before_the_agent_are_the_steps_but_not_in_the_agents_count(n
     assert agent.tracker.workload().tally.oom_kills == 1
 
 
-@pytest.mark.parametrize("record", ["started", "sample", "ended"])
+@pytest.mark.parametrize("record", ["started", "step_sample", "step_ended"])
 def test_an_exception_in_one_steps_record_costs_only_that_step(node, track, monkeypatch, record):
-    def faulty(step, capacity):
+    def faulty(step, *rest):
         if step.id == "1":
             raise ZeroDivisionError
-        return sound(step, capacity)
+        return sound(step, *rest)
 
     sound = getattr(records, record)
     monkeypatch.setattr(records, record, faulty)
@@ -306,20 +306,20 @@ def test_a_cpu_time_that_goes_down_gives_no_rate(node, track):
     assert agent.tick()["7.0"]["cpu_used_percent"] is None
 
 
-@pytest.mark.parametrize(("read_after", "efficiency"), [(6, 25), (4, None)])
+@pytest.mark.parametrize(("read_after", "efficiency"), [(60, 25), (40, None)])
 def test_efficiency_needs_a_reading_of_at_least_half_of_the_step(
     node, track, read_after, efficiency
 ):
     agent = track(node)
     step = node.job(7, cpus="0-1").step(0)
     agent.wait(read_after)
-    step.set(cpu_seconds=3)
+    step.set(cpu_seconds=30)
     agent.tick()
-    agent.wait(10 - read_after)
+    agent.wait(100 - read_after)
     step.remove()
     agent.wait()
     (ended,) = agent.lines("step_ended")
-    assert pick(ended, "wall_seconds", "cpu_efficiency_percent") == (10, efficiency)
+    assert pick(ended, "wall_seconds", "cpu_efficiency_percent") == (100, efficiency)
 
 
 def test_nothing_is_kept_of_steps_whose_ends_an_overflow_hid(node, track):

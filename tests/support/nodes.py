@@ -86,9 +86,12 @@ class Node:
     def gpus(self, count):
         return [self.pci(f"0000:0{slot}:00.0") for slot in range(count)]
 
-    def process(self, uid, name="app", title=None, pid=None):
+    def process(self, uid, name="app", title=None, pid=None, started=None):
         pid = pid or next(self._pids)
         self.write(f"proc/{pid}/status", f"Name:\t{name}\nUid:" + f"\t{uid}" * 4)
+        if started is not None:  # in seconds since the boot
+            ticks = round(started * os.sysconf("SC_CLK_TCK"))
+            self.write(f"proc/{pid}/stat", f"{pid} ({name}) S{' 0' * 18} {ticks} 4096 12")
         if title:
             (self.path / f"proc/{pid}/cmdline").write_bytes(title.encode() + b"\0  \0")
         return pid
@@ -175,6 +178,14 @@ class Cgroup:
                     "cpu.pressure": line.format(value[0]),
                     "memory.pressure": line.format(value[1]),
                 }
+            case "waited":
+                line = "some avg10=0.00 avg60=0.00 avg300=0.00 total={}"
+                names = ("cpu.pressure", "memory.pressure", "io.pressure")
+                files = {name: line.format(s * 10**6) for name, s in zip(names, value, strict=True)}
+            case "swap":
+                files = {"memory.swap.current": value}
+            case "frozen":
+                files = {"cgroup.events": f"populated 1\nfrozen {int(value)}"}
             case "oom_kills":
                 files = {"memory.events": f"oom {value}\noom_kill {value}"}
             case "populated":
@@ -203,6 +214,8 @@ class Cgroup:
                 return {("memory", "memory.stat"): text}
             case "oom_kills":
                 return {("memory", "memory.oom_control"): f"oom_kill_disable 0\noom_kill {value}"}
+            case "frozen":
+                return {("freezer", "freezer.state"): "FROZEN" if value else "THAWED"}
             case "pid":
                 return {("freezer", "cgroup.procs"): value}
             case "populated":

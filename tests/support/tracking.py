@@ -42,13 +42,15 @@ class Inquiries:
 
 
 class Tracking:
-    def __init__(self, node, **settings):
+    def __init__(self, node, descriptors=0, **settings):
         self.now = 1000.0
         self.inquiries = Inquiries()
         self.sources = Sources(self._emit)
         self.tracker = Tracker(self.inquiries, self.sources, lambda: self.now, epoch=lambda: EPOCH)
+        root = Root(str(node.path))
+        root.descriptors = descriptors
         self.discovery = Discovery(
-            Root(str(node.path)),
+            root,
             StepSettings(**settings),
             self.sources,
             lambda: self.now,
@@ -109,16 +111,26 @@ class Tracking:
     def assert_each_start_precedes_its_end(self):
         events = {}
         for line in self._lines:
-            if "step_key" in line:
-                events.setdefault(line["step_key"], []).append(line["event"])
-        assert {key: e for key, e in events.items() if e != ["step_started", "step_ended"]} == {}
+            if key := line.get("step_key") or line.get("job_key"):
+                events.setdefault(key, []).append(line["event"])
+        pairs = (["step_started", "step_ended"], ["job_started", "job_ended"])
+        assert {key: found for key, found in events.items() if found not in pairs} == {}
+
+    def events(self):
+        """The starts and ends in order, such as ``step_ended 7.0``."""
+        return [f"{line['event']} {name_of(line)}" for line in self._lines if "job_key" in line]
+
+    def last_records(self):
+        """What the history keeps of all that is running."""
+        workload = self.tracker.workload()
+        return [*workload.job_samples, *workload.samples]
 
     def _emit(self, *records):
         self._lines += msgspec.to_builtins(records)
 
 
 def name_of(line):
-    return ".".join(filter(None, (line["job"], line["step"])))
+    return ".".join(filter(None, (line["job"], line.get("step"))))
 
 
 def lives_in(lines):
