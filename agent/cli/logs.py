@@ -1,0 +1,65 @@
+"""The `--from` option: the agent's lines in files, in place of a daemon's answer."""
+
+import argparse
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from agent.cli import complain
+from agent.cli.render.progress import progress
+from agent.errors import UsageError
+from agent.formats.words import counted
+
+if TYPE_CHECKING:
+    from agent.history.reader import Tally
+    from agent.records import Run
+
+
+def add_from(parser: argparse.ArgumentParser) -> None:
+    """The files are `args.files`, which is None without the option."""
+    parser.add_argument(
+        "--from",
+        dest="files",
+        metavar="FILE",
+        nargs="+",
+        action="extend",
+        help="read the lines of any nodes, plain or gzipped, and not ask the daemon; "
+        "- is standard input",
+    )
+
+
+def read_runs(args: argparse.Namespace, job: str) -> tuple[list["Run"], int]:
+    """The runs of `job` in the files, and the exit status: 1 if a file was not read whole."""
+    from agent.history.logs import runs_in
+
+    with reading(args) as (tally, advance):
+        runs = runs_in(args.files, job, tally, advance)
+    return runs, 1 if tally.file_errors else 0
+
+
+@contextmanager
+def reading(args: argparse.Namespace) -> Iterator[tuple["Tally", Callable[[int], None]]]:
+    """Shows progress while the block reads the files, and then tells what it could not use."""
+    from agent.history.reader import Tally
+
+    if getattr(args, "root", None):
+        raise UsageError("--from reads files and --root a node; give only one")
+    tally = Tally()
+    with progress("Reading", _total_size(args.files)) as advance:
+        yield tally, advance
+    for message in (*tally.file_errors, *tally.first_bad_lines):
+        complain(message)
+    if tally.bad_lines:
+        complain(f"left out {counted(tally.bad_lines, 'bad line')}")
+    if tally.old_lines:
+        complain(
+            f"left out {counted(tally.old_lines, 'line')} from an older node-agent, "
+            "which wrote lines for steps but none for jobs"
+        )
+
+
+def _total_size(files: list[str]) -> int | None:
+    with suppress(OSError):
+        return sum(map(os.path.getsize, files)) or None
+    return None
