@@ -204,8 +204,7 @@ class Discovery:
                     self._v1_jobs[path] = place.job_cgroup
                 yield seen.Found(place, self._key(path, identity), timing=timing)
             case cgroups.Changed(path, identity, tasks_moved):
-                job_key = self._job_key(self._v1_jobs[path]) if path in self._v1_jobs else None
-                key = self._key(path, identity)
+                key, job_key = self._key(path, identity), self._later_job_key(path)
                 yield seen.Changed(path, key, tasks_moved, job_key, timing=timing)
             case cgroups.Vanished(path):
                 self._v1_jobs.pop(path, None)
@@ -238,6 +237,14 @@ class Discovery:
     def _job_key(self, job: Cgroup) -> str | None:
         identity = job.identity()
         return None if identity is None else self._key("job", (job.path, identity))
+
+    def _later_job_key(self, step_path: str) -> str | None:
+        """On v1, a job can be found before it is in the hierarchy that its key comes from."""
+        if (job := self._v1_jobs.get(step_path)) is None:
+            return None
+        key = self._job_key(job)
+        # If the step is gone, the job's next run may have that path already.
+        return None if Cgroup(self._root, job.mounts, step_path).identity() is None else key
 
     def _key(self, place: str, identity: object) -> str:
         """The same after a restart of the agent, and new for a cgroup that is made again."""

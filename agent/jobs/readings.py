@@ -41,7 +41,7 @@ class Readings(Struct, frozen=True, kw_only=True, gc=False):
     def shows_no_work(self) -> bool:
         """Whether all of them are from before its tasks did anything."""
         if self.known.cpu_seconds is None:
-            return not (self.known.mem_peak or self.highest_mem_used)
+            return not (self.known.mem_peak or self.highest_mem_used or self.highest_mem_needed)
         return not self.known.cpu_seconds
 
     def add(self, usage: Usage, now: float) -> "Readings":

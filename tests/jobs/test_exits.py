@@ -84,7 +84,7 @@ def test_without_a_pidfd_the_tasks_are_polled(v1, track, spawn, monkeypatch, lac
     elif lack == "python":
         monkeypatch.delattr(os, "pidfd_open")
     agent = track(v1, descriptors=0 if lack == "descriptors" else 100)
-    job = v1.cgroup_at(PBS_JOB)
+    job = v1.cgroup_at(PBS_JOB, peak=MIB)
     enter(job, task := spawn())
     agent.wait(30.1)
     job.set(cpu_seconds=7, peak=100 * MIB, oom_kills=1)

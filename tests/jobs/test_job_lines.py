@@ -177,7 +177,7 @@ def test_stopping_writes_an_end_that_was_waiting(node, track):
 
 def test_a_short_step_has_a_peak_without_a_tick_and_the_cache_is_no_part_of_it(any_node, track):
     agent = track(any_node)
-    job = any_node.job(7)
+    job = any_node.job(7, cpu_seconds=1)
     step = job.step(0, kinds=(MIB, 0, 0), pid=any_node.process(1001))
     for seconds, kinds in ((1.5, (60 * MIB, 4 * MIB, 900 * MIB)), (1, (0, 0, 900 * MIB))):
         agent.wait(seconds)
@@ -287,7 +287,7 @@ def test_counts_from_before_it_did_anything_are_null_if_its_end_is_missed(
 
 def test_a_jobs_garbled_counter_is_named_and_costs_only_itself(node, track):
     job = node.job(7, cpu_seconds=5, used="lots")
-    job.step(0)
+    job.step(0, used=MIB)
     agent = track(node)
     assert pick(agent.job_samples()["7"], "cpu_seconds", "mem_used_bytes") == (5, None)
     assert list(agent.sources.failures) == ["job 7"]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from agent.jobs.lifecycle import Life, Line, Phase, Read, Removed, Signal, advance
 
 FULL = Read(populated=True, cpu_seconds=1, seen_live=True)
-EMPTY = Read(populated=False, cpu_seconds=2, seen_live=True)
+EMPTY = Read(populated=False, cpu_seconds=2, is_whole=True, seen_live=True)
 UNUSED = Read(populated=False, cpu_seconds=0, seen_live=True)
 ON_V1 = Read(populated=None, cpu_seconds=0, seen_live=True)
 REMOVED = Removed(seen_live=True)
@@ -73,6 +73,7 @@ reads = st.builds(
     Read,
     populated=st.none() | st.booleans(),
     cpu_seconds=st.sampled_from([None, 0, 1]),
+    is_whole=st.booleans(),
     seen_live=st.booleans(),
 )
 signals = st.sampled_from([s for s in Signal if s not in (Signal.TOOK_OVER, Signal.MERGED)])

@@ -88,7 +88,9 @@ def test_a_job_that_is_also_declared_keeps_its_key(node, track, restart, is_decl
 @pytest.mark.parametrize(("is_still_frozen", "seconds"), [(True, 120), (False, 20)])
 def test_a_suspension_is_carried_over(node, track, restart, is_still_frozen, seconds):
     old = track(node)
-    step = node.job(7, cpu_seconds=1).step(0, frozen=True)
+    step = node.job(7, cpu_seconds=1).step(0)
+    old.wait()
+    step.set(frozen=True)
     old.wait(20)
     old.tick()
     step.set(frozen=is_still_frozen)

@@ -35,6 +35,8 @@ def test_a_declaration_and_its_cgroup_are_one_step_in_any_order(any_node, track,
         AGENTS_TURNS[turn](agent)
     agent.wait(5)
     assert agent.lives() == {"7.0": (1, 1)}
+    job.remove()
+    agent.wait()
     agent.assert_each_start_precedes_its_end()
     assert agent.lines("step_ended")[0]["cpus"] == (None if turn == "none" else 3)
 

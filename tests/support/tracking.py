@@ -114,7 +114,8 @@ class Tracking:
             if key := line.get("step_key") or line.get("job_key"):
                 events.setdefault(key, []).append(line["event"])
         pairs = (["step_started", "step_ended"], ["job_started", "job_ended"])
-        assert {key: found for key, found in events.items() if found not in pairs} == {}
+        unpaired = {key: found for key, found in events.items() if found not in pairs}
+        assert not unpaired, f"{unpaired} in {self.events()}"
 
     def events(self):
         """The starts and ends in order, such as ``step_ended 7.0``."""
