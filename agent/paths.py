@@ -1,6 +1,7 @@
 """Where an installed agent keeps things. Light enough for every command to import."""
 
 CONFIG = "/etc/node-agent/agent.yaml"
+HISTORY = "/var/lib/node-agent/history.db"
 SOCKET = "/run/node-agent/agent.sock"
 SOCKET_VARIABLE = "NODE_AGENT_SOCKET"
 MAX_SOCKET_BYTES = 107

@@ -57,6 +57,12 @@ output:
   job_samples_every: null  # likewise for job_sample lines; null follows step_samples_every
   buffer: 16M            # lines kept while the reader stalls; samples may fill half of it
 
+history:                 # ended jobs and steps, and what a restart must know of the running ones
+  file: null             # null is /var/lib/node-agent/history.db if the root is /; needs a restart
+  on_disk: true          # false keeps only a little, in memory; needs a restart
+  keep: 30d              # older ends are removed
+  max_size: 256M         # the oldest ends are removed to stay within this
+
 socket:
   path: /run/node-agent/agent.sock  # needs a restart
   group: null            # a group, by name or number, whose members see every step, as root does

@@ -6,7 +6,7 @@ import sys
 
 _ERRORS = "node-agent"
 # What our drawings are made of, each with a stand-in as wide. rich has its own for its boxes.
-_STAND_INS = str.maketrans("█░·…↑↓├└│─", "#-.~^v|`|-")
+_STAND_INS = str.maketrans("█░·…↑↓├└│─┤▁▂▃▄▅▆▇", "#-.~^v|`|-|__.:::#")
 
 
 def tolerate_any_character() -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from agent.cli import complain
 from agent.cli.render.progress import progress
-from agent.errors import UsageError
+from agent.errors import AgentError, UsageError
 from agent.formats.words import counted
 
 if TYPE_CHECKING:
@@ -34,7 +34,10 @@ def read_runs(args: argparse.Namespace, job: str) -> tuple[list["Run"], int]:
     from agent.history.logs import runs_in
 
     with reading(args) as (tally, advance):
-        runs = runs_in(args.files, job, tally, advance)
+        try:
+            runs = runs_in(args.files, job, tally, advance)
+        except ValueError as error:
+            raise AgentError(f"job {job}: {error}; ask for one task or one node") from None
     return runs, 1 if tally.file_errors else 0
 
 

@@ -2,12 +2,13 @@
 
 import argparse
 import os
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from agent import paths
 from agent.errors import UsageError
-from agent.formats.units import parse_count, parse_size
+from agent.formats.units import parse_count, parse_since, parse_size
 
 if TYPE_CHECKING:
     from agent.config import Origin
@@ -61,6 +62,16 @@ def add_query(parser: argparse.ArgumentParser) -> None:
     add_root(parser, "read this root (/ is this node) and not ask the daemon")
     add_socket(parser)
     add_config(parser)
+
+
+def add_since(parser: argparse.ArgumentParser, which: str) -> None:
+    """`args.since` is in seconds since the epoch."""
+    parser.add_argument(
+        "--since",
+        metavar="D",
+        type=checked(lambda text: parse_since(text, time.time())),
+        help=f"{which} in the last D, such as 2h or 7d, or since a date such as 2026-12-01",
+    )
 
 
 def add_step_size(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from agent import client
 from agent.cli import complain, options
@@ -18,6 +18,15 @@ def ask(args: argparse.Namespace, route: str, **parameters: object) -> Fields:
     if args.root is None:
         return client.ask(options.socket_path(args), target)
     return _read_root(args, route, target)
+
+
+def ask_pages(args: argparse.Namespace, route: str, **parameters: object) -> Iterator[Fields]:
+    after = None
+    while True:
+        page = ask(args, route, **parameters, after=after)
+        yield page
+        if (after := page.get("next")) is None:
+            return
 
 
 def print_json(records: Iterable[Fields]) -> None:
@@ -36,7 +45,7 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
 
     async def read() -> Fields:
         monitor = Monitor(options.origin(args).load())
-        if route not in ("steps", "scale"):
+        if route not in ("steps", "jobs", "runs", "scale"):
             await monitor.probe()
         if route in ("health", "scale"):
             monitor.read_node()
@@ -44,7 +53,7 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
             await monitor.tick()
         monitor.close()
         viewer = Viewer("", sees_all=True, is_rate_limited=False)
-        reply = Routes(monitor.snapshot).answer(target, viewer)
+        reply = await Routes(monitor.snapshot).answer(target, viewer)
         fields = client.checked(reply.status, msgspec.json.decode(msgspec.json.encode(reply.body)))
         if route not in ("status", "health"):  # which tell of failures themselves
             for error in monitor.sources.failures.values():

@@ -55,6 +55,12 @@ def _buffer(text: str) -> int:
     return mebibytes
 
 
+def _history_size(text: str) -> int:
+    if (mebibytes := parse_size(text)) == 0:
+        raise ValueError("expected a size of 1M or more; for no file, set history.on_disk: false")
+    return mebibytes
+
+
 def _socket_path(text: str) -> str:
     if len(os.fsencode(_text(text))) > paths.MAX_SOCKET_BYTES:
         raise ValueError(f"a socket's path has at most {paths.MAX_SOCKET_BYTES} bytes")
@@ -175,6 +181,13 @@ class OutputSettings(Section, frozen=True):
     buffer: Annotated[int, _buffer] = 16
 
 
+class HistorySettings(Section, frozen=True):
+    file: OptionalText = None
+    on_disk: Annotated[bool, _switch] = True
+    keep: Seconds = 30 * 86400.0
+    max_size: Annotated[int, _history_size] = 256
+
+
 class SocketSettings(Section, frozen=True):
     path: Annotated[str, _socket_path] = paths.SOCKET
     group: OptionalText = None
@@ -210,6 +223,7 @@ class Config(Section, frozen=True):
     topology: TopologySettings = TopologySettings()
     expect: Expectations = Expectations()
     output: OutputSettings = OutputSettings()
+    history: HistorySettings = HistorySettings()
     socket: SocketSettings = SocketSettings()
     metrics: MetricsSettings = MetricsSettings()
     lsf: LsfSettings = LsfSettings()

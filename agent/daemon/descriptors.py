@@ -21,4 +21,4 @@ def budget(limit: int) -> int:
 
 def wanted(steps: int, jobs: int) -> int:
     """The most files that ticks would keep open."""
-    return steps * (len(USAGE) + len(LIMITS)) + jobs * len(LIMITS)
+    return (steps + jobs) * (len(USAGE) + len(LIMITS))

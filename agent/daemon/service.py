@@ -6,13 +6,14 @@ import resource
 import signal
 import socket
 import time
+from collections.abc import Collection, Coroutine
 from itertools import count
 
 import psutil
-from msgspec.structs import replace
 
 from agent import __version__, paths
 from agent.config import Config, Origin
+from agent.config.fixed import keep_fixed_settings
 from agent.daemon import descriptors
 from agent.daemon.accounting import LsfFollower
 from agent.daemon.http.access import Access
@@ -28,9 +29,20 @@ from agent.daemon.systemd import Systemd
 from agent.errors import AgentError, printable
 from agent.formats.cron import parse_cron
 from agent.formats.units import MIB
+from agent.history.barrier import Barrier
+from agent.history.keeper import Keeper
+from agent.history.store import Past
+from agent.jobs.view import Workload
 from agent.monitor.monitor import Monitor
 from agent.node.root import Root
-from agent.records import AgentStarted, AgentStopped, ConfigRejected, ConfigReloaded, DaemonStatus
+from agent.records import (
+    AgentStarted,
+    AgentStopped,
+    ConfigRejected,
+    ConfigReloaded,
+    DaemonStatus,
+    Record,
+)
 from agent.runtime.threads import ThreadPool
 
 FLUSH_SECONDS = 2.0
@@ -77,12 +89,20 @@ class _Service:
     def __init__(self, origin: Origin, config: Config) -> None:
         self._origin = origin
         self._systemd = Systemd()
-        self._outbox = Outbox(Destination(config.output.file), config.output.buffer * MIB)
+        barrier = Barrier()
+        destination = Destination(config.output.file)
+        self._outbox = Outbox(destination, config.output.buffer * MIB, barrier.wait)
         self._log = Log(self._outbox, host=lambda: self._monitor.host)
-        self._monitor: Monitor = Monitor(config, self._log.emit, watch=True)
+        self._monitor: Monitor = Monitor(config, self._emit, watch=True)
         self._monitor.root.descriptors = descriptors.raise_limit()
         self._access = Access(config.socket.group, self._monitor.sources)
-        self._routes = Routes(lambda: self._monitor.snapshot(self._status()), self._log.feed)
+        self._history = Keeper(config, self._monitor.sources, barrier, self._resume)
+        self._routes = Routes(
+            lambda: self._monitor.snapshot(self._status()),
+            self._log.feed,
+            self._history,
+            self._read_again,
+        )
         self._exporter = Exporter(self._routes.answer, self._monitor.sources)
         self._lsf = LsfFollower(self._monitor, self._outbox, self._log.emit)
         self._schedule = Schedule()
@@ -104,6 +124,8 @@ class _Service:
         tasks = (
             asyncio.create_task(server.serve(listener)),
             asyncio.create_task(self._systemd.feed_watchdog(lambda: not self._monitor.is_stale)),
+            asyncio.create_task(self._history.follow_log(self._outbox.drained)),
+            asyncio.create_task(self._history.keep()),
             follower := asyncio.create_task(self._lsf.follow()),
             reloader := asyncio.create_task(self._reload_when(signals.reload)),
         )
@@ -133,6 +155,7 @@ class _Service:
             )
         )
         first_probe = self._schedule.run("topology", self._monitor.probe)
+        await self._history.flush()
         await asyncio.wait([first_probe], timeout=_FIRST_PROBE_SECONDS)
         await self._tick()
         self._set_timetable()
@@ -141,13 +164,28 @@ class _Service:
         self._schedule.stop()
         self._monitor.close()
         deadline = time.monotonic() + FLUSH_SECONDS
-        self._outbox.flush(FLUSH_SECONDS / 2)  # makes room for `lines_dropped` and the last line
-        saving = asyncio.create_task(self._lsf.save())
-        await asyncio.wait([saving], timeout=FLUSH_SECONDS / 4)
-        saving.cancel()
+        await _at_most(FLUSH_SECONDS / 4, self._history.save())
+        # This also makes room for `lines_dropped` and the last line.
+        is_all_logged = self._outbox.flush(deadline - FLUSH_SECONDS / 2 - time.monotonic())
+        closing = self._history.close(is_all_logged=is_all_logged)
+        await _at_most(FLUSH_SECONDS / 4, self._lsf.save(), closing)
         self._log.emit_last(AgentStopped(signal=stop_signal, lines_dropped=self._outbox.dropped))
         self._outbox.flush(deadline - _LAST_WRITE_SECONDS - time.monotonic())
         self._outbox.close(_LAST_WRITE_SECONDS)
+
+    def _emit(self, *records: Record) -> None:
+        self._history.add_events(records)
+        self._log.emit(*records)
+
+    def _resume(self, past: Past) -> None:
+        self._monitor.remember((entry.record for entry in past.running), past.ended_steps)
+        for end in past.unlogged:
+            self._log.emit(end)
+
+    def _read_again(self, job_keys: Collection[str]) -> Workload:
+        workload = self._monitor.read_again(job_keys)
+        self._history.add_samples(job for job in workload.job_samples if job.job_key in job_keys)
+        return workload
 
     def _set_timetable(self) -> None:
         topology = self._config.topology
@@ -165,10 +203,11 @@ class _Service:
         self._monitor.sources.report("output", self._outbox.error)
         self._access.check_group()
         with self._log.feed.tick():
-            await self._monitor.tick(
+            snapshot = await self._monitor.tick(
                 job_lines=jobs_every > 0 and tick % jobs_every == 0,
                 step_lines=steps_every > 0 and tick % steps_every == 0,
             )
+        self._history.add_samples([*snapshot.workload.job_samples, *snapshot.workload.samples])
         await self._exporter.listen_on(self._config.metrics.listen)
         if self._monitor.needs_probe:
             self._schedule.run("topology", self._monitor.probe)
@@ -196,10 +235,11 @@ class _Service:
 
         place = self._config_file or paths.CONFIG
         file, wanted, destination = await self._config_pool.within(RELOAD_SECONDS, place, read)
-        config, needs_restart = _keep_fixed_settings(wanted, self._config)
+        config, needs_restart = keep_fixed_settings(wanted, self._config)
         await self._access.trust(config.socket.group)
         self._config_file = file
         self._monitor.configure(config)
+        self._history.config = config
         self._lsf.wake()
         self._outbox.capacity = config.output.buffer * MIB
         if destination:
@@ -218,6 +258,7 @@ class _Service:
             pid=process.pid,
             run_id=self._log.run_id,
             config_file=self._config_file and printable(self._config_file),
+            history_file=self._history.file and printable(self._history.file),
             uptime_seconds=round(time.monotonic() - self._started_at, 1),
             interval_seconds=self._config.interval,
             cpu_seconds=round(sum(process.cpu_times()[:4]), 2),  # its own and its children's
@@ -230,17 +271,7 @@ class _Service:
         )
 
 
-def _keep_fixed_settings(wanted: Config, running: Config) -> tuple[Config, tuple[str, ...]]:
-    """`wanted` but for what only a restart changes, and the keys that this leaves out."""
-    differs = {
-        "root": wanted.root != running.root,
-        "steps.cgroup_mount": wanted.steps.cgroup_mount != running.steps.cgroup_mount,
-        "socket.path": wanted.socket.path != running.socket.path,
-    }
-    config = replace(
-        wanted,
-        root=running.root,
-        steps=replace(wanted.steps, cgroup_mount=running.steps.cgroup_mount),
-        socket=replace(wanted.socket, path=running.socket.path),
-    )
-    return config, tuple(key for key in differs if differs[key])
+async def _at_most(seconds: float, *calls: Coroutine[None, None, None]) -> None:
+    _, late = await asyncio.wait([asyncio.create_task(call) for call in calls], timeout=seconds)
+    for task in late:
+        task.cancel()

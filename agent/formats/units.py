@@ -1,4 +1,4 @@
-"""Counts, sizes, durations and addresses as people write them, in flags, queries and config.
+"""Counts, sizes, times and addresses as people write them, in flags, queries and config.
 
 Each parser raises `ValueError` with a message that says what it expected.
 """
@@ -21,6 +21,7 @@ _MEBIBYTES = {"": 1.0} | {
 }
 _MAX_MEBIBYTES = 2**40
 _MIN_SECONDS, _MAX_SECONDS = 0.01, 366 * 86400
+_EARLIEST_TIME = 1e8  # 1973; in epoch seconds, an earlier time could pass for a duration
 
 
 def parse_count(text: str) -> int:
@@ -53,6 +54,24 @@ def parse_duration(text: str) -> float:
     if not _MIN_SECONDS <= seconds <= _MAX_SECONDS:
         raise ValueError(f"expected a duration from 10ms to 366d, found {quoted(text)}")
     return seconds
+
+
+def parse_since(text: str, now: float) -> float:
+    """The time of ``7d`` ago, of ``2026-12-01`` or ``2026-12-01T08:00``, or of epoch seconds."""
+    from datetime import datetime
+
+    with suppress(ValueError):
+        return now - parse_duration(text)
+    if re.fullmatch(r"[0-9]{9,12}(\.[0-9]*)?", text.strip()):
+        return float(text)
+    with suppress(ValueError, OverflowError):
+        if "-" in text:
+            moment = datetime.fromisoformat(text.strip().upper().replace("Z", "+00:00"))
+            return max(_EARLIEST_TIME, moment.timestamp())
+    raise ValueError(
+        f"expected a duration of up to 366d, such as 2h or 7d, or a date such as 2026-12-01, "
+        f"found {quoted(text)}"
+    )
 
 
 def parse_address(text: str) -> tuple[str, int]:

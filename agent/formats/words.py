@@ -1,11 +1,13 @@
-"""Human-readable formatting of counts, sizes, durations and step names."""
+"""Human-readable formatting of counts, sizes, durations, times of day and names."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
 UNKNOWN = "-"
 CLAMPED = "* clamped to the bounds of scaling.min and scaling.max"
 ONLY_YOUR_OWN = "only your own steps are shown"  # `cluster steps` matches this text on stderr
+ONLY_YOUR_JOBS = "only your own jobs are shown"
 HARDWARE_NOUNS = {
     "sockets": "socket",
     "cores": "core",
@@ -22,6 +24,11 @@ def counted(count: int | None, noun: str) -> str:
 
 def number(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:.0f}"
+
+
+def amount(value: float) -> str:
+    """A number of busy CPUs: ``0.02``, ``1.5``, ``12``."""
+    return f"{value:.{2 if value < 0.095 else 1 if value < 9.95 else 0}f}".removesuffix(".0")
 
 
 def percent(value: float | None, clamped: bool | None = False) -> str:
@@ -52,21 +59,48 @@ def duration(seconds: float | None) -> str:
     return f"{hours}h{minutes % 60:02}m" if hours else f"{minutes}m{rest:02}s"
 
 
-def step_name(step: Mapping[str, Any]) -> str:
-    """The step's name as squeue prints it: ``12.batch``, ``4_1.0``."""
-    return ".".join(filter(None, (step["array_id"] or step["job"], step["step"])))
+def time_of_day(when: float | None, now: float) -> str:
+    """In local time: ``14:05`` on the day of `now`, and ``Dec 24 14:05`` on any other."""
+    if when is None:
+        return UNKNOWN
+    local = time.localtime(when)
+    return time.strftime("%H:%M" if local[:3] == time.localtime(now)[:3] else "%b %d %H:%M", local)
+
+
+def step_name(record: Mapping[str, Any]) -> str:
+    """A step's name as squeue prints it, ``12.batch`` or ``4_1.0``; or a job's, ``12``."""
+    return ".".join(filter(None, (record["array_id"] or record["job"], record.get("step"))))
+
+
+def needed_bytes(record: Mapping[str, Any]) -> int | None:
+    """The memory of a job or a step that the kernel cannot drop: all but its cached files."""
+    anon, shared = record["mem_anon_bytes"], record["mem_shared_bytes"]
+    return None if anon is None or shared is None else int(anon + shared)
+
+
+def needed_size(record: Mapping[str, Any]) -> str:
+    """Where the cache cannot be told apart, all that is in use is an upper bound: ``<2G``."""
+    needed, used = needed_bytes(record), record["mem_used_bytes"]
+    return f"<{size(used)}" if needed is None and used else size(needed)
+
+
+def outcome(job: Mapping[str, Any]) -> str | None:
+    """How a job ended: ``TIMEOUT``, ``FAILED (exit 2)``, ``FAILED (signal 11)``."""
+    state, code, signal = job["state"], job["exit_code"], job["exit_signal"]
+    status = f"signal {signal}" if signal else None if code is None else f"exit {code}"
+    if state == "FAILED" and (signal or code):
+        return f"{state} ({status})"
+    return state or status
 
 
 def ran_out_of_memory(step: str, kills: int) -> str:
     return f"{step} ran out of memory: {counted(kills, 'OOM kill')}"
 
 
-def no_steps(schedulers: list[str]) -> str:
-    """The message that explains an empty list of steps."""
+def none_running(nouns: str, schedulers: list[str]) -> str:
+    """The message that explains an empty list of "jobs" or "steps"."""
     if schedulers:
-        return (
-            f"No steps: the node is idle ({' and '.join(schedulers)} found, with nothing running)."
-        )
-    return (
-        "No steps: no scheduler was found on this node. `node-agent doctor` says where it looked."
-    )
+        found = " and ".join(schedulers)
+        return f"No {nouns}: the node is idle ({found} found, with nothing running)."
+    advice = "`node-agent doctor` says where it looked"
+    return f"No {nouns}: no scheduler was found on this node. {advice}."

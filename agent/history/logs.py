@@ -2,79 +2,81 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict, replace
 
-from agent.history.reader import Tally, read_lines
-from agent.history.timeline import point_of, with_point
-from agent.jobs.closing import close_job, close_step
+from agent.history.reader import Tally, read_lines, time_of
+from agent.history.runs import KINDS, is_end, key_of, record_of, run_of
+from agent.history.timeline import Timeline
+from agent.jobs.closing import close_job
 from agent.jobs.names import job_names
-from agent.records import (
-    JobEnded,
-    JobRecord,
-    JobSample,
-    JobStarted,
-    Point,
-    Run,
-    StepEnded,
-    StepRecord,
-    StepSample,
-    StepStarted,
-    UseRecord,
-)
+from agent.records import JobEnded, JobRecord, Run, StepRecord
 
-_KINDS = (JobStarted, JobSample, JobEnded, StepStarted, StepSample, StepEnded)
+MOST_RECORDS = 100_000  # the jobs and steps that are held for one report
+
+_OUTCOME = ("state", "exit_code", "exit_signal")
+
+
+@dataclass
+class _Lines:
+    """What has been found of one run."""
+
+    best: dict[str, JobRecord | StepRecord] = field(default_factory=dict)  # by their keys
+    end: JobEnded | None = None
+    timeline: Timeline = field(default_factory=Timeline)
+
+    def add(self, record: JobRecord | StepRecord) -> None:
+        key = key_of(record)
+        self.best[key] = max(self.best.get(key, record), record, key=_rank)
+        if isinstance(record, JobRecord):
+            self.timeline.add_reading(record)
+        if isinstance(record, JobEnded):
+            self.end = max(self.end or record, record, key=_rank)
+
+    def run(self, host: str | None, job_key: str) -> Run | None:
+        """An end that a restarted agent wrote can have older figures than the last sample."""
+        job = self.best.get(job_key)
+        if not isinstance(job, JobRecord):
+            return None
+        if self.end and not is_end(job):
+            job = replace(close_job(job), **{name: asdict(self.end)[name] for name in _OUTCOME})
+        steps = (each for each in self.best.values() if isinstance(each, StepRecord))
+        return run_of(host, job, steps, self.timeline.points)
 
 
 def runs_in(
-    paths: Sequence[str],
-    job: str,
-    tally: Tally | None = None,
-    advance: Callable[[int], None] | None = None,
+    paths: Sequence[str], job: str, tally: Tally, advance: Callable[[int], None] | None = None
 ) -> list[Run]:
-    """Each run of `job` on each node, oldest first. One whose end is in no line is `running`."""
-    parsers = {str(k.__struct_config__.tag).encode(): partial(_parse, k) for k in _KINDS}
+    """Each run of `job` on each node, oldest first. One whose end is in no line is `running`.
+
+    Raises `ValueError` if there is too much of it.
+    """
+    parsers = {event.encode(): _parse for event in KINDS}
     needle = b'"' + re.split(r"[^\w.-]", job, flags=re.ASCII)[0].encode()
-    jobs: dict[Any, JobRecord] = {}
-    steps: dict[Any, dict[str, StepRecord]] = {}
-    lines: dict[Any, tuple[Point, ...]] = {}
-    for host, record in read_lines(paths, parsers, tally or Tally(), advance, needle):
-        if job not in job_names(record.job, record.array_id):
-            continue
-        key = host, record.job_key
-        if isinstance(record, JobRecord):
-            jobs[key] = max(jobs.get(key, record), record, key=_rank)
-            lines[key] = with_point(lines.get(key, ()), point_of(record))
-        elif isinstance(record, StepRecord):
-            own = steps.setdefault(key, {})
-            own[record.step_key] = max(own.get(record.step_key, record), record, key=_rank)
-    runs = []
-    for key, last in jobs.items():
-        held = sorted(steps.get(key, {}).values(), key=lambda step: step.start_time or 0)
-        running = not isinstance(last, JobEnded)
-        runs.append(
-            Run(
-                host=key[0],
-                running=running,
-                job=last if isinstance(last, JobEnded) else close_job(last),
-                steps=tuple(s if isinstance(s, StepEnded) else close_step(s) for s in held),
-                running_steps=tuple(
-                    s.step_key for s in held if running and not isinstance(s, StepEnded)
-                ),
-                timeline=lines[key],
-            )
-        )
+    found: dict[tuple[str | None, str], _Lines] = {}
+    held = 0
+    for host, record in read_lines(paths, parsers, tally, advance, needle):
+        if job in job_names(record.job, record.array_id):
+            lines = found.setdefault((host, record.job_key), _Lines())
+            if (held := held + (key_of(record) not in lines.best)) > MOST_RECORDS:
+                raise ValueError(f"its runs and steps are over the limit of {MOST_RECORDS:,}")
+            lines.add(record)
+    runs = filter(None, (lines.run(*key) for key, lines in found.items()))
     return sorted(runs, key=lambda run: (run.job.start_time or 0, run.host or ""))
 
 
-def _parse(kind: type[UseRecord], text: bytes) -> tuple[str | None, UseRecord]:
+def _parse(text: bytes) -> tuple[str | None, JobRecord | StepRecord]:
     fields = msgspec.json.decode(text, type=dict[str, Any])
-    record = msgspec.convert(dict.fromkeys(kind.__struct_fields__) | fields, kind)
+    record = record_of(fields)
+    if record.read_time is None and not is_end(record):  # such as a job that is only declared
+        record = replace(record, read_time=time_of(fields.get("timestamp")))
     return msgspec.convert(fields.get("host"), str | None), record
 
 
-def _rank(record: UseRecord) -> tuple[bool, float, bool]:
-    is_end = isinstance(record, JobEnded | StepEnded)
-    return getattr(record, "complete", False), record.read_time or 0, is_end
+def _rank(record: JobRecord | StepRecord) -> tuple[float, float, bool]:
+    """An end that was seen comes first, and otherwise the latest reading."""
+    wall = getattr(record, "wall_seconds", None)
+    return -1 if wall is None else wall, record.read_time or 0, is_end(record)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from io import BytesIO
 from typing import TypeVar
 
@@ -74,6 +75,14 @@ def read_lines(
                     _check_whole(text)
             except (ValueError, RecursionError) as error:
                 tally.add_bad_line(name, number, _why_bad(text, error))
+
+
+def time_of(timestamp: object) -> float | None:
+    """The seconds since the epoch of a line's `timestamp`."""
+    try:
+        return msgspec.convert(timestamp, datetime).timestamp()
+    except ValueError:
+        return None
 
 
 def _check_whole(text: bytes) -> None:

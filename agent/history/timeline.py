@@ -1,6 +1,6 @@
 """A job's CPU time and memory over its life, in a bounded number of points."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from agent.jobs.readings import highest
 from agent.records import JobRecord, Point
@@ -8,24 +8,37 @@ from agent.records import JobRecord, Point
 MOST_POINTS = 120
 
 
-def point_of(record: JobRecord) -> Point | None:
-    """None if the job's cgroup has not been read."""
-    if record.read_time is None:
-        return None
-    anon, shared = record.mem_anon_bytes, record.mem_shared_bytes
-    needed = None if anon is None or shared is None else anon + shared
-    return Point(record.read_time, record.cpu_seconds, needed)
+class Timeline:
+    """One point for each period, which doubles as the job grows old.
+
+    Points may come in any order, and again: the result is the same.
+    """
+
+    def __init__(self) -> None:
+        self._period = 1 / 16  # in seconds
+        self._points: dict[int, Point] = {}
+
+    @property
+    def points(self) -> tuple[Point, ...]:
+        return tuple(self._points[period] for period in sorted(self._points))
+
+    def add_reading(self, record: JobRecord) -> None:
+        if record.read_time is not None:
+            anon, shared = record.mem_anon_bytes, record.mem_shared_bytes
+            needed = None if anon is None or shared is None else anon + shared
+            self.add([Point(record.read_time, record.cpu_seconds, needed)])
+
+    def add(self, points: Iterable[Point]) -> None:
+        for point in points:
+            period = int(point.time // self._period)
+            self._points[period] = _merged(self._points.get(period, point), point)
+        if len(self._points) > MOST_POINTS:
+            finer, self._points = self._points, {}
+            self._period *= 2
+            self.add(finer.values())
 
 
-def with_point(timeline: Sequence[Point], point: Point | None) -> tuple[Point, ...]:
-    """Points may come in any order, and again. Past the limit, the closest ones are merged."""
-    points = list(timeline)
-    if point and all(each.time != point.time for each in points):
-        points = sorted([*points, point], key=lambda each: each.time)
-    if len(points) > MOST_POINTS:
-        inner = range(1, len(points) - 1)
-        index = min(inner, key=lambda i: points[i + 1].time - points[i - 1].time)
-        dropped, after = points.pop(index), points[index]
-        needed = highest(dropped.mem_needed_bytes, after.mem_needed_bytes)
-        points[index] = Point(after.time, after.cpu_seconds, needed)
-    return tuple(points)
+def _merged(one: Point, other: Point) -> Point:
+    later = max(one, other, key=lambda point: (point.time, point.cpu_seconds or 0))
+    needed = highest(one.mem_needed_bytes, other.mem_needed_bytes)
+    return Point(later.time, later.cpu_seconds, needed)

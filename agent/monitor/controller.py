@@ -19,7 +19,7 @@ from agent.jobs.tracker import PATIENCE_SECONDS
 from agent.runtime.programs import output_of
 from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
-from agent.schedulers.grant import Grant
+from agent.schedulers.grant import Grant, Outcome
 from agent.schedulers.questions import Question, Reply, UnknownJobError
 
 RETRY_SECONDS = 300.0  # after a call for a job has failed
@@ -29,6 +29,9 @@ RETRY_SECONDS = 300.0  # after a call for a job has failed
 FIRST_WINDOW_SECONDS = 0.5
 WINDOW_SECONDS_PER_NODE = 0.05
 LONGEST_WINDOW_SECONDS = 300.0
+
+# Before each call about how a job ended. The first is enough unless an Epilog is slow.
+OUTCOME_PAUSES = (1.0, 4.0, 10.0, 30.0)
 
 _BURST_SECONDS = 30  # this many seconds' worth of calls may come at once
 
@@ -40,10 +43,20 @@ class _Inquiry:
     error: str | None = None
     has_failed: bool = False
     delay: float = 0.0  # of a job: this node's wait before each later call about it or its steps
+    pauses: list[float] | None = None  # of a job that has ended: those of the calls still allowed
+
+    def pause_for_outcome(self) -> float | None:
+        """None if there is no reason to ask how the job ended, or to ask again."""
+        reply, pauses = self.reply, self.pauses
+        if not (pauses and reply and reply.asks_outcome) or reply.outcome or self.has_failed:
+            return None
+        # A job that is still running may be so only on other nodes, or in its next step.
+        is_early = len(pauses) > len(OUTCOME_PAUSES) - 2
+        return pauses.pop(0) if reply.is_ending or is_early else None
 
 
 class Controller:
-    """One call at a time, jobs before steps, and none for a job or a step that has ended.
+    """One call at a time, jobs before steps, and none for a job or a step whose end is written.
 
     Without `spread` it waits for no window, as suits a command that a person runs on one node.
     """
@@ -93,13 +106,29 @@ class Controller:
             error=inquiry.error,
         )
 
+    def outcome(self, job: Job) -> Answer[Outcome]:
+        """Only one of a job's nodes asks for this, and a call that fails is not repeated."""
+        if not self._settings.enabled:
+            return Answer()
+        inquiry = self._inquiries.get(job) or self._open(job)
+        if inquiry.pauses is None:
+            inquiry.pauses = list(OUTCOME_PAUSES)
+            if inquiry.due is None or inquiry.has_failed:
+                inquiry.due = _after(inquiry.pause_for_outcome())
+                self._wake()
+        outcome = inquiry.reply.outcome if inquiry.reply else None
+        return Answer(outcome, is_awaited=inquiry.due is not None)
+
     def _open(self, unit: Job | Step) -> _Inquiry:
         wait = self._part_of(FIRST_WINDOW_SECONDS) if isinstance(unit, Job) else 0.0
         inquiry = self._inquiries[unit] = _Inquiry(due=time.monotonic() + wait)
+        self._wake()
+        return inquiry
+
+    def _wake(self) -> None:
         self._has_news.set()
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        return inquiry
 
     def _due(self, unit: Job | Step) -> float:
         """A step's call comes after the last of its job's."""
@@ -141,7 +170,9 @@ class Controller:
                 if not reply.ask_again_as:
                     self._sources.report("controller", None)
         inquiry.has_failed = has_failed
-        inquiry.due = None if again_in is None else time.monotonic() + again_in
+        if inquiry.pauses is not None and (has_failed or again_in is None):
+            again_in = inquiry.pause_for_outcome()
+        inquiry.due = _after(again_in)
 
     def _question(self, unit: Job | Step) -> Question:
         job = job_of(unit)
@@ -153,6 +184,7 @@ class Controller:
             needs_size=not allocation.is_constrained(job),
             needs_gpus=job.declared is None or job.declared.gpu_ids is None,
             node_gpus=self._gpus(),
+            is_late=job.was_absent,
             is_alone=not self._spread,
         )
 
@@ -167,6 +199,10 @@ class Controller:
 
     def _spacing(self) -> float:
         return 60 / self._settings.calls_per_minute
+
+
+def _after(pause: float | None) -> float | None:
+    return None if pause is None else time.monotonic() + pause
 
 
 def _is_over(unit: Job | Step) -> bool:

@@ -10,11 +10,13 @@ from agent.node.accounts import Lookup, user_name
 from agent.node.root import Root
 from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
+from agent.schedulers.declared import outcomes
 from agent.schedulers.grant import Grant, Outcome
 
 
 class BackgroundInquiries:
     def __init__(self, root: Root, controller: Controller, sources: Sources) -> None:
+        self._root = root
         self._controller = controller
         self._sources = sources
         self._names = Lookup(partial(user_name, root))
@@ -38,7 +40,18 @@ class BackgroundInquiries:
         return self._controller.grant(unit)
 
     def outcome(self, job: Job) -> Answer[Outcome]:
-        return Answer()
+        told = self._declared_outcome(job)
+        if (told and told.state) or job.is_alias or job.scheduler.ask_controller is None:
+            return Answer(told)
+        answer = self._controller.outcome(job)
+        return Answer(answer.value or told, is_awaited=answer.is_awaited)
+
+    def _declared_outcome(self, job: Job) -> Outcome | None:
+        last = job.remembered if job.was_absent else None
+        if job.declared is None and last is None:
+            return None
+        last_seen = (last.read_time or last.start_time or 0) if last else None
+        return self._sources.read("outcomes", partial(outcomes.read, self._root, job.id, last_seen))
 
     async def _search_id(self, job: Job) -> str | None:
         assert job.cgroup

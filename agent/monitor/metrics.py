@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from agent.monitor import queries
 from agent.monitor.snapshot import Snapshot
-from agent.records import Health, Status, StepSample, Viewer
+from agent.records import Health, JobSample, Status, StepSample, UseRecord, Viewer
 
 PERCENT = 0.01
 
@@ -22,6 +22,7 @@ OF_NODE = (
     Metric("cpus_allocated", "cpus_allocated", "CPUs that jobs hold."),
     Metric("cpus_free", "cpus_free", "CPUs that no job holds."),
     Metric("cpu_used_ratio", "cpu_used_percent", "Use of all CPUs over the last tick.", PERCENT),
+    Metric("cpu_outside_jobs_ratio", "cpu_outside_jobs_percent", "Use outside any job.", PERCENT),
     Metric("memory_total_bytes", "mem_total_bytes", "MemTotal."),
     Metric("memory_available_bytes", "mem_available_bytes", "MemAvailable."),
     Metric("memory_allocated_bytes", "mem_allocated_bytes", "Memory that jobs hold."),
@@ -38,6 +39,8 @@ OF_TOPOLOGY = (
     Metric("gpus", "gpus", "Physical GPUs."),
 )
 OF_TALLY = (
+    Metric("jobs_started_total", "jobs_started", "Jobs announced by this run of the agent."),
+    Metric("jobs_ended_total", "jobs_ended", "Jobs that have ended."),
     Metric("steps_started_total", "steps_started", "Steps announced by this run of the agent."),
     Metric("steps_ended_total", "steps_ended", "Steps that have ended."),
     Metric("oom_kills_total", "oom_kills", "OOM kills in all steps, ended ones too."),
@@ -46,28 +49,30 @@ OF_DAEMON = (
     Metric("interval_seconds", "interval_seconds", "Time between samples."),
     Metric("lines_dropped_total", "lines_dropped", "Lines shed because the log's reader lagged."),
 )
-OF_STEP = (
-    Metric("step_cpus", "cpus", "CPUs that the step was given."),
-    Metric("step_gpus", "gpus", "GPUs that the step's job was given."),
-    Metric("step_cpu_scaling_ratio", "cpu_scaling", "Its share of the node's CPUs.", PERCENT),
-    Metric("step_cpu_seconds_total", "cpu_seconds", "CPU time used."),
+OF_USE = (  # each of these has `job_` or `step_` before its name
+    Metric("cpus", "cpus", "CPUs that it was given."),
+    Metric("gpus", "gpus", "GPUs that the job was given."),
+    Metric("cpu_scaling_ratio", "cpu_scaling", "Its share of the node's CPUs.", PERCENT),
+    Metric("cpu_seconds_total", "cpu_seconds", "CPU time used."),
+    Metric("cpu_pressure_ratio", "cpu_pressure_percent", "Time spent waiting for a CPU.", PERCENT),
+    Metric("memory_allocated_bytes", "mem_allocated_bytes", "Memory that it was given."),
+    Metric("memory_scaling_ratio", "mem_scaling", "Its share of the node's memory.", PERCENT),
+    Metric("memory_used_bytes", "mem_used_bytes", "All memory that is charged to it."),
+    Metric("memory_anon_bytes", "mem_anon_bytes", "Its heaps and stacks."),
+    Metric("memory_shared_bytes", "mem_shared_bytes", "Its shared memory and tmpfs."),
+    Metric("memory_cache_bytes", "mem_cache_bytes", "Its cached files."),
+    Metric("memory_peak_bytes", "mem_peak_bytes", "The most memory that it has used."),
     Metric(
-        "step_cpu_pressure_ratio", "cpu_pressure_percent", "Time spent waiting for a CPU.", PERCENT
+        "memory_pressure_ratio", "mem_pressure_percent", "Time spent waiting for memory.", PERCENT
     ),
-    Metric("step_memory_allocated_bytes", "mem_allocated_bytes", "Memory that it was given."),
-    Metric("step_memory_scaling_ratio", "mem_scaling", "Its share of the node's memory.", PERCENT),
-    Metric("step_memory_used_bytes", "mem_used_bytes", "All memory that is charged to it."),
-    Metric("step_memory_anon_bytes", "mem_anon_bytes", "Its heaps and stacks."),
-    Metric("step_memory_shared_bytes", "mem_shared_bytes", "Its shared memory and tmpfs."),
-    Metric("step_memory_cache_bytes", "mem_cache_bytes", "Its cached files."),
-    Metric("step_memory_peak_bytes", "mem_peak_bytes", "The most memory that it has used."),
-    Metric(
-        "step_memory_pressure_ratio",
-        "mem_pressure_percent",
-        "Time spent waiting for memory.",
-        PERCENT,
-    ),
-    Metric("step_oom_kills_total", "oom_kills", "Its processes killed for lack of memory."),
+    Metric("oom_kills_total", "oom_kills", "Its processes killed for lack of memory."),
+)
+OF_JOB_ALONE = (
+    Metric("start_time_seconds", "start_time", "When it began on this node."),
+    Metric("suspended", "suspended", "Whether the scheduler has frozen it."),
+    Metric("memory_needed_peak_bytes", "mem_needed_peak_bytes", "Its peak without cached files."),
+    Metric("memory_swap_bytes", "mem_swap_bytes", "Its memory in swap."),
+    Metric("memory_huge_bytes", "mem_huge_bytes", "Its memory in huge pages."),
 )
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
@@ -76,15 +81,20 @@ _Series = Iterable[tuple[str, float | None]]
 
 
 def exposition(snapshot: Snapshot, viewer: Viewer) -> str:
-    status, tally = queries.status(snapshot, viewer), snapshot.workload.tally
-    steps = queries.select(snapshot.workload.samples, viewer)
-    labelled = [(_labels(_of_step(step)), step) for step in steps]
+    status = queries.status(snapshot, viewer)
+    workload = snapshot.workload
+    jobs = queries.select(workload.job_samples, viewer)
+    steps = queries.select(workload.samples if snapshot.config.metrics.steps else (), viewer)
+    of_jobs = [(_labels(_of_job(job)), job) for job in jobs]
+    of_steps = [(_labels(_of_step(step)), step) for step in steps]
     families = [
         *(_family(metric, [("", status.node)]) for metric in OF_NODE),
         *(_family(metric, [("", status.topology)]) for metric in OF_TOPOLOGY),
-        *(_family(metric, [("", tally)]) for metric in OF_TALLY),
+        *(_family(metric, [("", workload.tally)]) for metric in OF_TALLY),
         *(_family(metric, [("", status.daemon)]) for metric in OF_DAEMON),
-        *(_family(metric, labelled) for metric in OF_STEP),
+        _text("node_agent_job_info", "One for each job.", ((_info(job), 1) for job in jobs)),
+        *(_family(metric, of_jobs, "job_") for metric in (*OF_USE, *OF_JOB_ALONE)),
+        *(_family(metric, of_steps, "step_") for metric in OF_USE),
         *_of_agent(status, snapshot.health, filtered=not viewer.sees_all),
     ]
     return "".join(families)
@@ -118,21 +128,31 @@ def _of_agent(status: Status, health: Health | None, *, filtered: bool) -> Itera
         )
 
 
+def _named(record: UseRecord) -> dict[str, str | None]:
+    # Prometheus keeps the label `job` for itself.
+    return {"scheduler": record.scheduler, "job_id": record.job}
+
+
+def _of_job(job: JobSample) -> dict[str, str | None]:
+    """The key keeps a requeued job's series apart."""
+    return _named(job) | {"user": job.user or job.uid, "job_key": job.job_key}
+
+
 def _of_step(step: StepSample) -> dict[str, str | None]:
-    # Prometheus keeps the label `job` for itself. The key keeps a requeued job's series apart.
-    return {
-        "scheduler": step.scheduler,
-        "job_id": step.job,
-        "step": step.step,
-        "user": step.user or step.uid,
-        "step_key": step.step_key,
-    }
+    own = {"step": step.step, "user": step.user or step.uid, "step_key": step.step_key}
+    return _named(step) | own
 
 
-def _family(metric: Metric, records: Iterable[tuple[str, object]]) -> str:
+def _info(job: JobSample) -> str:
+    """These can be learned late, which would cut every series of the job in two."""
+    told = {"array_id": job.array_id, "account": job.account, "partition": job.partition}
+    return _labels(_of_job(job) | told)
+
+
+def _family(metric: Metric, records: Iterable[tuple[str, object]], prefix: str = "") -> str:
     values = ((labels, getattr(record, metric.field, None)) for labels, record in records)
     scaled = ((labels, value and round(value * metric.scale, 9)) for labels, value in values)
-    return _text(f"node_agent_{metric.name}", metric.help, scaled)
+    return _text(f"node_agent_{prefix}{metric.name}", metric.help, scaled)
 
 
 def _text(name: str, help_: str, series: _Series) -> str:

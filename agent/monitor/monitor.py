@@ -126,9 +126,10 @@ class Monitor:
         """
         self._tracker.remember(running, ended)
 
-    def read_again(self, job_keys: Collection[str]) -> None:
+    def read_again(self, job_keys: Collection[str]) -> Workload:
         """Renew the samples of these jobs and their steps, for an answer that cannot wait."""
         self._tracker.sample(self.capacity, only=job_keys)
+        return self._tracker.workload()
 
     async def tick(self, *, job_lines: bool = True, step_lines: bool = True) -> Snapshot:
         self.read_node()

@@ -26,6 +26,7 @@ class DaemonStatus(Struct, frozen=True, kw_only=True):
     pid: int
     run_id: str
     config_file: str | None
+    history_file: str | None
     uptime_seconds: float
     interval_seconds: float
     cpu_seconds: float

@@ -39,7 +39,7 @@ class ConfigRejected(Record, frozen=True, tag="config_rejected"):
 # The error of any other source, such as `controller`, can name someone's job.
 _PUBLIC_SOURCES = frozenset(
     {"cpus_online", "cpu_times", "meminfo", "cgroups", "declared", "output", "metrics", "group"}
-    | {"topology", "lstopo", "pci", "switches", "lsf", "lsf_gap", "lsf_checkpoint"}
+    | {"topology", "lstopo", "pci", "switches", "lsf", "lsf_gap", "lsf_checkpoint", "history"}
 )
 
 

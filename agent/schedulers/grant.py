@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+MAX_LABEL = 256
+
 
 class Grant(Struct, frozen=True, kw_only=True, gc=False):
     """A figure is None if the source does not know it."""
@@ -23,3 +25,8 @@ class Outcome(Struct, frozen=True, kw_only=True, gc=False):
 
 
 UNKNOWN = Grant()
+
+
+def label(text: str | None) -> str | None:
+    """An account or a partition, if it is one line of a sane length. A user may have chosen it."""
+    return text if text and text.isprintable() and len(text) <= MAX_LABEL else None

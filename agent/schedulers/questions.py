@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from agent.errors import SourceError
-from agent.schedulers.grant import UNKNOWN, Grant
+from agent.schedulers.grant import UNKNOWN, Grant, Outcome
 
 if TYPE_CHECKING:  # `node-agent declare` runs in every Prolog, and need not load YAML
     from agent.config.settings import ControllerSettings
@@ -17,10 +17,15 @@ class Reply(Struct, frozen=True, kw_only=True):
     nodes: int = 1  # the job's nodes, each of which is asking the same
     ask_again_as: str | None = None  # the job's id in one more call, which gives the rest
     threads_per_cpu: int | None = None  # a controller may count a whole core as one CPU
+    own_id: str | None = None  # the id that gives this job alone, where its usual one gives more
+    restarts: int | None = None  # before this run of the job
+    asks_outcome: bool = False  # this is the one node of the job that is to ask how it ended
+    outcome: Outcome | None = None
+    is_ending: bool = False  # the controller will soon know the outcome
 
 
 class Question(Struct, frozen=True, kw_only=True):
-    """What does this job, or this step of it, have on this node?"""
+    """What does this job or step have on this node? Once that is known: how has the job ended?"""
 
     job: str
     step: str | None
@@ -29,6 +34,7 @@ class Question(Struct, frozen=True, kw_only=True):
     needs_size: bool  # the job's cgroups lack its CPUs or its memory
     needs_gpus: bool  # no declaration names the job's GPUs
     node_gpus: int | None
+    is_late: bool = False  # the run ended while the agent was down, and another may have followed
     is_alone: bool  # a command asks, so the job's other nodes are not asking the same
 
 

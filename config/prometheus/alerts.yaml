@@ -8,18 +8,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is down to {{ $value }} GPUs"
 
-      # Uses the node-wide counter, since an OOM-killed step is often gone before the next scrape.
+      # Uses the node-wide counter, since an OOM-killed job is often gone before the next scrape.
       - alert: StepOOMKilled
         expr: increase(node_agent_oom_kills_total[10m]) > 0
         labels: {severity: info}
         annotations:
-          summary: "A step on {{ $labels.instance }} ran out of memory; see node-agent steps --ended"
+          summary: "A job on {{ $labels.instance }} ran out of memory; see node-agent jobs --ended"
 
-      # Grouped by job: a batch step holds all of the job's CPUs, but idles while its srun steps work.
+      # A job's CPU time includes that of steps too short to be scraped.
       - alert: IdleAllocation
         expr: >
-          sum by (instance, job_id, user) (rate(node_agent_step_cpu_seconds_total[15m]))
-          / max by (instance, job_id, user) (node_agent_step_cpus) < 0.05
+          sum by (instance, job_id, user) (
+            rate(node_agent_job_cpu_seconds_total[15m]) / node_agent_job_cpus
+            unless max_over_time(node_agent_job_suspended[15m]) == 1
+          ) < 0.05
         for: 1h
         labels: {severity: warning}
         annotations:

@@ -34,7 +34,7 @@ def spawn():
 
 
 def leave(task, cgroup, *others):
-    """A task's exit changes `cgroup.procs` with no event from inotify, as a write by a link does."""
+    """A task's exit changes `cgroup.procs` with no inotify event, as a write by a link does."""
     write(cgroup.node.path / "procs", "\n".join(str(other.pid) for other in others))
     task.kill()
     task.wait()

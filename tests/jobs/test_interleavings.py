@@ -1,4 +1,4 @@
-"""Schedulers, launchers and the agent take turns at random, and each job and step gets its two lines.
+"""Schedulers, launchers and the agent take turns at random; each job and step gets two lines.
 
 Each actor is a generator that yields after every change that it makes to the node.
 """

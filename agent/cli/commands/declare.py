@@ -1,7 +1,7 @@
 """Tell the agent what a job or a step was given, or that it is over.
 
 A declared step needs no cgroup. A declared job gives its figures to those of its steps that have
-no others. Declaring again replaces the figures.
+no others. Declaring again replaces the figures. With --remove, it can say how a job ended.
 """
 
 import argparse
@@ -13,6 +13,8 @@ from agent.errors import SourceError, UsageError
 from agent.formats.units import parse_count
 from agent.node.root import Root
 from agent.schedulers.declared import files as declarations
+from agent.schedulers.declared import outcomes
+from agent.schedulers.grant import Outcome
 
 EXAMPLE = "node-agent declare --job 812 --cpus 8 --mem 32G --uid 1001 --gpus 0,1"
 
@@ -31,13 +33,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=options.checked(declarations.parse_gpu_ids),
         help="such as 0,2-3; '' for none",
     )
+    a_label = options.checked(declarations.parse_label)
+    parser.add_argument("--account", metavar="A", type=a_label, default="", help="the job's")
+    parser.add_argument("--partition", metavar="P", type=a_label, default="", help="or its queue")
     parser.add_argument(
         "--slurm-prolog",
         action="store_true",
-        help="take the job's owner, CPUs and GPUs from the environment of a Slurm Prolog",
+        help="take what is known of the job from the environment of a Slurm Prolog",
     )
     parser.add_argument(
         "--remove", action="store_true", help="withdraw it, and with a job all its steps"
+    )
+    parser.add_argument(
+        "--state",
+        metavar="WORD",
+        type=options.checked(outcomes.parse_state),
+        help="with --remove, how the job ended, such as COMPLETED or TIMEOUT",
+    )
+    parser.add_argument(
+        "--exit-code", metavar="N", type=options.checked(parse_count), help="likewise"
+    )
+    parser.add_argument(
+        "--slurm-epilog",
+        action="store_true",
+        help="with --remove, take the exit code from the environment of a Slurm Epilog",
     )
     options.add_root(parser, "the root that the agent reads (default /)")
     options.add_config(parser)
@@ -48,19 +67,41 @@ def run(args: argparse.Namespace) -> int:
     root = Root(args.root or (options.origin(args).load().root if args.config else "/"))
     root.require_node()
     subject = declarations.Subject(args.job, args.step)
+    outcome = _outcome(args)
     if args.remove:
-        declarations.withdraw(root, subject)
+        try:
+            if outcome != Outcome():
+                outcomes.tell(root, args.job, outcome)
+        finally:
+            declarations.withdraw(root, subject)
         return 0
     try:
         declaration = _from_prolog(args, root) if args.slurm_prolog else _from_flags(args)
     except ValueError as error:
         raise UsageError(str(error)) from None
     declarations.declare(root, subject, declaration)
+    if not args.step:
+        outcomes.forget(root, args.job)
     return 0
+
+
+def _outcome(args: argparse.Namespace) -> Outcome:
+    given = Outcome(state=args.state, exit_code=args.exit_code)
+    if (args.slurm_epilog or given != Outcome()) and (args.step or not args.remove):
+        raise UsageError("--state, --exit-code and --slurm-epilog need --remove, and no --step")
+    if not args.slurm_epilog:
+        return given
+    if given != Outcome():
+        raise UsageError("--slurm-epilog cannot go with --state or --exit-code")
+    from agent.schedulers.slurm.endings import of_epilog
+
+    return of_epilog(os.environ)
 
 
 def _from_flags(args: argparse.Namespace) -> declarations.Declaration:
     options.check_step_size(args)
+    if args.step and (args.account or args.partition):
+        raise UsageError("--account and --partition are a job's, and cannot go with --step")
     return declarations.Declaration(
         cpus=args.cpus or 0,
         node_tasks=args.tasks or 0,
@@ -68,6 +109,8 @@ def _from_flags(args: argparse.Namespace) -> declarations.Declaration:
         mem_mb=args.mem,
         uid=args.uid,
         gpus=args.gpus,
+        account=args.account,
+        partition=args.partition,
     )
 
 

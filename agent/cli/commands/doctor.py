@@ -17,8 +17,9 @@ from agent.cli import options
 from agent.cli.query import print_json
 from agent.config import Config
 from agent.daemon import descriptors
-from agent.errors import AgentError, SourceError, UsageError
+from agent.errors import AgentError, SourceError, UsageError, printable
 from agent.formats.words import counted, duration
+from agent.history.keeper import file_of
 from agent.monitor.diagnosis import examine
 from agent.monitor.monitor import Monitor
 from agent.records import Finding
@@ -41,6 +42,8 @@ def run(args: argparse.Namespace) -> int:
     findings.append(of_config)
     if is_this_node or args.socket:
         findings += _of_daemon(config.socket.path)
+    if all(finding.check != "history" for finding in findings):
+        findings.append(_history(file_of(config), is_sure=not is_this_node))
     if args.json:
         print_json(msgspec.to_builtins(findings))
     else:
@@ -87,6 +90,8 @@ def _of_daemon(path: str) -> Iterator[Finding]:
     # It has another user and a sandbox, so it can fail where this command does not.
     for source, failure in status["failed_sources"].items():
         yield gap(f"{source}: {failure}", "the figures of this source")
+    if "history_file" in daemon:  # an older daemon has no history
+        yield _history(daemon["history_file"], is_sure=True)
     if refusal := daemon["config_error"]:
         costs = "it runs on its earlier settings"
         yield gap(f"reload refused: {refusal}", costs, "mend that, and reload")
@@ -95,6 +100,15 @@ def _of_daemon(path: str) -> Iterator[Finding]:
         yield gap(f"{counted(daemon['lines_dropped'], 'line')} shed", "gaps in the log", fix)
     steps, jobs = status["node"]["steps"] or 0, status["node"]["jobs"] or 0
     yield _descriptors(daemon["descriptor_limit"], "the daemon", descriptors.wanted(steps, jobs))
+
+
+def _history(file: str | None, *, is_sure: bool) -> Finding:
+    """The daemon's user may be able to write the default file, where this command's is not."""
+    if file:
+        return Finding("history", "ok", f"in {printable(file)}")
+    found = "there is no file" + ("" if is_sure else ", unless the daemon can write the default")
+    costs = "at a restart, the ended jobs, and the peaks and timelines of those that are running"
+    return Finding("history", "note", found, costs, "history: {file: PATH} in agent.yaml")
 
 
 def _descriptors(limit: int, whose: str, wanted: int = 0) -> Finding:

@@ -11,10 +11,11 @@ from agent.cli import options
 from agent.cli.query import print_json
 from agent.client import Fields
 from agent.errors import AgentError, printable
-from agent.formats.words import counted, duration, percent, size, step_name
+from agent.formats.words import counted, duration, outcome, percent, size, step_name
 
 EXAMPLE = "node-agent events --no-samples"
 
+_OF_USE = {f"{unit}_{what}" for unit in ("job", "step") for what in ("started", "sample", "ended")}
 _ENVELOPE = ("timestamp", "level", "event", "schema", "host", "run_id", "seq", "filtered")
 
 
@@ -44,8 +45,8 @@ def _as_text(line: Fields) -> str:
 
 def _facts(line: Fields) -> list[str]:
     event = line["event"]
-    if "step_key" in line:
-        return _step_facts(line)
+    if event in _OF_USE:
+        return _use_facts(line)
     if event == "node_sample":
         cpus = counted(line["cpus_online"], "CPU")
         return [counted(line["steps"], "step"), cpus, f"{percent(line['cpu_used_percent'])} busy"]
@@ -66,23 +67,25 @@ def _facts(line: Fields) -> list[str]:
     ]
 
 
-def _step_facts(step: Fields) -> list[str]:
-    owner = step["user"] or step["uid"]
-    facts = [step_name(step) + (f" of {owner}" if owner else "")]
-    if step["event"] == "step_ended":
+def _use_facts(line: Fields) -> list[str]:
+    owner = line["user"] or line["uid"]
+    facts = [step_name(line) + (f" of {owner}" if owner else "")]
+    if line["event"] == "job_ended" and (how := outcome(line)):
+        facts.append(how)
+    if line["event"].endswith("_ended"):
         figures = {
             "after {}": (duration, "wall_seconds"),
             "{} of CPU": (duration, "cpu_seconds"),
             "peak {}": (size, "mem_peak_bytes"),
         }
-    elif step["event"] == "step_started":
-        facts.append(counted(step["cpus"], "CPU"))
+    elif line["event"].endswith("_started"):
+        facts.append(counted(line["cpus"], "CPU"))
         figures = {"{}": (size, "mem_allocated_bytes")}
     else:
         figures = {"{} busy": (percent, "cpu_used_percent"), "{} in use": (size, "mem_used_bytes")}
     facts += (
-        form.format(word(step[key]))
+        form.format(word(line[key]))
         for form, (word, key) in figures.items()
-        if step[key] is not None
+        if line[key] is not None
     )
-    return [*facts, counted(step["oom_kills"], "OOM kill")] if step["oom_kills"] else facts
+    return [*facts, counted(line["oom_kills"], "OOM kill")] if line["oom_kills"] else facts

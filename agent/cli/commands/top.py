@@ -1,6 +1,7 @@
 """Watch the node's CPUs and who holds them, and each step's use beside its allocation.
 
-It samples the node itself, and needs no daemon. Steps with OOM kills come first, then idle ones.
+It samples the node itself, and needs no daemon. Steps with OOM kills come first, then those of
+idle jobs.
 Scroll with the arrows, j and k, or Page Up and Down; q quits. Into a pipe, it prints one frame.
 """
 

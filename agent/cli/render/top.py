@@ -4,7 +4,7 @@ import math
 import string
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -12,8 +12,8 @@ from rich.text import Text
 
 from agent.cli.encoding import as_printed
 from agent.errors import printable
-from agent.formats.words import UNKNOWN, counted, no_steps, number, percent, size, step_name
-from agent.jobs.view import StepView
+from agent.formats.words import UNKNOWN, counted, none_running, number, percent, size, step_name
+from agent.jobs.view import Workload
 from agent.monitor.snapshot import Snapshot
 from agent.node.cpus import parse_cpu_list
 from agent.records import NodeSample, StepSample
@@ -60,8 +60,8 @@ def frame_of(snapshot: Snapshot, width: int) -> Frame:
     head += (Text(as_printed(printable(error)), style="red") for error in failures[:2])
     head.append(Text())
     if not steps:
-        return Frame(head, [Text(no_steps(list(snapshot.coverage.homes)))])
-    heading, *rows = _table(steps, snapshot.node, marks, width)
+        return Frame(head, [Text(none_running("steps", list(snapshot.coverage.homes)))])
+    heading, *rows = _table(snapshot.workload, snapshot.node, marks, width)
     return Frame([*head, heading], rows)
 
 
@@ -96,7 +96,7 @@ def _cpu_map(snapshot: Snapshot, marks: dict[_Job, Text], width: int) -> list[Te
     """A cell for each online CPU, in the order of their numbers, socket by socket."""
     holders: dict[int, set[_Job]] = defaultdict(set)
     for step in snapshot.workload.steps:
-        for cpu in step.cpuset or ():
+        for cpu in () if step.sample.suspended else step.cpuset or ():
             holders[cpu].add(_job_of(step.sample))
     is_known = all(step.cpuset for step in snapshot.workload.steps)
     free = Text(_FREE if is_known else "?", style="dim")
@@ -133,10 +133,10 @@ def _cpus_by_socket(snapshot: Snapshot) -> dict[str, list[int]]:
 
 
 def _table(
-    views: Sequence[StepView], node: NodeSample, marks: dict[_Job, Text], width: int
+    workload: Workload, node: NodeSample, marks: dict[_Job, Text], width: int
 ) -> Iterator[Text]:
     """Each kind of bar is to one scale: the largest allocation, or if one is unknown, the node."""
-    steps = [view.sample for view in views]
+    steps = workload.samples
     names = [step_name(msgspec.structs.asdict(step)) for step in steps]
     name_width = min(max(4, *map(len, names)), max(16, width - 64))
     bar_width = max(4, min(30, (width - name_width - 44) // 2))
@@ -148,7 +148,7 @@ def _table(
         f"  {'MEMORY':<{bar_width}} {'USED':>5} {'OF':>5}",
         style="bold",
     )
-    idle = _idle(views)
+    idle = _idle(workload)
     rows = zip(names, steps, strict=True)
     for name, step in sorted(
         rows, key=lambda row: (not row[1].oom_kills, row[1].step_key not in idle)
@@ -157,6 +157,8 @@ def _table(
         flag = Text()
         if step.oom_kills:
             colour, flag = "red", Text(f"OOM {step.oom_kills}", style="bold reverse red")
+        elif step.suspended:
+            flag = Text("SUSP", style="reverse")
         elif step.step_key in idle:
             colour, flag = "yellow", Text("IDLE", style="bold reverse yellow")
         busy = (step.cpu_used_percent or 0) / 100 * (step.cpus or node_cpus)
@@ -175,23 +177,27 @@ def _table(
         )
 
 
-def _idle(steps: Sequence[StepView]) -> set[str]:
-    """The keys of the steps that hold CPUs and leave them unused."""
-    working_jobs = {_job_of(step.sample) for step in steps if not _is_quiet(step.sample)}
-    jobs_with_work = {_job_of(step.sample) for step in steps if not step.kind.is_placeholder}
+def _idle(workload: Workload) -> set[str]:
+    """The keys of the steps of each job that holds CPUs and leaves them unused.
+
+    A job's own figure includes the steps that were too short to be sampled.
+    """
+    steps = workload.steps
+    readings = [*workload.job_samples, *(step.sample for step in steps)]
+    working = {each.job_key for each in readings if (each.cpu_used_percent or 0) >= IDLE_PERCENT}
+    with_work = {step.sample.job_key for step in steps if not step.kind.is_placeholder}
     return {
         step.sample.step_key
         for step in steps
-        if _is_quiet(step.sample)
-        and not (step.kind.is_supporting and _job_of(step.sample) in working_jobs)
-        and not (step.kind.is_placeholder and _job_of(step.sample) in jobs_with_work)
+        if _can_be_judged(step.sample)
+        and step.sample.job_key not in working
+        and not (step.kind.is_placeholder and step.sample.job_key in with_work)
     }
 
 
-def _is_quiet(step: StepSample) -> bool:
-    """A step with no figure for its CPUs is measured against the whole node, and is not judged."""
-    used = step.cpu_used_percent
-    return bool(step.cpus) and used is not None and used < IDLE_PERCENT
+def _can_be_judged(step: StepSample) -> bool:
+    """A step with no figure for its CPUs is measured against the whole node."""
+    return bool(step.cpus) and step.cpu_used_percent is not None and not step.suspended
 
 
 def _bar(used: float | None, allocated: float | None, scale: float, width: int) -> str:

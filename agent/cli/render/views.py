@@ -1,4 +1,4 @@
-"""How each answer looks on a terminal. Imported only without `--json`."""
+"""How the node and the agent look on a terminal. Imported only without `--json`."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -6,20 +6,11 @@ from collections.abc import Callable, Iterator
 from rich.table import Table
 from rich.text import Text
 
-from agent.cli.render.display import Cell, facts, show, table, text
+from agent.cli.render.display import Cell, facts, show, text
 from agent.cli.render.drawing import summary
 from agent.client import Fields
 from agent.errors import printable
-from agent.formats.words import (
-    CLAMPED,
-    counted,
-    duration,
-    number,
-    percent,
-    ran_out_of_memory,
-    size,
-    step_name,
-)
+from agent.formats.words import counted, duration, number, percent, size
 
 _VERDICTS = {"ok": ("ok", "green"), "note": ("note", "yellow"), "gap": ("GAP", "bold red")}
 _NODE_FIGURES: dict[str, list[tuple[str, Callable[[float], str], str]]] = {
@@ -28,6 +19,7 @@ _NODE_FIGURES: dict[str, list[tuple[str, Callable[[float], str], str]]] = {
         ("cpus_allocated", number, "allocated"),
         ("cpus_free", number, "free"),
         ("cpu_used_percent", percent, "busy"),
+        ("cpu_outside_jobs_percent", percent, "outside jobs"),
     ],
     "Memory": [
         ("mem_total_bytes", size, "in all"),
@@ -59,66 +51,6 @@ def show_share(share: Fields) -> None:
     memory = size(limit) if limit else "no limit, on a node", size(share["mem_total_bytes"])
     rows.append(("Memory scaling", line(*memory, share["mem_scaling"], share["mem_clamped"])))
     show(facts(rows))
-
-
-def show_steps(steps: list[Fields]) -> None:
-    headings = (
-        "STEP",
-        "USER",
-        "CPUS",
-        "SHARE",
-        "BUSY",
-        "CPU TIME",
-        "MEMORY",
-        "SHARE",
-        "USED",
-        "GPUS",
-    )
-    rows = (
-        (
-            *_step_and_user(step),
-            number(step["cpus"]),
-            percent(step["cpu_scaling"], step["cpu_clamped"]),
-            percent(step["cpu_used_percent"]),
-            duration(step["cpu_seconds"]),
-            _limit(step),
-            percent(step["mem_scaling"], step["mem_clamped"]),
-            size(step["mem_used_bytes"]),
-            number(step["gpus"]),
-        )
-        for step in steps
-    )
-    show(table(headings, rows, left=(0, 1)), *map(text, _step_notes(steps)))
-
-
-def show_ended(steps: list[Fields]) -> None:
-    headings = (
-        "STEP",
-        "USER",
-        "WALL",
-        "CPUS",
-        "CPU TIME",
-        "EFFIC.",
-        "MEMORY",
-        "PEAK",
-        "EFFIC.",
-        "FINAL",
-    )
-    rows = (
-        (
-            *_step_and_user(step),
-            duration(step["wall_seconds"]),
-            number(step["cpus"]),
-            duration(step["cpu_seconds"]),
-            percent(step["cpu_efficiency_percent"]),
-            _limit(step),
-            size(step["mem_peak_bytes"]),
-            percent(step["mem_efficiency_percent"]),
-            "yes" if step["complete"] else "no",
-        )
-        for step in steps
-    )
-    show(table(headings, rows, left=(0, 1)), *map(text, _oom_notes(steps)))
 
 
 def show_findings(findings: list[Fields]) -> None:
@@ -159,30 +91,8 @@ def _node_rows(node: Fields) -> Iterator[tuple[str, Cell]]:
     for label, figures in _NODE_FIGURES.items():
         if label != "GPUs" or node["gpus_allocated"] or node["gpus_free"]:
             known = (
-                f"{form(node[key])} {word}" for key, form, word in figures if node[key] is not None
+                f"{form(value)} {word}"
+                for key, form, word in figures
+                if (value := node.get(key)) is not None  # an older daemon lacks the newer fields
             )
             yield label, ", ".join(known) or "unknown"
-
-
-def _step_and_user(step: Fields) -> tuple[Cell, Cell]:
-    style = "bold red" if step["oom_kills"] else ""
-    return text(step_name(step), style), text(step["user"] or step["uid"])
-
-
-def _limit(step: Fields) -> str:
-    has_no_limit = step["mem_allocated_bytes"] is None and step["mem_source"] != "none"
-    return "no limit" if has_no_limit else size(step["mem_allocated_bytes"])
-
-
-def _step_notes(steps: list[Fields]) -> Iterator[str]:
-    if any(step["cpu_clamped"] or step["mem_clamped"] for step in steps):
-        yield CLAMPED
-    if any(step["cpus_source"] == "none" and step["scheduler"] == "slurm" for step in steps):
-        yield "CPUs need ConstrainCores=yes, or controller.enabled; `status` shows what is failing."
-    yield from _oom_notes(steps)
-
-
-def _oom_notes(steps: list[Fields]) -> Iterator[str]:
-    for step in steps:
-        if step["oom_kills"]:
-            yield ran_out_of_memory(step_name(step), step["oom_kills"])

@@ -2,10 +2,9 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
 from http import HTTPStatus
 
-from agent.daemon.http.replies import RefusalError, Reply
+from agent.daemon.http.replies import Answerer, RefusalError, Reply
 from agent.daemon.http.server import Server
 from agent.errors import SourceError, cause
 from agent.formats.units import parse_address
@@ -18,7 +17,7 @@ MAX_CONNECTIONS = 16
 class Exporter:
     """An address that cannot be had is a failing source, and no reason to stop sampling."""
 
-    def __init__(self, answer: Callable[[str, Viewer], Reply], sources: Sources) -> None:
+    def __init__(self, answer: Answerer, sources: Sources) -> None:
         self._answer = answer
         self._sources = sources
         self._address: str | None = None
@@ -51,10 +50,10 @@ class Exporter:
         self._serving = asyncio.create_task(server.serve(listener))
         self._serving.add_done_callback(lambda _: listener.close())
 
-    def _metrics_only(self, target: str, viewer: Viewer) -> Reply:
+    async def _metrics_only(self, target: str, viewer: Viewer) -> Reply:
         if target.partition("?")[0] != "/metrics":
             raise RefusalError(HTTPStatus.NOT_FOUND, "only /metrics is served here")
-        return self._answer("/metrics", viewer)
+        return await self._answer("/metrics", viewer)
 
 
 def _viewer(connection: socket.socket) -> Viewer:

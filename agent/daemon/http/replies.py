@@ -27,6 +27,9 @@ class Reply(NamedTuple):
     body: Fields | str | Stream
 
 
+Answerer = Callable[[str, Viewer], Awaitable[Reply]]  # given a path and its query
+
+
 class RefusalError(Exception):
     def __init__(self, status: HTTPStatus, reason: str) -> None:
         super().__init__(reason)

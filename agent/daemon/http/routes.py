@@ -1,29 +1,25 @@
 """The routes: from a path and its parameters to a query of the snapshot."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from http import HTTPStatus
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl
 
 import msgspec
 
 from agent.config.settings import Expectations
+from agent.daemon.http import history
 from agent.daemon.http.replies import Fields, RefusalError, Reply, Stream
+from agent.daemon.http.requests import Query, parse_parameters
 from agent.daemon.output.feed import Feed
 from agent.errors import quoted
 from agent.formats.units import MIB, parse_count, parse_size
+from agent.history.keeper import Keeper
 from agent.monitor import queries
 from agent.monitor.metrics import exposition
 from agent.monitor.snapshot import Snapshot
 from agent.records import Share, Viewer
 from agent.scaling import step_cpus
-
-
-class Query(NamedTuple):
-    snapshot: Snapshot
-    viewer: Viewer
-    parameters: dict[str, str]
 
 
 class Route(NamedTuple):
@@ -32,9 +28,15 @@ class Route(NamedTuple):
 
 
 class Routes:
-    """Without the daemon's `feed`, they answer for a root that a command has just read."""
+    """With only a `snapshot`, they answer for a root that a command has just read."""
 
-    def __init__(self, snapshot: Callable[[], Snapshot], feed: Feed | None = None) -> None:
+    def __init__(
+        self,
+        snapshot: Callable[[], Snapshot],
+        feed: Feed | None = None,
+        keeper: Keeper | None = None,
+        read_again: history.ReadAgain | None = None,
+    ) -> None:
         self._snapshot = snapshot
         self._table = {
             "/v1/status": Route(lambda asked: queries.status(asked.snapshot, asked.viewer)),
@@ -42,24 +44,30 @@ class Routes:
             "/v1/jobs": Route(_jobs, ("job", "user")),
             "/v1/steps": Route(_steps, ("job", "user")),
             "/v1/ended": Route(_ended, ("job", "user")),
+            "/v1/runs": Route(partial(history.runs, keeper, read_again), ("job", "after")),
             "/v1/topology": Route(_topology),
             "/v1/health": Route(_health),
             "/v1/scale": Route(_scale, ("cpus", "tasks", "cpus_per_task", "mem")),
             "/metrics": Route(lambda asked: exposition(asked.snapshot, asked.viewer)),
         }
+        if keeper:
+            filters = ("job", "user", "since", "after")
+            self._table["/v1/history"] = Route(partial(history.ended_jobs, keeper), filters)
         if feed:
             self._table["/v1/events"] = Route(partial(_events, feed), ("samples",))
 
-    def answer(self, target: str, viewer: Viewer) -> Reply:
+    async def answer(self, target: str, viewer: Viewer) -> Reply:
         """The reply to a path and query, such as ``/v1/steps?job=12``."""
         path, _, query = target.partition("?")
         try:
             if (route := self._table.get(path)) is None:
                 reason = f"no route {quoted(path)}; there are {', '.join(self._table)}"
                 raise RefusalError(HTTPStatus.NOT_FOUND, reason)
-            parameters = _parameters(query, route.parameters)
+            parameters = parse_parameters(query, route.parameters)
             snapshot = self._snapshot()
             body = route.answer(Query(snapshot, viewer, parameters))
+            if isinstance(body, Awaitable):
+                body = await body
         except RefusalError as refusal:
             return refusal.reply
         if isinstance(body, msgspec.Struct):
@@ -117,14 +125,8 @@ def _health(query: Query) -> Fields:
 
 
 def _scale(query: Query) -> Share:
-    def given(name: str, parse: Callable[[str], int]) -> int:
-        try:
-            return parse(query.parameters.get(name, "0"))
-        except ValueError as error:
-            raise RefusalError(HTTPStatus.BAD_REQUEST, f"{name}: {error}") from None
-
-    counts = (given(name, parse_count) for name in ("cpus", "tasks", "cpus_per_task"))
-    cpus, mem_bytes = step_cpus(*counts), given("mem", parse_size) * MIB
+    counts = (query.given(name, parse_count) or 0 for name in ("cpus", "tasks", "cpus_per_task"))
+    cpus, mem_bytes = step_cpus(*counts), (query.given("mem", parse_size) or 0) * MIB
     asked = query.parameters.keys()
     if not cpus and (asked & {"cpus", "tasks", "cpus_per_task"} or "mem" not in asked):
         reason = "a step has at least one CPU or task: give cpus or tasks, or mem alone"
@@ -139,17 +141,3 @@ def _events(feed: Feed, query: Query) -> Stream:
             HTTPStatus.BAD_REQUEST, f"samples: expected yes or no, found {quoted(samples)}"
         )
     return partial(feed.follow, samples == "yes")
-
-
-def _parameters(query: str, names: tuple[str, ...]) -> dict[str, str]:
-    """A parameter left empty is one not given."""
-    parameters: dict[str, str] = {}
-    for name, value in parse_qsl(query):
-        if name not in names:
-            takes = ", ".join(names) or "none"
-            reason = f"unknown parameter {quoted(name)}; this route takes {takes}"
-            raise RefusalError(HTTPStatus.BAD_REQUEST, reason)
-        if name in parameters:
-            raise RefusalError(HTTPStatus.BAD_REQUEST, f"{name} is given twice")
-        parameters[name] = value
-    return parameters

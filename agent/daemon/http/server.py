@@ -13,7 +13,7 @@ from http import HTTPStatus
 import h11
 
 from agent.daemon.http.hangups import Hangups
-from agent.daemon.http.replies import Peer, RefusalError, Reply, Stream
+from agent.daemon.http.replies import Answerer, Peer, RefusalError, Reply, Stream
 from agent.daemon.output.room import recheck_pauses, socket_has_room
 from agent.formats.json_text import json_line
 from agent.formats.units import KIB, MIB
@@ -36,7 +36,7 @@ class Server:
     def __init__(
         self,
         identify: Callable[[socket.socket], Viewer],
-        answer: Callable[[str, Viewer], Reply],
+        answer: Answerer,
         max_connections: int = MAX_CONNECTIONS,
     ) -> None:
         self._identify = identify
@@ -168,7 +168,7 @@ class Server:
         try:
             if (request := await _receive(http, connection)) is None:
                 return b"", None
-            reply = self._reply(request, self._identify(connection))
+            reply = await self._reply(request, self._identify(connection))
         except RefusalError as refusal:
             reply = refusal.reply
         head, body = _frame(http, reply)
@@ -176,12 +176,12 @@ class Server:
             return head, None
         return head + body, reply.body if callable(reply.body) else None
 
-    def _reply(self, request: h11.Request, viewer: Viewer) -> Reply:
+    async def _reply(self, request: h11.Request, viewer: Viewer) -> Reply:
         if request.method not in (b"GET", b"HEAD"):
             raise RefusalError(HTTPStatus.METHOD_NOT_ALLOWED, "the agent only reads: use GET")
         if viewer.is_rate_limited:
             self._rate_limit(viewer.who)
-        return self._answer(request.target.decode(errors="replace"), viewer)
+        return await self._answer(request.target.decode(errors="replace"), viewer)
 
     def _rate_limit(self, who: str) -> None:
         now = time.monotonic()

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections import deque
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -24,10 +25,17 @@ class _Line(Struct, gc=False):
 class Outbox:
     """Samples may fill half of `capacity` bytes, and give up even that to other events.
 
-    Lines that cannot be written wait, and are tried again with the next ones.
+    Lines that cannot be written wait, and are tried again with the next ones. The thread calls
+    `before_write` once it has taken some lines, and may be held up there.
     """
 
-    def __init__(self, destination: Destination, capacity: int) -> None:
+    def __init__(
+        self,
+        destination: Destination,
+        capacity: int,
+        before_write: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._before_write = before_write
         self.capacity = capacity
         self.dropped = 0
         self.undelivered = 0  # `must_deliver` lines that are not yet written
@@ -64,9 +72,11 @@ class Outbox:
 
     async def delivered(self) -> None:
         """Wait until every `must_deliver` line has been written, to whichever destination."""
-        pause = 0.001
-        while self.undelivered:
-            await asyncio.sleep(pause := min(1.0, 2 * pause))
+        await _until(lambda: not self.undelivered)
+
+    async def drained(self) -> None:
+        """Wait for a moment at which no line is left to write."""
+        await _until(lambda: not self._size)
 
     def take_losses(self) -> LinesDropped | None:
         """What was shed since the last report, once the reader has caught up."""
@@ -120,6 +130,7 @@ class Outbox:
         self._take_over(destination)
         while (batch := self._take(destination)) is not None:
             error = None
+            self._before_write()
             try:
                 self._write(destination, batch)
             except OSError as failure:
@@ -172,3 +183,9 @@ class Outbox:
                     self.undelivered -= line.must_deliver
                 del batch[:count], lines[:count]
                 self.error = None
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    pause = 0.001
+    while not condition():
+        await asyncio.sleep(pause := min(1.0, 2 * pause))

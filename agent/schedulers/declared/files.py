@@ -13,11 +13,12 @@ from msgspec import Meta, Struct
 
 from agent.cgroups.files import NO_LIMIT
 from agent.errors import AgentError, SourceError, cause, quoted
+from agent.formats.json_text import json_line
 from agent.formats.units import MIB
 from agent.node.root import Root
 from agent.runtime.files import write_atomically
 from agent.scaling import step_cpus
-from agent.schedulers.grant import Grant
+from agent.schedulers.grant import MAX_LABEL, Grant, label
 
 DIRECTORY = "run/node-agent-steps"
 MAX_GPUS = 256
@@ -27,6 +28,7 @@ _FILE = re.compile(rf"({_ID})(?:@({_ID}))?\.json")
 _GPU_ID = r"[A-Za-z0-9_.:/-]{1,64}"
 
 _Count = Annotated[int, Meta(ge=0, lt=2**32)]
+_Label = Annotated[str, Meta(max_length=MAX_LABEL)]
 _GpuId = Annotated[str, Meta(pattern=rf"\A{_GPU_ID}\Z")]
 
 
@@ -50,6 +52,8 @@ class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     mem_mb: Annotated[int, Meta(ge=0, le=2**40)] | None = None
     uid: _Count | None = None
     gpus: Annotated[tuple[_GpuId, ...], Meta(max_length=MAX_GPUS)] | None = None
+    account: _Label = ""
+    partition: _Label = ""
 
     def __post_init__(self) -> None:
         if self.node_tasks * self.cpus_per_task >= 2**32:
@@ -61,6 +65,8 @@ class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
             mem_bytes=None if self.mem_mb is None else self.mem_mb * MIB or NO_LIMIT,
             uid=self.uid,
             gpu_ids=None if self.gpus is None else tuple(dict.fromkeys(self.gpus)),
+            account=label(self.account),
+            partition=label(self.partition),
         )
 
 
@@ -71,6 +77,12 @@ def parse_id(text: str) -> str:
             f"expected up to 100 letters, digits and _.+[]-, starting with a letter or digit, "
             f"found {quoted(text)}"
         )
+    return text
+
+
+def parse_label(text: str) -> str:
+    if text and not label(text):
+        raise ValueError(f"expected one line of up to {MAX_LABEL} characters, found {quoted(text)}")
     return text
 
 
@@ -111,13 +123,9 @@ def declare(root: Root, subject: Subject, declaration: Declaration) -> None:
         instance = read(root, subject).instance
     except SourceError:
         instance = os.urandom(8).hex()
-    text = msgspec.json.encode(msgspec.structs.replace(declaration, instance=instance)) + b"\n"
-    path = root.full(f"{DIRECTORY}/{subject.file}")
-    try:
-        _make_directory(root)
-        write_atomically(path, text)
-    except OSError as error:
-        raise AgentError(f"cannot write {path}: {cause(error)}") from None
+    fields = msgspec.to_builtins(declaration) | {"instance": instance}
+    # An empty label is left out, since an agent from before the labels refuses their keys.
+    write(root, f"{DIRECTORY}/{subject.file}", {k: v for k, v in fields.items() if v != ""})
 
 
 def withdraw(root: Root, subject: Subject) -> None:
@@ -125,16 +133,27 @@ def withdraw(root: Root, subject: Subject) -> None:
     for name in root.names(DIRECTORY):
         found = subject_of(name)
         if found and found.job == subject.job and subject.step in (None, found.step):
-            path = root.full(f"{DIRECTORY}/{name}")
-            try:
-                with suppress(FileNotFoundError):
-                    os.unlink(path)
-            except OSError as error:
-                raise AgentError(f"cannot remove {path}: {cause(error)}") from None
+            remove(root, f"{DIRECTORY}/{name}")
 
 
-def _make_directory(root: Root) -> None:
-    for path in (os.path.dirname(DIRECTORY), DIRECTORY):
+def write(root: Root, path: str, fields: dict[str, object]) -> None:
+    try:
+        _make_directory(root, os.path.dirname(path))
+        write_atomically(root.full(path), json_line(fields))
+    except OSError as error:
+        raise AgentError(f"cannot write {root.full(path)}: {cause(error)}") from None
+
+
+def remove(root: Root, path: str) -> None:
+    try:
+        with suppress(FileNotFoundError):
+            os.unlink(root.full(path))
+    except OSError as error:
+        raise AgentError(f"cannot remove {root.full(path)}: {cause(error)}") from None
+
+
+def _make_directory(root: Root, directory: str) -> None:
+    for path in (os.path.dirname(directory), directory):
         if root.identity(path) is None:  # which also refuses a link that leads out of the root
             with suppress(FileExistsError):
                 os.mkdir(root.full(path))

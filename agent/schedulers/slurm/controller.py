@@ -1,4 +1,4 @@
-"""Asks Slurm's controller, through `scontrol`, what a job or a step has on this node.
+"""Asks Slurm's controller, through `scontrol`, what a job or step has here, and how a job ended.
 
 Only `--details` gives a job's share of one node, and with it scontrol also downloads the table of
 all nodes. So a job is first asked about without it. That is often enough, and otherwise it tells
@@ -42,9 +42,15 @@ async def ask(question: Question, settings: "ControllerSettings", run: Run) -> R
 
 
 async def _ask_job(question: Question, command: list[str], run: Run) -> Reply:
-    if question.earlier and question.earlier.ask_again_as:
-        text = await run([*command, "--details", "show", "job", question.earlier.ask_again_as])
-        return _with_share(scontrol.parse_job(text, question.job, question.node), question)
+    if (earlier := question.earlier) and earlier.ask_again_as:
+        text = await run([*command, "--details", "show", "job", earlier.ask_again_as])
+        reply = _with_share(scontrol.parse_job(text, question.job, question.node), question)
+        return replace(reply, own_id=earlier.ask_again_as)
+    if earlier:
+        text = await run([*command, "show", "job", earlier.own_id or question.job])
+        standing = scontrol.parse_job(text, question.job, question.node).standing
+        outcome = standing.outcome(earlier.restarts)
+        return replace(earlier, outcome=outcome, is_ending=standing.is_ending)
     if question.is_alone and _needs_details(question, may_have_gpus=question.node_gpus != 0):
         command = [*command, "--details"]
     return _first_reply(await run([*command, "show", "job", question.job]), question)
@@ -67,13 +73,13 @@ def _first_reply(text: str, question: Question) -> Reply:
     if own_id := scontrol.id_in_listing(text, question.job):
         return Reply(nodes=scontrol.node_count(text), ask_again_as=own_id)
     job = scontrol.parse_job(text, question.job, question.node)
-    if job.has_shares or not job.is_placed:
+    if job.has_shares or not job.is_placed or question.is_late:
         return _with_share(job, question)
     # An exclusive job gets all of a node's GPUs without asking for any.
     may_have_gpus = question.node_gpus != 0 or gres.is_requested_in(text)
-    return Reply(
+    return replace(
+        _reply(job, question),
         grant=replace(job.grant, gpu_ids=None if may_have_gpus else ()),
-        nodes=job.nodes,
         ask_again_as=question.job if _needs_details(question, may_have_gpus) else None,
     )
 
@@ -83,8 +89,21 @@ def _needs_details(question: Question, may_have_gpus: bool) -> bool:
 
 
 def _with_share(job: scontrol.Job, question: Question) -> Reply:
-    if job.has_shares and not job.is_here:
+    if job.has_shares and not job.is_here and not question.is_late:
         raise UnknownJobError(
             f"Slurm has this node's jobs on no node named {question.node}; set controller.node_name"
         )
-    return Reply(grant=job.grant, nodes=job.nodes, threads_per_cpu=job.threads_per_cpu)
+    return _reply(job, question)
+
+
+def _reply(job: scontrol.Job, question: Question) -> Reply:
+    restarts = None if question.is_late else job.standing.restarts
+    return Reply(
+        grant=job.grant,
+        nodes=job.nodes,
+        threads_per_cpu=job.threads_per_cpu,
+        restarts=restarts,
+        asks_outcome=job.is_first_node,
+        outcome=job.standing.outcome(restarts) if job.is_placed or question.is_late else None,
+        is_ending=job.standing.is_ending,
+    )

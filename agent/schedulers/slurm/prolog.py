@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from agent.formats import hostlist
 from agent.node.root import Root
 from agent.schedulers.declared.files import Declaration, parse_gpu_ids
+from agent.schedulers.grant import label
 from agent.schedulers.slurm.config_files import read_excerpts, settings_of
 
 _RUN = re.compile(r"([0-9]{1,9})(?:\(x([0-9]{1,9})\))?")
@@ -24,6 +25,8 @@ def declaration(env: Mapping[str, str], root: Root, *, cores: int, threads: int)
         cpus=cpus if _counts_threads(cpus, cores, threads) else 0,
         uid=int(uid) if re.fullmatch(r"[0-9]{1,10}", uid) else None,
         gpus=None if place is None else _gpus(env),
+        account=label(env.get("SLURM_JOB_ACCOUNT")) or "",
+        partition=label(env.get("SLURM_JOB_PARTITION")) or "",
     )
 
 

@@ -11,11 +11,14 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from agent.formats import hostlist
 from agent.formats.units import MIB, parse_count, parse_size
-from agent.schedulers.grant import UNKNOWN, Grant
+from agent.schedulers.grant import UNKNOWN, Grant, label
 from agent.schedulers.slurm import gres
 from agent.schedulers.slurm.bitmaps import parse_bitmap
+from agent.schedulers.slurm.endings import NOT_PLACED, Standing
 
 
 def _line(pattern: str) -> re.Pattern[str]:
@@ -27,10 +30,16 @@ _HEADER = _line(
     r"(?:ArrayJobId=([0-9]+) ArrayTaskId=([0-9]+) |HetJobId=([0-9]+) HetJobOffset=([0-9]+) )?"
 )
 _USER = _line(r" +UserId=(?:.*\(([0-9]{1,10})\) GroupId=)?")
-_STATE = _line(r" +JobState=(\w*)")
+_STATE = _line(r" +JobState=(\w*)(?: Reason=(\S*))?")
 _SIZE = _line(r" +NumNodes=([0-9]{0,9})\S* NumCPUs=(\S*)")
 _SHARE = _line(r" +Nodes=(\S+) CPU_IDs=(\S*)(?: Mem=(\S*))?(?: GRES=(\S*))?")
 _AFTER_SHARES = _line(r" +MinCPUsNode=")
+_ACCOUNT = _line(r" +Priority=\S* Nice=\S* Account=(.*) QOS=")
+_RESTARTS = _line(r" +Requeue=\S* Restarts=([0-9]{1,9}) ")
+_EXIT_STATUS = _line(r" +Requeue=.* ExitCode=(\S*)")
+_PARTITION = _line(r" +Partition=(\S*)")
+_NODE_LIST = _line(r" +NodeList=(\S*)")
+_BATCH_HOST = _line(r" +BatchHost=(\S*)")
 
 _STEP_HEADER = _line(r"StepId=[^\s.]*\.?(\S*)")
 _STEP_NODES = _line(r" +State=.* NodeList=(\S*)")
@@ -38,13 +47,14 @@ _TRES = _line(r" +TRES=(\S*)")
 
 # A job in any other state may have handed its GPUs back, and then no longer lists them.
 _HOLDING = ("RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING")
-_NOT_PLACED = ("PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT")
 
 
 class Job(NamedTuple):
     grant: Grant
     nodes: int
     is_placed: bool
+    standing: Standing
+    is_first_node: bool
     has_shares: bool = False  # the answer lists what the job has on each node
     is_here: bool = False
     threads_per_cpu: int | None = None
@@ -91,24 +101,23 @@ def parse_job(text: str, job: str, node: str) -> Job:
     size, shares = _at_most_one(_SIZE, text, "NumNodes"), _shares(text)
     uid = int(user[1]) if user and user[1] else None
     array_id = f"{header[2]}_{header[3]}" if header[2] else None
-    is_placed = not (state and state[1] in _NOT_PLACED)
+    is_placed = not (state and state[1] in NOT_PLACED)
     share = next((each for each in shares if hostlist.contains(each.nodes, node)), None)
+    account, partition = label(_only(_ACCOUNT, text)), label(_only(_PARTITION, text))
+    grant = Grant(uid=uid, array_id=array_id, account=account, partition=partition)
+    found = Job(grant, node_count(text), is_placed, _standing(text, state), _is_first(text, node))
     if not (is_placed and share):
-        grant = Grant(uid=uid, array_id=array_id)
-        return Job(grant, node_count(text), is_placed, has_shares=is_placed and bool(shares))
+        return found._replace(has_shares=is_placed and bool(shares))
 
     lists_gpus = share.gres or (state and state[1] in _HOLDING)
-    grant = Grant(
+    grant = replace(
+        grant,
         cpus=len(parse_bitmap(share.cpu_ids) or ()) or None,
         mem_bytes=_bytes(share.mebibytes),
-        uid=uid,
         gpu_ids=gres.gpu_ids(share.gres) if share.gres is not None and lists_gpus else None,
-        array_id=array_id,
     )
     unit = _threads_per_cpu(share, shares, _positive(parse_count, size[2])) if size else 1
-    return Job(
-        grant, node_count(text), is_placed, has_shares=True, is_here=True, threads_per_cpu=unit
-    )
+    return found._replace(grant=grant, has_shares=True, is_here=True, threads_per_cpu=unit)
 
 
 def parse_step(text: str, step: str, node: str, threads_per_cpu: int | None) -> Grant:
@@ -131,6 +140,27 @@ def parse_step(text: str, step: str, node: str, threads_per_cpu: int | None) -> 
         cpus=cpus * threads_per_cpu if cpus and threads_per_cpu else None,
         mem_bytes=_bytes(tres.get("mem", "")),
     )
+
+
+def _standing(text: str, state: re.Match[str] | None) -> Standing:
+    restarts = _only(_RESTARTS, text)
+    return Standing(
+        state=state[1] if state else None,
+        reason=state[2] if state else None,
+        exit_status=_only(_EXIT_STATUS, text),
+        restarts=int(restarts) if restarts else None,
+    )
+
+
+def _is_first(text: str, node: str) -> bool:
+    if node_count(text) == 1:
+        return True
+    try:
+        return hostlist.expand(_only(_BATCH_HOST, text) or _only(_NODE_LIST, text) or "")[:1] == [
+            node
+        ]
+    except ValueError:
+        return False
 
 
 def _shares(text: str) -> list[_Share]:
@@ -175,6 +205,12 @@ def _at_most_one(line: re.Pattern[str], text: str, key: str) -> re.Match[str] | 
     if next(matches, None):
         raise ValueError(_forged(f"two {key} lines"))
     return first
+
+
+def _only(line: re.Pattern[str], text: str) -> str | None:
+    """The value on a line that appears exactly once. A forged second one costs only this value."""
+    values: list[str] = line.findall(text)
+    return values[0] if len(values) == 1 and values[0] != "(null)" else None
 
 
 def _forged(what: str) -> str:

@@ -19,20 +19,23 @@ tests:
         alertname: StepOOMKilled
         exp_alerts:
           - exp_labels: {instance: a, severity: info}
-            exp_annotations: {summary: A step on a ran out of memory; see node-agent steps --ended}
+            exp_annotations: {summary: A job on a ran out of memory; see node-agent jobs --ended}
       - {eval_time: 30m, alertname: StepOOMKilled, exp_alerts: []}
 
   - interval: 1m
     input_series:
+      # Job 7 works in steps too short to be scraped, job 8 idles, and job 9 is suspended.
       - {series: 'node_agent_step_cpus{instance="a",job_id="7",user="al",step="batch"}', values: 8x90}
-      - {series: 'node_agent_step_cpus{instance="a",job_id="7",user="al",step="0"}', values: 4x90}
-      - {series: 'node_agent_step_cpus{instance="a",job_id="8",user="bo",step="batch"}', values: 8x90}
       - series: 'node_agent_step_cpu_seconds_total{instance="a",job_id="7",user="al",step="batch"}'
         values: 1x90
-      - series: 'node_agent_step_cpu_seconds_total{instance="a",job_id="7",user="al",step="0"}'
-        values: 0+200x90
-      - series: 'node_agent_step_cpu_seconds_total{instance="a",job_id="8",user="bo",step="batch"}'
-        values: 0+6x90
+      - {series: 'node_agent_job_cpus{instance="a",job_id="7",user="al"}', values: 8x90}
+      - {series: 'node_agent_job_cpus{instance="a",job_id="8",user="bo"}', values: 8x90}
+      - {series: 'node_agent_job_cpus{instance="a",job_id="9",user="cy"}', values: 8x90}
+      - {series: 'node_agent_job_cpu_seconds_total{instance="a",job_id="7",user="al"}', values: 0+200x90}
+      - {series: 'node_agent_job_cpu_seconds_total{instance="a",job_id="8",user="bo"}', values: 0+6x90}
+      - {series: 'node_agent_job_cpu_seconds_total{instance="a",job_id="9",user="cy"}', values: 9x90}
+      - {series: 'node_agent_job_suspended{instance="a",job_id="8",user="bo"}', values: 0x90}
+      - {series: 'node_agent_job_suspended{instance="a",job_id="9",user="cy"}', values: 1x90}
     alert_rule_test:
       - {eval_time: 30m, alertname: IdleAllocation, exp_alerts: []}
       - eval_time: 80m

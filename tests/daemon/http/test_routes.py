@@ -27,7 +27,7 @@ def ask(node):
 
     def ask(route, *, sees_all):
         viewer = Viewer("1001", sees_all, is_rate_limited=False)
-        return Routes(lambda: failing).answer(route, viewer).body
+        return asyncio.run(Routes(lambda: failing).answer(route, viewer)).body
 
     return ask
 

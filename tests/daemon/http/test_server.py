@@ -18,7 +18,7 @@ def test_requests_that_come_together_do_not_all_hold_a_reply(short_path, monkeyp
         identified.append(None)
         return Viewer("0", sees_all=True, is_rate_limited=False)
 
-    def answer(*_):
+    async def answer(*_):
         answered.append(None)
         return Reply(HTTPStatus.OK, "x" * MIB)
 

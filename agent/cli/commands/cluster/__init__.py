@@ -6,6 +6,7 @@
 ACTIONS = {
     "status": ("ask", "each node's agent; identical answers are grouped"),
     "steps": ("ask", "the steps on the nodes, or one job across them"),
+    "report": ("report", "how one job did on all its nodes"),
     "topology": ("ask", "each node's sockets and GPUs; identical answers are grouped"),
     "health": ("ask", "each node's problems; identical answers are grouped"),
     "route": ("route", "the forwarding tree that Slurm would use"),

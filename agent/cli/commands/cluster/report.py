@@ -1,0 +1,57 @@
+"""Report on a job across all its nodes, and point out a node that lags or idles.
+
+Without -w, the nodes are those that Slurm has for the job. A node that gives no answer is reported
+with the cause, and the exit status is then 1.
+"""
+
+import argparse
+import asyncio
+
+from msgspec.structs import replace
+
+from agent.cli import complain, options
+from agent.cli.commands.cluster import reach
+from agent.cli.commands.report import parse_job, print_report
+from agent.cluster.answers import folded
+from agent.cluster.outcomes import check_host
+from agent.errors import AgentError
+from agent.history.report import report_of, run_from
+from agent.records import Run
+from agent.schedulers.slurm.placement import nodes_of
+
+EXAMPLE = "node-agent cluster report 812"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("job", metavar="JOB", type=parse_job, help="the job's id")
+    parser.add_argument("--json", action="store_true", help="print a record for each node's run")
+    reach.add_hosts(parser, required=False)
+    reach.add_transport(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    args.hosts = args.hosts or _nodes(args)
+    runs: dict[tuple[str | None, str], Run] = {}  # two names may lead to one agent
+    errors = []
+    for outcome in reach.ask(args, [["report", "--json", args.job]]):
+        try:
+            for each in map(run_from, outcome.records):
+                runs.setdefault((each.host, each.job.job_key), replace(each, host=outcome.host))
+        except ValueError as error:
+            errors.append((outcome.host, f"garbled answer: {error}"))
+        if outcome.error:
+            errors.append((outcome.host, outcome.error.partition("; `node-agent cluster")[0]))
+    if runs:
+        report = report_of(list(runs.values()), lacks_nodes=bool(errors))
+        print_report(report, as_json=args.json)
+    for line in folded(errors):
+        complain(line)
+    return 1 if errors else 0
+
+
+def _nodes(args: argparse.Namespace) -> list[str]:
+    settings = options.origin(args).load().controller
+    try:
+        return list(map(check_host, asyncio.run(nodes_of(args.job, settings))))
+    except ValueError as error:
+        raise AgentError(f"cannot learn the nodes of job {args.job}: {error}; give -w") from None

@@ -1,0 +1,34 @@
+"""What the commands that list jobs or steps have in common."""
+
+import argparse
+import sys
+
+from agent.cli import complain
+from agent.client import Fields
+from agent.errors import AgentError
+from agent.formats.words import ONLY_YOUR_JOBS, ONLY_YOUR_OWN, none_running
+
+
+def add_filters(parser: argparse.ArgumentParser, examples: str = "12, 4_1, all of array 4") -> None:
+    parser.add_argument("--job", metavar="J", help=f"only these: {examples}, or a list with commas")
+    parser.add_argument("--user", metavar="U", help="only this user's, by name or uid")
+
+
+def conclude(args: argparse.Namespace, answer: Fields, nouns: str, *, is_empty: bool) -> None:
+    """Say why a list of "jobs" or "steps" is empty, or may not be whole."""
+    error = answer.get("problem")
+    if is_empty and not error:
+        print(_why_none(args, answer, nouns), file=sys.stderr if args.json else sys.stdout)
+    if answer["filtered"]:
+        complain(ONLY_YOUR_JOBS if nouns == "jobs" else ONLY_YOUR_OWN)
+    if error:
+        raise AgentError(f"{nouns} may be missing: {error}")
+
+
+def _why_none(args: argparse.Namespace, answer: Fields, nouns: str) -> str:
+    which = f"matching {nouns}" if args.job or args.user else nouns
+    if args.ended:
+        return f"No {which} have ended lately."
+    if answer["running"]:
+        return f"No {which}{' of yours' * answer['filtered']}, of {answer['running']} on the node."
+    return none_running(nouns, answer["schedulers"])

@@ -1,0 +1,158 @@
+"""The sentences at the top of a report: what a job was given, what it used, and how it ended."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from agent.formats import hostlist
+from agent.formats.words import amount, counted, duration, percent, size, time_of_day
+from agent.history.advice import WAIT_WORDS
+from agent.history.figures import cpus_busy, total, wall_seconds
+from agent.records import JobEnded, Run
+
+_MOST_EARLIER = 3
+_WORTH_A_WORD_PERCENT = 5
+_ENDINGS = {
+    "COMPLETED": "It completed",
+    "FAILED": "It failed",
+    "CANCELLED": "It was cancelled",
+    "TIMEOUT": "It reached its time limit",
+    "OUT_OF_MEMORY": "It ran out of memory",
+    "REQUEUED": "It was requeued",
+    "PREEMPTED": "It was preempted",
+    "NODE_FAIL": "One of its nodes failed",
+}
+
+
+def title(runs: Sequence[Run]) -> str:
+    def told(name: str) -> str | None:
+        return next(filter(None, (getattr(run.job, name) for run in runs)), None)
+
+    owner = told("user") or (told("uid") and f"uid {told('uid')}")
+    hosts = hostlist.fold(hostlist.in_order({run.host for run in runs if run.host}))
+    words = (
+        f"Job {told('array_id') or told('job')}",
+        owner and f"of {owner}",
+        hosts and f"on {hosts}",
+    )
+    labels = (f", {name} {told(name)}" for name in ("account", "partition") if told(name))
+    return " ".join(filter(None, words)) + "".join(labels)
+
+
+def of_array(runs: Sequence[Run]) -> str:
+    states = {run.job.job: "running" if run.running else "ended" for run in runs}
+    states |= {run.job.job: run.job.state for run in runs if run.job.state}
+    counts = ", ".join(
+        f"{count} {state}" for state, count in Counter(states.values()).most_common()
+    )
+    name = (runs[0].job.array_id or runs[0].job.job).partition("_")[0]
+    return f"Array {name}, {counted(len(states), 'task')}: {counts}"
+
+
+def facts(runs: Sequence[Run], earlier: Sequence[Sequence[Run]]) -> Iterator[tuple[str, str]]:
+    """Each with its label. `runs` are the last attempt's, and `earlier` the attempts before it."""
+    jobs = [run.job for run in runs]
+    yield "Time", _life(runs)
+    yield "Result", _result(runs)
+    yield "CPUs", _cpus(jobs)
+    yield "Memory", _memory(jobs)
+    if gpus := total(job.gpus for job in jobs):
+        yield "GPUs", f"{gpus:.0f} given"
+    if waits := _waits(jobs):
+        yield "Waited", waits
+    for attempt in earlier[-_MOST_EARLIER:]:
+        used = duration(total(run.job.cpu_seconds for run in attempt))
+        yield "Earlier", f"{_life(attempt)}, with {used} of CPU time. {_result(attempt)}"
+    if len(earlier) > _MOST_EARLIER:
+        yield (
+            "Earlier",
+            f"{counted(len(earlier) - _MOST_EARLIER, 'other run')}; --json has them all",
+        )
+
+
+def _life(runs: Sequence[Run]) -> str:
+    job = max((run.job for run in runs), key=lambda job: wall_seconds(job) or 0)
+    wall, now = wall_seconds(job), time.time()
+    if wall is None:
+        return "unknown: its start was not seen"
+    start = time_of_day(job.start_time, now)
+    if any(run.running for run in runs):
+        words = f"{duration(wall)} so far, from {start}"
+    elif job.end_time is None:
+        words = f"at least {duration(wall)}, from {start}; its end was not seen"
+    else:
+        words = f"{duration(wall)}, from {start} to {time_of_day(job.end_time, now)}"
+    suspended = (
+        f", suspended for {duration(job.suspended_seconds)}" if job.suspended_seconds else ""
+    )
+    return words + suspended
+
+
+def _result(runs: Sequence[Run]) -> str:
+    """Only one of a job's nodes is told its state."""
+    job = max((run.job for run in runs), key=lambda job: (bool(job.state), bool(job.exit_code)))
+    kills = sum(run.job.oom_kills or 0 for run in runs)
+    of_kills = f" The kernel made {counted(kills, 'OOM kill')} in it." if kills else ""
+    status = f"signal {job.exit_signal}" if job.exit_signal else f"exit code {job.exit_code}"
+    has_status = job.exit_signal or job.exit_code
+    if job.state:
+        details = f"{job.state}, {status}" if has_status else job.state
+        words = f"{_ENDINGS.get(job.state, 'It ended')} ({details})."
+    elif any(run.running for run in runs):
+        words = "It is suspended." if job.suspended else "It is running."
+    elif kills:
+        return f"It ran out of memory ({counted(kills, 'OOM kill')})."
+    elif has_status:
+        words = f"It ended with {status}."
+    elif job.exit_code == 0:
+        unsure = ", which Slurm also gives after a cancel or a time limit" * (
+            job.scheduler == "slurm"
+        )
+        words = f"It ended with {status}{unsure}."
+    else:
+        words = "It has ended; the scheduler did not tell this node how."
+    return words + of_kills
+
+
+def _cpus(jobs: Sequence[JobEnded]) -> str:
+    given, busy = total(job.cpus for job in jobs), total(map(cpus_busy, jobs))
+    used = total(job.cpu_seconds for job in jobs)
+    words = [f"{given:.0f} given" if given else "not known how many it was given"]
+    if busy is not None:
+        share = f" ({percent(100 * busy / given)})" if given else ""
+        words.append(f"{amount(busy)} busy on average{share}")
+    if used is not None:
+        is_early = any(not job.complete for job in jobs)
+        words.append(f"{duration(used)} of CPU time{' when last read' * is_early}")
+    return ", ".join(words)
+
+
+def _memory(jobs: Sequence[JobEnded]) -> str:
+    """Of the node that needed the most, since memory is asked for by the node."""
+    job = max(jobs, key=lambda job: job.mem_needed_peak_bytes or job.mem_peak_bytes or 0)
+    given, needed, peak = job.mem_allocated_bytes, job.mem_needed_peak_bytes, job.mem_peak_bytes
+    no_figure = "no limit" if job.mem_source == "unlimited" else "not known how much it was given"
+    words = [f"{size(given)} given" if given else no_figure]
+    if needed:
+        share = f" ({percent(100 * needed / given)})" if given else ""
+        words.append(f"{size(needed)} needed{share}")
+    if peak:
+        words.append(
+            f"{'sampled ' * bool(job.mem_peak_sampled)}peak {size(peak)} with cached files"
+        )
+    others = {"in swap": job.mem_swap_bytes, "in huge pages": job.mem_huge_bytes}
+    words += (f"{size(figure)} {place}" for place, figure in others.items() if figure)
+    return ", ".join(words) + ", on the node that needed most" * (len(jobs) > 1)
+
+
+def _waits(jobs: Sequence[JobEnded]) -> str:
+    worst = {
+        words: max(getattr(job, f"{what}_wait_percent") or 0 for job in jobs)
+        for what, words in WAIT_WORDS.items()
+    }
+    told = [
+        f"{percent(share)} {what}"
+        for what, share in worst.items()
+        if share >= _WORTH_A_WORD_PERCENT
+    ]
+    return f"of its time, {', '.join(told)}" if told else ""

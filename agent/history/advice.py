@@ -1,0 +1,210 @@
+"""What to ask for next time, in sentences that each carry their evidence.
+
+Advice to ask for less must never break the next run. So it needs runs that went their whole course,
+and has to be enough for the hungriest of them. docs/report.md gives the rules.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from agent.formats.units import MIB
+from agent.formats.words import amount, counted, duration, percent, size
+from agent.history.figures import active_seconds, cpus_busy, periods_of
+from agent.records import JobEnded, Run
+
+FEWEST_SECONDS = 60.0
+FEWEST_SAMPLED_SECONDS = 300.0  # to go by samples of memory, which can miss a spike
+
+PEAK_MARGIN = 1.2
+SAMPLED_MARGIN = 2.0
+BUSIEST_MARGIN = 1.25
+AVERAGE_MARGIN = 4.0  # however the work was bunched, this adds at most a quarter to the time
+WORTHWHILE = 0.7  # asking for more than this share of what it had is not worth a change
+
+WAIT_PERCENT = {"cpu": 25.0, "mem": 10.0, "io": 20.0}
+WAIT_WORDS = {"cpu": "for a CPU", "mem": "for memory", "io": "on I/O"}
+
+_LEAST_MEMORY = 100 * MIB
+_BUSY_SHARE = 0.8
+
+
+class Advice(NamedTuple):
+    kind: str
+    text: str
+    cpus: int | None = None  # to ask for, on each node
+    mem_bytes: int | None = None
+
+
+class _Need(NamedTuple):
+    amount: int
+    evidence: str
+
+
+def obstacle(runs: Sequence[Run]) -> str | None:
+    """Why these runs cannot show that less would do."""
+    jobs = [run.job for run in runs]
+    if any(run.running for run in runs):
+        return "what it needs is known only once it has ended"
+    if any(map(has_failed, runs)):
+        return "a job that did not finish does not show what it needs"
+    if any(job.wall_seconds is None for job in jobs):
+        return "the agent did not see all of its life"
+    if any((active_seconds(job) or 0) < FEWEST_SECONDS for job in jobs):
+        return "it ran for too short a time to judge"
+    return None
+
+
+def has_failed(run: Run) -> bool:
+    job = run.job
+    has_status = bool(job.exit_code or job.exit_signal)
+    return job.state not in (None, "COMPLETED") or has_status or _ran_out_of_memory(run)
+
+
+def to_ask_for_less(runs: Sequence[Run]) -> list[Advice]:
+    """For runs with no `obstacle`, all together: the nodes of a job, or the tasks of an array."""
+    hosts = {run.host for run in runs}
+    where = "on each node" if len(hosts) > 1 else "on this node"
+    advice = []
+    jobs = [run.job for run in runs]
+    if need := _greatest([_cpus_needed(run) for run in runs], [job.cpus for job in jobs]):
+        text = f"Ask for fewer CPUs, {need.amount} {where}: {need.evidence}."
+        advice.append(Advice("fewer_cpus", text, cpus=need.amount))
+    limits = [job.mem_allocated_bytes for job in jobs]
+    if need := _greatest([_memory_needed(job) for job in jobs], limits):
+        text = f"Ask for {_request(jobs[0], need.amount)} {where}: {need.evidence}."
+        advice.append(Advice("less_memory", text, mem_bytes=need.amount))
+    return advice
+
+
+def on_what_went_wrong(run: Run) -> Iterator[Advice]:
+    job = run.job
+    if _ran_out_of_memory(run):
+        yield _after_oom_kill(run)
+    if job.state == "TIMEOUT":
+        after = f" after {duration(job.wall_seconds)}" if job.wall_seconds else ""
+        yield Advice("more_time", f"Ask for more time: it reached its time limit{after}.")
+    if _waited(job, "cpu"):
+        yield Advice("cpu_wait", _after_waiting_for_cpus(job))
+    if _waited(job, "mem") and not _ran_out_of_memory(run):
+        swap = f", with {size(job.mem_swap_bytes)} in swap" if job.mem_swap_bytes else ""
+        waited = f"it waited for memory {percent(job.mem_wait_percent)} of the time{swap}"
+        yield Advice("mem_wait", f"More memory may speed it up: {waited}.")
+    if _waited(job, "io"):
+        waited = f"It waited on I/O {percent(job.io_wait_percent)} of the time"
+        remedy = "faster storage, or fewer and larger reads and writes, would help, not more CPUs"
+        yield Advice("io_wait", f"{waited}: {remedy}.")
+
+
+def _ran_out_of_memory(run: Run) -> bool:
+    return run.job.state == "OUT_OF_MEMORY" or any(r.oom_kills for r in (run.job, *run.steps))
+
+
+def _waited(job: JobEnded, resource: str) -> bool:
+    waited: float = getattr(job, f"{resource}_wait_percent") or 0
+    return waited >= WAIT_PERCENT[resource] and (active_seconds(job) or 0) >= FEWEST_SECONDS
+
+
+def _greatest(needs: list[_Need | None], given: list[int | None]) -> _Need | None:
+    """None unless every run's is known, and it is well below what each of them had."""
+    if not (all(needs) and all(given)):
+        return None
+    greatest = max(filter(None, needs))
+    return greatest if greatest.amount <= WORTHWHILE * min(filter(None, given)) else None
+
+
+def _cpus_needed(run: Run) -> _Need | None:
+    job, average = run.job, cpus_busy(run.job)
+    if average is None or any(_waited(job, resource) for resource in WAIT_PERCENT):
+        return None  # its CPUs may be busy once it no longer waits
+    evidence = f"it kept {amount(average)} of its {job.cpus} busy on average"
+    periods, life = periods_of(run), job.wall_seconds or 0
+    rates = [period.cpus_busy for period in periods if period.cpus_busy is not None]
+    seconds = [period.end - period.start for period in periods if period.cpus_busy is not None]
+    if not rates or max(seconds) > life / 4 or sum(seconds) < 0.9 * life:
+        if not job.complete:
+            return None
+        return _Need(max(1, math.ceil(AVERAGE_MARGIN * average)), evidence)
+    busiest = max(*rates, average)
+    evidence += f", and {amount(busiest)} at its busiest"
+    return _Need(max(1, math.ceil(BUSIEST_MARGIN * busiest)), evidence)
+
+
+def _memory_needed(job: JobEnded) -> _Need | None:
+    """The kernel's peak misses nothing, but includes cached files, which grow to fill any limit."""
+    peak, limit = job.mem_peak_bytes, job.mem_allocated_bytes
+    if not (job.complete and peak and limit) or _waited(job, "mem"):
+        return None
+    beside = (job.mem_swap_bytes or 0) + (job.mem_huge_bytes or 0)
+    needed = max(job.mem_needed_peak_bytes or 0, peak - (job.mem_cache_bytes or 0))
+    if job.mem_peak_sampled is False:
+        highest = max(peak, needed) + beside
+        certain = _rounded_up(PEAK_MARGIN * highest)
+        if certain <= WORTHWHILE * limit:
+            return _Need(certain, f"its peak was {size(highest)} of the {size(limit)} that it had")
+    if (active_seconds(job) or 0) < FEWEST_SAMPLED_SECONDS or not job.mem_needed_peak_bytes:
+        return None
+    evidence = (
+        f"it needed {size(needed + beside)} of its {size(limit)} beside cached files, "
+        "and that is doubled because it was only sampled"
+    )
+    return _Need(_rounded_up(SAMPLED_MARGIN * (needed + beside)), evidence)
+
+
+def _after_oom_kill(run: Run) -> Advice:
+    job, limit = run.job, run.job.mem_allocated_bytes
+    kills = job.oom_kills or sum(step.oom_kills or 0 for step in run.steps)
+    evidence = f" ({counted(kills, 'OOM kill')})" if kills else ""
+    has_room = job.complete and job.mem_peak_sampled is False
+    has_room = has_room and (job.mem_peak_bytes or 0) < 0.9 * (limit or 0)
+    for step in run.steps:
+        own = step.mem_allocated_bytes
+        if step.oom_kills and own and (limit is None or own < limit):
+            more = _rounded_up(2 * own)
+            text = f"Give step {step.step} more memory, such as {_request(job, more)}"
+            if limit and not (has_room and (job.mem_peak_bytes or 0) + own <= limit):
+                text += f", and the job {size(own)} more too"
+            return Advice("more_memory", f"{text}: it ran out of its own {size(own)}{evidence}.")
+    if limit is None:
+        text = f"Ask for the memory that it needs: it ran out{evidence}, with no known limit."
+        return Advice("more_memory", text)
+    more = _rounded_up(2 * limit)
+    text = f"Ask for more memory, such as {_request(job, more)}: it "
+    if has_room:  # one large allocation, or else the node itself ran out
+        text += (
+            f"was killed at a peak of {size(job.mem_peak_bytes)} of its {size(limit)}{evidence}."
+        )
+    else:
+        text += f"ran out of its {size(limit)}{evidence}. How much it needs is not known."
+    return Advice("more_memory", text, mem_bytes=more)
+
+
+def _after_waiting_for_cpus(job: JobEnded) -> str:
+    waited, busy = (
+        f"some waited for a CPU {percent(job.cpu_wait_percent)} of the time",
+        cpus_busy(job),
+    )
+    if job.cpus and busy is not None and busy >= _BUSY_SHARE * job.cpus:
+        return (
+            f"It ran more processes or threads than its {counted(job.cpus, 'CPU')}: {waited}. "
+            "Run fewer, or ask for more CPUs."
+        )
+    return (
+        f"Its processes had to share CPUs: {waited}. "
+        "They may be bound to too few of its CPUs, or other work may be using those."
+    )
+
+
+def _rounded_up(size_bytes: float) -> int:
+    """To two digits of MiB, or from 10G to whole GiB."""
+    mebibytes = max(size_bytes, _LEAST_MEMORY) / MIB
+    step = 1024 if mebibytes > 9900 else 100 if mebibytes > 1000 else 10
+    if size_bytes % (1024 * MIB) == 0 < size_bytes:
+        step = 1024
+    return math.ceil(mebibytes / step) * step * MIB
+
+
+def _request(job: JobEnded, size_bytes: int) -> str:
+    mebibytes = size_bytes // MIB
+    written = f"{mebibytes}M" if mebibytes % 1024 else f"{mebibytes // 1024}G"
+    return f"--mem={written}" if job.scheduler == "slurm" else f"{written} of memory"

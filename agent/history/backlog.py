@@ -1,0 +1,101 @@
+"""Follows the jobs and steps that are running, and holds what is yet to be stored of them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+from operator import attrgetter
+
+from agent.history.runs import is_end, key_of
+from agent.history.store import Entry
+from agent.history.timeline import Timeline
+from agent.records import JobRecord, Point, StepRecord
+
+MOST_WAITING = 10_000
+
+# To spare the disk, once a job has been followed for a while, a sample is stored only now and then,
+# or if it has something new that a restarted agent could not read again.
+EVERY_SAMPLE_SECONDS = 600.0
+STORE_SECONDS = 300.0
+
+_lasting_figures = attrgetter("uid", "cpus", "mem_needed_peak_bytes", "oom_kills", "suspended")
+
+
+@dataclass(slots=True)
+class _Followed:
+    latest: JobRecord | StepRecord
+    since: float
+    stored_at: float
+    timeline: Timeline = field(default_factory=Timeline)
+
+    @property
+    def entry(self) -> Entry:
+        return Entry(self.latest, self.timeline.points)
+
+    def is_news(self, record: JobRecord | StepRecord, now: float) -> bool:
+        return (
+            now - self.since < EVERY_SAMPLE_SECONDS
+            or now - self.stored_at >= STORE_SECONDS
+            or _lasting_figures(record) != _lasting_figures(self.latest)
+            or bool(record.mem_peak_sampled and record.mem_peak_bytes != self.latest.mem_peak_bytes)
+        )
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.lost = 0  # entries that gave way to newer ones, while none could be stored
+        self._followed: dict[str, _Followed] = {}
+        self._waiting: dict[str, Entry] = {}
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    def add(self, record: JobRecord | StepRecord, now: float) -> None:
+        key = key_of(record)
+        followed = self._followed.get(key) or _Followed(record, now, now)
+        is_news = is_end(record) or followed.is_news(record, now)
+        followed.latest = record
+        if isinstance(record, JobRecord):
+            followed.timeline.add_reading(record)
+        if is_end(record):
+            self._followed.pop(key, None)
+        else:
+            self._followed[key] = followed
+        if is_news:
+            followed.stored_at = now
+            self._wait(key, followed.entry)
+
+    def add_all_running(self) -> None:
+        for key, followed in self._followed.items():
+            self._wait(key, followed.entry)
+
+    def resume(self, running: Iterable[Entry], now: float) -> list[Entry]:
+        """Carry on with the stored timelines. Returns those that are not known to have ended."""
+        entries = [entry for entry in running if not self._has_ended(key_of(entry.record))]
+        for record, points in entries:
+            followed = self._followed.setdefault(key_of(record), _Followed(record, now, now))
+            followed.timeline.add(points)
+        return entries
+
+    def timeline_of(self, job_key: str) -> tuple[Point, ...]:
+        return self._followed[job_key].timeline.points if job_key in self._followed else ()
+
+    def oldest(self, count: int) -> dict[str, Entry]:
+        return dict(islice(self._waiting.items(), count))
+
+    def remove(self, stored: dict[str, Entry]) -> None:
+        """One that has changed since it was taken goes on waiting."""
+        for key, entry in stored.items():
+            if self._waiting.get(key) is entry:
+                del self._waiting[key]
+
+    def _has_ended(self, key: str) -> bool:
+        return key in self._waiting and is_end(self._waiting[key].record)
+
+    def _wait(self, key: str, entry: Entry) -> None:
+        if self._has_ended(key):
+            return
+        self._waiting.pop(key, None)  # so that ends are stored in their order
+        self._waiting[key] = entry
+        if len(self._waiting) > MOST_WAITING + len(self._followed):
+            del self._waiting[next(iter(self._waiting))]
+            self.lost += 1

@@ -1,0 +1,138 @@
+"""The history's SQLite file: opening it, its format, and what can be wrong with it.
+
+Users keep these files, so a later release must go on reading every version of this format.
+"""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+from agent.errors import SourceError, cause
+
+VERSION = 1
+
+_APPLICATION_ID = int.from_bytes(b"NAGT", "big")
+_LOCK_SECONDS = 1.0  # how long a write waits for another program that has locked the file
+_CACHE_KIB = 256
+_WAY_OUT = "it is left as it is; move it away, and the agent begins a new one"
+
+# A record and a timeline are JSON, so that a new field needs no new version.
+_SCHEMA = f"""
+    PRAGMA auto_vacuum = FULL;
+    BEGIN;
+    CREATE TABLE running (key TEXT PRIMARY KEY, record TEXT NOT NULL, timeline TEXT NOT NULL);
+    CREATE TABLE ends (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        key TEXT NOT NULL UNIQUE,
+        job_key TEXT NOT NULL,
+        nth_step INTEGER NOT NULL,  -- among its job's, in order of their ends; 0 for the job
+        time REAL NOT NULL,
+        job TEXT NOT NULL,
+        array_id TEXT,
+        array TEXT,
+        uid TEXT,
+        user TEXT,
+        record TEXT NOT NULL,
+        timeline TEXT NOT NULL
+    );
+    CREATE INDEX steps ON ends (job_key, nth_step) WHERE nth_step > 0;
+    CREATE INDEX jobs ON ends (number, time, uid, user, job, array_id, array) WHERE nth_step = 0;
+    CREATE TABLE logged (number INTEGER NOT NULL);  -- the ends up to this one are in the log
+    INSERT INTO logged VALUES (0);
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {VERSION};
+    COMMIT;
+"""
+
+
+class Database:
+    """It is opened when it is first used, and again if the file is replaced or was ruined.
+
+    Any one thread at a time may use it. With no `path`, it is in memory.
+    """
+
+    def __init__(self, path: str | None) -> None:
+        self.name = path or "the history in memory"
+        self._path = path
+        self._connection: sqlite3.Connection | None = None
+        self._inode: int | None = None
+        self._resources = ExitStack()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        """Raises `SourceError`."""
+        try:
+            if self._path and self._inode != _inode_of(self._path):
+                self.close()
+            self._connection = self._connection or self._open()
+            with self._connection:
+                yield self._connection
+        except OSError as error:
+            raise SourceError(f"{error.filename or self.name}: {cause(error)}") from None
+        except sqlite3.OperationalError as error:  # such as a full disk: reading still works
+            raise SourceError(f"{self.name}: {error}") from None
+        except sqlite3.DatabaseError as error:
+            self.close()
+            raise SourceError(f"{self.name}: {error}; {_WAY_OUT}") from None
+
+    def close(self) -> None:
+        self._connection = None
+        with suppress(sqlite3.Error):
+            self._resources.close()
+
+    def _open(self) -> sqlite3.Connection:
+        with ExitStack() as resources:
+            if self._path:
+                resources.callback(os.close, _lock(self._path))
+                os.close(_open_private(self._path))  # SQLite gives its own files this one's mode
+                self._inode = _inode_of(self._path)
+            name = os.path.abspath(self._path) if self._path else ":memory:"
+            connection = sqlite3.connect(name, timeout=_LOCK_SECONDS, check_same_thread=False)
+            resources.enter_context(closing(connection))
+            self._check_format(connection)
+            # A commit then survives the agent's death without waiting for the disk. A power cut
+            # can undo the last commits, but does not ruin the file.
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
+            self._resources = resources.pop_all()
+        return connection
+
+    def _check_format(self, connection: sqlite3.Connection) -> None:
+        if not connection.execute("SELECT 1 FROM sqlite_master").fetchall():
+            connection.executescript(_SCHEMA)
+        if pragma(connection, "application_id") != _APPLICATION_ID:
+            raise SourceError(f"{self.name}: it is another program's database; {_WAY_OUT}")
+        if (version := pragma(connection, "user_version")) != VERSION:
+            raise SourceError(
+                f"{self.name}: it has format {version}, from a newer node-agent, "
+                f"and this one reads format {VERSION}; {_WAY_OUT}"
+            )
+
+
+def pragma(connection: sqlite3.Connection, name: str) -> int:
+    return int(connection.execute(f"PRAGMA {name}").fetchall()[0][0])
+
+
+def _lock(path: str) -> int:
+    """Two agents with one file would each take the other's jobs for ended."""
+    descriptor = _open_private(f"{path}.lock")
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        os.close(descriptor)
+        reason = "another agent is using it" if isinstance(error, BlockingIOError) else cause(error)
+        raise SourceError(f"{path}: {reason}") from None
+    return descriptor
+
+
+def _open_private(path: str) -> int:
+    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def _inode_of(path: str) -> int | None:
+    with suppress(FileNotFoundError):
+        return os.stat(path).st_ino
+    return None

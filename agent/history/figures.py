@@ -1,0 +1,78 @@
+"""What a report and its advice work out from the runs of a job."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from agent.jobs.closing import seconds_seen
+from agent.records import JobEnded, Point, Run, StepEnded
+
+_SHORTEST_PERIOD = 1.0  # seconds; between closer readings, a rate is mostly noise
+
+
+class Period(NamedTuple):
+    start: float
+    end: float
+    cpus_busy: float | None
+    mem_needed_bytes: int | None
+
+
+def wall_seconds(record: JobEnded | StepEnded) -> float | None:
+    """Up to the last reading, if the end is still to come or was not seen."""
+    return seconds_seen(record) if record.wall_seconds is None else record.wall_seconds
+
+
+def active_seconds(job: JobEnded) -> float | None:
+    wall = wall_seconds(job)
+    return None if wall is None else max(0.0, wall - (job.suspended_seconds or 0))
+
+
+def cpus_busy(job: JobEnded) -> float | None:
+    """On average, while it was not suspended."""
+    if job.cpus and job.cpu_efficiency_percent is not None and not job.complete:
+        return job.cpus * job.cpu_efficiency_percent / 100  # this covers only the time it was read
+    active = active_seconds(job)
+    is_whole = job.complete or job.wall_seconds is None
+    return job.cpu_seconds / active if job.cpu_seconds is not None and active and is_whole else None
+
+
+def span_of(run: Run) -> tuple[float, float] | None:
+    times = [run.job.start_time, run.job.end_time or run.job.read_time]
+    known = [time for time in (*times, *(p.time for p in run.timeline[:1])) if time is not None]
+    return (min(known), max(known)) if known else None
+
+
+def periods_of(run: Run) -> list[Period]:
+    """Between the points of its timeline."""
+    job, points = run.job, list(run.timeline)
+    if job.start_time is not None and points and job.start_time < points[0].time:
+        points.insert(0, Point(job.start_time, 0.0, None))
+    periods, first, peak = [], next(iter(points), None), None
+    for point in points[1:]:
+        assert first
+        peak = max(filter(None, (peak, point.mem_needed_bytes)), default=None)
+        if (seconds := point.time - first.time) >= _SHORTEST_PERIOD:
+            busy = None
+            if first.cpu_seconds is not None and point.cpu_seconds is not None:
+                busy = max(0.0, point.cpu_seconds - first.cpu_seconds) / seconds
+            periods.append(Period(first.time, point.time, busy, peak))
+            first, peak = point, None
+    return periods
+
+
+def attempts_of(runs: Iterable[Run]) -> list[list[Run]]:
+    """The runs of one job, oldest first. Those that overlap are its parts on several nodes."""
+    attempts: list[list[Run]] = []
+    until = 0.0
+    for run in sorted(runs, key=lambda run: span_of(run) or (0, 0)):
+        start, end = span_of(run) or (0, 0)
+        if not attempts or start > until > 0:
+            attempts.append([])
+        attempts[-1].append(run)
+        until = max(until, end)
+    return attempts
+
+
+def total(figures: Iterable[float | None]) -> float | None:
+    """None if any of them is."""
+    listed: Sequence[float | None] = list(figures)
+    return None if None in listed else sum(filter(None, listed))

@@ -1,0 +1,61 @@
+"""Puts together one run of a job on one node, from its records."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from agent.jobs.closing import close_job, close_step
+from agent.records import (
+    JobEnded,
+    JobRecord,
+    JobSample,
+    JobStarted,
+    Point,
+    Run,
+    StepEnded,
+    StepRecord,
+    StepSample,
+    StepStarted,
+)
+
+KINDS: dict[str, type[JobRecord | StepRecord]] = {
+    str(kind.__struct_config__.tag): kind
+    for kind in (JobStarted, JobSample, JobEnded, StepStarted, StepSample, StepEnded)
+}
+
+
+def record_of(fields: dict[str, Any]) -> JobRecord | StepRecord:
+    """A field that the release which wrote it did not have is None. Raises `ValueError`."""
+    if (kind := KINDS.get(str(fields.get("event")))) is None:
+        raise ValueError("it is not a record of a job or a step")
+    return msgspec.convert(dict.fromkeys(kind.__struct_fields__) | fields, kind)
+
+
+def key_of(record: JobRecord | StepRecord) -> str:
+    return record.step_key if isinstance(record, StepRecord) else record.job_key
+
+
+def is_end(record: JobRecord | StepRecord) -> bool:
+    return isinstance(record, JobEnded | StepEnded)
+
+
+def run_of(
+    host: str | None,
+    job: JobRecord,
+    steps: Iterable[StepRecord],
+    timeline: tuple[Point, ...] = (),
+    steps_left_out: int = 0,
+) -> Run:
+    """From the last record of the job and of each of its steps."""
+    in_order = sorted(steps, key=lambda step: (step.start_time or 0, step.step or ""))
+    running = not is_end(job)
+    return Run(
+        host=host,
+        running=running,
+        job=job if isinstance(job, JobEnded) else close_job(job),
+        steps=tuple(s if isinstance(s, StepEnded) else close_step(s) for s in in_order),
+        running_steps=tuple(s.step_key for s in in_order if running and not is_end(s)),
+        steps_left_out=steps_left_out,
+        timeline=timeline,
+    )

@@ -1,0 +1,170 @@
+"""Writes the history's records and reads them back. Each call blocks, and raises `SourceError`."""
+
+import sqlite3
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import astuple
+
+from agent.formats.json_text import json_line
+from agent.formats.units import MIB
+from agent.history.database import Database, pragma
+from agent.history.runs import is_end, key_of, record_of
+from agent.records import JobRecord, Point, StepEnded, StepRecord
+
+MOST_STEPS = 1000  # of one job, so that it cannot push everyone else's jobs out
+MOST_UNLOGGED = 10_000
+
+_PRUNED_AT_ONCE = 64
+_LARGEST_WAL_BYTES = 4 * MIB
+
+_TIMELINE = msgspec.json.Decoder(list[tuple[float, float | None, int | None]])
+_FIELDS = msgspec.json.Decoder(dict[str, Any])
+
+
+class Entry(NamedTuple):
+    record: JobRecord | StepRecord
+    timeline: tuple[Point, ...] = ()
+
+
+class Past(NamedTuple):
+    """What an earlier run of the agent left, oldest first."""
+
+    running: list[Entry]
+    ended_steps: list[StepEnded]
+    unlogged: list[JobRecord | StepRecord]  # ends whose lines may not have been written
+
+
+class Search(NamedTuple):
+    """Which ended jobs are wanted. None is any."""
+
+    jobs: Collection[str] | None = None
+    user: str | None = None  # a name or a uid
+    owner: str | None = None  # the uid of a viewer who sees only their own
+    since: float | None = None
+    after: int = 0  # where the last page ended
+
+
+class Steps(NamedTuple):
+    ended: list[StepEnded]
+    left_out: int
+
+
+class Store:
+    def __init__(self, path: str | None) -> None:
+        self._database = Database(path)
+        self.name = self._database.name
+        self.unreadable: str | None = None  # about the last record that had to be skipped
+
+    def close(self) -> None:
+        self._database.close()
+
+    def write(self, entries: Iterable[Entry], logged: int | None, now: float) -> int:
+        """Also notes that the ends up to number `logged` are in the log. Returns the last one's."""
+        with self._database.transaction() as db:
+            if logged is not None:
+                db.execute("UPDATE logged SET number = ?", [logged])
+            for entry in entries:
+                key = key_of(entry.record)
+                # A cgroup can outlast its end, and be found again. The first end stands.
+                if db.execute("SELECT 1 FROM ends WHERE key = ?", [key]).fetchall():
+                    continue
+                if is_end(entry.record):
+                    db.execute("DELETE FROM running WHERE key = ?", [key])
+                    _add_end(db, entry, now)
+                else:
+                    db.execute("REPLACE INTO running VALUES (?, ?, ?)", (key, *_texts(entry)))
+            return int(db.execute("SELECT max(number) FROM ends").fetchall()[0][0] or 0)
+
+    def prune(self, before: float, max_bytes: int) -> None:
+        """Remove the oldest ends, until the file and SQLite's log of it fit in `max_bytes`."""
+        wal_bytes = min(_LARGEST_WAL_BYTES, max_bytes // 8)
+        oldest = f"number IN (SELECT number FROM ends ORDER BY number LIMIT {_PRUNED_AT_ONCE})"
+        removed = True
+        while removed:
+            with self._database.transaction() as db:
+                page_bytes = pragma(db, "page_size")
+                pragma(db, f"wal_autocheckpoint = {wal_bytes // page_bytes}")
+                pragma(db, f"journal_size_limit = {wal_bytes}")
+                is_full = pragma(db, "page_count") * page_bytes > max_bytes - 3 * wal_bytes
+                deletion = f"DELETE FROM ends WHERE {oldest} AND (? OR time < ?)"
+                removed = db.execute(deletion, (is_full, before)).rowcount > 0
+
+    def recall(self, ended_steps: int) -> Past:
+        latest = "SELECT key, record, timeline FROM ends WHERE {} ORDER BY number DESC LIMIT ?"
+        with self._database.transaction() as db:
+            running = self._entries(db.execute("SELECT key, record, timeline FROM running"))
+            steps = self._entries(db.execute(latest.format("nth_step > 0"), [ended_steps]))
+            is_unlogged = "number > (SELECT number FROM logged)"
+            unlogged = self._entries(db.execute(latest.format(is_unlogged), [MOST_UNLOGGED]))
+        return Past(running, _steps(steps[::-1]), [entry.record for entry in unlogged[::-1]])
+
+    def ended_jobs(self, search: Search, most: int) -> tuple[list[Entry], int | None]:
+        """A page, in order of their ends, and the `after` of the next page if there is one."""
+        names = {f"job{index}": name for index, name in enumerate(search.jobs or ())}
+        listed = ", ".join(f":{name}" for name in names)
+        query = f"""
+            SELECT number, key, record, timeline FROM ends WHERE number IN (
+                SELECT number FROM ends INDEXED BY jobs
+                WHERE nth_step = 0 AND number > :after
+                    AND (:since IS NULL OR time >= :since)
+                    AND (:owner IS NULL OR uid = :owner)
+                    AND (:user IS NULL OR :user IN (uid, user))
+                    AND (:any OR job IN ({listed}) OR array_id IN ({listed}) OR array IN ({listed}))
+                ORDER BY number LIMIT {most + 1}
+            ) ORDER BY number
+        """
+        with self._database.transaction() as db:
+            values = search._asdict() | names | {"any": search.jobs is None}
+            rows = db.execute(query, values).fetchall()
+        after = rows[most - 1][0] if len(rows) > most else None
+        return self._entries(row[1:] for row in rows[:most]), after
+
+    def steps_of(self, job_key: str) -> Steps:
+        query = """
+            SELECT nth_step, key, record, timeline FROM ends
+            WHERE job_key = ? AND nth_step > 0 ORDER BY nth_step DESC LIMIT ?
+        """
+        with self._database.transaction() as db:
+            rows = db.execute(query, (job_key, MOST_STEPS)).fetchall()
+        steps = _steps(self._entries(row[1:] for row in rows))
+        return Steps(steps, left_out=rows[0][0] - len(steps) if rows else 0)
+
+    def _entries(self, rows: Iterable[Sequence[Any]]) -> list[Entry]:
+        entries = []
+        for key, record, timeline in rows:
+            try:
+                points = tuple(Point(*point) for point in _TIMELINE.decode(timeline))
+                entries.append(Entry(record_of(_FIELDS.decode(record)), points))
+            except (ValueError, TypeError) as error:
+                self.unreadable = f"{self.name}: the record with key {key} is unreadable: {error}"
+        return entries
+
+
+def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:
+    record, nth_step = entry.record, 0
+    if isinstance(record, StepRecord):
+        of_job = "FROM ends WHERE job_key = ? AND nth_step > 0"
+        [(last,)] = db.execute(f"SELECT max(nth_step) {of_job}", [record.job_key]).fetchall()
+        nth_step = (last or 0) + 1
+        db.execute(
+            f"DELETE {of_job} AND nth_step <= ? AND number <= (SELECT number FROM logged)",
+            (record.job_key, nth_step - MOST_STEPS),
+        )
+    time = getattr(record, "end_time", None) or now
+    array = record.array_id and record.array_id.partition("_")[0]
+    ids = (record.job, record.array_id, array, record.uid, record.user)
+    db.execute(
+        "INSERT INTO ends VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (key_of(record), record.job_key, nth_step, time, *ids, *_texts(entry)),
+    )
+
+
+def _texts(entry: Entry) -> tuple[str, str]:
+    points = [astuple(point) for point in entry.timeline]
+    return json_line(entry.record).decode().rstrip(), json_line(points).decode().rstrip()
+
+
+def _steps(entries: Iterable[Entry]) -> list[StepEnded]:
+    return [entry.record for entry in entries if isinstance(entry.record, StepEnded)]

@@ -1,0 +1,152 @@
+"""Sums what jobs held and used, from records that may come in any order and more than once.
+
+The records go to a temporary SQLite database, so that memory does not grow with their number.
+"""
+
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+from itertools import islice
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from agent.errors import AgentError
+from agent.formats.units import MIB
+from agent.history.reader import time_of
+
+Grouping = Literal["user", "account", "partition"]
+
+_LINES_AT_ONCE = 100_000
+_HOUR = 3600
+_GIB = 1024 * MIB
+_SEEN_END = 1e11  # added to a wall time, it ranks above the time of any reading
+
+_Amount = Annotated[float, Meta(ge=0, le=2**63)] | None
+
+
+class JobLine(Struct, kw_only=True, gc=False):
+    """The fields of a job's record that are needed here."""
+
+    event: str
+    job: str
+    job_key: str
+    host: str | None = None
+    timestamp: str | None = None
+    uid: str | None = None
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    start_time: _Amount = None
+    read_time: _Amount = None
+    end_time: _Amount = None
+    wall_seconds: _Amount = None
+    suspended_seconds: _Amount = None
+    cpus: _Amount = None
+    cpu_seconds: _Amount = None
+    mem_allocated_bytes: _Amount = None
+    mem_needed_peak_bytes: _Amount = None
+    mem_peak_bytes: _Amount = None
+    gpus: _Amount = None
+
+
+class Group(Struct, frozen=True):
+    """Each sum is over the runs that have that figure, and None if none has."""
+
+    name: str | None
+    jobs: int
+    runs: int  # one for each node of a job, and again after a requeue
+    runs_unfinished: int
+    runs_unmeasured: int  # those that lack their CPUs, their time or their use
+    cpu_hours_allocated: float | None
+    cpu_hours_used: float | None
+    cpu_hours_unused: float | None
+    cpu_efficiency_percent: float | None
+    mem_gib_hours_allocated: float | None
+    mem_gib_hours_used: float | None
+    mem_efficiency_percent: float | None
+    gpu_hours_allocated: float | None
+    gpu_hours_used: float | None
+
+
+_TABLE = """
+    CREATE TABLE lines (
+        job_key, host, rank, is_end, is_recent, job, name, uid, cpu_held, cpu_used, mem_held,
+        mem_used, gpu_held
+    )
+"""
+# Beside max(), SQLite takes the other columns from the row that has the maximum.
+_SUMS = """
+    SELECT known_as(name, uid) AS known_name, count(DISTINCT job), count(*), sum(NOT has_ended),
+        sum(cpu_held + cpu_used IS NULL),
+        round(sum(cpu_held), 6), round(sum(cpu_used), 6),
+        round(sum(max(0, cpu_held - cpu_used)), 6) AS unused,
+        round(100 * sum(cpu_used + 0 * cpu_held) / sum(cpu_held + 0 * cpu_used), 1),
+        round(sum(mem_held), 6), round(sum(mem_used), 6),
+        round(100 * sum(mem_used + 0 * mem_held) / sum(mem_held + 0 * mem_used), 1),
+        round(sum(gpu_held), 6), CASE WHEN sum(gpu_held) = 0 THEN 0.0 END
+    FROM (
+        SELECT *, max(rank), sum(is_end) > 0 AS has_ended FROM lines
+        GROUP BY job_key, host HAVING sum(is_recent) > 0
+    )
+    WHERE has_ended OR NOT ? GROUP BY known_name ORDER BY unused DESC, known_name
+"""
+
+
+def usage_of(
+    lines: Iterable[JobLine], by: Grouping, since: float | None = None, *, only_ended: bool = False
+) -> list[Group]:
+    """The most unused CPU-hours first. A run counts whole if it lasted until `since` or later."""
+    names: dict[str | None, str] = {}  # by uid: a name can be missing from a short job's lines
+    remaining = iter(lines)
+    try:
+        with closing(sqlite3.connect("")) as db:
+            db.execute(_TABLE)
+            while batch := _without_earlier_samples(islice(remaining, _LINES_AT_ONCE)):
+                names |= {line.uid: line.user for line in batch if line.user and line.uid}
+                rows = (_row(line, by, since) for line in batch)
+                db.executemany(f"INSERT INTO lines VALUES ({', '.join('?' * 13)})", rows)
+            db.create_function("known_as", 2, lambda name, uid: name or names.get(uid, uid))
+            return [Group(*row) for row in db.execute(_SUMS, [only_ended])]
+    except sqlite3.OperationalError as error:
+        raise AgentError(f"cannot use a temporary file: {error}; set TMPDIR") from None
+
+
+def _without_earlier_samples(lines: Iterable[JobLine]) -> list[JobLine]:
+    ends: list[JobLine] = []
+    latest: dict[tuple[str, str | None], JobLine] = {}
+    for line in lines:
+        if line.event == "job_ended":
+            ends.append(line)
+            continue
+        line.read_time = line.read_time or time_of(line.timestamp)
+        key = line.job_key, line.host
+        if (line.read_time or 0) >= (latest.setdefault(key, line).read_time or 0):
+            latest[key] = line
+    return [*ends, *latest.values()]
+
+
+def _row(line: JobLine, by: Grouping, since: float | None) -> tuple[object, ...]:
+    is_end, seconds = line.event == "job_ended", line.wall_seconds
+    last_seen = line.end_time or line.read_time
+    rank = (last_seen or 0) + is_end * 0.0005 if seconds is None else _SEEN_END + seconds
+    if seconds is None and line.start_time and last_seen:
+        seconds = max(0.0, last_seen - line.start_time)
+    # A suspended job gives up its CPUs, and keeps its memory and its GPUs.
+    active = None if seconds is None else max(0.0, seconds - (line.suspended_seconds or 0))
+    needed = line.mem_needed_peak_bytes or line.mem_peak_bytes
+    is_recent = True
+    if since is not None:
+        noticed = time_of(line.timestamp) if is_end and not line.end_time else None
+        is_recent = (noticed or last_seen or 0) >= since
+    return (
+        *(line.job_key, line.host, rank, is_end, is_recent, line.job),
+        *(getattr(line, by), line.uid if by == "user" else None),
+        *(_hours(line.cpus, active), _hours(1, line.cpu_seconds)),
+        *(_hours(line.mem_allocated_bytes, seconds, _GIB), _hours(needed, seconds, _GIB)),
+        _hours(line.gpus, seconds),
+    )
+
+
+def _hours(amount: float | None, seconds: float | None, unit: int = 1) -> float | None:
+    return None if amount is None or seconds is None else amount / unit * seconds / _HOUR
