@@ -72,7 +72,7 @@ def complain(message: object) -> None:
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
-    purpose = "What each job step holds of this node, what it uses, and the hardware."
+    purpose = "What each job and step holds of this node, what it uses, and the hardware."
     name, *rest = _choose(
         _parser("node-agent", purpose, "node-agent steps --root /"), COMMANDS, arguments
     )

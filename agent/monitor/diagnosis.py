@@ -67,7 +67,7 @@ def _cgroups(snapshot: Snapshot, setup: Setup) -> Finding:
         "cgroups",
         "note",
         f"{kind} at {place}, with {', '.join(name for name in mounts if name != UNIFIED)}",
-        "pressure, and the certainty of a step's final counters (complete)",
+        "pressure, the waits, and now and then a step's final counters (complete)",
         "systemd.unified_cgroup_hierarchy=1 on the kernel's command line",
     )
 
@@ -112,7 +112,7 @@ def _accounting(steps: list[StepSample], *, has_v1: bool) -> Iterator[Finding]:
         yield Finding("peak", "note", "the kernel keeps none", costs, "Linux 5.19 or later")
     if not has_v1 and all(step.cpu_pressure_percent is None for step in steps):
         fix = "psi=1 on the kernel's command line"
-        costs = "cpu_pressure_percent, mem_pressure_percent"
+        costs = "cpu_pressure_percent, mem_pressure_percent, and the waits in a report"
         yield Finding("pressure", "note", "the kernel measures none", costs, fix)
 
 

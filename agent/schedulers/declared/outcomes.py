@@ -3,6 +3,7 @@
 They outlast the declarations, which may be gone before the agent has seen any change to them.
 """
 
+import os
 import re
 from contextlib import suppress
 from typing import Annotated
@@ -46,7 +47,7 @@ def tell(root: Root, job: str, outcome: Outcome) -> None:
 
 def forget(root: Root, job: str) -> None:
     """For when the job is declared again."""
-    if root.identity(_path(job)) is not None:
+    if os.path.basename(_path(job)) in root.names(DIRECTORY):
         files.remove(root, _path(job))
 
 
