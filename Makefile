@@ -3,6 +3,7 @@
 # make lint         ruff and mypy
 # make bench        speed and memory, as ratios; ARGS=lsf for one part
 # make soak         100,000 steps through one daemon; ARGS=5000 for fewer
+# make kills        200 times kill -9 at a random moment, while jobs come and go
 # make fuzz         each parser for three minutes; ARGS="10 config" for one, for ten seconds
 # make test-lab     the end-to-end test on real Slurm and systemd, in a virtual machine (needs root);
 #                   LAB="bookworm:v1 trixie:v2 forky:v2" for every Slurm
@@ -26,7 +27,7 @@ DIST_ARCH ?= $(shell uname -m)
 DIST_DIR ?= dist
 BUNDLE = node-agent-$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' agent/__init__.py)-$(DIST_ARCH)
 
-.PHONY: run test lint bench soak fuzz test-lab install uninstall dist lock clean
+.PHONY: run test lint bench soak kills fuzz test-lab install uninstall dist lock clean
 .DELETE_ON_ERROR:
 
 run: $(VENV)/.installed
@@ -43,7 +44,7 @@ lint: $(VENV)/.installed-lint
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 
-bench soak fuzz: $(VENV)/.installed-test
+bench soak kills fuzz: $(VENV)/.installed-test
 	@$(VENV)/bin/python -m tests.$@ $(ARGS)
 
 test-lab: DIST_ARCH = x86_64

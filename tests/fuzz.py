@@ -11,17 +11,25 @@ import signal
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from functools import partial
+from io import StringIO
 from pathlib import Path
 
+from msgspec.json import Decoder
+
 from agent.cgroups.files import LIMITS, USAGE
+from agent.cli.render.report import show_report
 from agent.cluster.site import Site
 from agent.cluster.switches import read_switches
 from agent.config.loader import dump, load
 from agent.config.settings import Config, GpuSettings
 from agent.errors import AgentError
 from agent.formats import hostlist
+from agent.history.logs import runs_in
+from agent.history.reader import Tally, read_lines
+from agent.history.report import report_of
+from agent.history.usage import JobLine, usage_of
 from agent.lsf.framing import Framer
 from agent.lsf.jobs import Accounting, parse_job
 from agent.node.cpus import parse_cpu_list, parse_cpu_mask
@@ -32,6 +40,8 @@ from agent.topology.files import read_file
 from agent.topology.pbs_counting import PbsCount
 from tests.support.hwloc import document, pci
 from tests.support.lsf import record
+from tests.support.records import lines_of, run, text_of
+from tests.support.records import record as job_record
 
 MEMORY_CAP = 2**30
 MOST_KEPT = 500
@@ -56,7 +66,8 @@ TORUS_YAML = """- torus3d:\n    toruses:\n    - {name: t, dims: {x: 2, y: 1, z: 
     - {name: u, regions: [{anchor: {x: 1}, dims: {x: 1, y: 1, z: 1}, nodes: n3}]}\n"""
 CGROUP = "some avg10=1.50 total=1\nusage_usec 12\nanon 1\nfile 2\nshmem 1\noom_kill 0\npopulated 1"
 JOB = """JobId=7 ArrayJobId=4 ArrayTaskId=1 JobName=a\n   UserId=bob(1002) GroupId=bob(1002)
-   JobState=RUNNING\n   NumNodes=2 NumCPUs=10
+   Priority=1 Nice=0 Account=a QOS=b\n   Requeue=1 Restarts=0 ExitCode=0:0\n   BatchHost=n1
+   JobState=RUNNING Reason=None\n   NumNodes=2 NumCPUs=10
      Nodes=n[1-2] CPU_IDs=0-3,8-11 Mem=16384 GRES=gpu:a100:2(IDX:0,2),shard:1(0/4,1/4)
    MinCPUsNode=1\n   State=RUNNING NodeList=n1
    TRES=cpu=2,mem=1G,node=1\n"""
@@ -120,6 +131,16 @@ def targets(directory):
     def declared(text):
         return parse_declaration(text).grant()
 
+    def logged(path):
+        tally = Tally()
+        lines = read_lines([path], {b"job_ended": Decoder(JobLine).decode}, tally)
+        groups = usage_of(lines, "user", since=1)
+        if runs := runs_in([path], "7", tally):
+            with redirect_stdout(StringIO()):
+                show_report(report_of(runs))
+        return [line.rpartition(":")[2] for line in tally.first_bad_lines], len(groups), len(runs)
+
+    log = text_of(lines_of(run(busy=[1, 2, 3], steps=[job_record("step_ended")]), run(host="n2")))
     cgroup_files = [file for figure in (LIMITS | USAGE).values() for file in figure.files]
     jobs = record(1) + record(2, command='a\n"b"', hosts=["4*n1", "n2"])
     answers = each_of(
@@ -136,6 +157,7 @@ def targets(directory):
         "slurm.conf": (of_file("slurm.conf", slurm_conf), [SLURM_CONF]),
         "topology.conf": (of_file("topology.conf", addresses), [SWITCHES, BLOCKS]),
         "topology.yaml": (of_file("topology.yaml", addresses), [SWITCHES_YAML, TORUS_YAML]),
+        "log": (of_file("log", logged), [log]),
         "declared": (declared, [DECLARATION]),
         "scontrol": (answers, [JOB]),
         "config": (of_file("agent.yaml", load), [dump(Config()), "topology: {cron: 1 * * * sun}"]),

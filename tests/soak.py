@@ -13,7 +13,7 @@ from tests.support.nodes import Node
 from tests.support.running import COMMAND, ENV, Daemon, exchange, serving, until
 
 JOBS_AT_ONCE, STEPS_A_JOB = 25, 4
-ROUTES = ("/v1/steps", "/v1/ended", "/v1/status", "/v1/node", "/metrics", "/nowhere")
+ROUTES = ("/v1/steps", "/v1/ended", "/v1/history", "/v1/status", "/v1/node", "/metrics", "/nowhere")
 FAULTS = ("internal_error", "lines_dropped", "source_failed", "config_rejected")
 MOST_GROWTH = 1.05
 

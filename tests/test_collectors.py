@@ -132,7 +132,6 @@ def test_the_recipes_answer_their_questions(node, start, tmp_path):
         subprocess.check_output(["sh", "-ec", RECIPES[0] + recipe], env=env, text=True)
         for recipe in RECIPES[1:]
     ]
-    waste, killed, lost = ([line.split("\t") for line in output.splitlines()] for output in outputs)
-    assert [row[1] for row in waste] == ["alice", "bob"]
+    killed, lost = ([line.split("\t") for line in output.splitlines()] for output in outputs)
     assert [row[1:] for row in killed] == [["n1", "8.0", "bob", "2"]]
     assert [row[1:] for row in lost] == [["n1", "lost GPU 0000:01:00.0 (10de:2330)"]]

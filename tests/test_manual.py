@@ -9,7 +9,10 @@ from agent import records
 from agent.cli import COMMANDS
 from agent.config.loader import load
 from agent.formats.schema import events, line_schema
+from agent.history.report import as_record, report_of
+from agent.history.usage import Group
 from agent.monitor import metrics
+from tests.support.records import run
 from tests.support.shared import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
@@ -33,9 +36,9 @@ def test_the_tables_of_fields_are_those_of_the_schema():
             described |= {row[0].strip(" `"): names_in(row[1]) for row in rows if len(row) == 4}
         else:
             also = re.findall(r"The fields of `(\w+)`", text)
-            described[heading.strip("`")] = set().union(
-                *(names_in(row[0]) for row in rows), *map(described.get, also)
-            )
+            fields = set().union(*(names_in(row[0]) for row in rows), *map(described.get, also))
+            less = "".join(re.findall(r"`, less (.*?), and:", text, re.DOTALL))
+            described[heading.strip("`")] = fields - names_in(less)
     definitions = line_schema()["$defs"]
     expected = {"Every line": {"event", *definitions["Envelope"]["properties"]}}
     for event, record in events().items():
@@ -58,9 +61,18 @@ def test_every_field_of_a_reply_and_every_metric_is_described():
         metrics.OF_TOPOLOGY,
         metrics.OF_TALLY,
         metrics.OF_DAEMON,
-        metrics.OF_STEP,
+        metrics.OF_USE,
+        metrics.OF_JOB_ALONE,
     )
     assert {metric.name for table in tables for metric in table} <= described
+
+
+def test_every_field_of_a_report_and_of_usage_is_described():
+    ((part,),) = report_of([run()]).jobs["7"]
+    assert as_record(part).keys() - set(records.JobEnded.__struct_fields__) <= names_in(
+        page("report.md")
+    )
+    assert set(Group.__struct_fields__) <= names_in(page("usage.md"))
 
 
 def test_every_command_is_listed():

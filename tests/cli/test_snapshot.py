@@ -7,7 +7,8 @@ import pytest
 from tests.support import shared
 from tests.support.running import parse_lines
 
-QUERIES = ("steps", "node", "topology", "doctor", "health")
+NEW_IN_A_COPY = dict.fromkeys(("step_key", "job_key", "read_time"))
+QUERIES = ("jobs", "steps", "node", "topology", "doctor", "health")
 
 
 def answers(cli, root):
@@ -15,8 +16,8 @@ def answers(cli, root):
     found = {}
     for query in QUERIES:
         outcome = cli(query, "--json", "--root", root, config="expect: {gpus: 4}")
-        found[query] = [record | {"step_key": None} for record in parse_lines(outcome.out)]
-        assert found[query] or query == "steps", outcome.err
+        found[query] = [record | NEW_IN_A_COPY for record in parse_lines(outcome.out)]
+        assert found[query] or query in ("jobs", "steps"), outcome.err
     return found
 
 
@@ -58,6 +59,13 @@ def test_nothing_of_a_users_process_is_in_it(copy_of, node, steps_of, tmp_path):
     stepds = step.file("x").parent.parent / "slurm/cgroup.procs"
     stepds.write_text(f"{task}\n{stepds.read_text()}")
     assert steps_of(copy_of(node))["7.0"]["user"] == "alice"
+    assert b"SECRET" not in gzip.decompress((tmp_path / "out.tar.gz").read_bytes())
+
+
+def test_a_jobs_start_is_in_it_but_not_the_name_of_its_task(copy_of, node, steps_of, tmp_path):
+    node.write("proc/stat", "cpu 1 1 1 1 1 1 1 1\nbtime 1700000000")
+    node.job(7).step(0, pid=node.process(1001, name="SECRET) 1", started=50))
+    assert steps_of(copy_of(node))["7.0"]["start_time"] == 1_700_000_050
     assert b"SECRET" not in gzip.decompress((tmp_path / "out.tar.gz").read_bytes())
 
 

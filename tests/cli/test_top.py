@@ -86,3 +86,12 @@ def test_on_a_terminal_it_scrolls_has_no_colour_if_asked_and_quits_cleanly(node)
     assert not re.search(rb"\x1b\[[0-9;]*[349][0-7]m", written)
     os.close(screen)
     os.close(terminal)
+
+
+def test_a_job_of_short_steps_is_not_idle_nor_is_one_that_is_suspended(node):
+    busy = node.job(7, cpus="0").set(cpu_seconds=1)
+    busy.step("batch")
+    node.job(8, cpus="0").set(cpu_seconds=1, frozen=True).step("batch").set(frozen=True)
+    shown = frame(node, lambda: busy.set(cpu_seconds=117))
+    assert [re.findall(r"IDLE|SUSP", row.plain) for row in shown.rows] == [[], ["SUSP"]]
+    assert shown.head[2].plain.split()[1].startswith("A·")

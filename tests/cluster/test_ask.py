@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.support.records import lines_of, run, text_of
 from tests.support.running import COMMAND, limited_to, node_agent, on_terminal, parse_lines, program
 
 TOPOLOGY = """echo '{"sockets": 2, "gpus": 4}'"""
@@ -39,6 +40,41 @@ def test_like_answers_are_folded_and_a_job_is_shown_across_its_nodes(ask, agents
         ("7.0", "n1", "alice", "8", "1M"),
     ]
     assert ask("steps", "--job", "8", "-w", "n[1-3]").stdout == "n[1-3]: no steps\n"
+
+
+def test_a_report_joins_the_nodes_that_slurm_names(ask, agents, tmp_path):
+    def with_slurm(*arguments):
+        return node_agent(*arguments, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+
+    agents(3)
+    program(tmp_path / "sacct", "echo 'Slurm accounting storage is disabled' >&2; exit 1")
+    program(tmp_path / "scontrol", "echo '   ReqNodeList=n9'; echo '   NodeList=n[1-2]'")
+    report = ask("report", "7", runner=with_slurm)
+    assert report.stdout.startswith("Job 7 of alice on n[1-2]\n")
+    assert ("10 given" in report.stdout, report.returncode) == (True, 0)
+
+    program(tmp_path / "sacct", "echo 'n[2-3]'; echo n1; echo 'None assigned'")
+    records = parse_lines(ask("report", "7", "--json", runner=with_slurm).stdout)
+    assert sorted((each["host"], each["cpus"]) for each in records) == [
+        ("n1", 8),
+        ("n2", 2),
+        ("n3", 2),
+    ]
+
+    program(tmp_path / "sacct", "true")
+    program(tmp_path / "scontrol", "echo '   NodeList=n1'; echo '   NodeList=forged'")
+    refusal = ask("report", "7", runner=with_slurm).stderr
+    assert refusal.endswith("sacct lists none; scontrol lists several jobs; give -w\n")
+
+
+def test_a_node_that_gives_no_report_is_named_and_nothing_less_is_advised(ask, save):
+    lean = save("log", text_of(lines_of(run(busy=[1] * 10))))
+    n1 = f"exec {' '.join(COMMAND)} report 7 --json --from {lean}"
+    assert "Ask for fewer CPUs" in ask("report", "7", "-w", "n1", n1=n1).stdout
+    report = ask("report", "7", "-w", "n[1-3]", n1=n1, n2="echo '{}'")
+    assert ("None: a part of the job is missing" in report.stdout, report.returncode) == (True, 1)
+    assert "n2: garbled answer" in report.stderr
+    assert "n3: no agent at" in report.stderr
 
 
 def test_clamped_shares_and_oom_kills_are_marked_as_on_one_node(ask):

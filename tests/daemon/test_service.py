@@ -67,12 +67,20 @@ def test_step_samples_can_be_thinned_or_turned_off(node, start):
     daemon = start(node, "output: {step_samples_every: 3}")
     daemon.wait_for("step_sample", 3)
     events = [line["event"][0] for line in daemon.lines() if line["event"].endswith("_sample")]
-    assert "".join(events).startswith("nsnnnsnnns")
+    assert "".join(events).startswith("njsnnnjsnnnjs")
     daemon.reload("output: {step_samples_every: 0}")
     since = daemon.wait_for("config_reloaded")["seq"]
     daemon.ticks(4)
     assert [line for line in daemon.lines("step_sample") if line["seq"] > since] == []
     assert len(daemon.get("steps")["steps"]) == 1
+
+
+def test_job_samples_can_be_kept_without_those_of_steps(node, start):
+    node.job(7).step(0)
+    daemon = start(node, "output: {step_samples_every: 0, job_samples_every: 2}")
+    daemon.wait_for("job_sample", 3)
+    events = [line["event"][0] for line in daemon.lines() if line["event"].endswith("_sample")]
+    assert "".join(events).startswith("njnnjnnj")
 
 
 def test_a_reload_takes_a_good_file_and_a_bad_one_changes_nothing(node, start, cli):
@@ -159,5 +167,5 @@ def test_once_opens_no_socket_and_prints_whatever_the_config_says_of_output(node
         "run", "--once", "--root", node, "--socket", short_path / "s", "--config", config
     )
     events = [line["event"] for line in parse_lines(done.stdout)]
-    assert events == ["topology", "node_sample", "step_sample"]
+    assert events == ["topology", "node_sample", "job_sample", "step_sample"]
     assert list(short_path.iterdir()) == [config]

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.formats.units import parse_count, parse_duration, parse_size
+from agent.formats.units import parse_count, parse_duration, parse_since, parse_size
 
 
 @pytest.mark.parametrize(
@@ -44,3 +44,22 @@ def test_anything_else_is_refused_in_few_words(parse, text):
 def test_an_accepted_duration_can_be_scheduled(text):
     with suppress(ValueError):
         assert 0.01 <= parse_duration(text) <= 366 * 86400
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("2h", 2e9 - 7200),
+        ("90", 2e9 - 90),
+        ("1790000000.5", 1790000000.5),
+        ("2026-09-21t14:13:20z", 1.79e9),
+    ],
+)
+def test_since_is_a_duration_a_time_or_a_date(text, expected):
+    assert parse_since(text, now=2e9) == expected
+
+
+@pytest.mark.parametrize("text", ["", "400d", "2026-13-01", "-5", "nan", "yesterday"])
+def test_any_other_since_is_refused(text):
+    with pytest.raises(ValueError, match="expected a duration of up to 366d"):
+        parse_since(text, now=2e9)

@@ -169,7 +169,7 @@ def test_the_nodes_of_a_wide_job_spread_their_calls(slurm, monkeypatch, nodes, w
     monkeypatch.setattr(random, "uniform", lambda low, high: windows.append(high) or high)
     slurm.knows("job-7", job_text(nodes=nodes))
     life = Life(runs_once=False, found_at=0, already_running=False)
-    job = Job(scheduler=slurm_package.SCHEDULER, id="7", life=life)
+    job = Job(scheduler=slurm_package.SCHEDULER, id="7", key="j", life=life)
     step = Step(job=job, id="0", key="k", life=life)
 
     grant = answer_for(slurm, job, step).value
@@ -189,7 +189,9 @@ def test_memory_is_unknown_and_not_unlimited_until_a_wide_job_has_its_figures(no
 def test_a_job_that_has_ended_is_asked_about_while_a_step_of_it_waits(slurm):
     slurm.knows("job-7", job_text())
     life = Life(runs_once=False, found_at=0, already_running=False)
-    job = Job(scheduler=slurm_package.SCHEDULER, id="7", life=replace(life, written=Line.END))
+    job = Job(
+        scheduler=slurm_package.SCHEDULER, id="7", key="j", life=replace(life, written=Line.END)
+    )
     assert answer_for(slurm, job).value is None
     job.steps[Step(job=job, id="batch", key="k", life=life)] = None
     assert answer_for(slurm, job).value.cpus == 8

@@ -14,10 +14,15 @@ def share(nodes="n1", cpu_ids="0-3,8-11", mem=16384, gres="gpu:a100:2(IDX:0,2)")
 
 def job_text(job=7, *, name="train", comment="", ids="", shares=None, nodes=1, cpus=8, **more):
     more = {"state": "RUNNING", "user": "bob(1002)", "request": "cpu=1"} | more
+    more = {"account": "physics", "reason": "None", "restarts": 0, "exit": "0:0"} | more
     return (
         f"JobId={job} {ids}JobName={name}\n"
         f"   UserId={more['user']} GroupId=bob(1002) MCS_label=N/A\n"
-        f"   JobState={more['state']} Reason=None Dependency=(null)\n"
+        f"   Priority=1 Nice=0 Account={more['account']} QOS=normal\n"
+        f"   JobState={more['state']} Reason={more['reason']} Dependency=(null)\n"
+        f"   Requeue=1 Restarts={more['restarts']} BatchFlag=1 Reboot=0 ExitCode={more['exit']}\n"
+        f"   Partition=main AllocNode:Sid=login:1\n"
+        f"   BatchHost={more.get('batch_host', 'n1')}\n"
         f"   NumNodes={nodes} NumCPUs={cpus} NumTasks=1 CPUs/Task=1 ReqB:S:C:T=0:0:*:*\n"
         f"{share() if shares is None else shares}"
         f"   MinCPUsNode=2\n   Comment={comment}\n   TresPerNode={more['request']}\n\n"

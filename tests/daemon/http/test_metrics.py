@@ -147,3 +147,13 @@ def test_a_real_prometheus_scrapes_it(busy, start, tmp_path):
         found = until(series, "a scrape", timeout=90)
     seconds = sorted((each["metric"]["job_id"], each["value"][1]) for each in found)
     assert seconds == [("7", "2.5"), ("8", "1"), ("8", "1"), (ODD, "1")]
+
+
+def test_a_jobs_series_are_of_its_own_cgroup_and_those_of_steps_can_be_left_out(node, start):
+    node.job(7, cpus="0-3").set(cpu_seconds=117).step("batch", cpu_seconds=7)
+    daemon = start(node)
+    assert values(daemon, "job_cpu_seconds_total", 'job_id="7"') == [117]
+    assert values(daemon, "step_cpu_seconds_total") == [7]
+    daemon.reload("metrics: {steps: false}")
+    assert (values(daemon, "job_cpus"), values(daemon, "job_info")) == ([4], [1])
+    assert "node_agent_step_" not in scrape(daemon)

@@ -3,7 +3,6 @@ import json
 import re
 import socket
 import subprocess
-import sys
 from contextlib import ExitStack
 from itertools import takewhile
 
@@ -12,19 +11,9 @@ import pytest
 from tests.support.nodes import GIB
 from tests.support.running import HOUR, exchange, limited_to, matching, parse_lines, pick, until
 from tests.support.skips import needs, needs_root
+from tests.support.users import as_user, ask_as
 
 ROUTES = ("status", "node", "steps", "ended", "topology", "scale?cpus=1")
-AS_ANOTHER_USER = """
-import json, os, socket, sys
-path, uid, gid, groups, targets = json.loads(sys.argv[1])
-os.setgroups(groups), os.setgid(gid), os.setuid(uid)
-for target in targets:
-    connection = socket.socket(socket.AF_UNIX)
-    connection.connect(path)
-    connection.sendall(f"GET /{target} HTTP/1.0\\r\\n\\r\\n".encode())
-    while data := connection.recv(65536):
-        os.write(1, data)
-"""
 
 
 @pytest.fixture
@@ -38,19 +27,6 @@ def daemon(node, start):
     daemon = start(node, "socket: {group: 4242}", HOUR)
     daemon.wait_for("step_ended", 2)
     return daemon.probed()
-
-
-def as_user(daemon, uid, *targets, gid=65534, groups=()):
-    """A process that prints the daemon's replies to this user."""
-    question = json.dumps([str(daemon.socket), uid, gid, groups, targets])
-    argv = [sys.executable, "-c", AS_ANOTHER_USER, question]
-    return subprocess.Popen(argv, stdout=subprocess.PIPE, text=True)
-
-
-def ask_as(daemon, uid, routes, **membership):
-    targets = [f"v1/{route}" for route in routes]
-    output, _ = as_user(daemon, uid, *targets, **membership).communicate()
-    return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
 
 
 def jobs_in(answer):

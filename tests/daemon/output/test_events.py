@@ -70,7 +70,8 @@ def test_a_person_gets_words_and_hears_if_the_agent_is_killed(node, start):
         daemon.process.kill()
         assert follower.wait() == 1
         assert "hung up" in follower.stderr.read()
-    started, ended = (line for line in told if " topology " not in line)
+    of_job, started, ended = (line for line in told if " topology " not in line)
+    assert of_job.endswith("job_started       7 of alice, 2 CPUs, 1G\n")
     assert started.endswith("step_started      7.0 of alice, 2 CPUs, 1G\n")
     assert ended.endswith("1s of CPU, peak 100M, 1 OOM kill\n")
 

@@ -1,0 +1,178 @@
+import os
+import sqlite3
+import stat
+from contextlib import closing
+
+import pytest
+
+from agent.errors import SourceError
+from agent.history import backlog as backlog_module
+from agent.history import store as store_module
+from agent.history.backlog import EVERY_SAMPLE_SECONDS, STORE_SECONDS, Backlog
+from agent.history.store import Entry, Search, Store
+from agent.records import Point
+from tests.support.nodes import GIB, MIB
+from tests.support.records import HOUR, START, record
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "history.db"
+
+
+@pytest.fixture
+def store(path):
+    with closing(Store(str(path))) as store:
+        yield store
+
+
+def write(store, *records, logged=None):
+    return store.write(map(Entry, records), logged, START)
+
+
+def jobs_in(store, most=1000, **search):
+    return [entry.record.job for entry in store.ended_jobs(Search(**search), most)[0]]
+
+
+def sql(path, statement):
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute(statement)
+
+
+def test_it_gives_back_what_ran_what_ended_and_what_was_not_logged(store):
+    running = Entry(record("job_sample", 1), (Point(START, 1.5, None),))
+    store.write([running], None, START)
+    logged = write(store, record("step_started", 2), record("step_ended", 2))
+    write(store, record("job_ended", 2), logged=logged)
+    store.close()
+    assert store.recall(10) == ([running], [record("step_ended", 2)], [record("job_ended", 2)])
+
+
+def test_the_first_end_stands_when_a_cgroup_is_found_again(store):
+    write(store, record(), record("job_started"), record(cpu_seconds=0))
+    assert [entry.record for entry in store.ended_jobs(Search(), 9)[0]] == [record()]
+    assert store.recall(0).running == []
+
+
+@pytest.mark.parametrize(
+    ("search", "expected"),
+    [
+        ({"jobs": {"4"}}, ["5", "4"]),
+        ({"jobs": {"4_1", "9"}}, ["5", "9"]),
+        ({"jobs": {"4_%", "' OR 1 --"}}, []),
+        ({"user": "bob"}, ["9"]),
+        ({"user": "1001"}, ["5", "4"]),
+        ({"owner": "1002", "user": "alice"}, []),
+        ({"since": START + 2 * HOUR}, ["9"]),
+    ],
+)
+def test_jobs_are_found_by_id_array_user_and_time(store, search, expected):
+    bobs = record(job=9, uid="1002", user="bob", seconds=3 * HOUR)
+    write(store, record(job=5, array_id="4_1"), record(job=4, array_id="4_2"), bobs)
+    write(store, record("step_ended", 9))
+    assert jobs_in(store, **search) == expected
+
+
+def test_pages_hold_each_job_once(store):
+    write(store, *(record(job=job) for job in range(6)))
+    first, after = store.ended_jobs(Search(), 3)
+    second, no_more = store.ended_jobs(Search(after=after), 3)
+    assert ([int(entry.record.job) for entry in first + second], no_more) == (list(range(6)), None)
+
+
+def test_one_job_keeps_only_its_last_steps_and_counts_the_rest(store, monkeypatch):
+    monkeypatch.setattr(store_module, "MOST_STEPS", 3)
+    logged = None
+    for step in range(10):
+        logged = write(store, record("step_ended", step=str(step)), logged=logged)
+    steps = store.steps_of(record().job_key)
+    assert ([step.step for step in steps.ended], steps.left_out) == (["9", "8", "7"], 7)
+    assert len(store.recall(100).ended_steps) == 3
+
+
+def test_old_ends_go_and_what_is_running_stays(store):
+    write(store, record("job_sample", "long"), *(record(job=n, seconds=n) for n in range(200)))
+    store.prune(START + 150, GIB)
+    assert jobs_in(store) == list(map(str, range(150, 200)))
+    assert len(store.recall(0).running) == 1
+
+
+def test_all_its_files_keep_within_the_size_and_the_newest_jobs_stay(store, path):
+    for first in range(0, 3000, 10):
+        write(store, *(record(job=job) for job in range(first, first + 10)))
+        store.prune(0, MIB)
+        assert sum(file.stat().st_size for file in path.parent.iterdir()) <= MIB
+    kept = jobs_in(store)
+    assert len(kept) > 200
+    assert kept == list(map(str, range(3000 - len(kept), 3000)))
+
+
+def test_no_other_user_can_read_its_files(store, path):
+    write(store, record())
+    modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()}
+    assert (len(modes), set(modes.values())) == (4, {0o600})
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda path: path.write_bytes(b"junk" * 2000), "not a database"),
+        (lambda path: os.truncate(path, 5000), "malformed"),
+        (lambda path: sql(path, "PRAGMA user_version = 2"), "format 2, from a newer node-agent"),
+        (lambda path: sql(path, "PRAGMA application_id = 0"), "another program's"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_named_and_left_as_it_is(store, path, spoil, cause):
+    write(store, record())
+    store.close()
+    spoil(path)
+    before = path.read_bytes()
+    with pytest.raises(SourceError, match=f"^{path}: .*{cause}.*move it away"):
+        write(store, record(job=8))
+    assert path.read_bytes() == before
+
+
+def test_a_file_that_is_removed_is_begun_again(store, path):
+    write(store, record(job=1))
+    path.unlink()
+    write(store, record(job=2))
+    store.close()
+    assert jobs_in(store) == ["2"]
+
+
+def test_a_second_agent_cannot_use_the_same_file(store, path):
+    write(store, record())
+    with pytest.raises(SourceError, match="another agent is using it"):
+        Store(str(path)).recall(0)
+
+
+def test_a_garbled_record_costs_only_itself_and_fields_may_come_and_go(store, path):
+    write(store, *(record(job=job) for job in range(3)))
+    sql(path, "UPDATE ends SET record = '{' WHERE job = '0'")
+    sql(path, """UPDATE ends SET record = replace(record, '"state"', '"new"') WHERE job = '1'""")
+    assert jobs_in(store) == ["1", "2"]
+    assert f"key n1-0-{START} is unreadable" in store.unreadable
+
+
+def test_an_old_jobs_sample_is_stored_only_now_and_then_or_if_it_has_a_new_peak():
+    def is_stored(now, **changes):
+        backlog.add(record("job_sample", seconds=now, **changes), now)
+        backlog.remove(waiting := backlog.oldest(9))
+        return bool(waiting)
+
+    backlog, old = Backlog(), EVERY_SAMPLE_SECONDS
+    assert [is_stored(now) for now in (0, old - 1, old + 30)] == [True, True, False]
+    assert is_stored(old + 60, mem_needed_peak_bytes=13 * GIB)
+    assert not is_stored(old + 90, mem_needed_peak_bytes=13 * GIB)
+    assert is_stored(old + 60 + STORE_SECONDS, mem_needed_peak_bytes=13 * GIB)
+
+
+def test_while_nothing_can_be_stored_the_oldest_ends_give_way_and_are_counted(monkeypatch):
+    monkeypatch.setattr(backlog_module, "MOST_WAITING", 2)
+    backlog = Backlog()
+    for job in range(5):
+        backlog.add(record(job=job), 0)
+    assert ([entry.record.job for entry in backlog.oldest(9).values()], backlog.lost) == (
+        ["3", "4"],
+        3,
+    )
