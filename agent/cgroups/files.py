@@ -188,6 +188,14 @@ class Usage(Struct, frozen=True, gc=False):
         kinds = self.mem_kinds or MemoryKinds()
         return None if kinds.anon is None or kinds.shared is None else kinds.anon + kinds.shared
 
+    @property
+    def swap(self) -> int | None:
+        return self.mem_kinds.swap if self.mem_swap is None and self.mem_kinds else self.mem_swap
+
+    @property
+    def huge(self) -> int | None:
+        return self.mem_kinds.huge if self.mem_huge is None and self.mem_kinds else self.mem_huge
+
 
 USAGE: Table = {
     "mem_kinds": Figure(

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 from agent.cli import complain
 from agent.cli.render.progress import progress
-from agent.errors import AgentError, UsageError
+from agent.errors import UsageError
 from agent.formats.words import counted
 
 if TYPE_CHECKING:
     from agent.history.reader import Tally
-    from agent.records import Run
 
 
 def add_from(parser: argparse.ArgumentParser) -> None:
@@ -27,18 +26,6 @@ def add_from(parser: argparse.ArgumentParser) -> None:
         help="read the lines of any nodes, plain or gzipped, and not ask the daemon; "
         "- is standard input",
     )
-
-
-def read_runs(args: argparse.Namespace, job: str) -> tuple[list["Run"], int]:
-    """The runs of `job` in the files, and the exit status: 1 if a file was not read whole."""
-    from agent.history.logs import runs_in
-
-    with reading(args) as (tally, advance):
-        try:
-            runs = runs_in(args.files, job, tally, advance)
-        except ValueError as error:
-            raise AgentError(f"job {job}: {error}; ask for one task or one node") from None
-    return runs, 1 if tally.file_errors else 0
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from agent import paths
-from agent.errors import UsageError
+from agent.errors import UsageError, quoted
 from agent.formats.units import parse_count, parse_since, parse_size
 
 if TYPE_CHECKING:
@@ -32,6 +32,13 @@ def _non_empty(text: str) -> str:
     if not text:
         raise argparse.ArgumentTypeError("cannot be empty")
     return text
+
+
+def _past_time(text: str) -> float:
+    now = time.time()
+    if (since := parse_since(text, now)) > now:
+        raise ValueError(f"{quoted(text)} is in the future")
+    return since
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
@@ -69,7 +76,7 @@ def add_since(parser: argparse.ArgumentParser, which: str) -> None:
     parser.add_argument(
         "--since",
         metavar="D",
-        type=checked(lambda text: parse_since(text, time.time())),
+        type=checked(_past_time),
         help=f"{which} in the last D, such as 2h or 7d, or since a date such as 2026-12-01",
     )
 

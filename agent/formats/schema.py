@@ -21,7 +21,13 @@ class Envelope(Struct):
 
 # Fields that came later than their event. Stored lines that lack them must stay valid.
 _OF_STEPS = {"job_key", "start_time", "read_time", "suspended", "suspended_seconds"}
-_OF_STEPS |= {"mem_needed_peak_bytes", "mem_swap_bytes", "mem_huge_bytes"}
+_OF_STEPS |= {
+    "mem_needed_peak_bytes",
+    "mem_swap_peak_bytes",
+    "mem_huge_peak_bytes",
+    "mem_swap_bytes",
+    "mem_huge_bytes",
+}
 _OF_ENDS = {"end_time", "cpu_wait_percent", "mem_wait_percent", "io_wait_percent"}
 _ADDED = {
     records.NodeSample: {"cpu_outside_jobs_percent"},

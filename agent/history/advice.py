@@ -27,6 +27,7 @@ WAIT_WORDS = {"cpu": "for a CPU", "mem": "for memory", "io": "on I/O"}
 
 _LEAST_MEMORY = 100 * MIB
 _BUSY_SHARE = 0.8
+_FULL_SHARE = 0.9  # of its memory limit
 
 
 class Advice(NamedTuple):
@@ -50,7 +51,8 @@ def obstacle(runs: Sequence[Run]) -> str | None:
         return "a job that did not finish does not show what it needs"
     if any(job.wall_seconds is None for job in jobs):
         return "the agent did not see all of its life"
-    if any((active_seconds(job) or 0) < FEWEST_SECONDS for job in jobs):
+    long_enough = {job.job for job in jobs if (active_seconds(job) or 0) >= FEWEST_SECONDS}
+    if any(job.job not in long_enough for job in jobs):
         return "it ran for too short a time to judge"
     return None
 
@@ -61,20 +63,21 @@ def has_failed(run: Run) -> bool:
     return job.state not in (None, "COMPLETED") or has_status or _ran_out_of_memory(run)
 
 
-def to_ask_for_less(runs: Sequence[Run]) -> list[Advice]:
-    """For runs with no `obstacle`, all together: the nodes of a job, or the tasks of an array."""
-    hosts = {run.host for run in runs}
-    where = "on each node" if len(hosts) > 1 else "on this node"
-    advice = []
+def to_ask_for_less(runs: Sequence[Run], provisos: Sequence[str] = ()) -> Iterator[Advice]:
+    """For all these runs together: the nodes and attempts of a job, or the tasks of an array."""
+    ask = f"If {' and '.join(provisos)}, ask for" if provisos else "Ask for"
+    where = " on each node" if len({run.host for run in runs}) > 1 else ""
     jobs = [run.job for run in runs]
-    if need := _greatest([_cpus_needed(run) for run in runs], [job.cpus for job in jobs]):
-        text = f"Ask for fewer CPUs, {need.amount} {where}: {need.evidence}."
-        advice.append(Advice("fewer_cpus", text, cpus=need.amount))
     limits = [job.mem_allocated_bytes for job in jobs]
-    if need := _greatest([_memory_needed(job) for job in jobs], limits):
-        text = f"Ask for {_request(jobs[0], need.amount)} {where}: {need.evidence}."
-        advice.append(Advice("less_memory", text, mem_bytes=need.amount))
-    return advice
+    memory = _greatest([_memory_needed(job) for job in jobs], limits)
+    if cpus := _greatest([_cpus_needed(run) for run in runs], [job.cpus for job in jobs]):
+        text = f"{ask} fewer CPUs, such as {cpus.amount}{where}: {cpus.evidence}."
+        if not memory and any(limits) and jobs[0].scheduler == "slurm":  # it may go by the CPU
+            text += f" Keep its memory, with {_request(jobs[0], max(filter(None, limits)))}."
+        yield Advice("fewer_cpus", text, cpus=cpus.amount)
+    if memory:
+        text = f"{ask} {_request(jobs[0], memory.amount)}{where}: {memory.evidence}."
+        yield Advice("less_memory", text, mem_bytes=memory.amount)
 
 
 def on_what_went_wrong(run: Run) -> Iterator[Advice]:
@@ -87,7 +90,7 @@ def on_what_went_wrong(run: Run) -> Iterator[Advice]:
     if _waited(job, "cpu"):
         yield Advice("cpu_wait", _after_waiting_for_cpus(job))
     if _waited(job, "mem") and not _ran_out_of_memory(run):
-        swap = f", with {size(job.mem_swap_bytes)} in swap" if job.mem_swap_bytes else ""
+        swap = f", with {size(job.mem_swap_peak_bytes)} in swap" if job.mem_swap_peak_bytes else ""
         waited = f"it waited for memory {percent(job.mem_wait_percent)} of the time{swap}"
         yield Advice("mem_wait", f"More memory may speed it up: {waited}.")
     if _waited(job, "io"):
@@ -135,13 +138,12 @@ def _memory_needed(job: JobEnded) -> _Need | None:
     peak, limit = job.mem_peak_bytes, job.mem_allocated_bytes
     if not (job.complete and peak and limit) or _waited(job, "mem"):
         return None
-    beside = (job.mem_swap_bytes or 0) + (job.mem_huge_bytes or 0)
+    beside = (job.mem_swap_peak_bytes or 0) + (job.mem_huge_peak_bytes or 0)
     needed = max(job.mem_needed_peak_bytes or 0, peak - (job.mem_cache_bytes or 0))
-    if job.mem_peak_sampled is False:
+    if job.mem_peak_sampled is False and peak < _FULL_SHARE * limit:
         highest = max(peak, needed) + beside
-        certain = _rounded_up(PEAK_MARGIN * highest)
-        if certain <= WORTHWHILE * limit:
-            return _Need(certain, f"its peak was {size(highest)} of the {size(limit)} that it had")
+        evidence = f"its peak was {size(highest)} of the {size(limit)} that it had"
+        return _Need(_rounded_up(PEAK_MARGIN * highest), evidence)
     if (active_seconds(job) or 0) < FEWEST_SAMPLED_SECONDS or not job.mem_needed_peak_bytes:
         return None
     evidence = (
@@ -156,7 +158,7 @@ def _after_oom_kill(run: Run) -> Advice:
     kills = job.oom_kills or sum(step.oom_kills or 0 for step in run.steps)
     evidence = f" ({counted(kills, 'OOM kill')})" if kills else ""
     has_room = job.complete and job.mem_peak_sampled is False
-    has_room = has_room and (job.mem_peak_bytes or 0) < 0.9 * (limit or 0)
+    has_room = has_room and (job.mem_peak_bytes or 0) < _FULL_SHARE * (limit or 0)
     for step in run.steps:
         own = step.mem_allocated_bytes
         if step.oom_kills and own and (limit is None or own < limit):
@@ -168,14 +170,16 @@ def _after_oom_kill(run: Run) -> Advice:
     if limit is None:
         text = f"Ask for the memory that it needs: it ran out{evidence}, with no known limit."
         return Advice("more_memory", text)
+    if has_room:
+        killed = f"It was killed at a peak of {size(job.mem_peak_bytes)} of its {size(limit)}"
+        cause = "a step's own limit, or the node itself, may have run out"
+        return Advice("more_memory", f"{killed}{evidence}: {cause}.")
     more = _rounded_up(2 * limit)
-    text = f"Ask for more memory, such as {_request(job, more)}: it "
-    if has_room:  # one large allocation, or else the node itself ran out
-        text += (
-            f"was killed at a peak of {size(job.mem_peak_bytes)} of its {size(limit)}{evidence}."
-        )
-    else:
-        text += f"ran out of its {size(limit)}{evidence}. How much it needs is not known."
+    is_too_much = (job.mem_scaling or 0) > 50 and not job.mem_clamped
+    text = (
+        f"Ask for more memory, such as {_request(job, more)}{' on a larger node' * is_too_much}: "
+        f"it ran out of its {size(limit)}{evidence}. How much it needs is not known."
+    )
     return Advice("more_memory", text, mem_bytes=more)
 
 

@@ -17,7 +17,10 @@ MOST_WAITING = 10_000
 EVERY_SAMPLE_SECONDS = 600.0
 STORE_SECONDS = 300.0
 
-_lasting_figures = attrgetter("uid", "cpus", "mem_needed_peak_bytes", "oom_kills", "suspended")
+_lasting_figures = attrgetter(
+    *("uid", "cpus", "oom_kills", "suspended"),
+    *("mem_needed_peak_bytes", "mem_swap_peak_bytes", "mem_huge_peak_bytes"),
+)
 
 
 @dataclass(slots=True)

@@ -70,7 +70,8 @@ class Database:
             with self._connection:
                 yield self._connection
         except OSError as error:
-            raise SourceError(f"{error.filename or self.name}: {cause(error)}") from None
+            name = None if isinstance(error, FileNotFoundError) else error.filename
+            raise SourceError(f"{name or self.name}: {cause(error)}") from None
         except sqlite3.OperationalError as error:  # such as a full disk: reading still works
             raise SourceError(f"{self.name}: {error}") from None
         except sqlite3.DatabaseError as error:
@@ -91,6 +92,8 @@ class Database:
             name = os.path.abspath(self._path) if self._path else ":memory:"
             connection = sqlite3.connect(name, timeout=_LOCK_SECONDS, check_same_thread=False)
             resources.enter_context(closing(connection))
+            # One garbled record would otherwise fail the whole query that finds it.
+            connection.text_factory = lambda text: text.decode(errors="replace")
             self._check_format(connection)
             # A commit then survives the agent's death without waiting for the disk. A power cut
             # can undo the last commits, but does not ruin the file.

@@ -1,6 +1,9 @@
 """What a report and its advice work out from the runs of a job."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from agent.jobs.closing import seconds_seen
@@ -23,7 +26,7 @@ def wall_seconds(record: JobEnded | StepEnded) -> float | None:
 
 def active_seconds(job: JobEnded) -> float | None:
     wall = wall_seconds(job)
-    return None if wall is None else max(0.0, wall - (job.suspended_seconds or 0))
+    return None if wall is None else round(max(0.0, wall - (job.suspended_seconds or 0)), 3)
 
 
 def cpus_busy(job: JobEnded) -> float | None:
@@ -70,6 +73,31 @@ def attempts_of(runs: Iterable[Run]) -> list[list[Run]]:
         attempts[-1].append(run)
         until = max(until, end)
     return attempts
+
+
+def is_another_job(earlier: Sequence[Run], last: Sequence[Run]) -> bool:
+    """An id comes again when the scheduler's counter wraps, and on another cluster."""
+    owners, later = ({run.job.uid for run in runs} - {None} for runs in (earlier, last))
+    return bool(owners and later) and owners.isdisjoint(later)
+
+
+def held_at_once(runs: Sequence[Run], figure: Callable[[JobEnded], int | None]) -> float | None:
+    """What one attempt was given. A node that it left and came back to counts once."""
+    changes: dict[str | None, list[tuple[float, bool, int]]] = defaultdict(list)
+    for run in runs:
+        if (amount := figure(run.job)) is None:
+            return None
+        start, end = span_of(run) or (0, math.inf)
+        changes[run.host] += [(start, False, amount), (end, True, -amount)]
+    return sum(max(accumulate(change for *_, change in sorted(own))) for own in changes.values())
+
+
+def cpus_busy_together(runs: Sequence[Run]) -> float | None:
+    """On average over one attempt, which is as long as its longest run."""
+    seconds = [active_seconds(run.job) or 0 for run in runs]
+    longest, rates = max(seconds), [cpus_busy(run.job) for run in runs]
+    shares = [own / longest if longest else 1 for own in seconds]
+    return total(rate and rate * share for rate, share in zip(rates, shares, strict=True))
 
 
 def total(figures: Iterable[float | None]) -> float | None:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from agent.history.reader import Tally, read_lines, time_of
-from agent.history.runs import KINDS, is_end, key_of, record_of, run_of
+from agent.history.runs import KINDS, is_end, key_of, rank, record_of, run_of
 from agent.history.timeline import Timeline
 from agent.jobs.closing import close_job
 from agent.jobs.names import job_names
@@ -76,7 +76,6 @@ def _parse(text: bytes) -> tuple[str | None, JobRecord | StepRecord]:
     return msgspec.convert(fields.get("host"), str | None), record
 
 
-def _rank(record: JobRecord | StepRecord) -> tuple[float, float, bool]:
-    """An end that was seen comes first, and otherwise the latest reading."""
-    wall = getattr(record, "wall_seconds", None)
-    return -1 if wall is None else wall, record.read_time or 0, is_end(record)
+def _rank(record: JobRecord | StepRecord) -> float:
+    complete, wall = getattr(record, "complete", False), getattr(record, "wall_seconds", None)
+    return rank(is_end=is_end(record), complete=complete, wall=wall, read_time=record.read_time)

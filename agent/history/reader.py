@@ -135,17 +135,20 @@ def _batches(
     path: str, name: str, tally: Tally, advance: Callable[[int], None] | None
 ) -> Iterator[list[bytes]]:
     """A file's lines, as far as it can be read. One that is too long is cut at the limit."""
-    unfinished, done = b"", 0
+    unfinished, done, has_event = b"", 0, None
     try:
         with open(0 if path == "-" else path, "rb", closefd=path != "-") as raw:
             for chunk in unzipped(raw):
                 lines = BytesIO(chunk).readlines()  # several times as fast as `split`
                 lines[0] = (unfinished + lines[0])[:MAX_LINE_BYTES]
+                has_event = has_event or any(b"event" in line for line in lines)
                 unfinished = b"" if chunk.endswith(b"\n") else lines.pop()
                 yield lines
                 if advance and raw.seekable():
                     advance(raw.tell() - done)
                     done = raw.tell()
+        if has_event is False:
+            raise ValueError("it has no line of node-agent; it must be UTF-8, plain or gzipped")
     except (OSError, ValueError) as error:
         reason = cause(error) if isinstance(error, OSError) else error
         tally.file_errors.append(message_of(f"{name}: {reason}"))

@@ -10,9 +10,11 @@ from msgspec.structs import replace
 from agent.history import advice
 from agent.history.advice import Advice
 from agent.history.balance import imbalances
-from agent.history.figures import attempts_of, wall_seconds
+from agent.history.figures import attempts_of, is_another_job, wall_seconds
 from agent.history.runs import record_of
 from agent.records import Run
+
+_A_PART_IS_MISSING = "a part of the job is missing, such as another node's"
 
 
 class Part(NamedTuple):
@@ -30,20 +32,28 @@ class Report(NamedTuple):
 
 
 def report_of(
-    runs: Sequence[Run], *, is_at_its_end: bool = False, lacks_nodes: bool = False
+    runs: Sequence[Run], *, is_at_its_end: bool = False, is_whole: bool | None = True
 ) -> Report:
-    """A job that asks about itself `is_at_its_end`: it is taken to have done its work."""
+    """`is_whole` is whether these are all of the job's runs, or None if it may have other nodes.
+
+    A job that asks about itself `is_at_its_end`: it is taken to have done its work.
+    """
     of_job = defaultdict(list)
     for run in runs:
         of_job[run.job.job].append(run)
     attempts = {job: attempts_of(own) for job, own in of_job.items()}
-    last = {id(run) for own in attempts.values() for run in own[-1]}
-    # An attempt that a requeue cut short says nothing against the one that followed.
-    judged = [run for run in runs if id(run) in last or run.job.state != "REQUEUED"]
-    if is_at_its_end:
-        judged = [_as_finished(run) if run.running else run for run in judged]
-    obstacle = "a part of the job is missing" if lacks_nodes else advice.obstacle(judged)
-    less = [] if obstacle else advice.to_ask_for_less(judged)
+    judged: list[Run] = []
+    requeued: list[Run] = []
+    for *earlier, last in attempts.values():
+        judged += [_as_finished(run) if run.running and is_at_its_end else run for run in last]
+        for attempt in (each for each in earlier if not is_another_job(each, last)):
+            # A requeue is no failure. But the job may have done most of its work before it.
+            is_requeued = any(run.job.state == "REQUEUED" for run in attempt)
+            (requeued if is_requeued else judged).extend(attempt)
+    obstacle = _A_PART_IS_MISSING if is_whole is False else advice.obstacle(judged)
+    provisos = ["it has done its work"] * is_at_its_end
+    provisos += ["this was its only node"] * (is_whole is None)
+    less = [] if obstacle else list(advice.to_ask_for_less(judged + requeued, provisos))
     jobs = {
         job: [_attempt(each, less if each is own[-1] else []) for each in own]
         for job, own in attempts.items()

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
 from agent.jobs.closing import close_job, close_step
 from agent.records import (
@@ -23,13 +24,32 @@ KINDS: dict[str, type[JobRecord | StepRecord]] = {
     str(kind.__struct_config__.tag): kind
     for kind in (JobStarted, JobSample, JobEnded, StepStarted, StepSample, StepEnded)
 }
+MOST_OF_ANYTHING = 2**63
+
+_LATEST_TIME = 1e11
+_HALF_A_MILLISECOND = 0.0005  # times are in whole ones, so this puts an end after its last sample
 
 
 def record_of(fields: dict[str, Any]) -> JobRecord | StepRecord:
     """A field that the release which wrote it did not have is None. Raises `ValueError`."""
     if (kind := KINDS.get(str(fields.get("event")))) is None:
         raise ValueError("it is not a record of a job or a step")
-    return msgspec.convert(dict.fromkeys(kind.__struct_fields__) | fields, kind)
+    record = msgspec.convert(dict.fromkeys(kind.__struct_fields__) | fields, kind)
+    for name, value in asdict(record).items():
+        most = _LATEST_TIME if name.endswith(("_time", "wall_seconds")) else MOST_OF_ANYTHING
+        if isinstance(value, int | float) and not 0 <= value <= most:
+            raise ValueError(f"{name} is not within 0 and {most:.3g}")
+    return record
+
+
+def rank(*, is_end: bool, complete: bool, wall: float | None, read_time: float | None) -> float:
+    """Of the lines with one key, the highest counts.
+
+    That is a complete end, or else the longest that was seen, or else the latest reading.
+    """
+    if wall is not None:
+        return (3 if complete else 2) * _LATEST_TIME + wall
+    return (read_time or 0) + is_end * _HALF_A_MILLISECOND
 
 
 def key_of(record: JobRecord | StepRecord) -> str:

@@ -14,15 +14,15 @@ from msgspec import Meta, Struct
 from agent.errors import AgentError
 from agent.formats.units import MIB
 from agent.history.reader import time_of
+from agent.history.runs import MOST_OF_ANYTHING, rank
 
 Grouping = Literal["user", "account", "partition"]
 
 _LINES_AT_ONCE = 100_000
 _HOUR = 3600
 _GIB = 1024 * MIB
-_SEEN_END = 1e11  # added to a wall time, it ranks above the time of any reading
 
-_Amount = Annotated[float, Meta(ge=0, le=2**63)] | None
+_Amount = Annotated[float, Meta(ge=0, le=MOST_OF_ANYTHING)] | None
 
 
 class JobLine(Struct, kw_only=True, gc=False):
@@ -44,10 +44,12 @@ class JobLine(Struct, kw_only=True, gc=False):
     suspended_seconds: _Amount = None
     cpus: _Amount = None
     cpu_seconds: _Amount = None
+    cpu_efficiency_percent: _Amount = None
     mem_allocated_bytes: _Amount = None
     mem_needed_peak_bytes: _Amount = None
     mem_peak_bytes: _Amount = None
     gpus: _Amount = None
+    complete: bool = False
 
 
 class Group(Struct, frozen=True):
@@ -58,6 +60,7 @@ class Group(Struct, frozen=True):
     runs: int  # one for each node of a job, and again after a requeue
     runs_unfinished: int
     runs_unmeasured: int  # those that lack their CPUs, their time or their use
+    runs_unlimited: int  # those with a known need of memory, and no known limit
     cpu_hours_allocated: float | None
     cpu_hours_used: float | None
     cpu_hours_unused: float | None
@@ -71,25 +74,35 @@ class Group(Struct, frozen=True):
 
 _TABLE = """
     CREATE TABLE lines (
-        job_key, host, rank, is_end, is_recent, job, name, uid, cpu_held, cpu_used, mem_held,
-        mem_used, gpu_held
+        job_key, host, rank, is_end, is_recent, job, name, uid,
+        cpu_held, cpu_used, cpu_busy, mem_held, mem_used, gpu_held
     )
 """
 # Beside max(), SQLite takes the other columns from the row that has the maximum.
+# `a + 0 * b` is `a` where `b` is known too, so that a share is of the runs that have both.
 _SUMS = """
-    SELECT known_as(name, uid) AS known_name, count(DISTINCT job), count(*), sum(NOT has_ended),
-        sum(cpu_held + cpu_used IS NULL),
-        round(sum(cpu_held), 6), round(sum(cpu_used), 6),
-        round(sum(max(0, cpu_held - cpu_used)), 6) AS unused,
-        round(100 * sum(cpu_used + 0 * cpu_held) / sum(cpu_held + 0 * cpu_used), 1),
-        round(sum(mem_held), 6), round(sum(mem_used), 6),
-        round(100 * sum(mem_used + 0 * mem_held) / sum(mem_held + 0 * mem_used), 1),
-        round(sum(gpu_held), 6), CASE WHEN sum(gpu_held) = 0 THEN 0.0 END
+    SELECT known_as(name, uid) AS group_name,
+        count(DISTINCT job) AS jobs,
+        count(*) AS runs,
+        sum(NOT has_ended) AS runs_unfinished,
+        sum(cpu_held + cpu_busy IS NULL) AS runs_unmeasured,
+        sum(mem_held IS NULL AND mem_used IS NOT NULL) AS runs_unlimited,
+        round(sum(cpu_held), 6) AS cpu_hours_allocated,
+        round(sum(cpu_used), 6) AS cpu_hours_used,
+        round(sum(max(0, cpu_held - cpu_busy)), 6) AS cpu_hours_unused,
+        round(100 * sum(cpu_busy + 0 * cpu_held) / sum(cpu_held + 0 * cpu_busy), 1)
+            AS cpu_efficiency_percent,
+        round(sum(mem_held), 6) AS mem_gib_hours_allocated,
+        round(sum(mem_used), 6) AS mem_gib_hours_used,
+        round(100 * sum(mem_used + 0 * mem_held) / sum(mem_held + 0 * mem_used), 1)
+            AS mem_efficiency_percent,
+        round(sum(gpu_held), 6) AS gpu_hours_allocated,
+        CASE WHEN sum(gpu_held) = 0 THEN 0.0 END AS gpu_hours_used
     FROM (
         SELECT *, max(rank), sum(is_end) > 0 AS has_ended FROM lines
         GROUP BY job_key, host HAVING sum(is_recent) > 0
     )
-    WHERE has_ended OR NOT ? GROUP BY known_name ORDER BY unused DESC, known_name
+    WHERE has_ended OR NOT ? GROUP BY group_name ORDER BY cpu_hours_unused DESC, group_name
 """
 
 
@@ -105,9 +118,11 @@ def usage_of(
             while batch := _without_earlier_samples(islice(remaining, _LINES_AT_ONCE)):
                 names |= {line.uid: line.user for line in batch if line.user and line.uid}
                 rows = (_row(line, by, since) for line in batch)
-                db.executemany(f"INSERT INTO lines VALUES ({', '.join('?' * 13)})", rows)
+                db.executemany(f"INSERT INTO lines VALUES ({', '.join('?' * 14)})", rows)
             db.create_function("known_as", 2, lambda name, uid: name or names.get(uid, uid))
-            return [Group(*row) for row in db.execute(_SUMS, [only_ended])]
+            db.row_factory = sqlite3.Row
+            sums = map(dict, db.execute(_SUMS, [only_ended]))
+            return [Group(name=row.pop("group_name"), **row) for row in sums]
     except sqlite3.OperationalError as error:
         raise AgentError(f"cannot use a temporary file: {error}; set TMPDIR") from None
 
@@ -129,20 +144,27 @@ def _without_earlier_samples(lines: Iterable[JobLine]) -> list[JobLine]:
 def _row(line: JobLine, by: Grouping, since: float | None) -> tuple[object, ...]:
     is_end, seconds = line.event == "job_ended", line.wall_seconds
     last_seen = line.end_time or line.read_time
-    rank = (last_seen or 0) + is_end * 0.0005 if seconds is None else _SEEN_END + seconds
+    place = rank(is_end=is_end, complete=line.complete, wall=seconds, read_time=last_seen)
     if seconds is None and line.start_time and last_seen:
         seconds = max(0.0, last_seen - line.start_time)
     # A suspended job gives up its CPUs, and keeps its memory and its GPUs.
     active = None if seconds is None else max(0.0, seconds - (line.suspended_seconds or 0))
+    held = _hours(line.cpus, active)
+    busy = used = _hours(1, line.cpu_seconds)
+    if (
+        line.wall_seconds is not None and not line.complete
+    ):  # CPU time that was not read is no waste
+        share = line.cpu_efficiency_percent
+        busy = None if held is None or share is None else held * share / 100
     needed = line.mem_needed_peak_bytes or line.mem_peak_bytes
     is_recent = True
     if since is not None:
         noticed = time_of(line.timestamp) if is_end and not line.end_time else None
         is_recent = (noticed or last_seen or 0) >= since
     return (
-        *(line.job_key, line.host, rank, is_end, is_recent, line.job),
+        *(line.job_key, line.host, place, is_end, is_recent, line.job),
         *(getattr(line, by), line.uid if by == "user" else None),
-        *(_hours(line.cpus, active), _hours(1, line.cpu_seconds)),
+        *(held, used, busy),
         *(_hours(line.mem_allocated_bytes, seconds, _GIB), _hours(needed, seconds, _GIB)),
         _hours(line.gpus, seconds),
     )

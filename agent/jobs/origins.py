@@ -72,6 +72,8 @@ def _restore(unit: Job | Step, last: JobRecord | StepRecord, epoch: float) -> No
         known=known,
         highest_mem_used=highest(readings.highest_mem_used, last.mem_peak_bytes),
         highest_mem_needed=highest(readings.highest_mem_needed, last.mem_needed_peak_bytes),
+        highest_swap=highest(readings.highest_swap, last.mem_swap_peak_bytes),
+        highest_huge=highest(readings.highest_huge, last.mem_huge_peak_bytes),
         suspension=suspension,
     )
     job = job_of(unit)

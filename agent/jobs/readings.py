@@ -33,6 +33,8 @@ class Readings(Struct, frozen=True, kw_only=True, gc=False):
     is_whole: bool = False  # no part of the cgroup had been removed at the latest reading
     highest_mem_used: int | None = None
     highest_mem_needed: int | None = None
+    highest_swap: int | None = None
+    highest_huge: int | None = None
     suspension: Suspension | None = None
     cpu: CpuReading | None = None
     cpu_at_tick: CpuReading | None = None  # the reading that the last sample was made from
@@ -60,6 +62,8 @@ class Readings(Struct, frozen=True, kw_only=True, gc=False):
             highest_mem_used=highest(self.highest_mem_used, usage.mem_used),
             # No task needs nothing, so 0 is a reading from before or after them all.
             highest_mem_needed=highest(self.highest_mem_needed, usage.mem_needed or None),
+            highest_swap=highest(self.highest_swap, usage.swap),
+            highest_huge=highest(self.highest_huge, usage.huge),
             suspension=suspension,
             cpu=self.cpu if usage.cpu_seconds is None else CpuReading(now, usage.cpu_seconds),
         )

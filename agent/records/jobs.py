@@ -46,6 +46,8 @@ class UseRecord(_Named, frozen=True, kw_only=True):
     mem_peak_bytes: int | None
     mem_peak_sampled: bool | None
     mem_needed_peak_bytes: int | None
+    mem_swap_peak_bytes: int | None
+    mem_huge_peak_bytes: int | None
     mem_pressure_percent: float | None
     oom_kills: int | None
     suspended: bool | None

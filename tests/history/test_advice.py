@@ -24,9 +24,8 @@ def test_a_job_that_used_what_it_had_gets_none():
 
 def test_fewer_cpus_and_less_memory_come_with_their_evidence():
     assert [each.text for each in advice_on(run(**LEAN)).values()] == [
-        "Ask for fewer CPUs, 2 on this node: it kept 1 of its 8 busy on average, "
-        "and 1 at its busiest.",
-        "Ask for --mem=1300M on this node: its peak was 1G of the 16G that it had.",
+        "Ask for fewer CPUs, such as 2: it kept 1 of its 8 busy on average, and 1 at its busiest.",
+        "Ask for --mem=1300M: its peak was 1G of the 16G that it had.",
     ]
 
 
@@ -56,7 +55,23 @@ def test_nothing_less_is_advised_on_too_little_evidence(doubt):
 
 
 def test_a_job_that_asks_about_itself_is_advised_while_it_runs():
-    assert len(advice_on(run(event="job_sample", **LEAN), is_at_its_end=True)) == 2
+    found = advice_on(run(event="job_sample", **LEAN), is_at_its_end=True, is_whole=None)
+    proviso = "If it has done its work and this was its only node, ask for"
+    assert [each.text.startswith(proviso) for each in found.values()] == [True, True]
+
+
+def test_fewer_cpus_must_not_take_memory_that_is_given_by_the_cpu():
+    assert advice_on(run(busy=[1] * 10))["fewer_cpus"].text.endswith("memory, with --mem=16G.")
+
+
+def test_swap_and_huge_pages_count_though_they_were_freed_by_the_end():
+    beside = {"mem_swap_peak_bytes": GIB, "mem_huge_peak_bytes": 3 * GIB, "mem_huge_bytes": 0}
+    assert advice_on(run(**LEAN, **beside))["less_memory"].mem_bytes == 6 * GIB
+
+
+def test_a_high_peak_that_did_not_fill_the_limit_may_have_been_a_spike():
+    cached = {"mem_peak_bytes": 10 * GIB, "mem_cache_bytes": 9 * GIB}
+    assert "less_memory" not in advice_on(run(**LEAN | cached))
 
 
 def test_a_missed_end_may_hide_the_real_peak():
@@ -93,12 +108,24 @@ def test_the_hungriest_node_or_task_decides_and_a_missing_one_forbids():
     found = advice_on(hungry, run(**LEAN))
     assert (found["fewer_cpus"].cpus, found["less_memory"].mem_bytes) == (4, 6 * GIB)
     assert advice_on(run(5, array_id="4_1"), run(6, array_id="4_2", **LEAN)) == {}
-    assert advice_on(run(**LEAN), lacks_nodes=True) == {}
+    assert advice_on(run(**LEAN), is_whole=False) == {}
 
 
-def test_a_requeue_does_not_count_against_the_run_that_followed():
-    cut_short = run(start=START - HOUR, seconds=10, state="REQUEUED")
-    assert len(advice_on(cut_short, run(**LEAN))) == 2
+def test_a_requeue_is_no_failure_but_what_the_job_needed_before_it_counts():
+    before = {"start": START - 2 * HOUR, "state": "REQUEUED"}
+    assert len(advice_on(run(**before, **LEAN), run(**LEAN))) == 2
+    assert advice_on(run(**before), run(**LEAN)) == {}
+
+
+def test_another_users_job_that_once_had_the_id_does_not_count():
+    assert len(advice_on(run(start=START - 9000 * HOUR, uid="7", state="FAILED"), run(**LEAN))) == 2
+
+
+def test_a_short_spell_on_another_node_does_not_make_the_job_short():
+    spell = run(host="n0", seconds=30, **LEAN)
+    assert advice_on(spell, run(**LEAN))["less_memory"].text.startswith(
+        "Ask for --mem=1300M on each"
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,7 +141,12 @@ def test_a_requeue_does_not_count_against_the_run_that_followed():
             "more_memory",
             "--mem=32G",
         ),
-        ({"oom_kills": 1}, "more_memory", "killed at a peak of 12G of its 16G"),
+        ({"oom_kills": 1}, "more_memory", "12G of its 16G (1 OOM kill): a step's own limit, or"),
+        (
+            {"oom_kills": 1, "mem_peak_bytes": 16 * GIB, "mem_scaling": 94},
+            "more_memory",
+            "--mem=32G on a larger node",
+        ),
         ({"oom_kills": 1, "mem_allocated_bytes": None}, "more_memory", "no known limit"),
         (
             {"steps": [record("step_ended", oom_kills=1, mem_allocated_bytes=GIB)]},
@@ -125,7 +157,7 @@ def test_a_requeue_does_not_count_against_the_run_that_followed():
         ({"cpu_wait_percent": 90.0}, "cpu_wait", "more processes or threads than its 8 CPUs"),
         ({"cpu_wait_percent": 90.0, "cpu_seconds": HOUR}, "cpu_wait", "bound to too few"),
         ({"io_wait_percent": 60.0, "cpu_seconds": 60}, "io_wait", "on I/O 60% of the time"),
-        ({"mem_wait_percent": 15.0, "mem_swap_bytes": GIB}, "mem_wait", "1G in swap"),
+        ({"mem_wait_percent": 15.0, "mem_swap_peak_bytes": GIB}, "mem_wait", "1G in swap"),
     ],
 )
 def test_what_went_wrong_is_named(figures, kind, words):
@@ -146,7 +178,7 @@ def test_what_is_advised_would_have_been_enough(needed, spike, cache, aside, is_
     memory = {"mem_allocated_bytes": 136 * GIB, "mem_needed_peak_bytes": needed}
     memory |= {"mem_peak_bytes": needed + spike + cache, "mem_peak_sampled": is_sampled}
     found = advice_on(
-        run(cpus=64, busy=busy, mem_cache_bytes=cache, mem_swap_bytes=aside, **memory)
+        run(cpus=64, busy=busy, mem_cache_bytes=cache, mem_swap_peak_bytes=aside, **memory)
     )
     if less := found.get("less_memory"):
         asked = parse_size(re.search(r"--mem=(\w+)", less.text)[1]) * MIB

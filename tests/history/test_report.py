@@ -1,10 +1,12 @@
 import os
+import time
 
+import msgspec
 import pytest
 
 from agent.history.balance import imbalances
 from tests.support.nodes import GIB, MIB
-from tests.support.records import HOUR, START, lines_of, record, run, text_of
+from tests.support.records import HOUR, START, fields, lines_of, record, run, text_of
 from tests.support.running import node_agent, pick
 
 SCREEN = """\
@@ -32,10 +34,9 @@ STEP   TIME  CPUS  BUSY  CPU TIME  MEMORY  NEEDED  PEAK
 19    1h00m     8     -       19s     16G     12G   12G
 and 14 other steps
 
-Advice  Ask for fewer CPUs, 5 on this node: it kept 2.5 of its 8 busy on
-        average, and 4 at its busiest.
-        Ask for --mem=2500M on this node: its peak was 2G of the 16G that it
-        had.
+Advice  Ask for fewer CPUs, such as 5: it kept 2.5 of its 8 busy on average, and
+        4 at its busiest.
+        Ask for --mem=2500M: its peak was 2G of the 16G that it had.
 """
 
 
@@ -71,7 +72,8 @@ def test_an_ascii_terminal_gets_a_chart_of_the_same_width_and_no_control_charact
         ({}, "did not tell this node how"),
         ({"suspended_seconds": 1800, "cpu_seconds": 14400}, "8 busy on average (100%)"),
         ({"end_time": None, "wall_seconds": None, "complete": False}, "at least 1h00m"),
-        ({"event": "job_sample", "busy": [1]}, "1h00m so far"),
+        ({"event": "job_sample", "busy": [1]}, "No end is known. It was last read at Sep 2"),
+        ({"event": "job_sample", "busy": [1], "start": int(time.time()) - HOUR}, "1h00m so far"),
         ({"io_wait_percent": 40.0}, "of its time, 40% on I/O"),
     ],
 )
@@ -112,6 +114,45 @@ def test_nodes_are_joined_and_the_state_is_that_of_the_one_that_was_told(cli, lo
     out = cli("report", 7, "--from", path).out
     for words in ("on n[1-3]", "It was cancelled", "24 given, 16 busy", "n3: idle"):
         assert words in out
+
+
+def test_a_node_that_the_job_left_and_came_back_to_counts_once(cli, log):
+    spells = (run(host="n2", start=START + at, seconds=900) for at in (0, 1800))
+    assert "16 given, 12 busy" in cli("report", 7, "--from", log(run(), *spells)).out
+
+
+def test_a_job_that_had_the_id_before_is_told_apart(cli, log):
+    path = log(run(), run(start=START - 9000 * HOUR, uid="1002", user="bob"))
+    assert "Another job had this id: Job 7 of bob on n1." in cli("report", 7, "--from", path).out
+
+
+@pytest.mark.parametrize(
+    "figures", [{"read_time": 1e308}, {"cpus": 10**400}, {"start_time": 1e18}, {"cpus": -1}]
+)
+def test_a_figure_out_of_bounds_makes_a_bad_line_and_then_nothing_less_is_advised(
+    cli, save, figures
+):
+    path = save("log", text_of([fields(cpu_seconds=1), fields(host="n2", **figures)]))
+    outcome = cli("report", 7, "--from", path)
+    assert f"line 2: {next(iter(figures))} is not within 0 and" in outcome.err
+    assert "None: a part of the job is missing" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("nodes", "advice"),
+    [
+        ("1", "If it has done its work, ask for fewer CPUs"),
+        ("4", "None: a part of the job is missing"),
+    ],
+)
+def test_a_job_that_reports_on_itself_knows_whether_it_has_other_nodes(
+    cli, monkeypatch, nodes, advice
+):
+    page = {"runs": [msgspec.to_builtins(run(cpu_seconds=1))], "problem": None}
+    monkeypatch.setattr("agent.cli.commands.report.ask_pages", lambda *_, **__: [page])
+    monkeypatch.setattr(os, "environ", {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": nodes})
+    assert advice in cli("report").out
+    assert "If this was its only node, ask for fewer CPUs" in cli("report", 7).out
 
 
 @pytest.mark.parametrize(

@@ -146,9 +146,10 @@ def test_a_second_agent_cannot_use_the_same_file(store, path):
         Store(str(path)).recall(0)
 
 
-def test_a_garbled_record_costs_only_itself_and_fields_may_come_and_go(store, path):
+@pytest.mark.parametrize("garbled", ["'{'", "cast(x'ff80' AS text)"])
+def test_a_garbled_record_costs_only_itself_and_fields_may_come_and_go(store, path, garbled):
     write(store, *(record(job=job) for job in range(3)))
-    sql(path, "UPDATE ends SET record = '{' WHERE job = '0'")
+    sql(path, f"UPDATE ends SET record = {garbled} WHERE job = '0'")
     sql(path, """UPDATE ends SET record = replace(record, '"state"', '"new"') WHERE job = '1'""")
     assert jobs_in(store) == ["1", "2"]
     assert f"key n1-0-{START} is unreadable" in store.unreadable

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import lzma
 
 import msgspec
 import pytest
@@ -73,6 +74,19 @@ def test_an_end_that_was_missed_has_the_figures_of_the_last_sample(usage, cli, t
     assert pick(report, "cpu_seconds", "state", "running") == (8 * HOUR, "FAILED", False)
 
 
+def test_cpu_time_that_was_not_read_is_not_counted_as_waste(usage):
+    early = {"complete": False, "cpu_seconds": 6 * HOUR}
+    (alice,) = usage([fields(**early, cpu_efficiency_percent=100), fields(job=8, **early)])
+    assert pick(alice, "cpu_hours_used", "cpu_hours_unused", "runs_unmeasured") == (12, 0, 1)
+
+
+def test_of_two_ends_with_one_key_the_complete_one_counts(usage, cli, tmp_path):
+    again = fields(seconds=2 * HOUR, complete=False, cpu_seconds=None)
+    assert pick(usage([fields(), again])[0], *HOURS) == ("alice", 1, 8, 8)
+    (report,) = cli("report", 7, "--json", "--from", tmp_path / "log").records
+    assert report["cpu_seconds"] == 8 * HOUR
+
+
 def test_a_suspended_job_holds_its_memory_and_not_its_cpus(usage):
     (alice,) = usage([fields(suspended_seconds=HOUR / 2)])
     assert pick(alice, "cpu_hours_allocated", "mem_gib_hours_allocated") == (4, 16)
@@ -81,6 +95,7 @@ def test_a_suspended_job_holds_its_memory_and_not_its_cpus(usage):
 def test_what_is_unknown_is_null_and_counts_in_no_share(usage):
     (alice,) = usage([fields(cpus=None, mem_allocated_bytes=None)])
     assert pick(alice, *HOURS, "cpu_hours_unused") == ("alice", 1, None, 8, None)
+    assert alice["runs_unlimited"] == 1
     (alice,) = usage([fields(cpu_seconds=None), fields(job=8, user=None)])
     assert pick(alice, "jobs", "cpu_efficiency_percent", "runs_unmeasured") == (2, 100, 1)
 
@@ -143,6 +158,19 @@ def test_a_file_that_is_missing_or_cut_is_named_and_the_rest_is_summed(cli, save
     assert (outcome.status, "bob" in outcome.out) == (1, True)
     for cause in ("none: No such file", "cut.gz: damaged gzip data", "Is a directory"):
         assert cause in outcome.err
+
+
+@pytest.mark.parametrize(
+    "form", [lambda t: lzma.compress(t.encode()), lambda t: t.encode("utf-16")]
+)
+def test_a_file_in_a_form_that_is_not_read_does_not_pass_for_an_empty_one(cli, save, form):
+    outcome = cli("usage", "--from", save("empty", ""), path := save("log", form(text_of(LINES))))
+    assert outcome.status == 1
+    assert outcome.err.startswith(f"node-agent: {path}: it has no line of node-agent;")
+
+
+def test_a_period_cannot_begin_in_the_future(cli):
+    assert "'2999-01-01' is in the future" in cli("usage", "--since", "2999-01-01").err
 
 
 def test_lines_from_before_there_were_job_lines_are_not_passed_over_in_silence(cli):

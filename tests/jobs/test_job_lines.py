@@ -222,6 +222,16 @@ def test_swap_and_huge_pages_of_every_size_are_read_on_v2(node, track):
     assert pick(samples["8.0"], *names) == (None, None)
 
 
+def test_the_peaks_of_swap_and_huge_pages_outlast_their_release(node, track):
+    step = node.job(7).step(0, swap=5 * MIB)
+    write(step.file("hugetlb.2MB.current"), 4 * MIB)
+    tracked = track(node)
+    tracked.tick()
+    write(step.set(swap=0).file("hugetlb.2MB.current"), 0)
+    names = ("mem_swap_bytes", "mem_swap_peak_bytes", "mem_huge_bytes", "mem_huge_peak_bytes")
+    assert pick(tracked.tick()["7.0"], *names) == (0, 5 * MIB, 0, 4 * MIB)
+
+
 def test_swap_and_huge_pages_are_read_on_v1(tmp_path, track):
     node = Node(tmp_path / "root", cgroup="v1")
     job = node.cgroup_at("pbs_jobs.service/jobid/6")

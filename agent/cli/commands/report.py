@@ -7,6 +7,7 @@ It covers the job's part on this node; `cluster report` and --from join all its 
 import argparse
 import os
 import re
+from typing import NamedTuple
 
 import msgspec
 
@@ -19,6 +20,12 @@ from agent.records import Run
 EXAMPLE = "node-agent report 812"
 
 _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+
+
+class _Found(NamedTuple):
+    runs: list[Run]
+    status: int
+    is_whole: bool | None  # None if the job may have other nodes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,12 +44,12 @@ def parse_job(text: str) -> str:
 
 def run(args: argparse.Namespace) -> int:
     job = args.job or _own_job(args)
-    runs, status = logs.read_runs(args, job) if args.files else _ask(args, job)
+    runs, status, is_whole = _read(args, job) if args.files else _ask(args, job)
     if not args.job:  # the last task of an array has the array's own id
         runs = [run for run in runs if run.job.job == job] or runs
     if not runs:
         raise AgentError(f"no line of job {job} is in the files")
-    report = report_of(runs, is_at_its_end=not (args.job or args.files), lacks_nodes=status != 0)
+    report = report_of(runs, is_at_its_end=not (args.job or args.files), is_whole=is_whole)
     print_report(report, as_json=args.json)
     return status
 
@@ -65,7 +72,18 @@ def _own_job(args: argparse.Namespace) -> str:
     raise UsageError(f"give a job's id{order}: none of {', '.join(_JOB_VARIABLES)} is set")
 
 
-def _ask(args: argparse.Namespace, job: str) -> tuple[list[Run], int]:
+def _read(args: argparse.Namespace, job: str) -> _Found:
+    from agent.history.logs import runs_in
+
+    with logs.reading(args) as (tally, advance):
+        try:
+            runs = runs_in(args.files, job, tally, advance)
+        except ValueError as error:
+            raise AgentError(f"job {job}: {error}; ask for one task or one node") from None
+    return _Found(runs, 1 if tally.file_errors else 0, not (tally.file_errors or tally.bad_lines))
+
+
+def _ask(args: argparse.Namespace, job: str) -> _Found:
     pages = list(ask_pages(args, "runs", job=job))
     try:
         runs = [run for page in pages for run in msgspec.convert(page["runs"], list[Run])]
@@ -79,4 +97,6 @@ def _ask(args: argparse.Namespace, job: str) -> tuple[list[Run], int]:
         raise AgentError(f"no job {job}{whose} {where}{f': {error}' if error else hint}")
     if error:
         complain(f"part of its history may be missing: {error}")
-    return runs, 0
+        return _Found(runs, 1, is_whole=False)
+    nodes = None if args.job else os.environ.get("SLURM_JOB_NUM_NODES")
+    return _Found(runs, 0, is_whole=nodes == "1" if nodes else None)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from agent.cli.encoding import as_printed
 from agent.formats.words import amount, duration, size
-from agent.history.figures import Period, periods_of, span_of, total
+from agent.history.figures import Period, held_at_once, periods_of, span_of
 from agent.records import Run
 
 HEIGHT = 3
@@ -35,8 +35,8 @@ def chart(runs: Sequence[Run], width: int) -> list[Text]:
         [_sum([each[figure] for each in column]) for column in zip(*of_runs, strict=True)]
         for figure in (0, 1)
     )
-    given_cpus = total(run.job.cpus for run in runs)
-    given_memory = total(run.job.mem_allocated_bytes for run in runs)
+    given_cpus = held_at_once(runs, lambda job: job.cpus)
+    given_memory = held_at_once(runs, lambda job: job.mem_allocated_bytes)
     lines = [
         *_bars("CPUs", cpus, given_cpus, amount, "cyan"),
         *_bars("Memory", memory, given_memory, size, "magenta"),

@@ -101,7 +101,8 @@ def _notes(records: Sequence[Fields]) -> Iterator[str]:
         if has_ended and (seconds := record.get("suspended_seconds")):
             yield f"{name} was suspended for {duration(seconds)}, which its efficiency leaves out"
         shown = record.get("mem_needed_peak_bytes") if has_ended else needed_bytes(record)
-        for field, place in (("mem_swap_bytes", "swap"), ("mem_huge_bytes", "huge pages")):
+        for kind, place in (("swap", "swap"), ("huge", "huge pages")):
+            field = f"mem_{kind}_peak_bytes" if has_ended else f"mem_{kind}_bytes"
             if (record.get(field) or 0) > _WORTH_A_NOTE * (shown or 0):
                 verb = "had" if has_ended else "has"
                 yield f"{name} also {verb} {size(record[field])} in {place}"

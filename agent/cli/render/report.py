@@ -109,14 +109,15 @@ def _tasks(parts: Sequence[Part]) -> list[RenderableType]:
         return not has_failed(part.run), -(part.run.job.mem_needed_peak_bytes or 0)
 
     shown = [part.run for part in sorted(parts, key=rank)[: 2 * MOST_ROWS]]
+    has_nodes = len({part.run.job.job for part in parts}) < len(parts)
     rows = [
         [
-            text(run.job.array_id or run.job.job),
+            text((run.job.array_id or run.job.job) + f" on {run.host}" * has_nodes),
             *_figures(run.job, "running" if run.running else outcome(asdict(run.job)) or ""),
         ]
         for run in sorted(shown, key=lambda run: hostlist.natural(run.job.array_id or ""))
     ]
-    return _table("TASK", rows, len(parts), "task")
+    return _table("TASK", rows, len(parts), "run" if has_nodes else "task")
 
 
 def _figures(record: JobEnded | StepEnded, note: str = "") -> list[Cell]:

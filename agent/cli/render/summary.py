@@ -7,10 +7,17 @@ from collections.abc import Iterator, Sequence
 from agent.formats import hostlist
 from agent.formats.words import amount, counted, duration, percent, size, time_of_day
 from agent.history.advice import WAIT_WORDS
-from agent.history.figures import cpus_busy, total, wall_seconds
+from agent.history.figures import (
+    cpus_busy_together,
+    held_at_once,
+    is_another_job,
+    total,
+    wall_seconds,
+)
 from agent.records import JobEnded, Run
 
 _MOST_EARLIER = 3
+_STALE_SECONDS = 900
 _WORTH_A_WORD_PERCENT = 5
 _ENDINGS = {
     "COMPLETED": "It completed",
@@ -54,13 +61,16 @@ def facts(runs: Sequence[Run], earlier: Sequence[Sequence[Run]]) -> Iterator[tup
     jobs = [run.job for run in runs]
     yield "Time", _life(runs)
     yield "Result", _result(runs)
-    yield "CPUs", _cpus(jobs)
+    yield "CPUs", _cpus(runs)
     yield "Memory", _memory(jobs)
-    if gpus := total(job.gpus for job in jobs):
+    if gpus := held_at_once(runs, lambda job: job.gpus):
         yield "GPUs", f"{gpus:.0f} given"
     if waits := _waits(jobs):
         yield "Waited", waits
     for attempt in earlier[-_MOST_EARLIER:]:
+        if is_another_job(attempt, runs):
+            yield "Earlier", f"Another job had this id: {title(attempt)}."
+            continue
         used = duration(total(run.job.cpu_seconds for run in attempt))
         yield "Earlier", f"{_life(attempt)}, with {used} of CPU time. {_result(attempt)}"
     if len(earlier) > _MOST_EARLIER:
@@ -100,6 +110,9 @@ def _result(runs: Sequence[Run]) -> str:
         words = f"{_ENDINGS.get(job.state, 'It ended')} ({details})."
     elif any(run.running for run in runs):
         words = "It is suspended." if job.suspended else "It is running."
+        last_read, now = max(run.job.read_time or 0 for run in runs), time.time()
+        if 0 < last_read < now - _STALE_SECONDS:
+            words = f"No end is known. It was last read at {time_of_day(last_read, now)}."
     elif kills:
         return f"It ran out of memory ({counted(kills, 'OOM kill')})."
     elif has_status:
@@ -114,15 +127,15 @@ def _result(runs: Sequence[Run]) -> str:
     return words + of_kills
 
 
-def _cpus(jobs: Sequence[JobEnded]) -> str:
-    given, busy = total(job.cpus for job in jobs), total(map(cpus_busy, jobs))
-    used = total(job.cpu_seconds for job in jobs)
+def _cpus(runs: Sequence[Run]) -> str:
+    given, busy = held_at_once(runs, lambda job: job.cpus), cpus_busy_together(runs)
+    used = total(run.job.cpu_seconds for run in runs)
     words = [f"{given:.0f} given" if given else "not known how many it was given"]
     if busy is not None:
         share = f" ({percent(100 * busy / given)})" if given else ""
         words.append(f"{amount(busy)} busy on average{share}")
     if used is not None:
-        is_early = any(not job.complete for job in jobs)
+        is_early = any(not run.job.complete for run in runs)
         words.append(f"{duration(used)} of CPU time{' when last read' * is_early}")
     return ", ".join(words)
 
@@ -140,8 +153,10 @@ def _memory(jobs: Sequence[JobEnded]) -> str:
         words.append(
             f"{'sampled ' * bool(job.mem_peak_sampled)}peak {size(peak)} with cached files"
         )
-    others = {"in swap": job.mem_swap_bytes, "in huge pages": job.mem_huge_bytes}
+    others = {"in swap": job.mem_swap_peak_bytes, "in huge pages": job.mem_huge_peak_bytes}
     words += (f"{size(figure)} {place}" for place, figure in others.items() if figure)
+    if job.end_time is None and job.state:  # it may have taken much more before its end
+        words[-1] += " when last read"
     return ", ".join(words) + ", on the node that needed most" * (len(jobs) > 1)
 
 

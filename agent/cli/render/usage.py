@@ -38,5 +38,7 @@ def _notes(by: str, groups: Sequence[Group]) -> Iterator[str]:
         yield f"With no end so far, and counted up to the last sample: {unfinished} of {runs}."
     if unmeasured := sum(group.runs_unmeasured for group in groups):
         yield f"With unknown CPUs, time or use, and so not in every sum: {unmeasured} of {runs}."
+    if unlimited := sum(group.runs_unlimited for group in groups):
+        yield f"With no known memory limit, and so only in NEEDED: {unlimited} of {runs}."
     if by != "user" and any(group.name is None for group in groups):
         yield f"A job's {by} comes from the Prolog or the controller; {UNKNOWN} is those with none."

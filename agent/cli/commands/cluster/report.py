@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         if outcome.error:
             errors.append((outcome.host, outcome.error.partition("; `node-agent cluster")[0]))
     if runs:
-        report = report_of(list(runs.values()), lacks_nodes=bool(errors))
+        report = report_of(list(runs.values()), is_whole=not errors)
         print_report(report, as_json=args.json)
     for line in folded(errors):
         complain(line)
