@@ -86,7 +86,7 @@ def finish(job):
 def clear():
     sh("squeue -ah -o %A | xargs -r scancel")
     until(lambda: not sh("squeue -ah"), "the queue to empty")
-    until(lambda: not get("steps")["steps"], "every step to end")
+    until(lambda: not get("steps")["steps"] + get("jobs")["jobs"], "every job and step to end")
 
 
 def slurm_figures(job, step):
@@ -144,9 +144,9 @@ class Slurm:
         self._start(())
 
     def _stop(self):
-        """Without the saved state of the nodes, no check inherits another's drain."""
+        """With no saved state, no check inherits a drain, and slurmdbd may number the cluster."""
         sh(f"systemctl stop slurmctld {' '.join(self._daemons)}")
-        sh("rm -f /var/lib/slurm/slurmctld/node_state*")
+        sh("rm -f /var/lib/slurm/slurmctld/{node_state*,clustername}")
 
     def _start(self, nodes):
         self._daemons = [f"slurmd-{node}" for node in nodes] or ["slurmd"]
@@ -154,4 +154,8 @@ class Slurm:
         for node in nodes:
             sh(f"mkdir -p /var/lib/slurm/{node}")
             sh(f"systemd-run -G -u slurmd-{node} -p Delegate=yes /usr/sbin/slurmd -D -N {node}")
-        until(lambda: set(sh("sinfo -ho %T", check=False).split()) == {"idle"}, "Slurm to start")
+        until(self._is_idle, "Slurm to start")
+
+    def _is_idle(self):
+        sh("systemctl -q is-active slurmctld || ! tail /var/log/slurm/slurmctld.log")
+        return set(sh("sinfo -ho %T", check=False).split()) == {"idle"}

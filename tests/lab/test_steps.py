@@ -44,11 +44,11 @@ def short_steps(command, count):
     own = [end for end in ends if (end["cpus"], end["mem_allocated_bytes"]) == (2, 100 * MIB)]
     complete = sum(end["complete"] for end in ends)
     print(f"{command}: {count} started and ended, {len(own)} with own limits, {complete} complete")
+    assert complete >= (0.95 if IS_V2 else 0.5) * count
     if IS_V2:
         assert {(line["cpus"], line["mem_allocated_bytes"]) for line in starts + ends} == {
             (2, 100 * MIB)
         }
-        assert complete >= 0.95 * count
     return ends
 
 
@@ -71,13 +71,18 @@ def test_twenty_of_srun_true_each_get_a_start_and_an_end():
 
 
 def test_a_bare_srun_true_gets_its_owner():
-    for _ in range(3):
+    """On v2 the owner shows only in /proc, for the few milliseconds that `true` runs."""
+    for _ in range(8):
         sh("srun -c2 true", "bob")
-    until(lambda: len(lines("step_ended", step="0", user="bob")) == 3, "bob's three ends", 30)
+    until(lambda: len(lines("step_ended", step="0")) == 8, "eight ends", 60)
+    owners = [end["user"] for end in lines("step_ended", step="0")]
+    print(f"{owners.count('bob')} of 8 have their owner")
+    assert set(owners) <= {"bob", None}
+    assert owners.count("bob") >= (4 if IS_V2 else 8)
 
 
 def test_cpu_time_is_within_five_percent_of_the_steps_own_measure():
-    configure(f"interval: {'60s' if IS_V2 else '0.25'}\noutput: {{step_samples_every: 0}}")
+    configure("interval: 60s")
     Path("/tmp/burn.py").write_text(
         "from time import process_time as cpu\nwhile cpu() < 10: sum(range(10000))\nprint(cpu())"
     )
@@ -90,9 +95,8 @@ def test_cpu_time_is_within_five_percent_of_the_steps_own_measure():
 
 
 def test_an_oom_kill_is_counted():
-    configure("interval: 60s" if IS_V2 else "interval: 1s")
-    # v1 may not be readable after the last task, so there the step outlives its victim.
-    script = "python3 -c 'str(1) * 400_000_000'" + ("" if IS_V2 else "; sleep 5")
+    configure("interval: 60s")
+    script = "python3 -c 'str(1) * 400_000_000'"
     job = submit("alice", "-c2 --mem=500", f'srun --mem=100 sh -c "{script}"')
     guest.finish(job)
     (end,) = lines("step_ended", job=job, step="0")
@@ -106,6 +110,20 @@ def test_a_pattern_makes_a_systemd_scope_a_step():
     sh("systemd-run --scope -u work-77 -p MemoryMax=300M -p CPUAccounting=yes --uid bob sleep 5")
     (end,) = until(lambda: lines("step_ended", job="77", scheduler="cgroup"), "the scope's end")
     assert (end["user"], end["mem_allocated_bytes"], end["step"]) == ("bob", 300 * MIB, None)
+
+
+def test_a_scope_that_systemd_removes_has_its_final_counters_or_says_that_it_has_not():
+    configure("interval: 60s\nsteps: {patterns: ['system.slice/work-{job}.scope']}")
+    burn = f"python3 -IS {Path(__file__).with_name('work.py')} burn=1"
+    for number in range(20):
+        sh(f"systemd-run --scope -u work-{number} -p CPUAccounting=yes --uid bob {burn}")
+    until(lambda: len(lines("job_ended", scheduler="cgroup")) == 20, "every scope's end")
+    ends = lines("job_ended", scheduler="cgroup")
+    complete = [end["cpu_seconds"] for end in ends if end["complete"]]
+    print(f"{len(complete)} of 20 scopes are complete: {[end['cpu_seconds'] for end in ends]}")
+    assert complete
+    assert min(complete) >= 1
+    assert all(end["cpu_seconds"] != 0 for end in ends)
 
 
 def test_the_controller_gives_unconstrained_steps_slurms_numbers(slurm, may_fail):
@@ -145,6 +163,21 @@ def test_the_example_prolog_and_epilog_declare_a_job(slurm):
     guest.clear()
     until(lambda: not sh("ls /run/node-agent-steps"), "the Epilog")
     assert sh("sinfo -ho %T") == "idle"
+
+    job = submit("bob", "-A biology -c2 --mem=100", "exit 3")
+    (end,) = until(lambda: lines("job_ended", job=job), "the end of a job that fails")
+    assert (end["scheduler"], end["account"], end["exit_code"]) == ("slurm", "biology", 3)
+    assert end["partition"] == sh("sinfo -ho %R")
+
+
+def test_the_last_line_of_a_batch_script_prints_its_report():
+    work = f"python3 -IS {Path(__file__).with_name('work.py')} hold=50 burn=3"
+    job = submit("alice", "-c2 --mem=400", f"srun {work}; node-agent report")
+    guest.finish(job)
+    printed = Path(f"/tmp/job-{job}.out").read_text()
+    assert f"Job {job} of alice on node1\n" in printed
+    assert "400M given" in printed
+    assert "no job" in sh(f"node-agent report {job} 2>&1", "bob", check=False)
 
 
 def test_a_limit_that_is_changed_shows_through_the_files_that_are_kept_open():
