@@ -226,6 +226,10 @@ USAGE: Table = {
     ),
 }
 
+# Those that add up over a life, for when the cgroup is about to go. The most wanted come first.
+_TOTALS = ("oom_kills", "mem_peak", "cpu_seconds", "cpu_pressure", "mem_pressure", "io_pressure")
+TOTALS: Table = {name: USAGE[name] for name in _TOTALS}
+
 
 def huge_pages_table(hierarchy: str, names: Iterable[str]) -> Table:
     """Of a cgroup's files, the counter of each size of huge page. The sizes differ by processor."""

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from agent.cgroups.files import (
     LIMITS,
+    TOTALS,
     USAGE,
     Figure,
     File,
@@ -63,6 +64,10 @@ class Cgroup:
             oom_kills_below=below,
             error=next(iter((errors | errors_of_sizes).values()), None),
         )
+
+    def read_totals(self) -> Usage:
+        """Only the `TOTALS`. Their files are kept open, so that the next reading is quick."""
+        return Usage(**self._read_table(TOTALS, keep_open=True)[0])
 
     def close(self) -> None:
         """Release the descriptors that were kept open."""

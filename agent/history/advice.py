@@ -166,7 +166,8 @@ def _after_oom_kill(run: Run) -> Advice:
             text = f"Give step {step.step} more memory, such as {_request(job, more)}"
             if limit and not (has_room and (job.mem_peak_bytes or 0) + own <= limit):
                 text += f", and the job {size(own)} more too"
-            return Advice("more_memory", f"{text}: it ran out of its own {size(own)}{evidence}.")
+            ran_out = f"it ran out of its own {size(own)} ({counted(step.oom_kills, 'OOM kill')})"
+            return Advice("more_memory", f"{text}: {ran_out}.")
     if limit is None:
         text = f"Ask for the memory that it needs: it ran out{evidence}, with no known limit."
         return Advice("more_memory", text)

@@ -77,6 +77,8 @@ def attempts_of(runs: Iterable[Run]) -> list[list[Run]]:
 
 def is_another_job(earlier: Sequence[Run], last: Sequence[Run]) -> bool:
     """An id comes again when the scheduler's counter wraps, and on another cluster."""
+    if len({earlier[0].job.scheduler, last[0].job.scheduler} - {"declared"}) > 1:
+        return True
     owners, later = ({run.job.uid for run in runs} - {None} for runs in (earlier, last))
     return bool(owners and later) and owners.isdisjoint(later)
 

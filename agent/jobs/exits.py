@@ -52,6 +52,8 @@ class Exits:
         watch.pid, watch.second = pid, int(now)
         is_calm = watch.exits < MOST_EXITS_A_SECOND
         if is_calm and (pidfd := step.cgroup.root.keep_process(pid)) is not None:
+            if not step.has_supervisor:
+                step.cgroup.read_totals()  # there will be no time to open their files
             watch.pidfd, self._steps[pidfd] = pidfd, step
             self._epoll = self._epoll or select.epoll()
             self._epoll.register(pidfd, select.EPOLLIN)
@@ -64,9 +66,13 @@ class Exits:
             self._release(step)
             del self._watches[step]
 
+    def just_exited(self) -> list[Step]:
+        """The steps whose pidfd is readable."""
+        return [self._steps[pidfd] for pidfd, _ in self._epoll.poll(0)] if self._epoll else []
+
     def take(self, now: float) -> list[Step]:
         """The steps whose watched task has left."""
-        left = [self._steps[pidfd] for pidfd, _ in self._epoll.poll(0)] if self._epoll else []
+        left = self.just_exited()
         for step in [step for step, time in self._polls.items() if time <= now]:
             assert step.cgroup
             if (

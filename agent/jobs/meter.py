@@ -26,6 +26,14 @@ def read_step(step: Step, now: float, *, keep_open: bool = False) -> None:
         job.limits = step.limits
 
 
+def read_totals(step: Step, now: float) -> bool:
+    """Returns whether it has read each counter that a closing record cannot do without."""
+    assert step.cgroup
+    known, usage = step.readings.known, step.cgroup.read_totals()
+    step.readings = step.readings.add(usage, now)
+    return usage.cpu_seconds is not None and (usage.mem_peak is not None or known.mem_peak is None)
+
+
 def read_job(job: Job, now: float, *, keep_open: bool = False) -> bool:
     """Read it after its steps. Returns whether all of its counters could be read."""
     if not (job.cgroup and job.has_directory) or job.measured is not job:

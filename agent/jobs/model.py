@@ -70,6 +70,7 @@ class Job(Unit, kw_only=True):
     kills_in_steps: int = 0
     needed_in_steps: int | None = None  # the highest that any of its steps has needed
     cpu_tallied: float = 0.0
+    read_without_work_at: float | None = None  # it was read whole while only a placeholder ran
     outcome: Outcome | None = None
     was_absent: bool = False  # it ended while the agent was down, and is only `remembered`
     sample: JobSample | None = None  # its latest record
@@ -111,6 +112,7 @@ class Step(Unit, kw_only=True):
     job: Job
     id: str | None  # None where the scheduler's jobs have no steps
     root_since: float | None = None  # when a task was first seen to have uid 0
+    exit_read_at: float | None = None  # its totals were read as its watched task exited
     kills_tallied: int = 0
     sample: StepSample | None = None  # its latest record
 

@@ -79,11 +79,16 @@ class Tracker:
         ledger.memory.add(running)
         ledger.recall(unit for unit in self._roster.units() if unit.life.written)
 
+    def read_exits(self) -> None:
+        """For the very start of a round, even before the observations are gathered."""
+        self._lives.read_exits()
+
     def update(self, observations: Sequence[Observation], node: Capacity) -> list[UseRecord]:
         """One round. Returns the starts and ends to write."""
         lives, now = self._lives, self._clock()
         earlier, lives.changed = lives.changed, {}
         due = {unit: entry for unit, entry in self._agenda.lines.items() if entry.retry_at <= now}
+        lives.follow_exits()
         for observation in observations:
             with self._sources.isolate("tracker"):
                 lives.observe(observation)

@@ -56,6 +56,7 @@ class Rounds:
             self._timer.cancel()
             self._timer = None
         with self._sources.collect("tracker"):
+            self._tracker.read_exits()
             for record in self._tracker.update(observe(), self.node):
                 self._emit(record)
             if (wakeup := self._tracker.wakeup) is not None:

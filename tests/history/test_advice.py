@@ -117,8 +117,9 @@ def test_a_requeue_is_no_failure_but_what_the_job_needed_before_it_counts():
     assert advice_on(run(**before), run(**LEAN)) == {}
 
 
-def test_another_users_job_that_once_had_the_id_does_not_count():
-    assert len(advice_on(run(start=START - 9000 * HOUR, uid="7", state="FAILED"), run(**LEAN))) == 2
+@pytest.mark.parametrize("other", [{"uid": "7"}, {"scheduler": "cgroup"}])
+def test_another_job_that_once_had_the_id_does_not_count(other):
+    assert len(advice_on(run(start=START - 9 * HOUR, state="FAILED", **other), run(**LEAN))) == 2
 
 
 def test_a_short_spell_on_another_node_does_not_make_the_job_short():
@@ -149,9 +150,9 @@ def test_a_short_spell_on_another_node_does_not_make_the_job_short():
         ),
         ({"oom_kills": 1, "mem_allocated_bytes": None}, "more_memory", "no known limit"),
         (
-            {"steps": [record("step_ended", oom_kills=1, mem_allocated_bytes=GIB)]},
+            {"oom_kills": 5, "steps": [record("step_ended", oom_kills=1, mem_allocated_bytes=GIB)]},
             "more_memory",
-            "Give step 0 more memory, such as --mem=2G: it ran out of its own 1G",
+            "Give step 0 more memory, such as --mem=2G: it ran out of its own 1G (1 OOM kill)",
         ),
         ({"state": "TIMEOUT"}, "more_time", "time limit after 1h00m"),
         ({"cpu_wait_percent": 90.0}, "cpu_wait", "more processes or threads than its 8 CPUs"),

@@ -157,6 +157,28 @@ def test_a_scope_is_read_at_its_tasks_exit_before_cgroup_events_tells(node, trac
     assert agent.lines("step_ended")[0]["cpu_seconds"] == 9
 
 
+@pytest.mark.parametrize("cgroup", ["v1", "v2"])
+@pytest.mark.parametrize(("delay", "complete"), [(0.1, True), (5, False)])
+def test_the_totals_at_a_tasks_exit_are_final_if_the_scope_is_then_gone(
+    tmp_path, track, spawn, cgroup, delay, complete
+):
+    node = Node(tmp_path / "root", cgroup=cgroup)
+    agent = track(node, descriptors=100, patterns=("system.slice/run-{job}.scope",))
+    scope = node.cgroup_at("system.slice/run-5.scope", pid=(task := spawn()).pid)
+    agent.wait(20)
+    scope.set(cpu_seconds=9, peak=100 * MIB, oom_kills=1)
+    agent.wait()
+    task.kill()
+    assert is_woken(agent)
+    agent.tracker.read_exits()
+    scope.remove()
+    agent.now += delay  # in which another task may have run
+    agent.round(read_exits=False)
+    agent.wait()
+    for event in ("step_ended", "job_ended"):
+        assert pick(agent.lines(event)[0], *FINAL[:3], "complete") == (9, 100 * MIB, 1, complete)
+
+
 def test_tasks_that_come_and_go_fast_cannot_keep_the_agent_busy(v1, track, spawn):
     """A task that has exited and is still listed makes each new pidfd readable at once."""
     agent = track(v1, descriptors=100)
@@ -170,15 +192,14 @@ def test_tasks_that_come_and_go_fast_cannot_keep_the_agent_busy(v1, track, spawn
     assert agent.tracker.wakeup == agent.now + exits.POLL_SECONDS
 
 
-def test_no_pidfd_outlives_its_step(v1, track, spawn):
-    def pidfds():
-        links = (os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
-        return sum("pidfd" in link for link in links)
+def test_no_descriptor_outlives_its_step(v1, track, spawn):
+    def count(text):
+        return sum(text in os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
 
-    agent, before = track(v1, descriptors=100), pidfds()
+    agent, before = track(v1, descriptors=100), count("pidfd")
     enter(job := v1.cgroup_at(PBS_JOB), spawn())
     agent.wait()
-    assert pidfds() == before + 1
+    assert (count("pidfd"), count(str(v1.path / "sys"))) == (before + 1, 3)
     job.remove()
     agent.wait()
-    assert pidfds() == before
+    assert (count("pidfd"), count(str(v1.path / "sys"))) == (before, 0)

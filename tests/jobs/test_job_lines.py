@@ -81,6 +81,23 @@ def test_a_job_is_not_complete_if_a_later_step_went_unread_with_it(node, track):
     assert pick(only(agent.lines("job_ended")), "complete", "wall_seconds") == (False, 11)
 
 
+@pytest.mark.parametrize(("extern_lasts", "complete"), [(1, True), (10, False)])
+def test_a_job_is_read_as_its_work_ends_and_is_complete_if_only_extern_is_then_killed(
+    any_node, track, extern_lasts, complete
+):
+    agent = track(any_node)
+    job = any_node.job(7, cpu_seconds=1)
+    job.step("extern")
+    batch = job.step("batch")
+    agent.wait(25)
+    job.set(cpu_seconds=117, used=MIB)
+    batch.remove()
+    agent.wait(extern_lasts)
+    job.remove()
+    agent.wait()
+    assert pick(only(agent.lines("job_ended")), "cpu_seconds", "complete") == (117, complete)
+
+
 def test_a_job_without_steps_has_the_figures_of_its_one_cgroup(node, track):
     agent = track(node)
     job = node.cgroup_at("pbs_jobs.service/jobid/6.head", cpus="0-1", pid=node.process(1002))

@@ -58,8 +58,10 @@ class Tracking:
         )
         self._lines = []
 
-    def round(self):
+    def round(self, *, read_exits=True):
         """Exactly one round, on what inotify has to report."""
+        if read_exits:
+            self.tracker.read_exits()
         self._emit(*self.tracker.update(self.discovery.poll(), NODE))
 
     def wait(self, seconds=0):
