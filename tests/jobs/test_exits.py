@@ -199,7 +199,7 @@ def test_no_descriptor_outlives_its_step(v1, track, spawn):
     agent, before = track(v1, descriptors=100), count("pidfd")
     enter(job := v1.cgroup_at(PBS_JOB), spawn())
     agent.wait()
-    assert (count("pidfd"), count(str(v1.path / "sys"))) == (before + 1, 3)
+    assert (count("pidfd"), count(str(v1.path / "sys"))) == (before + 1, 2)
     job.remove()
     agent.wait()
     assert (count("pidfd"), count(str(v1.path / "sys"))) == (before, 0)
