@@ -66,7 +66,7 @@ def read_lines(
             match = find_event(text)
             event = match[1] if match else b""
             try:
-                if event in _STEP_EVENTS and b'"job_key"' not in text:
+                if event in _STEP_EVENTS and text.find(b'"job_key"') < 0:  # `in` is far slower
                     _check_whole(text)
                     tally.old_lines += 1
                 elif parse := parsers.get(event):
@@ -102,7 +102,7 @@ def _objects(batches: Iterator[list[bytes]], containing: bytes) -> Iterator[tupl
     for batch in batches:
         for line in batch:
             number += 1
-            if containing and containing not in line:
+            if containing and line.find(containing) < 0:
                 continue
             start = line.rfind(b"{")
             if start == 0:

@@ -115,7 +115,7 @@ def usage_of(
     try:
         with closing(sqlite3.connect("")) as db:
             db.execute(_TABLE)
-            while batch := _without_earlier_samples(islice(remaining, _LINES_AT_ONCE)):
+            while batch := _without_outdated_samples(islice(remaining, _LINES_AT_ONCE)):
                 names |= {line.uid: line.user for line in batch if line.user and line.uid}
                 rows = (_row(line, by, since) for line in batch)
                 db.executemany(f"INSERT INTO lines VALUES ({', '.join('?' * 14)})", rows)
@@ -127,7 +127,7 @@ def usage_of(
         raise AgentError(f"cannot use a temporary file: {error}; set TMPDIR") from None
 
 
-def _without_earlier_samples(lines: Iterable[JobLine]) -> list[JobLine]:
+def _without_outdated_samples(lines: Iterable[JobLine]) -> list[JobLine]:
     ends: list[JobLine] = []
     latest: dict[tuple[str, str | None], JobLine] = {}
     for line in lines:
@@ -138,6 +138,9 @@ def _without_earlier_samples(lines: Iterable[JobLine]) -> list[JobLine]:
         key = line.job_key, line.host
         if (line.read_time or 0) >= (latest.setdefault(key, line).read_time or 0):
             latest[key] = line
+    for end in ends:
+        if end.end_time and end.wall_seconds is not None and end.user:  # a sample adds nothing
+            latest.pop((end.job_key, end.host), None)
     return [*ends, *latest.values()]
 
 

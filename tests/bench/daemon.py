@@ -104,7 +104,7 @@ def measure(directory, count, baseline):
     directory.mkdir()
     node, directories = build(directory / "root", count)
     listing = "\n".join(map(str, directories))
-    daemon = Daemon(directory, node, "", INTERVAL * (5 if count > 256 else 1))
+    daemon = Daemon(directory, node, "", INTERVAL * min(10, max(1, count // 128)))
     try:
         pid = daemon.wait_until_serving().process.pid
         await_tick(daemon)

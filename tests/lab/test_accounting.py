@@ -125,7 +125,8 @@ def test_a_jobs_cpu_time_is_that_of_sacct_s_steps_and_of_slurmstepd(results):
         for row, step_rows, ends, _, within in results.runs(kind):
             seconds = sum(end["cpu_seconds"] for end in ends)
             steps = sum(max(step.total_cpu, step.cgroup_cpu or 0) for step in step_rows)
-            least, most = results.witness.slurmstepd_cpu(row.directories, within)
+            read_at = min(end["read_time"] for end in ends)
+            least, most = results.witness.slurmstepd_cpu(row.directories, within, read_at)
             is_complete = all(end["complete"] for end in ends)
             print(
                 f"{kind}: {seconds:.1f} s; TotalCPU {row.total_cpu:.1f}, steps {steps:.1f}, "

@@ -4,24 +4,24 @@ import re
 import threading
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from glob import glob
 from pathlib import Path
-from typing import NamedTuple
+
+from guest import IS_V2
 
 _TRACING = Path("/sys/kernel/tracing")
 _EVENT = _TRACING / "events/cgroup/cgroup_notify_populated/enable"
-# A step's tasks are in `user` on v2, and in `task_N` on v1. slurmstepd is in neither.
-_MOVE = re.compile(r" (\d+\.\d+): .* path=\S*/([^/]+)/step_\w+/(?:user|task_\d+) val=")
+# On v2 a step's tasks are in `user`. On v1 slurmstepd is among them.
+_MOVE = re.compile(rf" (\d+\.\d+): .* path=\S*/([^/]+)/step_\w+{'/user' * IS_V2} val=")
 _SLURMSTEPDS = "/sys/fs/cgroup/system.slice/*slurmstepd.scope/*/step_*/slurm/cpu.stat"
 
 
-class _Reading(NamedTuple):
-    """The last one of a slurmstepd's cgroup."""
-
+@dataclass
+class _Slurmstepd:
     directory: str
-    seconds: float
-    at: float
-    next_at: float  # the cgroup was gone by then
+    readings: list = field(default_factory=list)  # each a time of day, and its CPU time by then
+    unread_seconds: float = 0  # from its last reading until its cgroup was found gone
 
 
 class Witness:
@@ -36,15 +36,15 @@ class Witness:
         times = [at for at, each in self._moves if each in directories and int(at) in within]
         return max(times) - min(times)
 
-    def slurmstepd_cpu(self, directories, within):
-        """The least and the most CPU time that the job's slurmstepds can have used. v2 only."""
-        own = [
-            reading
-            for reading in self._slurmstepds.values()
-            if reading.directory in directories and int(reading.at) in within
-        ]
-        least = sum(reading.seconds for reading in own)
-        return least, least + sum(reading.next_at - reading.at for reading in own)
+    def slurmstepd_cpu(self, directories, within, by):
+        """The least CPU time that the job's slurmstepds had used `by` then, and the most ever."""
+        least = most = 0
+        for each in self._slurmstepds.values():
+            last_at, last = each.readings[-1]
+            if each.directory in directories and int(last_at) in within:
+                least += max((seconds for at, seconds in each.readings if at <= by), default=0)
+                most += last + each.unread_seconds
+        return least, most
 
     @contextmanager
     def watching(self):
@@ -67,11 +67,13 @@ class Witness:
         before = {}
         while not stop.wait(0.25):
             found = {}
-            for path in glob(_SLURMSTEPDS):
+            for file in map(Path, glob(_SLURMSTEPDS)):
                 with suppress(OSError):  # the step has just ended
-                    at, file = time.time(), Path(path)
+                    began, inode = time.time(), file.stat().st_ino
                     seconds = int(file.read_text().split()[1]) / 1e6
-                    found[file.stat().st_ino] = file.parts[-4], seconds, at
-            now = time.time()
-            self._slurmstepds |= {inode: _Reading(*last, now) for inode, last in before.items()}
+                    each = self._slurmstepds.setdefault(inode, _Slurmstepd(file.parts[-4]))
+                    each.readings.append((time.time(), seconds))
+                    found[inode] = began
+            for inode in before.keys() - found.keys():
+                self._slurmstepds[inode].unread_seconds = time.time() - before[inode]
             before = found
