@@ -24,7 +24,7 @@ KINDS: dict[str, type[JobRecord | StepRecord]] = {
     str(kind.__struct_config__.tag): kind
     for kind in (JobStarted, JobSample, JobEnded, StepStarted, StepSample, StepEnded)
 }
-MOST_OF_ANYTHING = 2**63
+MOST_OF_ANYTHING = 1e21  # above any sum of a few of the kernel's counters
 
 _LATEST_TIME = 1e11
 _HALF_A_MILLISECOND = 0.0005  # times are in whole ones, so this puts an end after its last sample

@@ -55,7 +55,8 @@ def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str,
     wall = cpu_efficiency = None
     if last_out is not None and readings.suspension:
         fields["suspended_seconds"] = round(readings.suspension.seconds_until(last_out), 3)
-    if first_in is not None and last_out is not None:
+    # A stored start can be the later of the two, if the clock was set back during a restart.
+    if first_in is not None and last_out is not None and first_in <= last_out:
         wall = last_out - first_in
         # If the final reading was missed, the CPU time covers only part of the life. Less than
         # half says too little about the whole.

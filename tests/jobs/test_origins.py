@@ -70,6 +70,17 @@ def test_a_running_job_keeps_its_key_start_and_peaks(any_node, track, is_late):
         assert pick(end, *kept, "wall_seconds") == (*pick(before, *kept), 130)
 
 
+def test_a_clock_that_was_set_back_during_a_restart_gives_no_negative_time(node, track, restart):
+    old = track(node)
+    job = node.job(7)
+    job.step(0)
+    old.tick()
+    agent = restart(node, old, down=-500)
+    job.remove()
+    agent.wait()
+    assert [end["wall_seconds"] for end in agent.lines("job_ended")] == [None]
+
+
 @pytest.mark.parametrize("is_declared_first", [True, False])
 def test_a_job_that_is_also_declared_keeps_its_key(node, track, restart, is_declared_first):
     declare(node, 1, cpus=1)
