@@ -69,7 +69,13 @@ def lines_under_fire(directory, kills, seed):
     return lines + daemon.lines(), history
 
 
-def check(directory, kills, seed=0):
+def check(kills, seed=0):
+    """On tmpfs, since the log does not wait for a disk that stalls for seconds."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
+        return check_in(Path(directory), kills, seed)
+
+
+def check_in(directory, kills, seed):
     """Raises `AssertionError` for a broken promise. Returns what happened, in words."""
     lines, history = lines_under_fire(directory, kills, seed)
     starts, ends = defaultdict(list), defaultdict(list)
@@ -79,7 +85,8 @@ def check(directory, kills, seed=0):
         if "job_key" in line and not line["event"].endswith("_sample"):
             kind = ends if line["event"].endswith("_ended") else starts
             kind[line.get("step_key", line["job_key"])].append(line)
-    assert starts.keys() - ends.keys() == set(), "a start has no end"
+    unended = [starts[key] for key in starts.keys() - ends.keys()]
+    assert not unended, f"a start has no end: {unended}"
     for key, own in starts.items():
         known = {line["start_time"] for line in own + ends[key][:1]}
         assert len(known) == 1, f"its start has changed: {own + ends[key]}"
@@ -99,5 +106,4 @@ def check(directory, kills, seed=0):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as directory:
-        print(check(Path(directory), *map(int, sys.argv[1:] or ["200"])))
+    print(check(*map(int, sys.argv[1:] or ["200"])))

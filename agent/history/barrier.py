@@ -1,12 +1,12 @@
 """Holds the log's lines back until the history has the starts and ends among them.
 
 Otherwise an agent that is killed could leave a start in the log that no later run knows of, and so
-never ends. A slow or failing history is not waited for.
+never ends. A hung or failing history is not waited for.
 """
 
 import threading
 
-PATIENCE_SECONDS = 0.5
+PATIENCE_SECONDS = 3.0  # on a busy node, opening the file alone can take most of a second
 
 
 class Barrier:

@@ -15,7 +15,9 @@ from tests.support import shared
 from tests.support.nodes import GIB, MIB
 from tests.support.scontrol import FORGED_SHARE, job_text, share, step_text
 
-USUAL = Grant(cpus=8, mem_bytes=16 * GIB, uid=1002, gpu_ids=("0", "2"))
+USUAL = Grant(
+    cpus=8, mem_bytes=16 * GIB, uid=1002, gpu_ids=("0", "2"), account="physics", partition="main"
+)
 
 FORGERIES = st.lists(
     st.sampled_from(
