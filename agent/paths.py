@@ -5,4 +5,6 @@ HISTORY = "/var/lib/node-agent/history.db"
 SOCKET = "/run/node-agent/agent.sock"
 SOCKET_VARIABLE = "NODE_AGENT_SOCKET"
 MAX_SOCKET_BYTES = 107
+# Under the root. It lies among the declarations, so that the daemon's watch on those notices it.
+GPU_PAUSE = "run/node-agent-steps/gpus-paused"
 SNAPSHOT_MARK = "node-agent-snapshot.json"  # at the top of a root that `snapshot` made

@@ -51,6 +51,13 @@ expect:                  # the node is unhealthy if it differs; `health --learn`
   gpu_pci_id: []         # the PCI id that every GPU must have, or a list of allowed ids: "10de:2330"
   min_memory: null       # the minimum MemTotal
 
+gpus:                    # their use by each job, and their health
+  enabled: true
+  interval: 5s           # between readings while a GPU job runs; NVIDIA's samples reach back 12 s
+  timeout: 10s           # a GPU that takes longer over one reading has hung
+  nvml_library: null     # a path; null is the system's libnvidia-ml.so.1 if the root is /
+  order: []              # of the scheduler's GPU indexes: pci, minor, or a list of the GPUs
+
 output:
   file: null             # append the lines here, reopened after rotation; null is standard output
   step_samples_every: 1  # write step_sample lines on every Nth tick; 0 is never

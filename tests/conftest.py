@@ -8,6 +8,7 @@ from hypothesis import settings
 
 from agent import paths
 from agent.cli import main
+from tests.support import nvml
 from tests.support.nodes import Node
 from tests.support.running import Daemon, parse_lines
 from tests.support.schema import assert_valid
@@ -37,6 +38,14 @@ def node(tmp_path):
 @pytest.fixture(params=["v1", "v2", "hybrid"])
 def any_node(request, tmp_path):
     return Node(tmp_path / "root", cgroup=request.param)
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    """The stand-in for NVIDIA's library."""
+    if not shutil.which("cc"):
+        pytest.skip("needs cc")
+    return nvml.build(tmp_path_factory.mktemp("nvml"))
 
 
 @pytest.fixture

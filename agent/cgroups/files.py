@@ -76,6 +76,10 @@ def parse_pids(text: str) -> list[int]:
     return [int(pid) for pid in text.split(maxsplit=8)[:8] if _NUMBER.fullmatch(pid) and int(pid)]
 
 
+def parse_all_pids(text: str) -> list[int]:
+    return [int(pid) for pid in text.split() if _NUMBER.fullmatch(pid)]
+
+
 def _keyed(key: str) -> Callable[[str], int | None]:
     """A parser of one line of a file of keys and numbers. Older kernels lack some keys."""
     search = re.compile(rf"\n{key} (?:([0-9]{{1,20}})\r?$|(.*))", re.MULTILINE).search

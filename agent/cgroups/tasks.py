@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
 
-from agent.cgroups.files import parse_pids, parse_populated
+from agent.cgroups.files import parse_all_pids, parse_pids, parse_populated
 from agent.cgroups.mounts import UNIFIED
 from agent.cgroups.reader import Cgroup
 from agent.errors import SourceError
@@ -28,13 +28,22 @@ def is_populated(cgroup: Cgroup) -> bool | None:
     return _populated(cgroup.root, f"{cgroup.mounts[UNIFIED]}/{cgroup.path}")
 
 
-def pids_in(cgroup: Cgroup, most_cgroups: int = MAX_CGROUPS_SEARCHED) -> Iterator[int]:
+def pids_in(
+    cgroup: Cgroup,
+    most_cgroups: int = MAX_CGROUPS_SEARCHED,
+    parse: Callable[[str], list[int]] = parse_pids,
+) -> Iterator[int]:
     """A few of the processes in this cgroup and those below it."""
     for mount in dict.fromkeys(cgroup.mounts.values()):
         directories = _walk(cgroup.root, f"{mount}/{cgroup.path}")
         with suppress(SourceError):
             for directory in islice(directories, most_cgroups):
-                yield from _read(cgroup.root, f"{directory}/cgroup.procs", parse_pids) or ()
+                yield from _read(cgroup.root, f"{directory}/cgroup.procs", parse) or ()
+
+
+def all_pids_in(cgroup: Cgroup) -> Iterator[int]:
+    """Every process in this cgroup and those below it. On v1, each comes once a hierarchy."""
+    return pids_in(cgroup, MAX_CGROUPS_CHECKED, parse_all_pids)
 
 
 def first_task(cgroup: Cgroup, *, has_supervisor: bool) -> int | None:

@@ -20,6 +20,7 @@ COMMANDS = {
     "node": "show the node's CPUs and memory, allocated and free",
     "jobs": "list jobs, each with its share and its use",
     "steps": "list job steps, each with its share and its use",
+    "gpus": "list the GPUs, each with its use, its jobs and its health",
     "report": "say how a job did, and what to ask for next time",
     "usage": "sum what each user, account or partition held and used",
     "top": "watch the CPUs, who holds them, and each step's use",

@@ -45,10 +45,13 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
 
     async def read() -> Fields:
         monitor = Monitor(options.origin(args).load())
-        if route not in ("steps", "jobs", "runs", "scale"):
+        if route in ("steps", "jobs", "gpus", "runs"):
+            await monitor.find_gpus()
+        elif route != "scale":
             await monitor.probe()
         if route in ("health", "scale"):
             monitor.read_node()
+            await monitor.gpus.catch_up()
         elif route != "topology":
             await monitor.tick()
         monitor.close()

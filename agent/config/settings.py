@@ -88,6 +88,22 @@ def _pci_id(text: str) -> str:
     return text.lower()
 
 
+def _gpu_in_order(text: str) -> str:
+    if text.lower() in ("pci", "minor"):
+        return text.lower()
+    # nvidia-smi prints a domain of eight digits, and the kernel one of four.
+    if address := re.fullmatch(
+        r"0*([0-9a-f]{4,8}(?::[0-9a-f]{2}){2}\.[0-7](/[0-9]+)?)", text.lower()
+    ):
+        return address[1]
+    if not re.fullmatch(
+        r"(GPU|MIG)-[0-9a-z-]{1,64}|/dev/(nvidia|dri/renderD)[0-9]+", text, re.IGNORECASE
+    ):
+        expected = "pci, minor, or a GPU's PCI address, UUID or device file"
+        raise ValueError(f"expected {expected}, found {quoted(text)}")
+    return text
+
+
 def _cgroup_pattern(text: str) -> str:
     literal = re.sub(r"\{(job|step|uid)\}", "", _text(text))
     if "{" in literal or "}" in literal:
@@ -174,6 +190,20 @@ class Expectations(Section, frozen=True):
     min_memory: Annotated[int | None, parse_size] = None
 
 
+class GpuUseSettings(Section, frozen=True):
+    enabled: Annotated[bool, _switch] = True
+    interval: Seconds = 5.0
+    timeout: Seconds = 10.0
+    nvml_library: OptionalText = None
+    order: tuple[Annotated[str, _gpu_in_order], ...] = ()
+
+    def __post_init__(self) -> None:
+        if len(self.order) > 1 and {"pci", "minor"} & set(self.order):
+            raise ValueError("gpus.order is pci, or minor, or a list of GPUs, but not a mixture")
+        if len({name.lower() for name in self.order}) < len(self.order):
+            raise ValueError("gpus.order has a GPU twice")
+
+
 class OutputSettings(Section, frozen=True):
     file: OptionalText = None
     step_samples_every: Count = 1
@@ -222,6 +252,7 @@ class Config(Section, frozen=True):
     controller: ControllerSettings = ControllerSettings()
     topology: TopologySettings = TopologySettings()
     expect: Expectations = Expectations()
+    gpus: GpuUseSettings = GpuUseSettings()
     output: OutputSettings = OutputSettings()
     history: HistorySettings = HistorySettings()
     socket: SocketSettings = SocketSettings()

@@ -1,13 +1,14 @@
 """Human-readable formatting of counts, sizes, durations, times of day and names."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 UNKNOWN = "-"
 CLAMPED = "* clamped to the bounds of scaling.min and scaling.max"
 ONLY_YOUR_OWN = "only your own steps are shown"  # `cluster steps` matches this text on stderr
 ONLY_YOUR_JOBS = "only your own jobs are shown"
+HARDWARE_ERROR = "expected no hardware error on GPU"  # begins a check that only the daemon can make
 HARDWARE_NOUNS = {
     "sockets": "socket",
     "cores": "core",
@@ -91,6 +92,24 @@ def outcome(job: Mapping[str, Any]) -> str | None:
     if state == "FAILED" and (signal or code):
         return f"{state} ({status})"
     return state or status
+
+
+def gpu_name(address: str | None, instance: int | None) -> str:
+    """``0000:65:00.0``, or for an instance of that GPU, ``0000:65:00.0/3``."""
+    return (address or UNKNOWN) + ("" if instance is None else f"/{instance}")
+
+
+def gpus_named(gpus: Sequence[tuple[str | None, int | None]]) -> str:
+    """By address and instance: ``GPUs 0000:17:00.0 and 0000:31:00.0``; or unnamed, ``2 GPUs``."""
+    if not all(address for address, _ in gpus):
+        return counted(len(gpus), "GPU")
+    *others, last = (gpu_name(*gpu) for gpu in gpus)
+    return f"GPUs {', '.join(others)} and {last}" if others else f"GPU {last}"
+
+
+def energy(joules: float) -> str:
+    watt_hours = joules / 3600
+    return f"{amount(watt_hours / 1000)} kWh" if watt_hours >= 999.5 else f"{amount(watt_hours)} Wh"
 
 
 def ran_out_of_memory(step: str, kills: int) -> str:

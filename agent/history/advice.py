@@ -21,12 +21,12 @@ SAMPLED_MARGIN = 2.0
 BUSIEST_MARGIN = 1.25
 AVERAGE_MARGIN = 4.0  # however the work was bunched, this adds at most a quarter to the time
 WORTHWHILE = 0.7  # asking for more than this share of what it had is not worth a change
+BUSY_SHARE = 0.8  # of its CPUs, from which they count as all busy
 
 WAIT_PERCENT = {"cpu": 25.0, "mem": 10.0, "io": 20.0}
 WAIT_WORDS = {"cpu": "for a CPU", "mem": "for memory", "io": "on I/O"}
 
 _LEAST_MEMORY = 100 * MIB
-_BUSY_SHARE = 0.8
 _FULL_SHARE = 0.9  # of its memory limit
 
 
@@ -35,6 +35,7 @@ class Advice(NamedTuple):
     text: str
     cpus: int | None = None  # to ask for, on each node
     mem_bytes: int | None = None
+    gpus: int | None = None
 
 
 class _Need(NamedTuple):
@@ -65,7 +66,7 @@ def has_failed(run: Run) -> bool:
 
 def to_ask_for_less(runs: Sequence[Run], provisos: Sequence[str] = ()) -> Iterator[Advice]:
     """For all these runs together: the nodes and attempts of a job, or the tasks of an array."""
-    ask = f"If {' and '.join(provisos)}, ask for" if provisos else "Ask for"
+    ask = asking(provisos)
     where = " on each node" if len({run.host for run in runs}) > 1 else ""
     jobs = [run.job for run in runs]
     limits = [job.mem_allocated_bytes for job in jobs]
@@ -78,6 +79,10 @@ def to_ask_for_less(runs: Sequence[Run], provisos: Sequence[str] = ()) -> Iterat
     if memory:
         text = f"{ask} {_request(jobs[0], memory.amount)}{where}: {memory.evidence}."
         yield Advice("less_memory", text, mem_bytes=memory.amount)
+
+
+def asking(provisos: Sequence[str]) -> str:
+    return f"If {' and '.join(provisos)}, ask for" if provisos else "Ask for"
 
 
 def on_what_went_wrong(run: Run) -> Iterator[Advice]:
@@ -189,7 +194,7 @@ def _after_waiting_for_cpus(job: JobEnded) -> str:
         f"some waited for a CPU {percent(job.cpu_wait_percent)} of the time",
         cpus_busy(job),
     )
-    if job.cpus and busy is not None and busy >= _BUSY_SHARE * job.cpus:
+    if job.cpus and busy is not None and busy >= BUSY_SHARE * job.cpus:
         return (
             f"It ran more processes or threads than its {counted(job.cpus, 'CPU')}: {waited}. "
             "Run fewer, or ask for more CPUs."

@@ -19,7 +19,7 @@ STORE_SECONDS = 300.0
 
 _lasting_figures = attrgetter(
     *("uid", "cpus", "oom_kills", "suspended"),
-    *("mem_needed_peak_bytes", "mem_swap_peak_bytes", "mem_huge_peak_bytes"),
+    *("mem_needed_peak_bytes", "mem_swap_peak_bytes", "mem_huge_peak_bytes", "gpu_mem_peak_bytes"),
 )
 
 

@@ -17,6 +17,7 @@ class Period(NamedTuple):
     end: float
     cpus_busy: float | None
     mem_needed_bytes: int | None
+    gpus_busy: float | None = None
 
 
 def wall_seconds(record: JobEnded | StepEnded) -> float | None:
@@ -48,18 +49,23 @@ def periods_of(run: Run) -> list[Period]:
     """Between the points of its timeline."""
     job, points = run.job, list(run.timeline)
     if job.start_time is not None and points and job.start_time < points[0].time:
-        points.insert(0, Point(job.start_time, 0.0, None))
+        points.insert(0, Point(job.start_time, 0.0, None, 0.0))
     periods, first, peak = [], next(iter(points), None), None
     for point in points[1:]:
         assert first
         peak = max(filter(None, (peak, point.mem_needed_bytes)), default=None)
         if (seconds := point.time - first.time) >= _SHORTEST_PERIOD:
-            busy = None
-            if first.cpu_seconds is not None and point.cpu_seconds is not None:
-                busy = max(0.0, point.cpu_seconds - first.cpu_seconds) / seconds
-            periods.append(Period(first.time, point.time, busy, peak))
+            cpus = _rate(first.cpu_seconds, point.cpu_seconds, seconds)
+            gpus = _rate(first.gpu_seconds, point.gpu_seconds, seconds)
+            # The GPUs are read at other times than the points, so a period can get too much.
+            gpus = gpus and min(gpus, len(job.gpu_use or ()))
+            periods.append(Period(first.time, point.time, cpus, peak, gpus))
             first, peak = point, None
     return periods
+
+
+def _rate(before: float | None, after: float | None, seconds: float) -> float | None:
+    return None if before is None or after is None else max(0.0, after - before) / seconds
 
 
 def attempts_of(runs: Iterable[Run]) -> list[list[Run]]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from agent.history import advice
+from agent.history import advice, gpu_advice
 from agent.history.advice import Advice
 from agent.history.balance import imbalances
 from agent.history.figures import attempts_of, is_another_job, wall_seconds
@@ -53,7 +53,10 @@ def report_of(
     obstacle = _A_PART_IS_MISSING if is_whole is False else advice.obstacle(judged)
     provisos = ["it has done its work"] * is_at_its_end
     provisos += ["this was its only node"] * (is_whole is None)
-    less = [] if obstacle else list(advice.to_ask_for_less(judged + requeued, provisos))
+    less: list[Advice] = []
+    if not obstacle:
+        less += gpu_advice.to_ask_for_fewer(judged + requeued, provisos)
+        less += advice.to_ask_for_less(judged + requeued, provisos)
     jobs = {
         job: [_attempt(each, less if each is own[-1] else []) for each in own]
         for job, own in attempts.items()
@@ -73,6 +76,7 @@ def as_record(part: Part) -> dict[str, Any]:
         "advice": [each.text for each in part.advice],
         "advised_cpus": next(filter(None, (each.cpus for each in part.advice)), None),
         "advised_mem_bytes": next(filter(None, (each.mem_bytes for each in part.advice)), None),
+        "advised_gpus": next((each.gpus for each in part.advice if each.gpus is not None), None),
         "imbalance": part.imbalance,
     }
 
@@ -95,7 +99,14 @@ def _as_finished(run: Run) -> Run:
 
 def _attempt(runs: list[Run], less: Iterable[Advice]) -> Attempt:
     notes = {id(run): note for run, note in imbalances(runs)}
-    return [Part(run, [*advice.on_what_went_wrong(run), *less], notes.get(id(run))) for run in runs]
+    return [
+        Part(
+            run,
+            [*advice.on_what_went_wrong(run), *gpu_advice.on_its_gpus(run.job), *less],
+            notes.get(id(run)),
+        )
+        for run in runs
+    ]
 
 
 def _fields(record: msgspec.Struct) -> dict[str, Any]:

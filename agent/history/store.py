@@ -19,7 +19,7 @@ MOST_UNLOGGED = 10_000
 _PRUNED_AT_ONCE = 64
 _LARGEST_WAL_BYTES = 4 * MIB
 
-_TIMELINE = msgspec.json.Decoder(list[tuple[float, float | None, int | None]])
+_TIMELINE = msgspec.json.Decoder(list[list[float | int | None]])
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -135,7 +135,7 @@ class Store:
         entries = []
         for key, record, timeline in rows:
             try:
-                points = tuple(Point(*point) for point in _TIMELINE.decode(timeline))
+                points = tuple(map(_point, _TIMELINE.decode(timeline)))
                 entries.append(Entry(record_of(_FIELDS.decode(record)), points))
             except (ValueError, TypeError) as error:
                 self.unreadable = f"{self.name}: the record with key {key} is unreadable: {error}"
@@ -161,8 +161,12 @@ def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:
     )
 
 
+def _point(figures: list[float | int | None]) -> Point:
+    return msgspec.convert(dict(zip(Point.__struct_fields__, figures, strict=False)), Point)
+
+
 def _texts(entry: Entry) -> tuple[str, str]:
-    points = [astuple(point) for point in entry.timeline]
+    points = [astuple(p)[: 3 if p.gpu_seconds is None else 4] for p in entry.timeline]
     return json_line(entry.record).decode().rstrip(), json_line(points).decode().rstrip()
 
 

@@ -1,4 +1,4 @@
-"""A job's CPU time and memory over its life, in a bounded number of points."""
+"""A job's CPU time, memory and GPU time over its life, in a bounded number of points."""
 
 from collections.abc import Iterable
 
@@ -26,7 +26,7 @@ class Timeline:
         if record.read_time is not None:
             anon, shared = record.mem_anon_bytes, record.mem_shared_bytes
             needed = None if anon is None or shared is None else anon + shared
-            self.add([Point(record.read_time, record.cpu_seconds, needed)])
+            self.add([Point(record.read_time, record.cpu_seconds, needed, record.gpu_seconds)])
 
     def add(self, points: Iterable[Point]) -> None:
         for point in points:
@@ -39,6 +39,8 @@ class Timeline:
 
 
 def _merged(one: Point, other: Point) -> Point:
-    later = max(one, other, key=lambda point: (point.time, point.cpu_seconds or 0))
+    later = max(
+        one, other, key=lambda point: (point.time, point.cpu_seconds or 0, point.gpu_seconds or 0)
+    )
     needed = highest(one.mem_needed_bytes, other.mem_needed_bytes)
-    return Point(later.time, later.cpu_seconds, needed)
+    return Point(later.time, later.cpu_seconds, needed, later.gpu_seconds)

@@ -49,6 +49,8 @@ class JobLine(Struct, kw_only=True, gc=False):
     mem_needed_peak_bytes: _Amount = None
     mem_peak_bytes: _Amount = None
     gpus: _Amount = None
+    gpu_seconds: _Amount = None
+    gpu_seen_seconds: _Amount = None
     complete: bool = False
 
 
@@ -70,12 +72,15 @@ class Group(Struct, frozen=True):
     mem_efficiency_percent: float | None
     gpu_hours_allocated: float | None
     gpu_hours_used: float | None
+    gpu_hours_unused: float | None = None
+    gpu_efficiency_percent: float | None = None
+    runs_gpus_unmeasured: int = 0  # those that held GPUs, and have no figure for their use
 
 
 _TABLE = """
     CREATE TABLE lines (
         job_key, host, rank, is_end, is_recent, job, name, uid,
-        cpu_held, cpu_used, cpu_busy, mem_held, mem_used, gpu_held
+        cpu_held, cpu_used, cpu_busy, mem_held, mem_used, gpu_held, gpu_used, gpu_busy
     )
 """
 # Beside max(), SQLite takes the other columns from the row that has the maximum.
@@ -97,7 +102,11 @@ _SUMS = """
         round(100 * sum(mem_used + 0 * mem_held) / sum(mem_held + 0 * mem_used), 1)
             AS mem_efficiency_percent,
         round(sum(gpu_held), 6) AS gpu_hours_allocated,
-        CASE WHEN sum(gpu_held) = 0 THEN 0.0 END AS gpu_hours_used
+        round(coalesce(sum(gpu_used), CASE WHEN sum(gpu_held) = 0 THEN 0.0 END), 6)
+            AS gpu_hours_used,
+        round(sum(gpu_held - gpu_busy), 6) AS gpu_hours_unused,
+        round(100 * sum(gpu_busy) / sum(gpu_held + 0 * gpu_busy), 1) AS gpu_efficiency_percent,
+        count(CASE WHEN gpu_held > 0 AND gpu_busy IS NULL THEN 1 END) AS runs_gpus_unmeasured
     FROM (
         SELECT *, max(rank), sum(is_end) > 0 AS has_ended FROM lines
         GROUP BY job_key, host HAVING sum(is_recent) > 0
@@ -118,7 +127,7 @@ def usage_of(
             while batch := _without_outdated_samples(islice(remaining, _LINES_AT_ONCE)):
                 names |= {line.uid: line.user for line in batch if line.user and line.uid}
                 rows = (_row(line, by, since) for line in batch)
-                db.executemany(f"INSERT INTO lines VALUES ({', '.join('?' * 14)})", rows)
+                db.executemany(f"INSERT INTO lines VALUES ({', '.join('?' * 16)})", rows)
             db.create_function("known_as", 2, lambda name, uid: name or names.get(uid, uid))
             db.row_factory = sqlite3.Row
             sums = map(dict, db.execute(_SUMS, [only_ended]))
@@ -169,8 +178,15 @@ def _row(line: JobLine, by: Grouping, since: float | None) -> tuple[object, ...]
         *(getattr(line, by), line.uid if by == "user" else None),
         *(held, used, busy),
         *(_hours(line.mem_allocated_bytes, seconds, _GIB), _hours(needed, seconds, _GIB)),
-        _hours(line.gpus, seconds),
+        *_gpu_hours(line, seconds),
     )
+
+
+def _gpu_hours(line: JobLine, seconds: float | None) -> tuple[float | None, ...]:
+    """Held, used as far as was seen, and used if the rest of its life was like what was seen."""
+    held, seen = _hours(line.gpus, seconds), _hours(line.gpus, line.gpu_seen_seconds)
+    used = _hours(1, line.gpu_seconds)
+    return held, used, held * min(1, used / seen) if held and seen and used is not None else None
 
 
 def _hours(amount: float | None, seconds: float | None, unit: int = 1) -> float | None:

@@ -23,6 +23,12 @@ class Allocation(Struct, frozen=True, kw_only=True, gc=False):
     mem_source: MemSource
     uid: int | None
     gpu_ids: tuple[str, ...] | None
+    gpu_uuids: tuple[str, ...] | None = None
+
+    @property
+    def gpu_names(self) -> tuple[str, ...] | None:
+        """The surest ids of its GPUs."""
+        return self.gpu_uuids or self.gpu_ids
 
     @property
     def mem_limit(self) -> int | None:
@@ -121,6 +127,8 @@ def _choose(grants: _Grants, seen_uid: int | None) -> Allocation:
     nobody: tuple[CpusSource, Grant] = ("none", UNKNOWN)
     cpus_source, cpus = next((each for each in known if each[1].cpus), nobody)
     mem_source, memory = next((each for each in known if each[1].mem_bytes is not None), nobody)
+    ids = next((grant.gpu_ids for _, grant in known if grant.gpu_ids is not None), None)
+    uuids = (grant.gpu_uuids for _, grant in known if grant.gpu_uuids and grant.gpu_ids == ids)
     return Allocation(
         cpus=cpus.cpus,
         cpuset=cpus.cpuset,
@@ -128,5 +136,6 @@ def _choose(grants: _Grants, seen_uid: int | None) -> Allocation:
         mem_bytes=memory.mem_bytes,
         mem_source=mem_source,
         uid=next((grant.uid for _, grant in known if grant.uid is not None), seen_uid),
-        gpu_ids=next((grant.gpu_ids for _, grant in known if grant.gpu_ids is not None), None),
+        gpu_ids=ids,
+        gpu_uuids=next(uuids, None),
     )

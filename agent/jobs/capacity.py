@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from agent.cgroups.files import NO_LIMIT
 from agent.formats.units import KIB, MIB
+from agent.gpus.inventory import Inventory
 from agent.jobs.allocation import Allocation
 from agent.scaling import Bounds, cpu_scaling, mem_scaling
 
@@ -45,7 +46,9 @@ class Totals(NamedTuple):
     gpus_free: int | None = None
 
 
-def totals(jobs: Sequence[Allocation], node: Capacity, gpus: int | None) -> Totals:
+def totals(
+    jobs: Sequence[Allocation], node: Capacity, gpus: int | None, inventory: Inventory
+) -> Totals:
     """What `jobs` hold together and what is left. One unknown figure makes its total unknown."""
     cpus = _sum(job.cpus for job in jobs)
     cpus_free = None
@@ -53,7 +56,7 @@ def totals(jobs: Sequence[Allocation], node: Capacity, gpus: int | None) -> Tota
         unpinned = node.online.difference(*(job.cpuset for job in jobs if job.cpuset))
         cpus_free = _left(len(unpinned), sum(job.cpus or 0 for job in jobs if not job.cpuset))
     memory = _sum(job.mem_limit for job in jobs)
-    gpus_held = _gpus_held(jobs, gpus)
+    gpus_held = _gpus_held(jobs, gpus, inventory)
     return Totals(
         jobs=len(jobs),
         cpus_allocated=cpus,
@@ -65,13 +68,19 @@ def totals(jobs: Sequence[Allocation], node: Capacity, gpus: int | None) -> Tota
     )
 
 
-def _gpus_held(jobs: Sequence[Allocation], node_gpus: int | None) -> int | None:
+def _gpus_held(
+    jobs: Sequence[Allocation], node_gpus: int | None, inventory: Inventory
+) -> int | None:
+    """The physical GPUs of which a job has all, a share or an instance."""
     if any(job.gpu_ids is None for job in jobs):
         return None
+    names = {gpu for job in jobs for gpu in job.gpu_names or ()}
+    if (named := inventory.resolve(names)) is not None:
+        return len({gpu.address for gpu in named})
+    # Any number of instances can be on one GPU. More ids than the node has GPUs are those of some.
     ids = {gpu for job in jobs for gpu in job.gpu_ids or ()}
-    # More ids than the node has GPUs are those of slices, of which any number can be on one GPU.
-    are_slices = any(gpu.startswith("MIG-") for gpu in ids) or 0 < (node_gpus or 0) < len(ids)
-    return None if are_slices else len(ids)
+    has_instances = inventory.has_instances or any(gpu.startswith("MIG-") for gpu in names)
+    return None if has_instances or 0 < (node_gpus or 0) < len(ids) else len(ids)
 
 
 def _sum(figures: Iterable[int | None]) -> int | None:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from agent.jobs.gpus.fields import of_whole_life
 from agent.records import JobEnded, JobRecord, StepEnded, StepRecord, UseRecord
 
 
@@ -30,6 +31,7 @@ def _fields(last: UseRecord, kind: type[UseRecord]) -> dict[str, Any]:
     active = (seconds_seen(last) or 0) - (last.suspended_seconds or 0)
     return {
         **{name: getattr(last, name) for name in kind.__struct_fields__},
+        **of_whole_life(last.gpu_use, is_job=kind is JobRecord),
         "oom_kills": last.oom_kills or None,  # a kill may be the very reason that it ended
         "end_time": None,
         "wall_seconds": None,

@@ -88,7 +88,7 @@ class Ledger:
     def sample(
         self, jobs: Sequence[Job], steps: Sequence[Step], node: Capacity, *, is_tick: bool
     ) -> None:
-        """Only a tick begins a new period for `cpu_used_percent`."""
+        """Only a tick begins a new period for `cpu_used_percent` and the GPUs' means."""
         epoch, failed = self._epoch(), set()
         for job in jobs:
             with self._sources.isolate(job.source):
@@ -109,6 +109,8 @@ class Ledger:
                 failed.add(unit.source)
         for unit in units if is_tick else ():
             unit.readings = unit.readings.sampled()
+            if unit.gpus:
+                unit.gpus.tick()
         for source in {unit.source for unit in units} - failed:  # two of them can have one name
             self._sources.report(source, None)
 

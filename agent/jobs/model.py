@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from agent.cgroups.files import Limits
 from agent.cgroups.reader import Cgroup
+from agent.jobs.gpus.meter import GpuMeter
 from agent.jobs.lifecycle import Life
 from agent.jobs.readings import Readings
 from agent.records import JobRecord, JobSample, StepRecord, StepSample
@@ -34,6 +35,7 @@ class Unit(Struct, eq=False, kw_only=True, weakref=True):
     cgroup: Cgroup | None = None
     limits: Limits = Limits()
     readings: Readings = Readings()
+    gpus: GpuMeter | None = None  # once the GPUs have been read in its life
     controller: Answer[Grant] = Answer()
     user: str | None = None
 

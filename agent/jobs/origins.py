@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from agent.cgroups.tasks import pids_in
+from agent.jobs.gpus.meter import GpuMeter
 from agent.jobs.model import Job, Step, job_of
 from agent.jobs.readings import Suspension, highest
 from agent.node.processes import earliest_start
@@ -76,6 +77,8 @@ def _restore(unit: Job | Step, last: JobRecord | StepRecord, epoch: float) -> No
         highest_huge=highest(readings.highest_huge, last.mem_huge_peak_bytes),
         suspension=suspension,
     )
+    if last.gpu_use:
+        unit.gpus = GpuMeter.resumed(last.gpu_use, last.gpu_mem_peak_bytes)
     job = job_of(unit)
     if job.task_uid is None and last.uid is not None:
         job.task_uid = int(last.uid)

@@ -7,6 +7,7 @@ from agent.jobs import allocation
 from agent.jobs.allocation import Allocation
 from agent.jobs.capacity import Capacity
 from agent.jobs.closing import percent
+from agent.jobs.gpus import fields as gpu_fields
 from agent.jobs.model import Job, Step, job_of
 from agent.jobs.readings import Readings
 from agent.records import JobEnded, JobSample, JobStarted, StepEnded, StepSample, StepStarted
@@ -52,6 +53,7 @@ def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str,
     measured = unit.measured
     readings, first_in, last_out = measured.readings, measured.first_in, measured.life.last_out
     fields = _fields(unit, readings.known, node, epoch)
+    fields |= gpu_fields.at_end(unit.gpus, is_job=isinstance(unit, Job))
     wall = cpu_efficiency = None
     if last_out is not None and readings.suspension:
         fields["suspended_seconds"] = round(readings.suspension.seconds_until(last_out), 3)
@@ -89,6 +91,8 @@ def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dic
         read_at = None if unit.start_time is None else read_at
     else:
         own = {"account": job.told("account"), "partition": job.told("partition"), **_waits(job)}
+    if unit.gpus:
+        own |= gpu_fields.since_tick(unit.gpus, is_job=unit is job)
     return own | {
         "scheduler": job.scheduler.name,
         "job": job.id,

@@ -11,9 +11,12 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
+from agent.gpus.inventory import Inventory
+from agent.gpus.messages import Xid
 from agent.jobs import asking, view
 from agent.jobs.agenda import DueLine
 from agent.jobs.capacity import Capacity
+from agent.jobs.gpus import attribution
 from agent.jobs.ledger import Ledger
 from agent.jobs.lifecycle import Line, Phase, Removed, Signal
 from agent.jobs.lives import Lives
@@ -47,6 +50,7 @@ class Tracker:
         self._lives = Lives(inquiries, sources, clock)
         self._roster, self._agenda = self._lives.roster, self._lives.agenda
         self._ledger = Ledger(inquiries, sources, clock, epoch)
+        self._gpus = attribution.Attribution()
         self._can_read_cgroups = True
 
     @property
@@ -62,6 +66,11 @@ class Tracker:
     @property
     def jobs_cpu(self) -> view.JobsCpu:
         return self._ledger.jobs_cpu
+
+    @property
+    def needs_gpus(self) -> bool:
+        """Whether a job is running that may have a GPU."""
+        return attribution.needs_gpus(self._roster.jobs())
 
     def keep_ended(self, count: int) -> None:
         self._ledger.ended = deque(self._ledger.ended, maxlen=count)
@@ -135,6 +144,16 @@ class Tracker:
             [job.sample for job in jobs if job.sample],
             [step.sample for step in steps if step.sample],
         )
+
+    def add_gpu_reading(self, inventory: Inventory) -> attribution.Attributed:
+        return self._gpus.add(inventory, list(self._roster.jobs()))
+
+    def lose_gpu_reading(self) -> None:
+        attribution.go_stale(self._roster.jobs())
+
+    def blame(self, xid: Xid) -> tuple[str, ...]:
+        """The ids of the jobs on that GPU, each of which keeps the Xid's number."""
+        return self._gpus.blame(xid)
 
     def starting(self) -> set[Job | Step]:
         """Those whose start is due, and is not yet written."""

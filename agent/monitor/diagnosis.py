@@ -7,13 +7,17 @@ from agent.cgroups.files import parse_number
 from agent.cgroups.mounts import UNIFIED, version_of
 from agent.errors import printable
 from agent.formats.words import counted, size
+from agent.monitor.gpus.diagnosis import examine_gpus
 from agent.monitor.setup import Setup
 from agent.monitor.snapshot import Snapshot
 from agent.records import Finding, StepSample
 from agent.schedulers.registry import BUILT_IN
 from agent.schedulers.scheduler import Evidence
 
-_FIXES = {"controller": "controller.scontrol, controller.node_name or controller.timeout"}
+_FIXES = {
+    "controller": "controller.scontrol, controller.node_name or controller.timeout",
+    "gpus": "`node-agent gpus --check` shows each call",
+}
 _SOURCES_WITH_A_CHECK = ("cpus_online", "meminfo", "cgroups", "topology", "lstopo")
 _FEWEST_WATCHES = 8192
 
@@ -35,7 +39,7 @@ def examine(snapshot: Snapshot) -> Iterator[Finding]:
             yield from scheduler.checks.examine(
                 Evidence(setup.scheduler_files, own, asks_controller)
             )
-    yield from _gpus(snapshot)
+    yield from examine_gpus(snapshot)
     yield _processes(setup)
     yield _topology(snapshot, setup)
     yield _inotify(setup)
@@ -114,19 +118,6 @@ def _accounting(steps: list[StepSample], *, has_v1: bool) -> Iterator[Finding]:
         fix = "psi=1 on the kernel's command line"
         costs = "cpu_pressure_percent, mem_pressure_percent, and the waits in a report"
         yield Finding("pressure", "note", "the kernel measures none", costs, fix)
-
-
-def _gpus(snapshot: Snapshot) -> Iterator[Finding]:
-    unknown = sum(job.gpu_ids is None for job in snapshot.workload.held)
-    if unknown and snapshot.topology and snapshot.topology.gpus:
-        yield Finding(
-            "gpus",
-            "note",
-            f"those of {counted(unknown, 'job')} are unknown",
-            "gpus, the node's allocated and free GPUs, and so `cluster fit --gpus`",
-            "a Prolog that runs `node-agent declare --gpus`, "
-            "or controller: {enabled: true} in agent.yaml",
-        )
 
 
 def _processes(setup: Setup) -> Finding:

@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 from agent.monitor import queries
 from agent.monitor.snapshot import Snapshot
-from agent.records import Health, JobSample, Status, StepSample, UseRecord, Viewer
+from agent.records import (
+    GpuSample,
+    GpuUse,
+    Health,
+    JobSample,
+    Status,
+    StepSample,
+    UseRecord,
+    Viewer,
+)
 
 PERCENT = 0.01
 
@@ -66,6 +75,10 @@ OF_USE = (  # each of these has `job_` or `step_` before its name
         "memory_pressure_ratio", "mem_pressure_percent", "Time spent waiting for memory.", PERCENT
     ),
     Metric("oom_kills_total", "oom_kills", "Its processes killed for lack of memory."),
+    Metric("gpu_busy_ratio", "gpu_busy_percent", "Use of its GPUs over the last tick.", PERCENT),
+    Metric("gpu_sm_ratio", "gpu_sm_percent", "Activity of their SMs over the last tick.", PERCENT),
+    Metric("gpu_memory_used_bytes", "gpu_mem_used_bytes", "Its processes' GPU memory."),
+    Metric("gpu_memory_peak_bytes", "gpu_mem_peak_bytes", "The highest reading of that."),
 )
 OF_JOB_ALONE = (
     Metric("start_time_seconds", "start_time", "When it began on this node."),
@@ -73,6 +86,26 @@ OF_JOB_ALONE = (
     Metric("memory_needed_peak_bytes", "mem_needed_peak_bytes", "Its peak without cached files."),
     Metric("memory_swap_bytes", "mem_swap_bytes", "Its memory in swap."),
     Metric("memory_huge_bytes", "mem_huge_bytes", "Its memory in huge pages."),
+    Metric("gpus_idle", "gpus_idle", "Its GPUs that it left idle over the last tick."),
+    Metric("gpu_seconds_total", "gpu_seconds", "Time that its GPUs were busy for it, summed."),
+)
+OF_GPU = (  # each of these has `gpu_` before its name
+    Metric(
+        "busy_ratio", "busy_percent", "Time with a kernel running, over the last tick.", PERCENT
+    ),
+    Metric("sm_ratio", "sm_percent", "Activity of its SMs over the last tick.", PERCENT),
+    Metric("memory_used_bytes", "mem_used_bytes", "Its memory in use."),
+    Metric("memory_total_bytes", "mem_total_bytes", "All of its memory."),
+    Metric("power_watts", "power_watts", "Its power at the last reading."),
+    Metric("allocated", "allocated", "Whether a job was given all or part of it."),
+    Metric("throttled", "throttled", "Whether heat or its power supply slows it."),
+    Metric("ecc_corrected_total", "ecc_corrected", "Corrected errors since the driver was loaded."),
+    Metric("ecc_uncorrected_total", "ecc_uncorrected", "Uncorrected errors, likewise."),
+    Metric("healthy", "healthy", "Whether no fault of it is known."),
+)
+OF_JOBS_GPU = (  # and each of these `job_gpu_`
+    Metric("idle", "idle", "Whether the job left this GPU idle over the last tick."),
+    Metric("energy_joules_total", "total_joules", "Its energy while it was the job's alone."),
 )
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
@@ -87,6 +120,14 @@ def exposition(snapshot: Snapshot, viewer: Viewer) -> str:
     steps = queries.select(workload.samples if snapshot.config.metrics.steps else (), viewer)
     of_jobs = [(_labels(_of_job(job)), job) for job in jobs]
     of_steps = [(_labels(_of_step(step)), step) for step in steps]
+    # Two compute instances of one GPU instance have the same labels, and a series may come once.
+    of_gpus = {_labels(_of_gpu(gpu)): gpu for gpu in snapshot.gpus.samples if gpu.address}.items()
+    of_jobs_gpus = {
+        _labels(_of_job(job) | _of_gpu(use)): use
+        for job in jobs
+        for use in job.gpu_use or ()
+        if use.address
+    }.items()
     families = [
         *(_family(metric, [("", status.node)]) for metric in OF_NODE),
         *(_family(metric, [("", status.topology)]) for metric in OF_TOPOLOGY),
@@ -94,6 +135,8 @@ def exposition(snapshot: Snapshot, viewer: Viewer) -> str:
         *(_family(metric, [("", status.daemon)]) for metric in OF_DAEMON),
         _text("node_agent_job_info", "One for each job.", ((_info(job), 1) for job in jobs)),
         *(_family(metric, of_jobs, "job_") for metric in (*OF_USE, *OF_JOB_ALONE)),
+        *(_family(metric, of_jobs_gpus, "job_gpu_") for metric in OF_JOBS_GPU),
+        *(_family(metric, of_gpus, "gpu_") for metric in OF_GPU),
         *(_family(metric, of_steps, "step_") for metric in OF_USE),
         *_of_agent(status, snapshot.health, filtered=not viewer.sees_all),
     ]
@@ -141,6 +184,12 @@ def _of_job(job: JobSample) -> dict[str, str | None]:
 def _of_step(step: StepSample) -> dict[str, str | None]:
     own = {"step": step.step, "user": step.user or step.uid, "step_key": step.step_key}
     return _named(step) | own
+
+
+def _of_gpu(gpu: GpuSample | GpuUse) -> dict[str, str | None]:
+    """The UUID is learned late, so it would cut a series in two. `instance` is Prometheus's own."""
+    part = None if gpu.instance is None else str(gpu.instance)
+    return {"address": gpu.address, "gpu_instance": part}
 
 
 def _info(job: JobSample) -> str:

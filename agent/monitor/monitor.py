@@ -1,12 +1,14 @@
 """Runs every collector on one root: for the daemon, and for the commands that need no daemon."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
 from agent.config import Config
-from agent.errors import printable
+from agent.errors import SourceError, printable
 from agent.formats.units import KIB
 from agent.formats.words import duration
 from agent.jobs.capacity import Capacity, Totals, totals
@@ -14,6 +16,7 @@ from agent.jobs.discovery import Coverage, Discovery
 from agent.jobs.tracker import PATIENCE_SECONDS, Tracker
 from agent.jobs.view import Workload
 from agent.monitor.controller import Controller
+from agent.monitor.gpus.watch import GpuWatch
 from agent.monitor.inquiries import BackgroundInquiries
 from agent.monitor.outside import OutsideJobs
 from agent.monitor.rounds import Rounds
@@ -25,6 +28,7 @@ from agent.node.root import Root
 from agent.records import (
     DaemonStatus,
     Emit,
+    Gpu,
     Health,
     JobRecord,
     NodeSample,
@@ -34,7 +38,9 @@ from agent.records import (
 )
 from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
+from agent.schedulers.registry import BUILT_IN
 from agent.topology.inspector import Inspector
+from agent.topology.sysfs import PCI, read_gpus
 
 STALE_MARGIN_SECONDS = 5.0  # sampling has stopped if the last sample is two intervals and this old
 
@@ -58,15 +64,18 @@ class Monitor:
         if config.controller.enabled and not watch:
             patience += config.controller.timeout
         self._controller = Controller(
-            config.controller, sources, lambda: self.host, lambda: self._gpus, spread=watch
+            config.controller, sources, lambda: self.host, lambda: self._gpu_count, spread=watch
         )
         inquiries = BackgroundInquiries(self.root, self._controller, sources)
         self._tracker = Tracker(inquiries, sources, time.monotonic, patience)
         self._tracker.keep_ended(config.steps.keep_ended)
         self._discovery = Discovery(self.root, config.steps, sources, time.monotonic, watch=watch)
-        self._rounds = Rounds(self._discovery, self._tracker, sources, emit if watch else discard)
+        self.gpus = GpuWatch(self.root, config.gpus, self._tracker, sources, emit, watch=watch)
+        self._rounds = Rounds(
+            self._discovery, self._tracker, self.gpus, sources, emit if watch else discard
+        )
         self._inspector = Inspector(self.root, sources, emit)
-        self._switch_pool = ThreadPool()
+        self._switch_pool, self._gpu_pool = ThreadPool(), ThreadPool()
 
         self._kernel_host = kernel.host_name(self.root)
         self._mem_available_kb: int | None = None
@@ -96,7 +105,12 @@ class Monitor:
         return self._inspector.is_behind(self.capacity.online, self.capacity.mem_total_kb)
 
     @property
-    def _gpus(self) -> int | None:
+    def _node_name(self) -> str:
+        """The scheduler's name for this node."""
+        return self.config.controller.node_name or (self.host or "").partition(".")[0]
+
+    @property
+    def _gpu_count(self) -> int | None:
         topology = self._inspector.topology
         return topology.gpus if topology else None
 
@@ -105,6 +119,7 @@ class Monitor:
         self._discovery.configure(config.steps)
         self._tracker.keep_ended(config.steps.keep_ended)
         self._controller.configure(config.controller)
+        self.gpus.configure(config.gpus)
 
     def read_node(self) -> None:
         """Sample the CPUs and the memory, but not the steps."""
@@ -135,11 +150,13 @@ class Monitor:
         self.read_node()
         node_read_at = time.monotonic()
         await self._rounds.scan()
+        await self.gpus.catch_up()
         samples = self._tracker.sample(self.capacity)
         self._sampled_at, self._has_ticked = time.monotonic(), True
         self._outside.add(node_read_at, self._tracker.jobs_cpu)
         snapshot = self.snapshot()
         self._emit(snapshot.node)
+        self._emit(*self.gpus.tick(snapshot.gpus))
         if job_lines:
             self._emit(*samples.jobs)
         if step_lines:
@@ -151,8 +168,17 @@ class Monitor:
         """Take the topology."""
         address = await self._switch_address()
         await self._inspector.inspect(self.config.topology, self.config.expect, address)
+        topology = self._inspector.topology
+        await self._take_gpus((topology.gpu_devices if topology else None) or ())
         if self._has_ticked:
             self._report_health()
+
+    async def find_gpus(self) -> None:
+        """In place of a probe, for a command that needs no more of the topology than these."""
+        settings = self.config.topology
+        read = partial(read_gpus, self.root, settings.gpus)
+        with suppress(SourceError):  # `topology` and `doctor` tell why
+            await self._take_gpus(await self._gpu_pool.within(settings.timeout, PCI, read))
 
     async def once(self) -> None:
         """One topology and one tick, and no more."""
@@ -163,10 +189,12 @@ class Monitor:
     def close(self) -> None:
         """Stop watching, and emit the starts and ends that were being held back."""
         self._rounds.stop()
+        self.gpus.close()
 
     def snapshot(self, daemon: DaemonStatus | None = None) -> Snapshot:
         coverage = self._discovery.coverage()
         workload = self.sources.read("workload", self._tracker.workload) or Workload()
+        knows_jobs = coverage.can_see_jobs and not coverage.error
         return Snapshot(
             host=self.host,
             root=printable(self.root.path),
@@ -177,6 +205,7 @@ class Monitor:
             workload=workload,
             coverage=coverage,
             topology=self._inspector.topology,
+            gpus=self.gpus.view(workload.held if knows_jobs else None),
             health=self._health(),
             failures=dict(self.sources.failures),
             daemon=daemon,
@@ -192,7 +221,7 @@ class Monitor:
         steps = None if coverage.error else workload.step_count
         held, outside = Totals(), None
         if steps is not None and coverage.can_see_jobs:
-            held = totals(workload.held, node, self._gpus)
+            held = totals(workload.held, node, self._gpu_count, self.gpus.inventory)
             outside = self._outside.percent(self._cpu_used, node.cpus)
         available_kb = self._mem_available_kb
         return NodeSample(
@@ -211,7 +240,8 @@ class Monitor:
             return None
         failures = self.sources.failures
         errors = (failures[source] for source in _ESSENTIAL_SOURCES if source in failures)
-        problems = [*of_hardware, *(f"cannot sample the node: {error}" for error in errors)]
+        problems = [*of_hardware, *self.gpus.problems()]
+        problems += (f"cannot sample the node: {error}" for error in errors)
         if self.is_stale:
             every = duration(self.config.interval)
             problems.append(f"cannot sample the node every {every}: sampling has stopped")
@@ -222,9 +252,21 @@ class Monitor:
             self._reported_health = now
             self._emit(now)
 
+    async def _take_gpus(self, gpus: Sequence[Gpu]) -> None:
+        def count() -> int | None:
+            root = Root(self.root.path)  # a snapshot's root would save each config file whole
+            counts = (each.count_gpus(root, self._node_name) for each in BUILT_IN)
+            return next((count for count in counts if count is not None), None)
+
+        counted = None
+        with suppress(SourceError):
+            if gpus:
+                counted = await self._gpu_pool.within(self.config.topology.timeout, "etc", count)
+        self.gpus.set_hardware(gpus, counted)
+
     async def _switch_address(self) -> tuple[str, str] | None:
-        settings, short_host = self.config.topology, (self.host or "").partition(".")[0]
-        name = settings.node_name or self.config.controller.node_name or short_host
+        settings = self.config.topology
+        name = settings.node_name or self._node_name
         with self.sources.collect("switches"):
             if (path := settings.switches) and name:
                 from agent.cluster.switches import address_of, read_switches  # few sites need it

@@ -1,5 +1,6 @@
 """The answers that a snapshot gives, each holding only what its viewer may see."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -8,7 +9,7 @@ from agent.cgroups.files import NO_LIMIT
 from agent.cgroups.mounts import version_of
 from agent.jobs.names import names_of
 from agent.monitor.snapshot import Snapshot
-from agent.records import Share, SourceFailed, Status, UseRecord, Viewer
+from agent.records import GpuSample, JobSample, Share, SourceFailed, Status, UseRecord, Viewer
 
 R = TypeVar("R", bound=UseRecord)
 
@@ -49,6 +50,16 @@ def select(
         and (job is None or not names_of(record).isdisjoint(wanted))
         and (user is None or user in (record.user, record.uid))
     ]
+
+
+def jobs_on_gpus(snapshot: Snapshot, viewer: Viewer) -> list[tuple[GpuSample, list[JobSample]]]:
+    """Each GPU, with the jobs that were given it or were on it at the last tick."""
+    on_each = defaultdict(list)
+    for job in select(snapshot.workload.job_samples, viewer):
+        for use in job.gpu_use or ():
+            if use.given or use.mem_used_bytes != 0 or use.busy_percent:
+                on_each[use.address, use.uuid, use.instance].append(job)
+    return [(gpu, on_each[gpu.address, gpu.uuid, gpu.instance]) for gpu in snapshot.gpus.samples]
 
 
 def share(snapshot: Snapshot, cpus: int | None, mem_bytes: int | None) -> Share:

@@ -8,17 +8,19 @@ from agent.jobs.capacity import Capacity
 from agent.jobs.discovery import Discovery
 from agent.jobs.observations import Observation
 from agent.jobs.tracker import Tracker
+from agent.monitor.gpus.watch import GpuWatch
 from agent.records import Emit
 from agent.runtime.sources import Sources
 
 
 class Rounds:
     def __init__(
-        self, discovery: Discovery, tracker: Tracker, sources: Sources, emit: Emit
+        self, discovery: Discovery, tracker: Tracker, gpus: GpuWatch, sources: Sources, emit: Emit
     ) -> None:
         self.node = Capacity()
         self._discovery = discovery
         self._tracker = tracker
+        self._gpus = gpus
         self._sources = sources
         self._emit = emit
         self._descriptors: set[int] = set()
@@ -61,6 +63,8 @@ class Rounds:
                 self._emit(record)
             if (wakeup := self._tracker.wakeup) is not None:
                 self._timer = loop.call_later(wakeup - time.monotonic(), self._poll)
+        with self._sources.isolate("gpus"):
+            self._gpus.follow()
         for descriptor in (self._discovery.descriptor, self._tracker.descriptor):
             if descriptor is not None and descriptor not in self._descriptors:
                 self._descriptors.add(descriptor)

@@ -8,6 +8,7 @@ from agent.config import Config
 from agent.jobs.capacity import Capacity
 from agent.jobs.discovery import Coverage
 from agent.jobs.view import Workload
+from agent.monitor.gpus.watch import GpuView
 from agent.monitor.setup import Setup
 from agent.records import DaemonStatus, Health, NodeSample, Topology
 
@@ -22,6 +23,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     workload: Workload
     coverage: Coverage
     topology: Topology | None
+    gpus: GpuView
     health: Health | None  # None until the first probe ends, if the config expects anything
     failures: Mapping[str, str]  # the error of each failing source
     daemon: DaemonStatus | None = None  # None when a command reads the root itself

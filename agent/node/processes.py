@@ -32,18 +32,23 @@ def _parse_status(text: str) -> Process:
 
 def earliest_start(root: Root, pids: Iterable[int]) -> float | None:
     """When the oldest of these processes began, in seconds since the epoch."""
-    starts = []
-    for pid in pids:
-        with suppress(SourceError):
-            starts.append(root.read(f"proc/{pid}/stat", _parse_start, head=True))
+    starts = [seconds for pid in pids if (seconds := start(root, pid)) is not None]
     with suppress(SourceError):
         if starts:
             return root.read("proc/stat", _parse_boot_time) + min(starts)
     return None
 
 
+def start(root: Root, pid: int) -> float | None:
+    """When a process began, in seconds since the boot; None if it is gone or hidden."""
+    try:
+        return root.read(f"proc/{pid}/stat", _parse_start, head=True)
+    except SourceError:
+        return None
+
+
 def _parse_start(text: str) -> float:
-    """Seconds since the boot. The name, in brackets, can have brackets and spaces of its own."""
+    """The name, in brackets, can have brackets and spaces of its own."""
     if not (match := re.match(r"(?: \S+){19} ([0-9]{1,20})\b", text.rpartition(")")[2])):
         raise ValueError("has no start time")
     return int(match[1]) / os.sysconf("SC_CLK_TCK")
@@ -53,6 +58,19 @@ def _parse_boot_time(text: str) -> int:
     if not (match := re.search(r"^btime ([0-9]{1,20})\b", text, re.MULTILINE)):
         raise ValueError("has no btime line")
     return int(match[1])
+
+
+def cgroups(root: Root, pid: int) -> tuple[str, ...]:
+    """A process's path below the mount of each hierarchy; none if it is gone or hidden."""
+    try:
+        return root.read(f"proc/{pid}/cgroup", _parse_cgroups, head=True)
+    except SourceError:
+        return ()
+
+
+def _parse_cgroups(text: str) -> tuple[str, ...]:
+    paths = re.findall(r"^[0-9]+:[^:\n]*:/([^\r\n]{0,4096})", text, re.MULTILINE)
+    return tuple(dict.fromkeys(paths))
 
 
 def title(root: Root, pid: int) -> str | None:

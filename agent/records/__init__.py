@@ -18,6 +18,7 @@ from agent.records.daemon import (
     SourceRecord,
     SourceRecovered,
 )
+from agent.records.gpus import GpuError, GpuSample, GpuTotals, GpuUse
 from agent.records.jobs import (
     CpusSource,
     JobEnded,
@@ -58,6 +59,10 @@ __all__ = [
     "Finding",
     "GapCause",
     "Gpu",
+    "GpuError",
+    "GpuSample",
+    "GpuTotals",
+    "GpuUse",
     "Health",
     "InternalError",
     "JobEnded",

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from agent.records.base import Audience, Record
+from agent.records.gpus import GpuUse
 
 CpusSource = Literal["declared", "step", "job", "controller", "declared_job", "none"]
 MemSource = CpusSource | Literal["unlimited"]
@@ -52,6 +53,11 @@ class UseRecord(_Named, frozen=True, kw_only=True):
     oom_kills: int | None
     suspended: bool | None
     suspended_seconds: float | None
+    gpu_busy_percent: float | None = None
+    gpu_sm_percent: float | None = None
+    gpu_mem_used_bytes: int | None = None
+    gpu_mem_peak_bytes: int | None = None
+    gpu_use: tuple[GpuUse, ...] | None = None
 
 
 class StepRecord(UseRecord, frozen=True):
@@ -84,6 +90,10 @@ class JobRecord(UseRecord, frozen=True, kw_only=True):
     cpu_wait_percent: float | None
     mem_wait_percent: float | None
     io_wait_percent: float | None
+    gpus_idle: int | None = None
+    gpu_energy_joules: float | None = None
+    gpu_seconds: float | None = None
+    gpu_seen_seconds: float | None = None
 
 
 class JobSample(JobRecord, frozen=True, tag="job_sample"):

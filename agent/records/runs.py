@@ -11,6 +11,7 @@ class Point(Struct, frozen=True, gc=False):
     time: float
     cpu_seconds: float | None  # since the job began
     mem_needed_bytes: int | None  # the highest reading since the point before
+    gpu_seconds: float | None = None  # since the job began
 
 
 class Run(Struct, frozen=True, kw_only=True):

@@ -13,6 +13,7 @@ class Grant(Struct, frozen=True, kw_only=True, gc=False):
     mem_bytes: int | None = None
     uid: int | None = None
     gpu_ids: tuple[str, ...] | None = None
+    gpu_uuids: tuple[str, ...] | None = None  # of the same GPUs, or MIG instances
     array_id: str | None = None
     account: str | None = None
     partition: str | None = None

@@ -64,5 +64,7 @@ class Scheduler(Struct, frozen=True, kw_only=True, eq=False):
     # The id behind an alias, given the job's cgroup. It runs on a thread, and so may block.
     find_job_id: Callable[[Cgroup], str | None] = lambda cgroup: None
     ask_controller: AskController | None = None
+    # How many GPUs its config gives the node of this name, if it says. It too may block.
+    count_gpus: Callable[[Root, str], int | None] = lambda root, node: None
     checks: Checks = Checks()
     excerpts: tuple[Excerpt, ...] = ()  # what `node-agent snapshot` may save of private files

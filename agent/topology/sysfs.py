@@ -4,11 +4,13 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Literal
 
+from agent.config.settings import GpuSettings
 from agent.errors import SourceError, printable, quoted
 from agent.node.cpus import ONLINE, parse_cpu_list, parse_cpu_mask
 from agent.node.root import Root
+from agent.records import Gpu
 from agent.topology import nvidia
-from agent.topology.hardware import NVIDIA, Cpu, Hardware, PciDevice
+from agent.topology.hardware import NVIDIA, Cpu, Hardware, PciDevice, describe
 from agent.topology.numa import gpu_memory_nodes, read_numa_nodes
 
 PCI = "sys/bus/pci/devices"
@@ -53,6 +55,12 @@ def read_sysfs(root: Root) -> Hardware:
         pci=pci,
         pci_error=pci_error,
     )
+
+
+def read_gpus(root: Root, rule: GpuSettings) -> tuple[Gpu, ...]:
+    """Without the rest of the topology. Raises `SourceError`."""
+    hardware = Hardware("sysfs", 0, 0, 0, 0, (), _pci_devices(root, only_node=None))
+    return describe(hardware, rule).gpu_devices or ()
 
 
 def pci_states(root: Root, addresses: Iterable[str]) -> dict[str, PciState]:

@@ -15,17 +15,31 @@ groups:
         annotations:
           summary: "A job on {{ $labels.instance }} ran out of memory; see node-agent jobs --ended"
 
-      # A job's CPU time includes that of steps too short to be scraped.
+      # A job's CPU time includes that of steps too short to be scraped. Work on a GPU is work too.
       - alert: IdleAllocation
         expr: >
           sum by (instance, job_id, user) (
             rate(node_agent_job_cpu_seconds_total[15m]) / node_agent_job_cpus
             unless max_over_time(node_agent_job_suspended[15m]) == 1
+            unless avg_over_time(node_agent_job_gpu_busy_ratio[15m]) >= 0.05
           ) < 0.05
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "Job {{ $labels.job_id }} of {{ $labels.user }} leaves its CPUs on {{ $labels.instance }} idle"
+
+      - alert: IdleGPU
+        expr: min_over_time(node_agent_job_gpus_idle[5m]) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Job {{ $labels.job_id }} of {{ $labels.user }} leaves {{ $value }} of its GPUs on {{ $labels.instance }} idle"
+
+      - alert: GPUFailed
+        expr: node_agent_gpu_healthy{gpu_instance=""} == 0
+        labels: {severity: critical}
+        annotations:
+          summary: "GPU {{ $labels.address }} on {{ $labels.instance }} has failed; see node-agent gpus"
 
       - alert: NodeAgentStale
         expr: >

@@ -9,7 +9,10 @@ import pytest
 
 PROJECT = Path(__file__).resolve().parents[2]
 SHARED = PROJECT.parent / "shared"
-BUNDLED = [PROJECT / "fake_sysfs" / name for name in ("gpu-node", "cgroup-v1-node", "idle-node")]
+BUNDLED = [
+    PROJECT / "fake_sysfs" / name
+    for name in ("gpu-node", "cgroup-v1-node", "idle-node", "amd-node")
+]
 GPU_NODE = BUNDLED[0]
 
 each_bundled_root = pytest.mark.parametrize("root", BUNDLED, ids=lambda root: root.name)

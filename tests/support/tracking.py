@@ -45,7 +45,7 @@ class Tracking:
     def __init__(self, node, descriptors=0, **settings):
         self.now = 1000.0
         self.inquiries = Inquiries()
-        self.sources = Sources(self._emit)
+        self.sources = Sources(self.emit)
         self.tracker = Tracker(self.inquiries, self.sources, lambda: self.now, epoch=lambda: EPOCH)
         root = Root(str(node.path))
         root.descriptors = descriptors
@@ -62,7 +62,7 @@ class Tracking:
         """Exactly one round, on what inotify has to report."""
         if read_exits:
             self.tracker.read_exits()
-        self._emit(*self.tracker.update(self.discovery.poll(), NODE))
+        self.emit(*self.tracker.update(self.discovery.poll(), NODE))
 
     def wait(self, seconds=0):
         """Let time pass, with every round that the tracker asks for."""
@@ -75,7 +75,7 @@ class Tracking:
 
     def scan(self):
         """The first round of a tick."""
-        self._emit(*self.tracker.update(self.discovery.scan(), NODE))
+        self.emit(*self.tracker.update(self.discovery.scan(), NODE))
 
     def tick(self):
         """Returns the samples, by the name of the step."""
@@ -96,7 +96,7 @@ class Tracking:
 
     def stop(self):
         self.round()
-        self._emit(*self.tracker.stop(NODE))
+        self.emit(*self.tracker.stop(NODE))
 
     def lines(self, event, **fields):
         return matching(self._lines, event, **fields)
@@ -128,7 +128,7 @@ class Tracking:
         workload = self.tracker.workload()
         return [*workload.job_samples, *workload.samples]
 
-    def _emit(self, *records):
+    def emit(self, *records):
         self._lines += msgspec.to_builtins(records)
 
 

@@ -1,4 +1,4 @@
-"""Check the node against the config's `expect:` block, and print a line for each failed check.
+"""Check the node's GPUs and the config's `expect:` block, and print a line for each failed check.
 
 Exits with 0 if the node is healthy, and 1 if it is not. It drains nothing.
 Drain only for a line that starts with "expected": one that starts with "cannot" is no verdict.
@@ -6,10 +6,14 @@ Drain only for a line that starts with "expected": one that starts with "cannot"
 
 import argparse
 import json
+import os
+from contextlib import suppress
 
+from agent import client
 from agent.cli import complain, options
 from agent.cli.query import ask, print_json
 from agent.errors import AgentError, printable
+from agent.formats.words import HARDWARE_ERROR
 
 EXAMPLE = "node-agent health --learn --root /"
 
@@ -25,6 +29,9 @@ def run(args: argparse.Namespace) -> int:
     if args.learn:
         return _learn(args)
     health = ask(args, "health")
+    if args.root and (args.socket or os.path.realpath(args.root) == "/"):
+        health["problems"] += _past_gpu_errors(args)
+        health["healthy"] = not health["problems"]
     if args.json:
         print_json([health])
     else:
@@ -34,6 +41,14 @@ def run(args: argparse.Namespace) -> int:
         elif not health["has_expectations"]:
             complain("the config expects nothing of the hardware; see health --learn")
     return 0 if health["healthy"] else 1
+
+
+def _past_gpu_errors(args: argparse.Namespace) -> list[str]:
+    """A GPU announces an error only to those that are listening, as the daemon is, if it runs."""
+    with suppress(AgentError):
+        problems = client.ask(options.socket_path(args), "/v1/gpus")["health_problems"]
+        return [problem for problem in problems if problem.startswith(HARDWARE_ERROR)]
+    return []
 
 
 def _learn(args: argparse.Namespace) -> int:

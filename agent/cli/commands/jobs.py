@@ -4,6 +4,7 @@ SHARE is the scaling percentage: how much of the node's CPUs or memory the job w
 BUSY is how much of its CPUs it has used since the last sample. NEEDED is its memory without
 cached files: now, or with --ended the highest reading. PEAK includes cached files.
 A dash is an unknown figure.
+GPU BUSY is the mean over all the GPUs that it was given or uses.
 """
 
 import argparse

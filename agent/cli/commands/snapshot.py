@@ -1,7 +1,8 @@
 """Save the files that the agent reads, as a root that gives the same records.
 
-It is for bug reports and tests. It holds job ids, users' names and the host name, but no user's
-command line or environment. Unpack it into an empty directory, and give that to --root.
+It is for bug reports and tests. It holds job ids, users' names, the host name and one reading of
+the GPUs, but no user's command line or environment. Unpack it into an empty directory, and give
+that to --root.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from agent.config import Config
 from agent.config.settings import ControllerSettings, TopologySettings
 from agent.errors import AgentError, UsageError, cause, printable
 from agent.formats.words import counted
+from agent.gpus import saved
 from agent.monitor.monitor import Monitor
 from agent.node.recording import RecordingRoot
 from agent.schedulers.declared.files import DIRECTORY
@@ -64,6 +66,8 @@ async def _capture(config: Config) -> tuple[RecordingRoot, int]:
     for path, excerpt in snapshot.setup.scheduler_files.items():
         root.files.setdefault(path, excerpt.encode())
     root.identity(DIRECTORY)
+    if reading := monitor.gpus.last_reading:
+        root.files[saved.FILE] = saved.text_of(reading)
     for error in snapshot.failures.values():
         complain(error)
 

@@ -3,6 +3,7 @@
 SHARE is the scaling percentage: how much of the node's CPUs or memory the step was given.
 BUSY is how much of its CPUs it has used since the last sample. USED and PEAK include cached
 files, and NEEDED is the highest reading without them. A dash is an unknown figure.
+GPU BUSY is the mean over the GPUs that it has processes on.
 """
 
 import argparse

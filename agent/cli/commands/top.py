@@ -1,4 +1,4 @@
-"""Watch the node's CPUs and who holds them, and each step's use beside its allocation.
+"""Watch the node's CPUs and GPUs and who holds them, and each step's use beside its allocation.
 
 It samples the node itself, and needs no daemon. Steps with OOM kills come first, then those of
 idle jobs.

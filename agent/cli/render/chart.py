@@ -1,4 +1,4 @@
-"""The chart of a job's CPU and memory over its life, summed over its nodes."""
+"""The chart of a job's CPUs, memory and GPUs over its life, summed over its nodes."""
 
 import math
 from bisect import bisect_left, bisect_right
@@ -31,33 +31,40 @@ def chart(runs: Sequence[Run], width: int) -> list[Text]:
     count = width - MARGIN
     edges = [start + (end - start) * index / count for index in range(count + 1)]
     of_runs = [list(_columns(own, edges)) for own in periods]
-    cpus, memory = (
+    cpus, memory, gpus = (
         [_sum([each[figure] for each in column]) for column in zip(*of_runs, strict=True)]
-        for figure in (0, 1)
+        for figure in range(3)
     )
     given_cpus = held_at_once(runs, lambda job: job.cpus)
     given_memory = held_at_once(runs, lambda job: job.mem_allocated_bytes)
     lines = [
         *_bars("CPUs", cpus, given_cpus, amount, "cyan"),
         *_bars("Memory", memory, given_memory, size, "magenta"),
+        *_bars(
+            "GPUs", gpus, held_at_once(runs, lambda job: len(job.gpu_use or ())), amount, "green"
+        ),
     ]
     axis = f"{'0':>{MARGIN + 1}}{duration(end - start):>{count - 1}}"
     return [*lines, Text(axis, style="dim")] if lines else []
 
 
-def _columns(periods: list[Period], edges: list[float]) -> Iterator[tuple[_Column, _Column]]:
-    """The mean of the CPUs, and the most memory, between each two edges."""
+def _columns(periods: list[Period], edges: list[float]) -> Iterator[tuple[_Column, ...]]:
+    """The mean of the CPUs, the most memory and the mean of the GPUs, between each two edges."""
     starts, ends = [each.start for each in periods], [each.end for each in periods]
     for left, right in pairwise(edges):
         within = periods[bisect_right(ends, left) : bisect_left(starts, right)]
-        rates = [
-            (each.cpus_busy, min(right, each.end) - max(left, each.start))
-            for each in within
-            if each.cpus_busy is not None
-        ]
-        seconds = sum(length for _, length in rates)
-        mean = sum(rate * length for rate, length in rates) / seconds if seconds > 0 else None
-        yield mean, max(filter(None, (each.mem_needed_bytes for each in within)), default=None)
+        lengths = [min(right, each.end) - max(left, each.start) for each in within]
+        yield (
+            _mean([each.cpus_busy for each in within], lengths),
+            max(filter(None, (each.mem_needed_bytes for each in within)), default=None),
+            _mean([each.gpus_busy for each in within], lengths),
+        )
+
+
+def _mean(rates: list[_Column], lengths: list[float]) -> _Column:
+    known = [(rate, span) for rate, span in zip(rates, lengths, strict=True) if rate is not None]
+    seconds = sum(span for _, span in known)
+    return sum(rate * span for rate, span in known) / seconds if seconds > 0 else None
 
 
 def _sum(figures: list[_Column]) -> _Column:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from agent.cli.render.display import Cell, show, table, text
+from agent.cli.render.gpus import idle_gpus
 from agent.client import Fields
 from agent.formats.words import (
     CLAMPED,
@@ -37,12 +38,22 @@ class Column(NamedTuple):
 
 
 def show_listing(columns: Sequence[Column], records: Sequence[Fields]) -> None:
+    if any(record.get("gpu_use") for record in records):
+        columns = _with_gpu_use(columns, has_ended="complete" in records[0])
     rows = [[column.cell(record) for column in columns] for record in records]
     left = (index for index, column in enumerate(columns) if column.left)
     marks = {cell[:1] for row in rows for cell in row if isinstance(cell, str)}
     legend = {"*": CLAMPED, "~": _NOT_FINAL, "<": _WITH_CACHE}
     notes = [*(legend[mark] for mark in legend if mark in marks), *_notes(records)]
     show(table([column.heading for column in columns], rows, left=left), *map(text, notes))
+
+
+def _with_gpu_use(columns: Sequence[Column], *, has_ended: bool) -> list[Column]:
+    heading, field = ("PEAK", "gpu_mem_peak_bytes") if has_ended else ("MEM", "gpu_mem_used_bytes")
+    busy = Column("GPU BUSY", lambda record: percent(record.get("gpu_busy_percent")))
+    memory = Column(f"GPU {heading}", lambda record: size(record.get(field)))
+    place = len(columns) - (columns[-1] is _STATE)
+    return [*columns[:place], busy, memory, *columns[place:]]
 
 
 def _name(record: Fields) -> Cell:
@@ -98,6 +109,8 @@ def _notes(records: Sequence[Fields]) -> Iterator[str]:
         name, has_ended = step_name(record), "complete" in record
         if record["oom_kills"]:
             yield ran_out_of_memory(name, record["oom_kills"])
+        for words in idle_gpus(record.get("gpu_use") or (), has_ended=has_ended):
+            yield f"{name}: {words}"
         if has_ended and (seconds := record.get("suspended_seconds")):
             yield f"{name} was suspended for {duration(seconds)}, which its efficiency leaves out"
         shown = record.get("mem_needed_peak_bytes") if has_ended else needed_bytes(record)

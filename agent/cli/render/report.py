@@ -64,7 +64,7 @@ def _advice(parts: Sequence[Part], why_no_less: str | None, width: int) -> Itera
     counts = Counter(each.kind for part in parts for each in part.advice)
     sentences = []
     for each, part in of_kind.values():
-        is_of_all = len(parts) == 1 or each.kind in ("fewer_cpus", "less_memory")
+        is_of_all = len(parts) == 1 or each.kind in ("fewer_cpus", "less_memory", "fewer_gpus")
         others = f" and {counts[each.kind] - 1} more" if counts[each.kind] > 1 else ""
         sentences.append(each.text + ("" if is_of_all else f" ({_place(part, parts)}{others})"))
     none = f"None: {why_no_less or 'nothing that was measured calls for a change'}."

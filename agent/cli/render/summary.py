@@ -4,8 +4,11 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from msgspec import to_builtins
+
+from agent.cli.render.gpus import idle_gpus
 from agent.formats import hostlist
-from agent.formats.words import amount, counted, duration, percent, size, time_of_day
+from agent.formats.words import amount, counted, duration, energy, percent, size, time_of_day
 from agent.history.advice import WAIT_WORDS
 from agent.history.figures import (
     cpus_busy_together,
@@ -17,6 +20,8 @@ from agent.history.figures import (
 from agent.records import JobEnded, Run
 
 _MOST_EARLIER = 3
+_MOST_IDLE = 3
+_MOSTLY = 0.9
 _STALE_SECONDS = 900
 _WORTH_A_WORD_PERCENT = 5
 _ENDINGS = {
@@ -63,8 +68,8 @@ def facts(runs: Sequence[Run], earlier: Sequence[Sequence[Run]]) -> Iterator[tup
     yield "Result", _result(runs)
     yield "CPUs", _cpus(runs)
     yield "Memory", _memory(jobs)
-    if gpus := held_at_once(runs, lambda job: job.gpus):
-        yield "GPUs", f"{gpus:.0f} given"
+    if gpus := _gpus(runs):
+        yield "GPUs", gpus
     if waits := _waits(jobs):
         yield "Waited", waits
     for attempt in earlier[-_MOST_EARLIER:]:
@@ -158,6 +163,34 @@ def _memory(jobs: Sequence[JobEnded]) -> str:
     if job.end_time is None and job.state:  # it may have taken much more before its end
         words[-1] += " when last read"
     return ", ".join(words) + ", on the node that needed most" * (len(jobs) > 1)
+
+
+def _gpus(runs: Sequence[Run]) -> str:
+    jobs = [run.job for run in runs]
+    uses = [use for job in jobs for use in job.gpu_use or ()]
+    given = held_at_once(runs, lambda job: job.gpus)
+    if not uses:
+        return f"{given:.0f} given" if given else ""
+    words = [f"{given:.0f} given" if given else f"{len(uses)} used"]
+    if (busy := total(use.busy_percent for use in uses)) is not None:
+        words.append(f"{percent(busy / len(uses))} busy on average")
+    if (sm := total(use.sm_percent for use in uses)) is not None:
+        words.append(f"{percent(sm / len(uses))} of SMs active")
+    if peak := max(use.mem_peak_bytes or 0 for use in uses):
+        words.append(f"sampled peak {size(peak)}{' on one' * (len(uses) > 1)}")
+    if joules := total(job.gpu_energy_joules for job in jobs):
+        words.append(energy(joules))
+    seen, wall = total(job.gpu_seen_seconds for job in jobs), total(map(wall_seconds, jobs))
+    if busy is not None and seen is not None and wall and seen < _MOSTLY * wall:
+        words.append(f"read for only {percent(100 * seen / wall)} of its time")
+    idle = [
+        f"{sentence}{f' on {run.host}' * (len(runs) > 1)}"
+        for run in runs
+        for sentence in idle_gpus(to_builtins(run.job.gpu_use or ()), has_ended=True)
+    ]
+    if len(idle) > _MOST_IDLE:
+        idle[_MOST_IDLE:] = ["--json has the other idle ones"]
+    return "; ".join([", ".join(words), *idle])
 
 
 def _waits(jobs: Sequence[JobEnded]) -> str:

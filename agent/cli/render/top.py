@@ -11,12 +11,23 @@ import msgspec
 from rich.text import Text
 
 from agent.cli.encoding import as_printed
+from agent.cli.render.gpus import state_of
 from agent.errors import printable
-from agent.formats.words import UNKNOWN, counted, none_running, number, percent, size, step_name
+from agent.formats.words import (
+    UNKNOWN,
+    counted,
+    gpu_name,
+    none_running,
+    number,
+    percent,
+    size,
+    step_name,
+)
 from agent.jobs.view import Workload
+from agent.monitor.queries import jobs_on_gpus
 from agent.monitor.snapshot import Snapshot
 from agent.node.cpus import parse_cpu_list
-from agent.records import NodeSample, StepSample
+from agent.records import NodeSample, StepSample, Viewer
 
 IDLE_PERCENT = 5
 
@@ -24,6 +35,7 @@ _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _COLOURS = ("cyan", "magenta", "green", "blue", "bright_cyan", "bright_magenta", "bright_green")
 _USED, _UNUSED, _FREE, _SHARED = "█", "░", "·", "+"
 _MOST_MAP_LINES = 8
+_GPU_BAR_WIDTH = 10
 
 _Job = tuple[str, str]  # a scheduler and an id
 
@@ -55,7 +67,7 @@ def frame_of(snapshot: Snapshot, width: int) -> Frame:
         job: Text(_LETTERS[index % len(_LETTERS)], style=f"bold {_COLOURS[index % len(_COLOURS)]}")
         for index, job in enumerate(jobs)
     }
-    head = [*_summary(snapshot), *_cpu_map(snapshot, marks, width)]
+    head = [*_summary(snapshot), *_cpu_map(snapshot, marks, width), *_gpu_rows(snapshot, marks)]
     failures = list(snapshot.failures.values())
     head += (Text(as_printed(printable(error)), style="red") for error in failures[:2])
     head.append(Text())
@@ -121,6 +133,30 @@ def _cpu_map(snapshot: Snapshot, marks: dict[_Job, Text], width: int) -> list[Te
     return lines
 
 
+def _gpu_rows(snapshot: Snapshot, marks: dict[_Job, Text]) -> list[Text]:
+    """One for each GPU that is being read. Of too many, those to worry about come first."""
+    if snapshot.gpus.mode not in ("reading", "replayed"):
+        return []
+    rows = []
+    for gpu, jobs in jobs_on_gpus(snapshot, Viewer("", sees_all=True, is_rate_limited=False)):
+        state, style = state_of(msgspec.structs.asdict(gpu))
+        holders = [marks[key] for job in jobs if (key := (job.scheduler, job.job)) in marks]
+        row = Text.assemble(
+            (f"GPU {gpu_name(gpu.address, gpu.instance):<16}", "dim"),
+            _bar(gpu.busy_percent, 100, 100, _GPU_BAR_WIDTH),
+            f" {percent(gpu.busy_percent):>4}  ",
+            _bar(gpu.mem_used_bytes, gpu.mem_total_bytes, gpu.mem_total_bytes or 1, _GPU_BAR_WIDTH),
+            f" {size(gpu.mem_used_bytes):>5} {size(gpu.mem_total_bytes):>5}  ",
+            (f"{state:<10}", style),
+            *holders,
+        )
+        rows.append((not style, row))
+    if len(rows) <= _MOST_MAP_LINES:
+        return [row for _, row in rows]
+    shown = sorted(rows, key=lambda each: each[0])[: _MOST_MAP_LINES - 1]
+    return [*(row for _, row in shown), Text("(`node-agent gpus` shows the others)", style="dim")]
+
+
 def _cpus_by_socket(snapshot: Snapshot) -> dict[str, list[int]]:
     online = snapshot.capacity.online or frozenset()
     sockets: dict[str, set[int]] = defaultdict(set)
@@ -178,13 +214,17 @@ def _table(
 
 
 def _idle(workload: Workload) -> set[str]:
-    """The keys of the steps of each job that holds CPUs and leaves them unused.
+    """The keys of the steps of each job that holds CPUs, and works neither on them nor on a GPU.
 
     A job's own figure includes the steps that were too short to be sampled.
     """
     steps = workload.steps
     readings = [*workload.job_samples, *(step.sample for step in steps)]
-    working = {each.job_key for each in readings if (each.cpu_used_percent or 0) >= IDLE_PERCENT}
+    working = {
+        each.job_key
+        for each in readings
+        if max(each.cpu_used_percent or 0, each.gpu_busy_percent or 0) >= IDLE_PERCENT
+    }
     with_work = {step.sample.job_key for step in steps if not step.kind.is_placeholder}
     return {
         step.sample.step_key

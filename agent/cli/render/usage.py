@@ -1,6 +1,8 @@
-"""The table of `node-agent usage`."""
+"""The tables of `node-agent usage`."""
 
 from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
 
 from agent.cli.render.display import Cell, show, table, text
 from agent.formats.words import UNKNOWN, counted, percent
@@ -8,11 +10,15 @@ from agent.history.usage import Group
 
 
 def show_usage(by: str, groups: Sequence[Group]) -> None:
-    has_gpus = any(group.gpu_hours_allocated for group in groups)
     headings = [by.upper(), "JOBS", "CPU-H HELD", "USED", "UNUSED", "EFFIC."]
-    headings += ["GIB-H HELD", "NEEDED", *["GPU-H HELD"] * has_gpus]
-    rows = (_row(group)[: len(headings)] for group in groups)
-    show(table(headings, rows, left=[0]), *map(text, _notes(by, groups)))
+    headings += ["GIB-H HELD", "NEEDED"]
+    grids: list[RenderableType] = [table(headings, map(_row, groups), left=[0])]
+    with_gpus = [group for group in groups if group.gpu_hours_allocated or group.gpu_hours_used]
+    with_gpus.sort(key=lambda group: -(group.gpu_hours_unused or 0))
+    if with_gpus:
+        headings = [by.upper(), "GPU-H HELD", "USED", "UNUSED", "EFFIC."]
+        grids += [text(""), table(headings, map(_gpu_row, with_gpus), left=[0])]
+    show(*grids, *map(text, _notes(by, groups)))
 
 
 def _row(group: Group) -> list[Cell]:
@@ -22,8 +28,12 @@ def _row(group: Group) -> list[Cell]:
         *map(_hours, (group.cpu_hours_allocated, group.cpu_hours_used, group.cpu_hours_unused)),
         percent(group.cpu_efficiency_percent),
         *map(_hours, (group.mem_gib_hours_allocated, group.mem_gib_hours_used)),
-        _hours(group.gpu_hours_allocated),
     ]
+
+
+def _gpu_row(group: Group) -> list[Cell]:
+    hours = (group.gpu_hours_allocated, group.gpu_hours_used, group.gpu_hours_unused)
+    return [text(group.name), *map(_hours, hours), percent(group.gpu_efficiency_percent)]
 
 
 def _hours(hours: float | None) -> str:
@@ -40,5 +50,7 @@ def _notes(by: str, groups: Sequence[Group]) -> Iterator[str]:
         yield f"With unknown CPUs, time or use, and so not in every sum: {unmeasured} of {runs}."
     if unlimited := sum(group.runs_unlimited for group in groups):
         yield f"With no known memory limit, and so only in NEEDED: {unlimited} of {runs}."
+    if unread := sum(group.runs_gpus_unmeasured for group in groups):
+        yield f"With GPUs whose use is unknown, and so only in GPU-H HELD: {unread} of {runs}."
     if by != "user" and any(group.name is None for group in groups):
         yield f"A job's {by} comes from the Prolog or the controller; {UNKNOWN} is those with none."

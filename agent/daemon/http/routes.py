@@ -45,6 +45,7 @@ class Routes:
             "/v1/steps": Route(_steps, ("job", "user")),
             "/v1/ended": Route(_ended, ("job", "user")),
             "/v1/runs": Route(partial(history.runs, keeper, read_again), ("job", "after")),
+            "/v1/gpus": Route(_gpus),
             "/v1/topology": Route(_topology),
             "/v1/health": Route(_health),
             "/v1/scale": Route(_scale, ("cpus", "tasks", "cpus_per_task", "mem")),
@@ -97,6 +98,21 @@ def _coverage(query: Query) -> Fields:
 def _ended(query: Query) -> Fields:
     snapshot, viewer, parameters = query
     return {"steps": queries.select(snapshot.workload.ended, viewer, **parameters)}
+
+
+def _gpus(query: Query) -> Fields:
+    snapshot, viewer, _ = query
+    view = snapshot.gpus
+    return {
+        "gpus": [
+            {**msgspec.to_builtins(gpu), "jobs": [job.job for job in jobs]}
+            for gpu, jobs in queries.jobs_on_gpus(snapshot, viewer)
+        ],
+        "mode": view.mode,
+        "reader_pid": view.reader_pid,
+        "health_problems": view.problems,
+        "problem": snapshot.failures.get("gpus"),
+    }
 
 
 def _topology(query: Query) -> Fields:

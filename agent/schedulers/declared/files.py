@@ -27,6 +27,8 @@ _ID = r"[A-Za-z0-9][A-Za-z0-9_.+\[\]-]{0,99}"
 _FILE = re.compile(rf"({_ID})(?:@({_ID}))?\.json")
 _GPU_ID = r"[A-Za-z0-9_.:/-]{1,64}"
 
+_NEWER_KEYS = ("account", "partition", "gpu_uuids")
+
 _Count = Annotated[int, Meta(ge=0, lt=2**32)]
 _Label = Annotated[str, Meta(max_length=MAX_LABEL)]
 _GpuId = Annotated[str, Meta(pattern=rf"\A{_GPU_ID}\Z")]
@@ -52,12 +54,15 @@ class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     mem_mb: Annotated[int, Meta(ge=0, le=2**40)] | None = None
     uid: _Count | None = None
     gpus: Annotated[tuple[_GpuId, ...], Meta(max_length=MAX_GPUS)] | None = None
+    gpu_uuids: Annotated[tuple[_GpuId, ...], Meta(max_length=MAX_GPUS)] = ()  # one for each
     account: _Label = ""
     partition: _Label = ""
 
     def __post_init__(self) -> None:
         if self.node_tasks * self.cpus_per_task >= 2**32:
             raise ValueError("tasks times CPUs per task is over the limit of 2**32")
+        if self.gpu_uuids and len(self.gpu_uuids) != len(self.gpus or ()):
+            raise ValueError("gpu_uuids must have one UUID for each of gpus")
 
     def grant(self) -> Grant:
         return Grant(
@@ -65,6 +70,7 @@ class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
             mem_bytes=None if self.mem_mb is None else self.mem_mb * MIB or NO_LIMIT,
             uid=self.uid,
             gpu_ids=None if self.gpus is None else tuple(dict.fromkeys(self.gpus)),
+            gpu_uuids=tuple(dict.fromkeys(self.gpu_uuids)) or None,
             account=label(self.account),
             partition=label(self.partition),
         )
@@ -124,8 +130,9 @@ def declare(root: Root, subject: Subject, declaration: Declaration) -> None:
     except SourceError:
         instance = os.urandom(8).hex()
     fields = msgspec.to_builtins(declaration) | {"instance": instance}
-    # An empty label is left out, since an agent from before the labels refuses their keys.
-    write(root, f"{DIRECTORY}/{subject.file}", {k: v for k, v in fields.items() if v != ""})
+    # An older agent refuses the keys that it does not know, so those are left out while empty.
+    told = {name: value for name, value in fields.items() if value or name not in _NEWER_KEYS}
+    write(root, f"{DIRECTORY}/{subject.file}", told)
 
 
 def withdraw(root: Root, subject: Subject) -> None:

@@ -8,8 +8,10 @@ from agent.cgroups.reader import Cgroup
 from agent.cgroups.tasks import pids_in
 from agent.node import processes
 from agent.node.recording import Excerpt
+from agent.node.root import Root
 from agent.schedulers.scheduler import Scheduler, StepKind
-from agent.schedulers.slurm import controller, doctor
+from agent.schedulers.slurm import controller, doctor, gres
+from agent.schedulers.slurm.config_files import gres_of, read_excerpts
 
 _SLUID = r"s[0-9A-HJKMNP-TV-Z]{13}"  # from 26.05, a job's directory has this in place of its id
 _STEP = one(r"step_(?P<step>(?:[0-9]+|batch|extern|interactive)(?:\+[0-9]+)?)")
@@ -62,6 +64,11 @@ def _job_id_behind_sluid(job: Cgroup) -> str | None:
     return None
 
 
+def _count_gpus(root: Root, node: str) -> int | None:
+    configured = gres_of(node, read_excerpts(root))
+    return None if configured is None else gres.gpu_count(configured)
+
+
 SCHEDULER = Scheduler(
     name="slurm",
     layouts=(_V2, _V1),
@@ -69,6 +76,7 @@ SCHEDULER = Scheduler(
     supervisor="slurmstepd",
     find_job_id=_job_id_behind_sluid,
     ask_controller=controller.ask,
+    count_gpus=_count_gpus,
     checks=doctor.CHECKS,
     excerpts=(
         Excerpt("proc/[0-9]+/cmdline", _TITLE.encode()),

@@ -1,4 +1,4 @@
-"""The few settings that `doctor` and the Prolog need, from the files that slurmd reads."""
+"""The few settings that the agent needs, from the files that slurmd reads."""
 
 import os
 import re
@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from agent.errors import SourceError
+from agent.formats import hostlist
 from agent.formats.slurm_syntax import escaped, lines_of, logical_lines
 from agent.node.root import Root
 
@@ -23,7 +24,8 @@ _DIRECTORIES = (
 _NEEDED = re.compile(
     r"include\s+\S+"
     r"|(?:ClusterName|TaskPlugin|PrologFlags|ConstrainCores|ConstrainRAMSpace)"
-    r'\s*=\s*(?:"[^"]*"(?!\S)|\S*)',
+    r'\s*=\s*(?:"[^"]*"(?!\S)|\S*)'
+    r"|NodeName\s*=.*?\sGres\s*=\s*\S*",
     re.IGNORECASE,
 )
 
@@ -78,6 +80,18 @@ def settings_of(name: str, files: Mapping[str, str]) -> Settings:
     except SourceError as error:
         errors.append(str(error))
     return Settings(_key(path) in files, values, errors[0] if errors else None)
+
+
+def gres_of(node: str, files: Mapping[str, str]) -> str | None:
+    """The node's own `Gres=` in slurm.conf, or else that of `NodeName=DEFAULT`."""
+    default = None
+    with suppress(SourceError, ValueError):
+        for line in lines_of(f"/{_directory(files)}/slurm.conf", lambda f: files.get(_key(f), "")):
+            if (names := line.pairs.get("nodename", "")).upper() == "DEFAULT":
+                default = line.pairs.get("gres")
+            elif names and hostlist.contains(names, node):
+                return line.pairs.get("gres")
+    return default
 
 
 def _directory(files: Mapping[str, str]) -> str:

@@ -15,6 +15,13 @@ def is_requested_in(job_text: str) -> bool:
     return bool(_REQUEST.search(job_text))
 
 
+def gpu_count(configured: str) -> int:
+    """The GPUs of a node's `Gres=`, such as ``gpu:a100:2,gpu:t4,shard:8``."""
+    items = (item.partition("(")[0].split(":") for item in configured.lower().split(","))
+    counts = (parts[-1] for parts in items if parts[0] == "gpu")
+    return sum(int(count) if re.fullmatch(r"[0-9]{1,9}", count) else 1 for count in counts)
+
+
 def gpu_ids(gres: str) -> tuple[str, ...] | None:
     """The indexes of the GPUs that the job has all or a share of. None if any is not known."""
     ids: set[int] = set()

@@ -10,6 +10,7 @@ from agent.schedulers.grant import label
 from agent.schedulers.slurm.config_files import read_excerpts, settings_of
 
 _RUN = re.compile(r"([0-9]{1,9})(?:\(x([0-9]{1,9})\))?")
+_GPU_NAME = re.compile(r"(?:GPU|MIG)-[0-9A-Za-z/-]{1,60}|[0-9]{1,9}")
 _IMPLY_ALLOC = frozenset(
     {"alloc", "contain", "deferbatch", "forcerequeueonfail", "runinjob", "x11"}
 )
@@ -21,10 +22,12 @@ def declaration(env: Mapping[str, str], root: Root, *, cores: int, threads: int)
     place = _place_in_job(env, root, job_nodes=sum(nodes for _, nodes in runs))
     cpus = _cpus_at(runs, place)
     uid = env.get("SLURM_JOB_UID", "")
+    gpus, uuids = (None, ()) if place is None else _gpus(env)
     return Declaration(
         cpus=cpus if _counts_threads(cpus, cores, threads) else 0,
         uid=int(uid) if re.fullmatch(r"[0-9]{1,10}", uid) else None,
-        gpus=None if place is None else _gpus(env),
+        gpus=gpus,
+        gpu_uuids=uuids,
         account=label(env.get("SLURM_JOB_ACCOUNT")) or "",
         partition=label(env.get("SLURM_JOB_PARTITION")) or "",
     )
@@ -79,10 +82,15 @@ def _counts_threads(cpus: int, cores: int, threads: int) -> bool:
     return cores > 0 and (cores == threads or cpus > max(cores, threads - cores))
 
 
-def _gpus(env: Mapping[str, str]) -> tuple[str, ...] | None:
-    if "MIG-" in env.get("CUDA_VISIBLE_DEVICES", ""):
-        return None  # the indexes are those of slices, and not of GPUs
+def _gpus(env: Mapping[str, str]) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
+    """Their indexes, and their UUIDs if Slurm has one for each, as it does with AutoDetect."""
     try:
-        return parse_gpu_ids(env.get("SLURM_JOB_GPUS", ""))
+        indexes = parse_gpu_ids(env.get("SLURM_JOB_GPUS", ""))
     except ValueError:
-        return None
+        return None, ()
+    visible = env.get("CUDA_VISIBLE_DEVICES", "")
+    names = tuple(visible.split(","))
+    # Before 25.11 only MIG instances have UUIDs, and a whole GPU beside them has its index.
+    if len(names) == len(indexes) and all(map(_GPU_NAME.fullmatch, names)):
+        return indexes, () if all(map(str.isdecimal, names)) else names
+    return None if "MIG-" in visible else indexes, ()

@@ -1,0 +1,90 @@
+"""List the node's GPUs, each with its use, its jobs and its health.
+
+BUSY is the share of the time since the last sample in which any kernel ran, and SM how much of the
+GPU's multiprocessors that work kept active. A dash is an unknown figure. The daemon reads the GPUs
+only while a job may have one; --root / reads them now.
+"""
+
+import argparse
+import os
+import time
+
+from agent import client, paths
+from agent.cli import complain, options
+from agent.cli.query import ask, print_json
+from agent.errors import AgentError, NoAgentError, UsageError
+
+EXAMPLE = "node-agent gpus --pause && nvidia-smi -r; node-agent gpus --resume"
+
+_WAIT_SECONDS = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_mutually_exclusive_group()
+    actions.add_argument(
+        "--check", action="store_true", help="read them here, and print each call's result and time"
+    )
+    actions.add_argument(
+        "--pause", action="store_true", help="have the agent close the GPUs, and wait until it has"
+    )
+    actions.add_argument(
+        "--resume", action="store_true", help="end the pause, and forget the GPUs' past errors"
+    )
+    options.add_query(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.check:
+        from agent.cli.gpu_check import check
+
+        return check(options.origin(args).load(), as_json=args.json)
+    if args.pause or args.resume:
+        return _set_pause(args)
+    answer = ask(args, "gpus")
+    if args.json:
+        print_json({"host": answer["host"], **gpu} for gpu in answer["gpus"])
+    else:
+        from agent.cli.render.gpus import show_gpus
+
+        show_gpus(answer)
+    if answer["problem"]:
+        raise AgentError(answer["problem"])
+    return 0
+
+
+def _set_pause(args: argparse.Namespace) -> int:
+    """As for `declare`, a broken config of the system's must not be in the way."""
+    from agent.node.root import Root
+    from agent.schedulers.declared import files
+
+    if args.json:
+        raise UsageError("--json cannot go with --pause or --resume")
+    root = Root(args.root or (options.origin(args).load().root if args.config else "/"))
+    root.require_node()
+    if args.pause:
+        files.write(root, paths.GPU_PAUSE, {"time": int(time.time())})
+    elif os.path.lexists(root.full(paths.GPU_PAUSE)):
+        files.remove(root, paths.GPU_PAUSE)
+    else:
+        complain("the reading was not paused")
+    if root.is_real or args.socket or args.config:
+        _wait_for_daemon(options.socket_path(args), paused=args.pause)
+    return 0
+
+
+def _wait_for_daemon(socket: str, *, paused: bool) -> None:
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        try:
+            answer = client.ask(socket, "/v1/gpus")
+        except NoAgentError:
+            if os.path.exists(socket):
+                raise
+            return
+        pid, is_paused = answer["reader_pid"], answer["mode"] == "paused"
+        if (pid is None and answer["mode"] not in ("idle", "reading")) if paused else not is_paused:
+            return
+        if time.monotonic() > deadline:
+            why = f"its reader, pid {pid}, cannot be ended" if pid else "does it read this root?"
+            raise AgentError(f"the agent has not followed in {_WAIT_SECONDS} s: {why}")
+        time.sleep(0.05)

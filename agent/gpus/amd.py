@@ -1,0 +1,204 @@
+"""AMD's GPUs and their partitions, from the files of amdgpu and KFD."""
+
+import re
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from agent.errors import MissingError, SourceError, printable
+from agent.gpus import kfd
+from agent.gpus.kfd import parse_number
+from agent.gpus.messages import Call, Condition, Device, Process, Request, Trace, Xid
+from agent.node.root import Root
+
+T = TypeVar("T")
+
+VENDOR = "amd"
+
+_PCI = "sys/bus/pci/devices"
+# Where `gpu_metrics` has its 64 bits of energy, by its version. Later ones have no fixed place.
+_ENERGY_AT = {(1, minor): 24 for minor in (1, 2, 3, 4, 7, 8)} | {(1, 5): 88, (1, 6): 16}
+_JOULES_A_UNIT = 2**-16
+_NO_PROCESSES = "no GPU use is known by job without it: the unit needs DeviceAllow=char-226 rw"
+
+
+class Amd:
+    def __init__(self, request: Request, trace: Trace | None) -> None:
+        self.errors: list[str] = []
+        self._root = root = Root(request.root)
+        self._addresses = request.addresses[VENDOR]
+        self._trace = trace
+        self._nodes: list[kfd.Node] = []
+        # A GPU that another driver has, such as vfio-pci, lacks amdgpu's files.
+        ours = (each for each in self._addresses if "mem_info_vram_total" in _names(root, each))
+        self.gpus = [_Gpu(root, address, trace) for address in ours]
+
+    def prepare(self) -> None:
+        read = partial(_traced, self._trace, "")
+        self.errors, processes = [], None
+        try:
+            self._nodes = self._nodes or read(
+                f"{kfd.KFD}/topology", lambda: kfd.read_nodes(self._root, self._addresses)
+            )
+            ids = [node.gpu_id for node in self._nodes if node.gpu_id]
+            processes = read(f"{kfd.KFD}/proc", lambda: kfd.read_processes(self._root, ids))
+        except SourceError as error:
+            self.errors.append(f"{error}; {_NO_PROCESSES}")
+        for gpu in self.gpus:
+            gpu.nodes = {
+                node: tuple(processes[node.gpu_id])
+                if processes is not None and node.gpu_id
+                else None
+                for node in self._nodes
+                if node.address == gpu.known.address
+            }
+
+    def xids(self) -> list[Xid]:
+        """AMD's errors are counters, which are part of a reading."""
+        return []
+
+    def close(self) -> None:
+        """No file stays open."""
+
+
+class _Gpu:
+    def __init__(self, root: Root, address: str, trace: Trace | None) -> None:
+        self.known = Device(vendor=VENDOR, address=address)
+        self.nodes: dict[kfd.Node, tuple[Process, ...] | None] = {}
+        self.call = ""
+        self._root = root
+        self._address = address
+        self._directory = f"{_PCI}/{address}"
+        self._trace = trace
+        self._error: str | None = None
+        self._last: tuple[float, float | None] | None = None  # the time, and the energy so far
+        self._condition = Condition()
+
+    def read(self, *, with_condition: bool) -> list[Device]:
+        self._error = None
+        # Most of the files would wake a GPU that sleeps, and wait for its firmware.
+        is_asleep = self._file("power/runtime_status", str.strip) == "suspended"
+        if self.known.mem_total_bytes is None:
+            self.known = replace(
+                self.known,
+                uuid=self._file("unique_id", _parse_name),
+                model=self._file("product_name", _parse_name),
+                mem_total_bytes=self._file("mem_info_vram_total", parse_number),
+            )
+        gpu = replace(self.known, mem_used_bytes=self._file("mem_info_vram_used", parse_number))
+        if is_asleep:
+            gpu, self._last = replace(gpu, busy_percent=0.0), None
+        else:
+            gpu = self._awake(gpu, with_condition)
+        return self._with_nodes(replace(gpu, condition=self._condition, error=self._error))
+
+    def _awake(self, gpu: Device, with_condition: bool) -> Device:
+        if with_condition:
+            self._condition = self._ras_counts()
+        busy, watts = self._file("gpu_busy_percent", parse_number, is_vital=True), self._power()
+        return replace(
+            gpu,
+            busy_percent=None if busy is None or busy > 100 else float(busy),
+            power_watts=watts,
+            energy_joules=self._energy(watts),
+        )
+
+    def _with_nodes(self, gpu: Device) -> list[Device]:
+        """The files of the PCI device cover all of its partitions, and so say nothing of one."""
+        if any(node.partition for node in self.nodes):
+            part = partial(Device, vendor=VENDOR, address=gpu.address, uuid=gpu.uuid)
+            return [replace(gpu, is_divided=True)] + [
+                part(instance=node.partition, minor=node.minor, processes=processes)
+                for node, processes in self.nodes.items()
+            ]
+        for node, processes in self.nodes.items():
+            gpu = replace(gpu, minor=node.minor, processes=processes)
+        return [gpu]
+
+    def _power(self) -> float | None:
+        """The second die of an MI250 gives 0 or an error, since the first reports for both."""
+        for hwmon in _names(self._root, f"{self._address}/hwmon"):
+            for name in ("power1_average", "power1_input"):
+                if microwatts := self._file(f"hwmon/{hwmon}/{name}", parse_number):
+                    return microwatts / 1e6
+        return None
+
+    def _energy(self, watts: float | None) -> float | None:
+        """From the power, where the counter is missing or has wrapped, as an MI100's often does."""
+        path = f"{self._directory}/gpu_metrics"
+        joules = self._tried(path, lambda: parse_energy(self._root.content(path, head=True)))
+        last, self._last = self._last, (time.monotonic(), joules)
+        if last is None:
+            return None
+        then, before = last
+        if before is not None and joules is not None and joules >= before:
+            return joules - before
+        return None if watts is None else watts * (self._last[0] - then)
+
+    def _ras_counts(self) -> Condition:
+        files = (name for name in _names(self._root, f"{self._address}/ras"))
+        counts = [self._file(f"ras/{n}", parse_ras) for n in files if n.endswith("_err_count")]
+        if not (known := [each for each in counts if each]):
+            return Condition()
+        corrected, uncorrected = map(sum, zip(*known, strict=True))
+        return Condition(ecc_corrected=corrected, ecc_uncorrected=uncorrected)
+
+    def _file(self, name: str, parse: Callable[[str], T], *, is_vital: bool = False) -> T | None:
+        path = f"{self._directory}/{name}"
+        return self._tried(path, lambda: self._root.read(path, parse, head=True), is_vital)
+
+    def _tried(self, path: str, read: Callable[[], T], is_vital: bool = False) -> T | None:
+        self.call = path.removeprefix(f"{self._directory}/")
+        try:
+            return _traced(self._trace, self._address, self.call, read)
+        except SourceError as error:
+            is_gone = isinstance(error, MissingError) and not _names(self._root, self._address)
+            if is_vital and (is_gone or not isinstance(error, MissingError)):
+                self._error = str(error)
+            return None
+
+
+def parse_energy(metrics: bytes) -> float | None:
+    """The joules of `gpu_metrics`, which starts with 16 bits of size and two bytes of version."""
+    at = _ENERGY_AT.get((metrics[2], metrics[3])) if len(metrics) >= 4 else None
+    if at is None or len(metrics) < at + 8:
+        return None
+    units = int.from_bytes(metrics[at : at + 8], "little")
+    return units * _JOULES_A_UNIT if 0 < units < 2**64 - 1 else None
+
+
+def parse_ras(text: str) -> tuple[int, int] | None:
+    """The corrected and the uncorrected errors. The file can hold a sentence in their place."""
+    counts = dict(re.findall(r"^(ce|ue): ([0-9]{1,12})\b", text, re.MULTILINE))
+    return (int(counts["ce"]), int(counts["ue"])) if len(counts) == 2 else None
+
+
+def _parse_name(text: str) -> str | None:
+    return printable(text.strip()[:200]) or None
+
+
+def _names(root: Root, below_pci: str) -> list[str]:
+    try:
+        return root.names(f"{_PCI}/{below_pci}")
+    except SourceError:
+        return []
+
+
+def _traced(trace: Trace | None, gpu: str, name: str, read: Callable[[], T]) -> T:
+    began, result = time.monotonic(), "ok"
+    try:
+        value = read()
+        result = f"ok: {value}" if isinstance(value, int | float | str | tuple) else result
+        return value
+    except SourceError as error:
+        result = str(error).rpartition(": ")[2]
+        raise
+    finally:
+        if trace:
+            trace(Call(gpu, name, result, time.monotonic() - began))
+
+
+open_gpus = Amd

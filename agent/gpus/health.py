@@ -1,0 +1,86 @@
+"""The GPUs' health: what the last reading found, and the errors that a later one would not show.
+
+As in every health check, a line that starts with "expected" is a verdict, and one that starts with
+"cannot" is none.
+"""
+
+from collections.abc import Iterator
+
+from agent.formats.words import HARDWARE_ERROR, counted
+from agent.gpus.messages import Device, GpuId, Reading, Xid
+
+HARDWARE_XIDS = {
+    48: "a double-bit memory error",
+    62: "a halted microcontroller",
+    64: "a failure to remap or retire memory",
+    74: "an NVLink error",
+    79: "it has fallen off the bus",
+    95: "an uncontained memory error",
+    119: "its firmware did not answer",
+    120: "an error in its firmware",
+    140: "an unrecovered memory error",
+}
+# These never fail the node. If one of them needs a reset, the driver's recovery action says so.
+OTHER_XIDS = {
+    13: "the application's: an illegal instruction or address",
+    31: "the application's: an illegal memory access",
+    43: "the application's: a fault stopped its work",
+    45: "the clean-up after an application was ended",
+    63: "a row or page of memory is to be remapped or retired",
+    68: "the application's: an error in the video decoder",
+    92: "a high rate of corrected memory errors",
+    94: "a contained memory error, which costs only the application",
+    154: "the driver has a new recovery action",
+}
+
+
+def is_hardware(xid: int | None) -> bool:
+    return xid is None or xid in HARDWARE_XIDS
+
+
+def meaning(xid: int | None) -> str:
+    if xid is None:
+        return "the driver says that it is unavailable"
+    known = HARDWARE_XIDS.get(xid) or OTHER_XIDS.get(xid)
+    return f"Xid {xid} ({known})" if known else f"Xid {xid}"
+
+
+class Health:
+    def __init__(self) -> None:
+        self._reading = Reading()
+        self._errors: dict[str | None, str] = {}  # the first hardware error, by address
+        self._uncorrected: dict[str | None, int] = {}  # AMD's count when it was first read
+
+    def add_reading(self, reading: Reading) -> None:
+        self._reading = reading
+        for gpu in reading.devices:
+            # NVIDIA's driver tells by an Xid whether an uncorrected error matters. AMD's does not.
+            if gpu.vendor == "amd" and (count := gpu.condition.ecc_uncorrected) is not None:
+                first = min(count, self._uncorrected.get(gpu.address, count))
+                self._uncorrected[gpu.address] = first
+                if count > first:
+                    self._errors[gpu.address] = counted(count - first, "new uncorrected error")
+
+    def add_xid(self, xid: Xid) -> None:
+        if is_hardware(xid.number):
+            self._errors.setdefault(xid.address, meaning(xid.number))
+
+    def is_healthy(self, gpu: Device) -> bool | None:
+        """None if it has not been read, and nothing is known against it."""
+        own = [each for each in self._reading.devices if each.address == gpu.address]
+        if gpu.address in self._errors or any(each.condition.faults for each in own):
+            return False
+        return True if own and not any(each.error for each in own) else None
+
+    def problems(self) -> Iterator[str]:
+        yield from self._reading.problems
+        for gpu in self._reading.devices:
+            for fault in gpu.condition.faults:
+                yield f"expected GPU {gpu.id} to work, found {fault}"
+        for address, error in self._errors.items():
+            yield f"{HARDWARE_ERROR} {GpuId(address)}, found {error}"
+        yield from unreadable(self._reading)
+
+
+def unreadable(reading: Reading) -> Iterator[str]:
+    return (f"cannot read GPU {gpu.id}: {gpu.error}" for gpu in reading.devices if gpu.error)

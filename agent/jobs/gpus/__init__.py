@@ -1,0 +1,1 @@
+"""Gives the use of the GPUs to jobs and steps. docs/gpus.md has the rules."""

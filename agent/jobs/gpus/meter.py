@@ -1,0 +1,140 @@
+"""What the readings of the GPUs add up to, for one job or step."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import asdict
+
+from agent.gpus.messages import GpuId, in_pci_order
+from agent.gpus.totals import Figures, Track
+from agent.jobs.readings import highest
+from agent.records import GpuTotals, GpuUse
+
+_MOST_XIDS = 8
+
+
+class Share(NamedTuple):
+    """A job's or a step's part of one GPU, in one reading."""
+
+    figures: Figures
+    seconds: float
+    mem_bytes: int | None = 0
+    has_processes: bool = False
+
+
+class _Track(Track, kw_only=True):
+    given: bool | None = None
+    has_had_processes: bool = False
+    mem_used: int | None = None
+    mem_peak: int | None = None
+    xids: tuple[int, ...] = ()
+
+    def take(self, share: Share | None) -> None:
+        if share is None:
+            self.latest = None
+            return
+        self.add(share.figures, share.seconds)
+        self.has_had_processes |= share.has_processes
+        self.mem_used, self.mem_peak = share.mem_bytes, highest(self.mem_peak, share.mem_bytes)
+
+    @property
+    def opened(self) -> bool | None:
+        """A process that is too short to be listed still shows, as time that the GPU was busy."""
+        busy_now = self.latest.busy_percent if self.latest else None
+        if self.has_had_processes or self.totals.busy_seconds or busy_now:
+            return True
+        was_seen = self.totals.seen_seconds or busy_now is not None
+        return False if was_seen and not self.totals.unclear_seconds else None
+
+    def use(self, gpu: GpuId) -> GpuUse:
+        figures = self.since_tick()
+        return GpuUse(
+            **gpu._asdict(),
+            **asdict(figures),
+            given=self.given,
+            opened=self.opened,
+            idle=figures.idle,
+            mem_used_bytes=self.mem_used if self.latest else None,
+            mem_peak_bytes=self.mem_peak,
+            xids=self.xids,
+            totals=self.totals,
+        )
+
+
+class GpuMeter:
+    def __init__(self) -> None:
+        self.is_new = True  # its first reading is partly of the time before it began
+        self.mem_used: int | None = None  # of all its GPUs, when they were last read
+        self.mem_peak: int | None = None
+        self._tracks: dict[GpuId, _Track] = {}
+        self._any_other = _Track(given=True)  # stands for each GPU that it has not been seen on
+        self._unnamed = 0
+
+    @classmethod
+    def resumed(cls, uses: Iterable[GpuUse], mem_peak: int | None) -> "GpuMeter":
+        """From a record that an earlier run of the agent wrote."""
+        meter = cls()
+        meter.mem_peak = mem_peak
+        for use in uses:
+            track = _Track(totals=use.totals, at_tick=use.totals, given=use.given, xids=use.xids)
+            track.has_had_processes, track.mem_peak = bool(use.opened), use.mem_peak_bytes
+            if use.address or use.uuid:
+                meter._tracks[GpuId(use.address, use.uuid, use.instance)] = track
+                unused = GpuTotals(seen_seconds=use.totals.seen_seconds)
+                meter._any_other = _Track(totals=unused, at_tick=unused, given=True)
+            else:
+                meter._any_other, meter._unnamed = track, meter._unnamed + 1
+        return meter
+
+    @property
+    def gpus(self) -> Iterable[GpuId]:
+        """Those that it was given, or has had processes on."""
+        return self._tracks.keys()
+
+    def give(self, count: int, named: set[GpuId] | None) -> None:
+        """A GPU that it was wrongly taken to have is forgotten, unless it has used it."""
+        for gpu in named or ():
+            self._track(gpu)
+        for gpu, track in list(self._tracks.items()):
+            track.given = None if named is None else gpu in named
+            if not (track.given or track.has_had_processes):
+                del self._tracks[gpu]
+        self._unnamed = count if named is None else 0
+
+    def add(self, shares: Mapping[GpuId, Share], of_any_other: Share | None) -> None:
+        """A GPU of its own that has no share could not be read."""
+        for gpu in (gpu for gpu, share in shares.items() if share.has_processes):
+            self._track(gpu)
+        for gpu, track in self._tracks.items():
+            track.take(shares.get(gpu))
+        self._any_other.take(of_any_other)
+        amounts = [track.mem_used for track in self._tracks.values() if track.latest]
+        if amounts or self._unnamed:
+            self.mem_used = None if None in amounts else sum(filter(None, amounts))
+            self.mem_peak = highest(self.mem_peak, self.mem_used)
+        self.is_new = False
+
+    def add_xid(self, address: str | None, xid: int) -> None:
+        for track in (track for gpu, track in self._tracks.items() if gpu.address == address):
+            track.xids = tuple(dict.fromkeys((*track.xids, xid)))[:_MOST_XIDS]
+
+    def go_stale(self) -> None:
+        for track in (*self._tracks.values(), self._any_other):
+            track.latest = None
+
+    def tick(self) -> None:
+        for track in (*self._tracks.values(), self._any_other):
+            track.at_tick = track.totals
+
+    def uses(self) -> tuple[GpuUse, ...]:
+        """Since the last tick. The GPUs that it has used are taken to be among the unnamed."""
+        gpus = sorted(self._tracks, key=lambda gpu: (in_pci_order(gpu.address), gpu.instance or 0))
+        named = tuple(self._tracks[gpu].use(gpu) for gpu in gpus)
+        unnamed = self._unnamed - len(named)
+        return named + (self._any_other.use(GpuId()),) * unnamed if unnamed > 0 else named
+
+    def _track(self, gpu: GpuId) -> None:
+        """Until now it did nothing on that GPU, and that time counts in its mean."""
+        if gpu not in self._tracks:
+            other = self._any_other
+            self._tracks[gpu] = _Track(totals=other.totals, at_tick=other.at_tick)

@@ -1,0 +1,93 @@
+"""Who is on one GPU in one reading, and each one's part of its figures. Nothing is guessed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from agent.gpus.messages import Device, Process
+from agent.gpus.totals import Figures
+from agent.jobs.gpus.meter import Share
+from agent.jobs.model import Job, Step, job_of
+
+
+class Occupancy:
+    def __init__(self, device: Device, holders: set[Job], owners: Mapping[int, Job | Step]) -> None:
+        self.device = device
+        self.holders = holders  # the jobs that are known to have been given it
+        self._own: dict[Job | Step, list[Process]] = defaultdict(list)
+        self._strangers: list[Process] = []  # known to be in no job
+        self._unknown: list[Process] = []  # they came and went between two readings
+        for process in device.processes or ():
+            if owner := owners.get(process.pid):
+                for unit in {owner, job_of(owner)}:
+                    self._own[unit].append(process)
+            elif process.has_left and not process.cgroups:
+                self._unknown.append(process)
+            else:
+                self._strangers.append(process)
+        self.users = {unit for unit in self._own if isinstance(unit, Job)}
+        self.jobs = holders | self.users
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self.jobs) + bool(self._strangers) > 1
+
+    @property
+    def unattributed_bytes(self) -> int | None:
+        return _bytes_of(self._strangers)
+
+    @property
+    def has_unexplained_work(self) -> bool:
+        """Whether some job may have worked here, through a process that cannot be placed."""
+        if self.device.processes is None:
+            return True
+        if self.device.busy_percent == 0:
+            return False
+        if not self.device.processes:
+            return self.device.busy_percent is not None
+        return any(process.busy_percent != 0 for process in (*self._strangers, *self._unknown))
+
+    def has_processes_of(self, unit: Job | Step) -> bool:
+        return unit in self._own
+
+    def share(self, unit: Job | Step, *, is_first: bool) -> Share | None:
+        """None if the GPU was not read. A first reading is partly of the time before `unit`."""
+        device, own = self.device, self._own.get(unit, [])
+        if device.processes is None:
+            return None
+        if self._is_all_for(unit) and (own or not is_first):
+            busy = device.busy_percent
+            if busy is None and not device.processes:
+                busy = 0.0
+            figures = Figures(
+                busy_percent=busy,
+                sm_percent=device.sm_percent,
+                energy_joules=device.energy_joules if isinstance(unit, Job) else None,
+                shared=False,
+            )
+        else:
+            busy = self._busy_of_processes(unit, own)
+            sm = 0.0 if busy == 0 and device.sm_percent is not None else None
+            is_shared = self.is_shared and job_of(unit) in self.jobs
+            figures = Figures(busy_percent=busy, sm_percent=sm, shared=is_shared)
+        memory = _bytes_of(own) if unit.cgroup or not self._strangers else None
+        return Share(figures, 0 if is_first else device.seconds, memory, bool(own))
+
+    def _is_all_for(self, unit: Job | Step) -> bool:
+        """Only a job that was given the GPU can be credited with processes that were never seen."""
+        job = job_of(unit)
+        if self.is_shared or job not in (self.holders if self._unknown else self.jobs):
+            return False
+        return unit is job or (unit in self._own and self._own[unit] == self._own[job])
+
+    def _busy_of_processes(self, unit: Job | Step, own: list[Process]) -> float | None:
+        if not own:
+            could_be_its = self.has_unexplained_work or (self._strangers and not unit.cgroup)
+            return None if could_be_its else 0.0
+        figures = [process.busy_percent for process in own]
+        is_likely_more = self.jobs == {job_of(unit)} and any(p.busy_percent for p in self._unknown)
+        return None if None in figures or is_likely_more else min(100.0, sum(filter(None, figures)))
+
+
+def _bytes_of(processes: Iterable[Process]) -> int | None:
+    amounts = [process.mem_bytes for process in processes]
+    return None if None in amounts else sum(filter(None, amounts))

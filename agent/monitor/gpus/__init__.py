@@ -1,0 +1,1 @@
+"""Runs the GPUs' reader while it is needed, and keeps what it finds."""

@@ -1,0 +1,69 @@
+"""What `doctor` says of the GPUs. What blocks a reading is the failure of the source `gpus`."""
+
+from collections.abc import Iterator
+
+from agent.formats.words import counted
+from agent.monitor.gpus.watch import VENDORS
+from agent.monitor.snapshot import Snapshot
+from agent.records import Finding
+
+_USE = "the GPUs' use and health"
+_NOT_READ = {
+    "disabled": ("they are not read", "gpus: {enabled: true} in agent.yaml"),
+    "paused": ("their reading is paused", "node-agent gpus --resume"),
+}
+
+
+def examine_gpus(snapshot: Snapshot) -> Iterator[Finding]:
+    yield from _allocations(snapshot)
+    yield from _reading(snapshot)
+    yield from _order(snapshot)
+
+
+def _allocations(snapshot: Snapshot) -> Iterator[Finding]:
+    unknown = sum(job.gpu_ids is None for job in snapshot.workload.held)
+    if unknown and snapshot.topology and snapshot.topology.gpus:
+        yield Finding(
+            "gpus",
+            "note",
+            f"those of {counted(unknown, 'job')} are unknown",
+            "gpus, unused GPUs, the node's allocated and free GPUs, and so `cluster fit --gpus`",
+            "a Prolog that runs `node-agent declare --gpus`, "
+            "or controller: {enabled: true} in agent.yaml",
+        )
+
+
+def _reading(snapshot: Snapshot) -> Iterator[Finding]:
+    view = snapshot.gpus
+    read = sum(gpu.instance is None and gpu.healthy is not None for gpu in view.samples)
+    if view.mode in _NOT_READ:
+        found, fix = _NOT_READ[view.mode]
+        yield Finding("gpu_use", "note", found, _USE, fix)
+    elif view.mode == "unsupported" and any(gpu.vendor in VENDORS for gpu in view.samples):
+        fix = "gpus: {nvml_library: PATH} in agent.yaml"
+        yield Finding("gpu_use", "note", "NVML is not used under another root than /", _USE, fix)
+    elif view.mode == "unsupported":
+        yield Finding("gpu_use", "note", "only NVIDIA's and AMD's GPUs can be read", _USE)
+    elif view.mode != "none" and "gpus" not in snapshot.failures:
+        how = "replayed from the snapshot" if view.mode == "replayed" else "read"
+        physical = sum(gpu.instance is None for gpu in view.samples)
+        found = f"{read} of {counted(physical, 'GPU')} {how}"
+        if read < physical:
+            found += "; the others have another driver, or are hidden by this shell's cgroup"
+        yield Finding("gpu_use", "ok" if read == physical else "note", found)
+    for problem in view.problems:
+        if problem.startswith("expected"):
+            yield Finding("gpu_health", "gap", problem, "jobs on that GPU may fail")
+
+
+def _order(snapshot: Snapshot) -> Iterator[Finding]:
+    inventory = snapshot.gpus.inventory
+    if inventory.devices and inventory.order is None and "gpu_order" not in snapshot.failures:
+        yield Finding(
+            "gpu_order",
+            "note",
+            "it is not known which GPU each of the scheduler's indexes stands for",
+            "unless the Prolog has UUIDs, the name and the energy of an unused GPU",
+            "gpus: {order: pci} in agent.yaml under AutoDetect=nvml or rsmi; "
+            "or else the files of gres.conf, as a list",
+        )

@@ -1,0 +1,147 @@
+"""What the readings say of the GPUs themselves. It also hands each reading to the tracker."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from agent.gpus.health import Health, is_hardware, meaning, unreadable
+from agent.gpus.inventory import Inventory, completed
+from agent.gpus.messages import Device, GpuId, Reading, Xid
+from agent.gpus.totals import Figures, Track
+from agent.jobs.allocation import Allocation
+from agent.jobs.gpus.attribution import Tenancy
+from agent.jobs.tracker import Tracker
+from agent.records import Emit, GpuError, GpuSample
+from agent.runtime.sources import Sources
+
+REPEAT_SECONDS = 60.0  # an Xid can come thousands of times, and gets one line in this time
+
+_ORDER_IS_DROPPED = "an unused GPU is no longer named; set gpus.order, or ConstrainDevices=yes"
+
+
+class GpuState:
+    def __init__(self, tracker: Tracker, sources: Sources, emit: Emit) -> None:
+        self.reading: Reading | None = None  # the last one, however old
+        self.is_fresh = False
+        self.inventory = Inventory()
+        self.order_setting: Sequence[str] = ()
+        self.on_bus = 0
+        self.scheduler_count: int | None = None  # of GPUs and instances, if its config says
+        self._tracker = tracker
+        self._sources = sources
+        self._emit = emit
+        self._health = Health()
+        self._tracks: dict[GpuId, Track] = {}
+        self._tenancies: Mapping[GpuId, Tenancy] = {}
+        self._reported: dict[GpuError, float] = {}
+
+    def add_reading(self, reading: Reading) -> None:
+        devices = tuple(completed(reading.devices, self.inventory.devices))
+        self.reading, self.is_fresh = replace(reading, devices=devices), True
+        self._health.add_reading(self.reading)
+        self._sources.report("gpus", next(iter([*reading.errors, *unreadable(self.reading)]), None))
+        self.inventory = Inventory(devices)
+        if "gpu_order" not in self._sources.failures:
+            has_all = self.on_bus == sum(gpu.instance is None for gpu in devices)
+            has_all &= self.scheduler_count in (None, len(self.inventory.usable))
+            self.inventory = self.inventory.ordered(self.order_setting, has_all=has_all)
+        self._tenancies, contradiction = self._tracker.add_gpu_reading(self.inventory)
+        if contradiction:
+            self.inventory = Inventory(devices)
+            self._sources.report("gpu_order", f"{contradiction}; {_ORDER_IS_DROPPED}")
+        self._tracks = {gpu.id: self._tracks.get(gpu.id, Track()) for gpu in devices}
+        for gpu in devices:
+            figures = Figures(
+                busy_percent=gpu.busy_percent,
+                sm_percent=gpu.sm_percent,
+                energy_joules=gpu.energy_joules,
+            )
+            self._tracks[gpu.id].add(figures, gpu.seconds)
+            if gpu.error or gpu.busy_percent is gpu.mem_used_bytes is None:
+                self._tracks[gpu.id].latest = None
+
+    def add_xid(self, xid: Xid) -> None:
+        self._health.add_xid(xid)
+        line = GpuError(
+            address=xid.address,
+            uuid=xid.uuid,
+            xid=xid.number,
+            error=meaning(xid.number),
+            hardware=is_hardware(xid.number),
+            jobs=self._tracker.blame(xid),
+        )
+        now = time.monotonic()
+        self._reported = {k: at for k, at in self._reported.items() if now - at < REPEAT_SECONDS}
+        if line not in self._reported:
+            self._reported[line] = now
+            self._emit(line)
+
+    def go_stale(self) -> None:
+        self.is_fresh, self._tenancies = False, {}
+        self._tracker.lose_gpu_reading()
+        for track in self._tracks.values():
+            track.latest, track.at_tick = None, track.totals
+
+    def fail(self, error: str) -> None:
+        """The faults of the last reading stand."""
+        self._sources.report("gpus", error)
+        last = self.reading or Reading()
+        self._health.add_reading(replace(last, problems=(f"cannot read the GPUs: {error}",)))
+
+    def forget(self) -> None:
+        """For after maintenance, or new settings: any GPU may have been reset or replaced."""
+        self.go_stale()
+        self.reading, self.inventory, self._health = None, Inventory(), Health()
+        self._sources.report("gpus", None)
+
+    def tick(self) -> None:
+        for track in self._tracks.values():
+            track.at_tick = track.totals
+
+    def problems(self) -> Iterator[str]:
+        return self._health.problems()
+
+    def samples(
+        self, held: Sequence[Allocation] | None, unread: Sequence[Device]
+    ) -> list[GpuSample]:
+        """`held` is None if the jobs are not known. `unread` are the node's other GPUs."""
+        given = [
+            None if job.gpu_names is None else self.inventory.resolve(job.gpu_names)
+            for job in held or ()
+        ]
+        taken = {gpu for own in given for gpu in own or ()}
+        is_rest_free = held is not None and None not in given
+        samples = []
+        for gpu in (*self.inventory.devices, *unread):
+            has_part_taken = gpu.is_divided and any(gpu.address == each.address for each in taken)
+            allocated = gpu.id in taken or has_part_taken or (False if is_rest_free else None)
+            samples.append(self._sample(gpu if self.is_fresh else gpu.unread(), allocated))
+        return samples
+
+    def _sample(self, gpu: Device, allocated: bool | None) -> GpuSample:
+        figures, tenancy = (
+            self._tracks.get(gpu.id, Track()).since_tick(),
+            self._tenancies.get(gpu.id),
+        )
+        processes = gpu.processes and [each for each in gpu.processes if not each.has_left]
+        return GpuSample(
+            **gpu.id._asdict(),
+            vendor=gpu.vendor,
+            model=gpu.model,
+            allocated=allocated,
+            shared=tenancy.is_shared if tenancy else None,
+            processes=None if processes is None else len(processes),
+            busy_percent=figures.busy_percent,
+            sm_percent=figures.sm_percent,
+            mem_used_bytes=gpu.mem_used_bytes,
+            mem_unattributed_bytes=tenancy.unattributed_bytes if tenancy else None,
+            mem_total_bytes=gpu.mem_total_bytes,
+            power_watts=gpu.power_watts,
+            energy_joules=figures.energy_joules,
+            throttled=gpu.throttled,
+            ecc_corrected=gpu.condition.ecc_corrected,
+            ecc_uncorrected=gpu.condition.ecc_uncorrected,
+            ecc_uncorrected_lifetime=gpu.condition.ecc_uncorrected_lifetime,
+            healthy=self._health.is_healthy(gpu),
+        )
