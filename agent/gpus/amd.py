@@ -77,7 +77,7 @@ class _Gpu:
         self._last: tuple[float, float | None] | None = None  # the time, and the energy so far
         self._condition = Condition()
 
-    def read(self, *, with_condition: bool) -> list[Device]:
+    def read(self, now: float, *, with_condition: bool) -> list[Device]:
         self._error = None
         # Most of the files would wake a GPU that sleeps, and wait for its firmware.
         is_asleep = self._file("power/runtime_status", str.strip) == "suspended"
@@ -92,10 +92,10 @@ class _Gpu:
         if is_asleep:
             gpu, self._last = replace(gpu, busy_percent=0.0), None
         else:
-            gpu = self._awake(gpu, with_condition)
+            gpu = self._awake(gpu, now, with_condition)
         return self._with_nodes(replace(gpu, condition=self._condition, error=self._error))
 
-    def _awake(self, gpu: Device, with_condition: bool) -> Device:
+    def _awake(self, gpu: Device, now: float, with_condition: bool) -> Device:
         if with_condition:
             self._condition = self._ras_counts()
         busy, watts = self._file("gpu_busy_percent", parse_number, is_vital=True), self._power()
@@ -103,7 +103,7 @@ class _Gpu:
             gpu,
             busy_percent=None if busy is None or busy > 100 else float(busy),
             power_watts=watts,
-            energy_joules=self._energy(watts),
+            energy_joules=self._energy(watts, now),
         )
 
     def _with_nodes(self, gpu: Device) -> list[Device]:
@@ -126,17 +126,17 @@ class _Gpu:
                     return microwatts / 1e6
         return None
 
-    def _energy(self, watts: float | None) -> float | None:
+    def _energy(self, watts: float | None, now: float) -> float | None:
         """From the power, where the counter is missing or has wrapped, as an MI100's often does."""
         path = f"{self._directory}/gpu_metrics"
         joules = self._tried(path, lambda: parse_energy(self._root.content(path, head=True)))
-        last, self._last = self._last, (time.monotonic(), joules)
+        last, self._last = self._last, (now, joules)
         if last is None:
             return None
         then, before = last
         if before is not None and joules is not None and joules >= before:
             return joules - before
-        return None if watts is None else watts * (self._last[0] - then)
+        return None if watts is None else watts * (now - then)
 
     def _ras_counts(self) -> Condition:
         files = (name for name in _names(self._root, f"{self._address}/ras"))

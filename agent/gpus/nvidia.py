@@ -76,7 +76,7 @@ class _Gpu:
     def call(self) -> str:
         return self._calling.last
 
-    def read(self, *, with_condition: bool) -> list[Device]:
+    def read(self, now: float, *, with_condition: bool) -> list[Device]:
         try:
             if self.handle is None and not self._open():
                 return [replace(self.known, error=self._call.why_not())]

@@ -46,7 +46,7 @@ class Rounds:
         for vendor in self._vendors:
             vendor.prepare()
         asked = {
-            gpu: self._threads.submit(gpu.read, with_condition=with_condition)
+            gpu: self._threads.submit(gpu.read, now, with_condition=with_condition)
             for gpu in self.gpus
             if gpu not in self._calls or self._calls[gpu].done()
         }

@@ -22,7 +22,7 @@ class Gpu(Protocol):
     def call(self) -> str:
         """The last call that was begun: the one that hangs, if `read` does."""
 
-    def read(self, *, with_condition: bool) -> list[Device]:
+    def read(self, now: float, *, with_condition: bool) -> list[Device]:
         """The GPU and then its instances. It runs on a thread of its own, and may never return."""
 
 

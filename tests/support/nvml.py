@@ -46,5 +46,22 @@ class Scenario:
         new.rename(self.path)
 
 
+def working(gpu, processes):
+    """The lines of a GPU with these processes: by pid, the percentage and the bytes of each."""
+    lines = [f"{gpu} busy {sum(percent for percent, _ in processes.values())} 0"]
+    for pid, (percent, memory) in processes.items():
+        lines += [f"{gpu} proc {pid} {memory}", f"{gpu} proc_busy {pid} 0 {percent}"]
+    return lines
+
+
+def instances(gpu, by_slot):
+    """The lines of a GPU with these MIG instances. The UUID of instance 5 of GPU 0 is MIG-0-5."""
+    lines = [f"{gpu} mig 1", f"{gpu} mig_max 7", f"{gpu} busy !3", f"{gpu} proc !4"]
+    for slot, instance in by_slot.items():
+        own = (f"uuid MIG-{gpu}-{instance}", f"gi {instance}", f"memory {10 * GIB} 0 0")
+        lines += (f"{100 * (gpu + 1) + slot} {line}" for line in own)
+    return lines
+
+
 if __name__ == "__main__":
     build(sys.argv[1])
