@@ -48,7 +48,7 @@ bench soak kills fuzz: $(VENV)/.installed-test
 	@$(VENV)/bin/python -m tests.$@ $(ARGS)
 
 test-lab: DIST_ARCH = x86_64
-test-lab: dist
+test-lab: dist $(VENV)/.installed-test
 	PYTHON=$(VENV)/bin/python tests/lab/run $(DIST_DIR)/$(BUNDLE).tar.gz $(LAB)
 
 install uninstall:

@@ -25,7 +25,7 @@ def assert_runs(command):
     output = run(
         command, "run", "--once", "--root", PROJECT / "fake_sysfs/gpu-node", "--config", os.devnull
     )
-    assert len(parse_lines(output)) == 11
+    assert len(parse_lines(output)) == 15
 
 
 def files_under(directory):

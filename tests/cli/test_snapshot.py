@@ -8,7 +8,7 @@ from tests.support import shared
 from tests.support.running import parse_lines
 
 NEW_IN_A_COPY = dict.fromkeys(("step_key", "job_key", "read_time"))
-QUERIES = ("jobs", "steps", "node", "topology", "doctor", "health")
+QUERIES = ("jobs", "steps", "gpus", "node", "topology", "doctor", "health")
 
 
 def answers(cli, root):
@@ -16,8 +16,9 @@ def answers(cli, root):
     found = {}
     for query in QUERIES:
         outcome = cli(query, "--json", "--root", root, config="expect: {gpus: 4}")
-        found[query] = [record | NEW_IN_A_COPY for record in parse_lines(outcome.out)]
-        assert found[query] or query in ("jobs", "steps"), outcome.err
+        lines = outcome.out.replace("GPUs replayed from the snapshot", "GPUs read")
+        found[query] = [record | NEW_IN_A_COPY for record in parse_lines(lines)]
+        assert found[query] or query in ("jobs", "steps", "gpus"), outcome.err
     return found
 
 

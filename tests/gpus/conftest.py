@@ -40,3 +40,12 @@ def watch(node, track, nvml_library):
     yield watch
     for each in started:
         each.stop()
+
+
+@pytest.fixture
+def gpu_config(nvml_library):
+    def gpu_config(**settings):
+        settings = {"nvml_library": nvml_library, "interval": 0.1} | settings
+        return f"gpus: {{{', '.join(f'{key}: {value}' for key, value in settings.items())}}}"
+
+    return gpu_config

@@ -18,6 +18,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -94,6 +95,7 @@ nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
     TRY(find(SYS, "init", 0, &r));
     if (device < 0 && !find(SYS, "device", 0, &r) && (device = open(r.text, O_RDWR)) < 0)
         return NVML_ERROR_NO_PERMISSION;
+    if (device >= 0) flock(device, LOCK_SH); /* by which a test can tell */
     users++;
     return 0;
 }

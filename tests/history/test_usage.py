@@ -50,8 +50,17 @@ def test_the_most_wasteful_comes_first_with_what_was_held_and_used(usage):
 def test_the_table_is_for_people(cli, save):
     lines = [*LINES, fields("job_sample", 9, cpus=None)]
     out = cli("usage", "--from", save("log", text_of(lines))).out.splitlines()
-    assert out[2].split() == ["bob", "1", "8.0", "1.0", "7.0", "12%", "16.0", "12.0", "-"]
-    assert all(note.endswith("1 of 3 runs.") for note in out[4:6])
+    assert out[2].split() == ["bob", "1", "8.0", "1.0", "7.0", "12%", "16.0", "12.0"]
+    assert out[7].split() == ["alice", "2.0", "-", "-", "-"]
+    assert [note.endswith("1 of 3 runs.") for note in out[8:]] == [True] * 3
+
+
+def test_gpu_hours_are_those_seen_and_the_efficiency_is_over_the_time_seen(usage):
+    whole = fields(gpus=2, gpu_seconds=HOUR / 2, gpu_seen_seconds=HOUR)
+    half_seen = fields(job=8, gpus=2, gpu_seconds=HOUR / 4, gpu_seen_seconds=HOUR / 2)
+    (alice,) = usage([whole, half_seen, fields(job=9, gpus=1), fields(job=10, gpus=0)])
+    assert pick(alice, "gpu_hours_allocated", "gpu_hours_used", "gpu_hours_unused") == (5, 0.75, 3)
+    assert pick(alice, "gpu_efficiency_percent", "runs_gpus_unmeasured") == (25, 1)
 
 
 def test_each_run_of_a_requeued_job_and_each_node_counts_but_the_job_only_once(usage):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent.gpus.inventory import Inventory
 from agent.jobs.capacity import totals
 from agent.jobs.tracker import OUTCOME_PATIENCE_SECONDS
 from agent.schedulers.grant import Outcome
@@ -260,7 +261,7 @@ def test_swap_and_huge_pages_are_read_on_v1(tmp_path, track):
 
 def test_a_suspended_job_holds_no_cpus_and_that_time_is_not_held_against_it(any_node, track):
     def held():
-        found = totals(agent.tracker.workload().held, NODE, None)
+        found = totals(agent.tracker.workload().held, NODE, None, Inventory())
         return found.cpus_allocated, found.cpus_free, found.mem_allocated_bytes
 
     agent = track(any_node)

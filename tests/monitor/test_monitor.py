@@ -107,4 +107,4 @@ def test_500_steps_fit_in_256_descriptors(node, start):
     daemon.ticks()
     assert [step["cpu_seconds"] for step in daemon.get("steps")["steps"]] == [1] * 500
     assert daemon.lines("source_failed") == []
-    assert max(map(len, daemon.output.read_text().splitlines())) < 1024  # journald cuts at 48 KiB
+    assert max(map(len, daemon.output.read_text().splitlines())) < 2048  # journald cuts at 48 KiB

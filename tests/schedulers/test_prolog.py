@@ -75,16 +75,20 @@ def test_a_count_that_may_leave_out_threads_is_not_declared(cores, threads, coun
 
 
 @pytest.mark.parametrize(
-    ("env", "gpus"),
+    ("indexes", "visible", "gpus", "uuids"),
     [
-        ({"SLURM_JOB_GPUS": ""}, ()),
-        ({"SLURM_JOB_GPUS": "0,3", "CUDA_VISIBLE_DEVICES": "GPU-1,GPU-2"}, ("0", "3")),
-        ({"SLURM_JOB_GPUS": "0,3", "CUDA_VISIBLE_DEVICES": "GPU-1,MIG-2"}, None),
-        ({"SLURM_JOB_GPUS": "a b"}, None),
+        ("", "", (), ()),
+        ("0,3", "0,3", ("0", "3"), ()),
+        ("0,3", "GPU-1,GPU-2", ("0", "3"), ("GPU-1", "GPU-2")),
+        ("0,3", "0,MIG-2", ("0", "3"), ("0", "MIG-2")),
+        ("0,3", "GPU-1", ("0", "3"), ()),
+        ("0,3", "MIG-2", None, ()),
+        ("a b", "", None, ()),
     ],
 )
-def test_only_whole_gpus_are_declared(env, gpus):
-    assert declared("4", "n1", "n1", **env).gpus == gpus
+def test_gpus_are_declared_by_index_and_by_uuid_if_each_has_one(indexes, visible, gpus, uuids):
+    found = declared("4", "n1", "n1", SLURM_JOB_GPUS=indexes, CUDA_VISIBLE_DEVICES=visible)
+    assert (found.gpus, found.gpu_uuids) == (gpus, uuids)
 
 
 @pytest.mark.parametrize("flags", [["--step", "0"], ["--cpus", "2"], ["--gpus", ""]])

@@ -1,6 +1,5 @@
 """Nodes with GPUs, and the reader, the tracker and the GPUs' state on a clock that a test moves."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -54,12 +53,6 @@ def place(node, pid, path):
 
 def exit_process(node, pid):
     shutil.rmtree(node.path / f"proc/{pid}")
-
-
-def holders_of(path):
-    """The processes that have this file open."""
-    links = Path("/proc").glob("[0-9]*/fd/*")
-    return {int(link.parts[2]) for link in links if os.path.realpath(link) == str(path)}
 
 
 class AmdGpu:

@@ -1,5 +1,6 @@
 """Builds the stand-in for NVIDIA's library, and writes its scenarios. The lab uses this too."""
 
+import fcntl
 import subprocess
 import sys
 from importlib.metadata import distribution
@@ -44,6 +45,16 @@ class Scenario:
         new = self.path.with_suffix(".new")
         new.write_text("\n".join([*lines, *self._base, ""]))
         new.rename(self.path)
+
+
+def is_open(device):
+    """Whether the library has open the file of its line `sys device`."""
+    with open(device, "rb", buffering=0) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def working(gpu, processes):

@@ -74,6 +74,7 @@ def lines_of(*runs):
         for point in each.timeline:
             reading = {"read_time": point.time, "cpu_seconds": point.cpu_seconds}
             reading["mem_anon_bytes"] = point.mem_needed_bytes
+            reading["gpu_seconds"] = point.gpu_seconds
             yield last | reading | {"event": "job_sample"}
         yield from ({"host": each.host, **msgspec.to_builtins(step)} for step in each.steps)
         if not each.running:

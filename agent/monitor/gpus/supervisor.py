@@ -86,6 +86,8 @@ class Supervisor:
             self._listener.fail(str(error))
         finally:
             self._failures = self._failures + 1 if has_failed else 0
+            if request.readings and not has_failed:
+                self.start_afresh()  # a job that starts just after a health check need not wait
             self.ended_at = self.ended_at if was_stopped else time.monotonic()
 
     async def _run(self) -> None:

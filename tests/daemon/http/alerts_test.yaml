@@ -24,7 +24,11 @@ tests:
 
   - interval: 1m
     input_series:
-      # Job 7 works in steps too short to be scraped, job 8 idles, and job 9 is suspended.
+      # Job 7 works in steps too short to be scraped, job 8 idles, job 9 is suspended, and job 6
+      # works on a GPU.
+      - {series: 'node_agent_job_cpus{instance="a",job_id="6",user="di"}', values: 8x90}
+      - {series: 'node_agent_job_cpu_seconds_total{instance="a",job_id="6",user="di"}', values: 0+6x90}
+      - {series: 'node_agent_job_gpu_busy_ratio{instance="a",job_id="6",user="di"}', values: 0.9x90}
       - {series: 'node_agent_step_cpus{instance="a",job_id="7",user="al",step="batch"}', values: 8x90}
       - series: 'node_agent_step_cpu_seconds_total{instance="a",job_id="7",user="al",step="batch"}'
         values: 1x90
@@ -60,3 +64,26 @@ tests:
             exp_annotations: {summary: node-agent on stuck is not sampling}
           - exp_labels: {instance: dead, job: node-agent, severity: warning}
             exp_annotations: {summary: node-agent on dead is not sampling}
+
+  - interval: 1m
+    input_series:
+      # Job 7 leaves a GPU idle throughout, and job 8 only while it writes a checkpoint.
+      - {series: 'node_agent_job_gpus_idle{instance="a",job_id="7",user="al"}', values: 1x90}
+      - {series: 'node_agent_job_gpus_idle{instance="a",job_id="8",user="bo"}', values: 2x40 0 2x50}
+      - {series: 'node_agent_gpu_healthy{instance="a",address="0000:17:00.0"}', values: 1x90}
+      - {series: 'node_agent_gpu_healthy{instance="a",address="0000:65:00.0"}', values: 1x40 0x50}
+      - series: 'node_agent_gpu_healthy{instance="a",address="0000:65:00.0",gpu_instance="3"}'
+        values: 1x40 0x50
+    alert_rule_test:
+      - {eval_time: 30m, alertname: IdleGPU, exp_alerts: []}
+      - {eval_time: 30m, alertname: GPUFailed, exp_alerts: []}
+      - eval_time: 80m
+        alertname: IdleGPU
+        exp_alerts:
+          - exp_labels: {instance: a, job_id: "7", user: al, severity: warning}
+            exp_annotations: {summary: Job 7 of al leaves 1 of its GPUs on a idle}
+      - eval_time: 80m
+        alertname: GPUFailed
+        exp_alerts:
+          - exp_labels: {instance: a, address: "0000:65:00.0", severity: critical}
+            exp_annotations: {summary: "GPU 0000:65:00.0 on a has failed; see node-agent gpus"}

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.nodes import GIB
 from tests.support.running import exchange, free_port, serving, until
-from tests.support.shared import PROJECT
+from tests.support.shared import GPU_NODE, PROJECT
 from tests.support.skips import needs
 
 ODD = 'a"b\\c{d}'
@@ -101,7 +101,12 @@ def test_the_alerts_fire_when_they_should_and_only_then():
 def test_every_metric_that_an_alert_names_exists(busy, start):
     alerts = (PROJECT / "config/prometheus/alerts.yaml").read_text()
     named = set(re.findall(r"node_agent_\w+", alerts))
-    served = set(re.findall(r"# TYPE (\w+) ", scrape(start(busy, config()).probed())))
+    served = set()
+    for root in (busy, GPU_NODE):
+        daemon = start(root, config()).probed()
+        daemon.ticks()
+        served |= set(re.findall(r"# TYPE (\w+) ", scrape(daemon)))
+        daemon.stop()
     assert named
     assert named <= served
 

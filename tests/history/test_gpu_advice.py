@@ -1,0 +1,107 @@
+"""What a report says of a job's GPUs."""
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from agent.history.report import as_record, report_of
+from agent.jobs.gpus.fields import of_whole_life
+from agent.records import GpuTotals, GpuUse
+from tests.support.nodes import GIB
+from tests.support.nvml import ADDRESSES
+from tests.support.records import HOUR, lines_of, run, text_of
+from tests.support.running import node_agent
+
+
+def gpu(index, busy, *, sm=None, seen=HOUR, **changes):
+    """A `busy` of None is a GPU that was never opened."""
+    totals = GpuTotals(
+        seen_seconds=seen,
+        busy_seconds=seen * (busy or 0) / 100,
+        sm_seen_seconds=0 if sm is None else seen,
+        sm_seconds=seen * (sm or 0) / 100,
+        energy_seen_seconds=seen,
+        energy_joules=250 * seen,
+    )
+    address, opened = None if index is None else ADDRESSES[index], busy is not None
+    use = GpuUse(address=address, given=True, opened=opened, mem_peak_bytes=opened * 30 * GIB)
+    return replace(use, totals=totals, **changes)
+
+
+def run_on(*gpus, busy=(8,) * 10, **changes):
+    fields = msgspec.to_builtins(of_whole_life(gpus, is_job=True))
+    return run(busy=busy, gpus=len(gpus), **fields | changes)
+
+
+def advice_on(*runs):
+    *_, attempts = report_of(runs).jobs.values()
+    return [each.text for each in attempts[-1][-1].advice if "gpu" in each.kind]
+
+
+def test_a_gpu_that_was_never_used_is_named():
+    ran = run_on(gpu(0, 80), gpu(2, None))
+    assert advice_on(ran) == ["GPU 0000:65:00.0 was never used: ask for one."]
+    ((part,),) = report_of([ran]).jobs["7"]
+    assert as_record(part)["advised_gpus"] == 1
+
+
+def test_gpus_that_cannot_be_named_are_counted():
+    assert advice_on(run_on(gpu(None, None), gpu(None, None))) == [
+        "2 GPUs were never used: ask for none."
+    ]
+
+
+def test_every_node_gets_as_many_as_the_one_that_used_most():
+    first = run_on(gpu(0, 80), gpu(1, None), gpu(2, None))
+    second = run_on(gpu(0, 80), gpu(1, 80), gpu(2, None), host="n2")
+    assert advice_on(first, second) == [
+        "GPU 0000:65:00.0 on n2 was never used: ask for two on each node."
+    ]
+    assert advice_on(first, run_on(*(gpu(index, 80) for index in range(3)), host="n2")) == []
+    assert advice_on(first, run(busy=[8] * 10, gpus=3, host="n2")) == []
+
+
+@pytest.mark.parametrize(
+    ("unused", "doubt"),
+    [
+        (gpu(1, None, seen=HOUR - 100), {}),
+        (gpu(1, None, opened=None), {}),
+        (gpu(1, None), {"exit_code": 1}),
+        (gpu(1, None), {"event": "job_sample"}),
+    ],
+)
+def test_no_fewer_are_advised_on_too_little_evidence(unused, doubt):
+    assert advice_on(run_on(gpu(0, 80), unused, **doubt)) == []
+
+
+@pytest.mark.parametrize(
+    ("gpus", "cpus_busy", "words"),
+    [
+        ([gpu(0, 80), gpu(1, 0)], 8, "GPU 0000:31:00.0 was held but idle: check that the program"),
+        ([gpu(0, 12)], 1, "its busiest, was only 12% busy: it may be waiting for its input"),
+        ([gpu(0, 12)], 8, "the job's CPUs were all busy, so more CPUs may feed it better"),
+        ([gpu(0, 95, sm=8)], 8, "was 95% busy, but with only 8% of its SMs active"),
+        ([gpu(0, 80, xids=(31,))], 8, "reported Xid 31 (the application's: an illegal memory"),
+        ([gpu(0, 80, xids=(31, 79))], 8, "off the bus). That is the GPU's fault"),
+    ],
+)
+def test_poor_use_and_errors_are_explained(gpus, cpus_busy, words):
+    (text,) = advice_on(run_on(*gpus, busy=[cpus_busy] * 10))
+    assert words in text
+
+
+def test_the_report_has_a_summary_and_a_chart(save):
+    ran = run_on(gpu(0, 50), gpu(2, None), state="COMPLETED")
+    later_half = (
+        replace(point, gpu_seconds=max(0, number - 4) * HOUR / 10)
+        for number, point in enumerate(ran.timeline)
+    )
+    log = save("log", text_of(lines_of(replace(ran, timeline=tuple(later_half)))))
+    env = {"PYTHONUTF8": "1", "COLUMNS": "80"}
+    out = node_agent("report", "7", "--from", log, env=env).stdout
+    assert (
+        "GPUs    2 given, 25% busy on average, sampled peak 30G on one, 500 Wh; GPU\n"
+        "        0000:65:00.0 was never opened\n"
+    ) in out
+    assert f"GPUs        2 ┤\n              │{' ' * 33}{'▄' * 32}\n" in out
+    assert out.endswith("Advice  GPU 0000:65:00.0 was never used: ask for one.\n")
