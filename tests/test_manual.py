@@ -13,7 +13,7 @@ from agent.history.report import as_record, report_of
 from agent.history.usage import Group
 from agent.monitor import metrics
 from tests.support.records import run
-from tests.support.shared import PROJECT
+from tests.support.shared import GPU_NODE, PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
@@ -38,9 +38,10 @@ def test_the_tables_of_fields_are_those_of_the_schema():
             also = re.findall(r"The fields of `(\w+)`", text)
             fields = set().union(*(names_in(row[0]) for row in rows), *map(described.get, also))
             less = "".join(re.findall(r"`, less (.*?), and:", text, re.DOTALL))
-            described[heading.strip("`")] = fields - names_in(less)
+            described[heading.replace("`", "")] = fields - names_in(less)
     definitions = line_schema()["$defs"]
     expected = {"Every line": {"event", *definitions["Envelope"]["properties"]}}
+    expected["An entry of gpu_use"] = set(records.GpuUse.__struct_fields__)
     for event, record in events().items():
         expected[event] = definitions[record.__name__]["properties"].keys() - {"event"}
     assert described == expected
@@ -50,6 +51,7 @@ def test_every_field_of_a_reply_and_every_metric_is_described():
     described = names_in(page("lines.md") + page("socket.md") + page("collectors.md"))
     for struct in (
         records.Gpu,
+        records.GpuTotals,
         records.Domain,
         records.Share,
         records.Status,
@@ -63,6 +65,8 @@ def test_every_field_of_a_reply_and_every_metric_is_described():
         metrics.OF_DAEMON,
         metrics.OF_USE,
         metrics.OF_JOB_ALONE,
+        metrics.OF_GPU,
+        metrics.OF_JOBS_GPU,
     )
     assert {metric.name for table in tables for metric in table} <= described
 
@@ -81,6 +85,10 @@ def test_every_command_is_listed():
 
 def test_the_python_example_holds():
     assert doctest.testfile(str(PROJECT / "docs/commands.md"), module_relative=False) == (0, 4)
+
+
+def test_the_table_of_gpus_is_the_real_one(cli):
+    assert f"gpu-node\n{cli('gpus', '--root', GPU_NODE).out}```" in page("gpus.md")
 
 
 def test_every_config_example_is_accepted(tmp_path):

@@ -81,10 +81,10 @@ class Attribution:
 
 
 def _is_running(job: Job) -> bool:
-    """Its end comes later than its last step's, after the Epilog that may reset the GPUs."""
+    """Until its last task leaves. It ends only after the Epilog, which may reset the GPUs."""
     if job.first_step is None:
         return job.declared_as is not None and bool(job.declared and job.declared.gpu_ids)
-    return any(step.life.phase is not Phase.ENDED for step in job.steps)
+    return any(step.life.phase in (Phase.PENDING, Phase.RUNNING) for step in job.steps)
 
 
 def _occupancies(
