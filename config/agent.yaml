@@ -22,6 +22,10 @@ steps:
   keep_ended: 1000       # ended steps that `node-agent steps --ended` remembers
   declared_expire: 30d   # a declared job or step that was never removed ends after this
 
+schedulers:              # the others need no setting
+  kubernetes:
+    enabled: false       # report each pod as a job
+
 controller:              # ask slurmctld for allocations that Slurm does not constrain with cgroups
   enabled: false
   scontrol: scontrol     # the program, by name or path

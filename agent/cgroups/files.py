@@ -139,6 +139,15 @@ def _parse_cpuacct(text: str) -> float:
     return parse_number(text) / 1e9
 
 
+def _parse_quota(text: str) -> int:
+    """v2 has the quota and then the period in one file."""
+    return parse_limit(text.strip().partition(" ")[0])
+
+
+def _parse_period(text: str) -> int:
+    return parse_number(text.strip().rpartition(" ")[2])
+
+
 def _either(controller: str, v1: str, v2: str, parse: Callable[[str], object]) -> Figure:
     return Figure((File(controller, v1, parse), File(UNIFIED, v2, parse)))
 
@@ -154,17 +163,39 @@ class Limits(Struct, frozen=True, gc=False):
     effective_cpus: frozenset[int] | None = None
     hard_memory: int | None = None
     soft_memory: int | None = None
+    cpu_weight: int | None = None
+    cpu_shares: int | None = None  # v1's weight, on another scale
+    cpu_quota: int | None = None  # in microseconds of each period
+    cpu_period: int | None = None
     unreadable: frozenset[str] = frozenset()
     error: str | None = None
 
+    @property
+    def quota_millicpus(self) -> int | None:
+        if not (self.cpu_quota and self.cpu_period) or self.cpu_quota == NO_LIMIT:
+            return None
+        return max(1, round(1000 * self.cpu_quota / self.cpu_period))
 
+
+MEMORY_LIMITS: Table = {
+    "hard_memory": _either("memory", "memory.limit_in_bytes", "memory.max", parse_limit),
+    "soft_memory": _either("memory", "memory.soft_limit_in_bytes", "memory.high", parse_limit),
+}
 LIMITS: Table = {
     "cpuset": _either("cpuset", "cpuset.cpus", "cpuset.cpus", parse_cpu_list),
     "effective_cpus": _either(
         "cpuset", "cpuset.effective_cpus", "cpuset.cpus.effective", parse_cpu_list
     ),
-    "hard_memory": _either("memory", "memory.limit_in_bytes", "memory.max", parse_limit),
-    "soft_memory": _either("memory", "memory.soft_limit_in_bytes", "memory.high", parse_limit),
+    **MEMORY_LIMITS,
+}
+# These are read only for the schedulers that give CPUs by them.
+CPU_WEIGHT: Table = {
+    "cpu_weight": Figure((File(UNIFIED, "cpu.weight", parse_number),)),
+    "cpu_shares": Figure((File("cpu", "cpu.shares", parse_number),)),
+}
+CPU_QUOTA: Table = {
+    "cpu_quota": _either("cpu", "cpu.cfs_quota_us", "cpu.max", _parse_quota),
+    "cpu_period": _either("cpu", "cpu.cfs_period_us", "cpu.max", _parse_period),
 }
 
 

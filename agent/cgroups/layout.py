@@ -25,14 +25,21 @@ def any_number_of(pattern: str) -> Part:
     return Part(re.compile(pattern), repeats=True)
 
 
+def anywhere() -> Part:
+    """Any directories, such as a container's, but for those in which users make their own."""
+    return any_number_of(r"(?!user@[0-9]+\.service$).+")
+
+
 class Layout(Struct, frozen=True, kw_only=True, eq=False):
     """The path from a cgroup mount to a leaf: a cgroup to report, and not to search below."""
 
     shown: str  # the path, for people
     parts: tuple[Part, ...]
-    home_depth: int | None = None  # after this many parts, the layout is known to be in use
+    # After this many parts, the layout is known to be in use. With None, only a leaf shows that.
+    home_depth: int | None = None
     only_on: Literal["v1", "v2"] | None = None
     workload: str = ""  # the leaf's child that has the tasks and limits, such as "/user"
+    is_container: bool = False  # its leaves are searched too, for those of other layouts
     is_fallback: bool = False  # it never takes a directory that another layout is following
 
 
@@ -64,6 +71,11 @@ def descend(matches: Iterable[Match], path: str) -> tuple[Match, ...]:
     whatever backtracking would.
     """
     return tuple(dict.fromkeys(way for match in matches for way in _ways_on(match, path)))
+
+
+def is_unlikely(matches: Iterable[Match], path: str) -> bool:
+    """Whether a directory is followed only since a leaf could be anywhere, as most services are."""
+    return bool(path) and not path.endswith(".slice") and not any(each.depth for each in matches)
 
 
 def leaf_among(matches: tuple[Match, ...]) -> Match | None:

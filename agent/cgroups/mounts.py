@@ -8,7 +8,7 @@ UNIFIED = "unified"
 
 # A cgroup may exist in any of these, and takes its identity from the first that has it. The order
 # is part of every key. The freezer leads because Slurm makes a step's cgroup there first.
-_V1_CONTROLLERS = ("freezer", "cpuacct", "memory", "cpuset", "devices", "hugetlb")
+_V1_CONTROLLERS = ("freezer", "cpuacct", "memory", "cpuset", "devices", "hugetlb", "cpu")
 
 # From `UNIFIED` or a v1 controller to its directory under the root.
 Mounts = dict[str, str]

@@ -32,10 +32,11 @@ _USUAL_SIZE = 8 * KIB  # a longer file is read by name
 class Cgroup:
     """One cgroup, in however many hierarchies hold it. Reading it never raises `SourceError`."""
 
-    def __init__(self, root: Root, mounts: Mounts, path: str) -> None:
+    def __init__(self, root: Root, mounts: Mounts, path: str, limits: Table = LIMITS) -> None:
         self.root = root
         self.mounts = mounts
         self.path = path
+        self._limits = limits
         self._open: dict[str, tuple[int, File]] = {}  # by the name of the figure
         self._huge_pages: Table = {}
 
@@ -46,9 +47,18 @@ class Cgroup:
             return next((identity for identity in found if identity is not None), None)
         return None
 
+    def owner(self) -> int | None:
+        """The uid that its directory was given to: one that is neither root nor its parent's."""
+        for directory in (f"{mount}/{self.path}" for mount in self.mounts.values()):
+            with suppress(SourceError):
+                uid = self.root.owner(directory)
+                if uid not in (0, self.root.owner(directory.rpartition("/")[0])):
+                    return uid
+        return None
+
     def read_limits(self, before: Limits, *, keep_open: bool = False) -> Limits:
         """A limit stays as it was `before` if its file is missing, as it is during a removal."""
-        values, errors = self._read_table(LIMITS, keep_open)
+        values, errors = self._read_table(self._limits, keep_open)
         error = next(iter(errors.values()), None)
         return replace(before, **values, unreadable=frozenset(errors), error=error)
 

@@ -9,6 +9,7 @@ from agent.cgroups.files import parse_all_pids, parse_pids, parse_populated
 from agent.cgroups.mounts import UNIFIED
 from agent.cgroups.reader import Cgroup
 from agent.errors import SourceError
+from agent.node import processes
 from agent.node.root import Root
 
 T = TypeVar("T")
@@ -44,6 +45,17 @@ def pids_in(
 def all_pids_in(cgroup: Cgroup) -> Iterator[int]:
     """Every process in this cgroup and those below it. On v1, each comes once a hierarchy."""
     return pids_in(cgroup, MAX_CGROUPS_CHECKED, parse_all_pids)
+
+
+def are_stopped(cgroup: Cgroup) -> bool | None:
+    """Whether a signal has stopped its processes. None if none of them can be seen."""
+    stopped = None
+    for pid in pids_in(cgroup):
+        state = processes.state(cgroup.root, pid)
+        if state not in (None, "Z", "T"):
+            return False
+        stopped = True if state == "T" else stopped
+    return stopped
 
 
 def first_task(cgroup: Cgroup, *, has_supervisor: bool) -> int | None:

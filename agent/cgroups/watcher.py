@@ -9,10 +9,10 @@ from typing import NamedTuple
 from asyncinotify import Mask
 from msgspec import Struct
 
-from agent.cgroups.layout import Layout, Match, descend, leaf_among
+from agent.cgroups.layout import Layout, Match, descend, is_unlikely, leaf_among
 from agent.cgroups.mounts import UNIFIED, Mounts, only
 from agent.errors import SourceError
-from agent.node.inotify import CONTENT, ENTRIES, Change, Inotify, Watch
+from agent.node.inotify import CONTENT, ENTRIES, Change, Inotify, Route, Watch
 from agent.node.root import Root
 from agent.node.turnover import Turnover
 
@@ -70,9 +70,13 @@ class _Directory:
     matches: tuple[Match, ...]
     leaf: Match | None = None
     identities: dict[str, int] = field(default_factory=dict)  # by mount, in the mounts' order
-    watches: dict[str, Watch] = field(default_factory=dict)  # likewise
+    watches: dict[str, list[Watch]] = field(default_factory=dict)  # likewise
     children: dict[str, "_Directory"] = field(default_factory=dict)
     is_dropped: bool = False
+
+    @property
+    def is_searched(self) -> bool:
+        return self.leaf is None or self.leaf.layout.is_container
 
     def child(self, name: str) -> "_Directory":
         """A new record for that name, with no matches if it leads to no leaf."""
@@ -118,10 +122,11 @@ class CgroupWatcher:
         leaves: dict[_Directory, bool] = defaultdict(bool)
         entries: dict[tuple[_Directory, str], list[tuple[str, Mask]]] = defaultdict(list)
         for tag, _, name, mask in changes:
-            if isinstance(tag, _Tag) and tag.directory.leaf:
-                if Mask.MODIFY not in mask or name is None or name in _V1_SIGNS:
-                    leaves[tag.directory] |= Mask.MODIFY in mask
-            elif isinstance(tag, _Tag) and name and Mask.ISDIR in mask:
+            if not isinstance(tag, _Tag):
+                continue
+            if tag.directory.leaf and (Mask.MODIFY not in mask or name in (None, *_V1_SIGNS)):
+                leaves[tag.directory] |= Mask.MODIFY in mask
+            if tag.directory.is_searched and name and Mask.ISDIR in mask:
                 entries[tag.directory, name].append((tag.mount, mask))
         for leaf, tasks_moved in leaves.items():
             with suppress(SourceError):  # the next scan reports it
@@ -137,12 +142,17 @@ class CgroupWatcher:
 
     def homes(self) -> Iterator[tuple[Layout, str]]:
         """Each layout that is in use here, with or without leaves, and the path that shows it."""
-        directories = [self._top]
-        for directory in directories:
+        directories = [(self._top, frozenset[Layout]())]
+        for directory, above in directories:
             found = [m.layout for m in directory.matches if m.depth == m.layout.home_depth]
-            yield from ((layout, directory.path) for layout in found)
-            if not found:
-                directories += directory.children.values()
+            leaves = (child.leaf.layout for child in directory.children.values() if child.leaf)
+            found += {each for each in leaves if each.home_depth is None and not each.is_fallback}
+            yield from ((layout, directory.path) for layout in found if layout not in above)
+            directories += (
+                (child, above | set(found))
+                for child in directory.children.values()
+                if child.is_searched
+            )
 
     def _entry_changed(self, parent: _Directory, name: str, events: list[tuple[str, Mask]]) -> None:
         entry = parent.child(name)
@@ -186,13 +196,18 @@ class CgroupWatcher:
     def _reconcile(self, parent: _Directory, name: str) -> None:
         """Bring one child, and all that is below it, up to date with the filesystem."""
         found, known = parent.child(name), parent.children.get(name)
-        identities = self._identify(found)
+        try:
+            identities = self._identify(found)
+        except SourceError:
+            if not is_unlikely(found.matches, found.path):
+                raise
+            identities = {}
         if known and _is_same(known, found, identities):
             known.matches, known.leaf = found.matches, found.leaf
             self._watch(known, identities)
             if known.leaf:
                 self._report_change(known, tasks_moved=False)
-            else:
+            if known.is_searched:
                 self._walk(known)
             return
         if known:
@@ -203,7 +218,7 @@ class CgroupWatcher:
             self._watch(found, identities)
             if found.leaf:
                 self._report_leaf(found, found.leaf)
-            else:
+            if found.is_searched:
                 self._walk(found)
 
     def _drop(self, directory: _Directory) -> None:
@@ -241,21 +256,29 @@ class CgroupWatcher:
 
     def _watch(self, directory: _Directory, identities: dict[str, int]) -> None:
         """Note which hierarchies have `directory`, and watch it in each of them."""
-        for mount, watch in list(directory.watches.items()):
-            if identities.get(mount) != directory.identities[mount]:
-                directory.watches.pop(mount).close()
-            elif not watch.is_at_target:
-                watch.renew()
+        for mount, watches in list(directory.watches.items()):
+            is_stale = identities.get(mount) != directory.identities[mount]
+            for watch in directory.watches.pop(mount) if is_stale else watches:
+                if is_stale:
+                    watch.close()
+                elif not watch.is_at_target:
+                    watch.renew()
         directory.identities = identities
         for mount in identities.keys() - directory.watches.keys():
-            path = f"{mount}/{directory.path}"
-            route = [(path, ENTRIES)]
-            if directory.leaf and mount == self._mounts["v2"].get(UNIFIED):
-                workload = path + directory.leaf.layout.workload
-                route += [(workload, ENTRIES), (f"{workload}/cgroup.events", CONTENT)]
-            elif directory.leaf:
-                route = [(path, ENTRIES | CONTENT)]
-            directory.watches[mount] = Watch(self._inotify, route, _Tag(directory, mount))
+            routes, tag = self._routes(directory, mount), _Tag(directory, mount)
+            directory.watches[mount] = [Watch(self._inotify, route, tag) for route in routes]
+
+    def _routes(self, directory: _Directory, mount: str) -> list[Route]:
+        path = f"{mount}/{directory.path}"
+        if not directory.leaf:
+            return [[(path, ENTRIES)]]
+        if mount != self._mounts["v2"].get(UNIFIED):
+            return [[(path, ENTRIES | CONTENT)]]
+        workload = path + directory.leaf.layout.workload
+        events = f"{workload}/cgroup.events", CONTENT
+        if directory.is_searched:
+            return [[(path, ENTRIES)], [events]]
+        return [[(path, ENTRIES), (workload, ENTRIES), events]]
 
     def _report_leaf(self, leaf: _Directory, match: Match) -> None:
         self._reported.add(leaf)
@@ -270,7 +293,7 @@ class CgroupWatcher:
             self._events.append(Changed(leaf.path, identity, tasks_moved))
 
     def _note_listing(self, directory: _Directory, failure: SourceError | None) -> None:
-        if failure and not directory.is_dropped:
+        if failure and not (directory.is_dropped or is_unlikely(directory.matches, directory.path)):
             self.unreadable[directory.path] = str(failure)
             self._events.append(ListingChanged(directory.path, str(failure)))
         elif self.unreadable.pop(directory.path, None):

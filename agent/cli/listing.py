@@ -31,4 +31,5 @@ def _why_none(args: argparse.Namespace, answer: Fields, nouns: str) -> str:
         return f"No {which} have ended lately."
     if answer["running"]:
         return f"No {which}{' of yours' * answer['filtered']}, of {answer['running']} on the node."
-    return none_running(nouns, answer["schedulers"])
+    sought, busy = answer.get("looked_for", ()), answer.get("cpus_outside_jobs")
+    return none_running(nouns, answer["schedulers"], sought, busy)

@@ -54,6 +54,8 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
             await monitor.gpus.catch_up()
         elif route != "topology":
             await monitor.tick()
+        if route in ("steps", "jobs"):
+            await monitor.measure_if_empty()
         monitor.close()
         viewer = Viewer("", sees_all=True, is_rate_limited=False)
         reply = await Routes(monitor.snapshot).answer(target, viewer)

@@ -151,6 +151,17 @@ class StepSettings(Section, frozen=True):
     declared_expire: Seconds = 30 * 86400.0
 
 
+class OptionalScheduler(Section, frozen=True):
+    enabled: Annotated[bool, _switch] = False
+
+
+class SchedulerSettings(Section, frozen=True):
+    kubernetes: OptionalScheduler = OptionalScheduler()
+
+    def enabled(self) -> list[str]:
+        return [name for name in self.__struct_fields__ if getattr(self, name).enabled]
+
+
 class ControllerSettings(Section, frozen=True):
     enabled: Annotated[bool, _switch] = False
     scontrol: Text = "scontrol"
@@ -249,6 +260,7 @@ class Config(Section, frozen=True):
     align: Annotated[bool, _switch] = False
     scaling: ScalingSettings = ScalingSettings()
     steps: StepSettings = StepSettings()
+    schedulers: SchedulerSettings = SchedulerSettings()
     controller: ControllerSettings = ControllerSettings()
     topology: TopologySettings = TopologySettings()
     expect: Expectations = Expectations()

@@ -8,6 +8,7 @@ UNKNOWN = "-"
 CLAMPED = "* clamped to the bounds of scaling.min and scaling.max"
 ONLY_YOUR_OWN = "only your own steps are shown"  # `cluster steps` matches this text on stderr
 ONLY_YOUR_JOBS = "only your own jobs are shown"
+BUSY_CPUS = 0.5  # from so many in use outside the jobs, a node is not idle
 HARDWARE_ERROR = "expected no hardware error on GPU"  # begins a check that only the daemon can make
 HARDWARE_NOUNS = {
     "sockets": "socket",
@@ -24,7 +25,7 @@ def counted(count: int | None, noun: str) -> str:
 
 
 def number(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:.0f}"
+    return UNKNOWN if value is None else f"{value:.3f}".rstrip("0").rstrip(".")
 
 
 def amount(value: float) -> str:
@@ -116,10 +117,21 @@ def ran_out_of_memory(step: str, kills: int) -> str:
     return f"{step} ran out of memory: {counted(kills, 'OOM kill')}"
 
 
-def none_running(nouns: str, schedulers: list[str]) -> str:
+def none_running(
+    nouns: str, found: Sequence[str], sought: Sequence[str], busy_cpus: float | None
+) -> str:
     """The message that explains an empty list of "jobs" or "steps"."""
-    if schedulers:
-        found = " and ".join(schedulers)
-        return f"No {nouns}: the node is idle ({found} found, with nothing running)."
-    advice = "`node-agent doctor` says where it looked"
-    return f"No {nouns}: no scheduler was found on this node. {advice}."
+    seen = f"{' and '.join(found)} found, with nothing running" if found else None
+    if seen and busy_cpus is not None and busy_cpus < BUSY_CPUS:
+        return f"No {nouns}: the node is idle ({seen})."
+    sentences = [f"No {nouns}: {seen or 'no scheduler was found on this node'}."]
+    if busy_cpus is not None and busy_cpus >= BUSY_CPUS:
+        sentences.append(f"But {in_use_outside_jobs(busy_cpus)}.")
+    if sought:
+        sentences.append(f"The agent looked for {', '.join(sought)}.")
+    return " ".join([*sentences, "`node-agent doctor` says where it looked."])
+
+
+def in_use_outside_jobs(cpus: float) -> str:
+    are = "CPU is" if amount(cpus) == "1" else "CPUs are"
+    return f"{amount(cpus)} {are} in use outside any known job"

@@ -194,7 +194,7 @@ def _after_waiting_for_cpus(job: JobEnded) -> str:
         f"some waited for a CPU {percent(job.cpu_wait_percent)} of the time",
         cpus_busy(job),
     )
-    if job.cpus and busy is not None and busy >= BUSY_SHARE * job.cpus:
+    if job.exact_cpus and busy is not None and busy >= BUSY_SHARE * job.exact_cpus:
         return (
             f"It ran more processes or threads than its {counted(job.cpus, 'CPU')}: {waited}. "
             "Run fewer, or ask for more CPUs."

@@ -36,7 +36,7 @@ def imbalances(runs: Sequence[Run]) -> Iterator[tuple[Run, str]]:
 
 def busy_percent(job: JobEnded) -> float | None:
     busy = cpus_busy(job)
-    return 100 * busy / job.cpus if busy is not None and job.cpus else None
+    return 100 * busy / job.exact_cpus if busy is not None and job.exact_cpus else None
 
 
 def _wait(job: JobEnded) -> str:

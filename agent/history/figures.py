@@ -32,8 +32,10 @@ def active_seconds(job: JobEnded) -> float | None:
 
 def cpus_busy(job: JobEnded) -> float | None:
     """On average, while it was not suspended."""
-    if job.cpus and job.cpu_efficiency_percent is not None and not job.complete:
-        return job.cpus * job.cpu_efficiency_percent / 100  # this covers only the time it was read
+    if job.exact_cpus and job.cpu_efficiency_percent is not None and not job.complete:
+        return (
+            job.exact_cpus * job.cpu_efficiency_percent / 100
+        )  # this covers only the time it was read
     active = active_seconds(job)
     is_whole = job.complete or job.wall_seconds is None
     return job.cpu_seconds / active if job.cpu_seconds is not None and active and is_whole else None
@@ -89,9 +91,9 @@ def is_another_job(earlier: Sequence[Run], last: Sequence[Run]) -> bool:
     return bool(owners and later) and owners.isdisjoint(later)
 
 
-def held_at_once(runs: Sequence[Run], figure: Callable[[JobEnded], int | None]) -> float | None:
+def held_at_once(runs: Sequence[Run], figure: Callable[[JobEnded], float | None]) -> float | None:
     """What one attempt was given. A node that it left and came back to counts once."""
-    changes: dict[str | None, list[tuple[float, bool, int]]] = defaultdict(list)
+    changes: dict[str | None, list[tuple[float, bool, float]]] = defaultdict(list)
     for run in runs:
         if (amount := figure(run.job)) is None:
             return None

@@ -53,7 +53,7 @@ def _on_efficiency(job: JobEnded, busiest: GpuUse) -> Iterator[Advice]:
     busy, name = busiest.busy_percent or 0, _named([busiest])
     if busy < LOW_PERCENT and not busiest.shared:
         cause = "it may be waiting for its input, or for work on the CPUs"
-        if job.cpus and (cpus_busy(job) or 0) >= BUSY_SHARE * job.cpus:
+        if job.exact_cpus and (cpus_busy(job) or 0) >= BUSY_SHARE * job.exact_cpus:
             cause = "the job's CPUs were all busy, so more CPUs may feed it better"
         yield Advice("gpu_low", f"{name}, its busiest, was only {percent(busy)} busy: {cause}.")
     elif busiest.sm_percent is not None and busiest.sm_percent < LOW_SM_SHARE * busy:

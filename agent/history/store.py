@@ -11,6 +11,7 @@ from agent.formats.json_text import json_line
 from agent.formats.units import MIB
 from agent.history.database import Database, pragma
 from agent.history.runs import is_end, key_of, record_of
+from agent.jobs.names import array_of
 from agent.records import JobRecord, Point, StepEnded, StepRecord
 
 MOST_STEPS = 1000  # of one job, so that it cannot push everyone else's jobs out
@@ -111,7 +112,8 @@ class Store:
                     AND (:since IS NULL OR time >= :since)
                     AND (:owner IS NULL OR uid = :owner)
                     AND (:user IS NULL OR :user IN (uid, user))
-                    AND (:any OR job IN ({listed}) OR array_id IN ({listed}) OR array IN ({listed}))
+                    AND (:any OR job IN ({listed}) OR array_id IN ({listed}) OR array IN ({listed})
+                        OR substr(job, 1, instr(job, '.') - 1) IN ({listed}))
                 ORDER BY number LIMIT {most + 1}
             ) ORDER BY number
         """
@@ -153,7 +155,7 @@ def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:
             (record.job_key, nth_step - MOST_STEPS),
         )
     time = getattr(record, "end_time", None) or now
-    array = record.array_id and record.array_id.partition("_")[0]
+    array = record.array_id and array_of(record.array_id)
     ids = (record.job, record.array_id, array, record.uid, record.user)
     db.execute(
         "INSERT INTO ends VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

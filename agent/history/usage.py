@@ -43,6 +43,7 @@ class JobLine(Struct, kw_only=True, gc=False):
     wall_seconds: _Amount = None
     suspended_seconds: _Amount = None
     cpus: _Amount = None
+    millicpus: _Amount = None
     cpu_seconds: _Amount = None
     cpu_efficiency_percent: _Amount = None
     mem_allocated_bytes: _Amount = None
@@ -161,7 +162,7 @@ def _row(line: JobLine, by: Grouping, since: float | None) -> tuple[object, ...]
         seconds = max(0.0, last_seen - line.start_time)
     # A suspended job gives up its CPUs, and keeps its memory and its GPUs.
     active = None if seconds is None else max(0.0, seconds - (line.suspended_seconds or 0))
-    held = _hours(line.cpus, active)
+    held = _hours(line.millicpus / 1000 if line.millicpus else line.cpus, active)
     busy = used = _hours(1, line.cpu_seconds)
     if (
         line.wall_seconds is not None and not line.complete

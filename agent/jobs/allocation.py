@@ -5,18 +5,17 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from agent.cgroups.files import NO_LIMIT, Limits
+from agent.cgroups.files import MEMORY_LIMITS, NO_LIMIT, Limits
 from agent.jobs.model import Job, Step
 from agent.records import CpusSource, MemSource
 from agent.schedulers.grant import UNKNOWN, Grant
-
-_MEMORY_LIMITS = frozenset({"hard_memory", "soft_memory"})
 
 _Grants = Sequence[tuple[CpusSource, Grant | None]]  # the most trusted first
 
 
 class Allocation(Struct, frozen=True, kw_only=True, gc=False):
     cpus: int | None
+    millicpus: int | None
     cpuset: frozenset[int] | None
     cpus_source: CpusSource
     mem_bytes: int | None
@@ -34,6 +33,10 @@ class Allocation(Struct, frozen=True, kw_only=True, gc=False):
     def mem_limit(self) -> int | None:
         """None if there is no limit, or it is not known."""
         return None if self.mem_bytes == NO_LIMIT else self.mem_bytes
+
+    def on(self, cpuset: frozenset[int]) -> "Allocation":
+        """With just these CPUs."""
+        return replace(self, cpus=len(cpuset), millicpus=1000 * len(cpuset), cpuset=cpuset or None)
 
     @property
     def needs_controller(self) -> bool:
@@ -56,11 +59,11 @@ def of_job(job: Job) -> Allocation:
 
 def of_step(step: Step) -> Allocation:
     job = step.job
-    own, jobs = _enforced(step.limits), _enforced(job.limits)
+    own, jobs = _enforced(job, step.limits), _enforced(job, job.limits)
     # The job's limit is the step's only if the step is known to have none.
     if "cpuset" in step.limits.unreadable:
-        jobs = replace(jobs, cpus=None, cpuset=None)
-    if _MEMORY_LIMITS & step.limits.unreadable:
+        jobs = replace(jobs, cpus=None, millicpus=None, cpuset=None)
+    if MEMORY_LIMITS.keys() & step.limits.unreadable:
         jobs = replace(jobs, mem_bytes=None)
     grants: _Grants = (
         ("declared", step.declared),
@@ -78,7 +81,7 @@ def held_by(job: Job, running: Sequence[Step]) -> Allocation | None:
     if job.cgroup and running:
         held = _choose(_grants_of(job), job.uid)
         # The scheduler gives a suspended job's CPUs to others. Its memory stays where it is.
-        return replace(held, cpus=0, cpuset=None) if job.measured.readings.known.frozen else held
+        return held.on(frozenset()) if job.measured.readings.known.frozen else held
     if len(running) == 1 and not job.declared_as:
         return of_step(running[0])
     return (
@@ -86,15 +89,19 @@ def held_by(job: Job, running: Sequence[Step]) -> Allocation | None:
     )
 
 
+def whole_cpus(millicpus: int) -> int:
+    return -(-millicpus // 1000)
+
+
 def is_constrained(job: Job) -> bool:
     """Whether the job's cgroups hold both its CPUs and its memory."""
-    enforced = _enforced(job.limits)
+    enforced = _enforced(job, job.limits)
     return enforced.cpus is not None and enforced.mem_bytes is not None
 
 
 def _grants_of(job: Job) -> _Grants:
     return (
-        ("job", _enforced(job.limits)),
+        ("job", _enforced(job, job.limits)),
         ("controller", job.controller.value),
         ("declared_job", job.declared),
     )
@@ -107,18 +114,21 @@ def _or_unlimited(allocation: Allocation, job: Job, *cgroups: Limits) -> Allocat
     return allocation
 
 
-def _enforced(limits: Limits) -> Grant:
+def _enforced(job: Job, limits: Limits) -> Grant:
     memory = (each for each in (limits.hard_memory, limits.soft_memory) if each is not None)
     lowest = min(memory, default=NO_LIMIT)
+    has_no_cpuset = not (limits.cpuset or "cpuset" in limits.unreadable)
+    millicpus = job.scheduler.millicpus(limits) if has_no_cpuset else None
     return Grant(
-        cpus=len(limits.cpuset) if limits.cpuset else None,
+        cpus=whole_cpus(millicpus) if millicpus else len(limits.cpuset or ()) or None,
+        millicpus=millicpus,
         cpuset=limits.cpuset or None,
         mem_bytes=None if lowest == NO_LIMIT else lowest,
     )
 
 
 def _has_no_memory_limit(*cgroups: Limits) -> bool:
-    is_in_doubt = any(_MEMORY_LIMITS & limits.unreadable for limits in cgroups)
+    is_in_doubt = any(MEMORY_LIMITS.keys() & limits.unreadable for limits in cgroups)
     return not is_in_doubt and any(limits.hard_memory == NO_LIMIT for limits in cgroups)
 
 
@@ -131,6 +141,7 @@ def _choose(grants: _Grants, seen_uid: int | None) -> Allocation:
     uuids = (grant.gpu_uuids for _, grant in known if grant.gpu_uuids and grant.gpu_ids == ids)
     return Allocation(
         cpus=cpus.cpus,
+        millicpus=cpus.millicpus or (cpus.cpus and 1000 * cpus.cpus),
         cpuset=cpus.cpuset,
         cpus_source=cpus_source,
         mem_bytes=memory.mem_bytes,

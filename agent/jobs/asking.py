@@ -28,6 +28,10 @@ def about_step(step: Step, inquiries: Inquiries, now: float) -> float | None:
         given = allocation.of_step(step)
     is_awaited = _ask_name(step, given.uid, inquiries) or _awaits_answers(job)
     is_awaited = is_awaited or (asks_for_step and step.controller.is_awaited)
+    # Only its scheduler's helpers are in it so far.
+    is_awaited |= (
+        given.uid is None and bool(job.scheduler.helpers) and step.life.first_in is not None
+    )
     # A job's start goes out with its first step's, and the owner shows only in the step after this.
     if given.uid is None and step.kind.is_placeholder and job.life.written is None:
         is_awaited = is_awaited or (job.has_directory and job.life.first_in is not None)

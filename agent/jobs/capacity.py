@@ -6,7 +6,7 @@ from typing import NamedTuple
 from agent.cgroups.files import NO_LIMIT
 from agent.formats.units import KIB, MIB
 from agent.gpus.inventory import Inventory
-from agent.jobs.allocation import Allocation
+from agent.jobs.allocation import Allocation, whole_cpus
 from agent.scaling import Bounds, cpu_scaling, mem_scaling
 
 
@@ -23,10 +23,10 @@ class Capacity(NamedTuple):
     def mem_bytes(self) -> int | None:
         return self.mem_total_kb * KIB if self.mem_total_kb else None
 
-    def cpu_share(self, cpus: int | None) -> tuple[int, bool] | tuple[None, None]:
-        if not self.online or not cpus:
+    def cpu_share(self, millicpus: int | None) -> tuple[int, bool] | tuple[None, None]:
+        if not self.online or not millicpus:
             return None, None
-        return cpu_scaling(len(self.online), cpus=cpus, bounds=self.bounds)
+        return cpu_scaling(1000 * len(self.online), cpus=millicpus, bounds=self.bounds)
 
     def mem_share(self, mem_bytes: int | None) -> tuple[int, bool] | tuple[None, None]:
         if not self.mem_total_kb or mem_bytes is None:
@@ -50,11 +50,13 @@ def totals(
     jobs: Sequence[Allocation], node: Capacity, gpus: int | None, inventory: Inventory
 ) -> Totals:
     """What `jobs` hold together and what is left. One unknown figure makes its total unknown."""
-    cpus = _sum(job.cpus for job in jobs)
+    millicpus = _sum(job.millicpus for job in jobs)
+    cpus = None if millicpus is None else whole_cpus(millicpus)
     cpus_free = None
     if cpus is not None and node.online:
         unpinned = node.online.difference(*(job.cpuset for job in jobs if job.cpuset))
-        cpus_free = _left(len(unpinned), sum(job.cpus or 0 for job in jobs if not job.cpuset))
+        floating = sum(job.millicpus or 0 for job in jobs if not job.cpuset)
+        cpus_free = _left(len(unpinned), whole_cpus(floating))
     memory = _sum(job.mem_limit for job in jobs)
     gpus_held = _gpus_held(jobs, gpus, inventory)
     return Totals(

@@ -1,6 +1,6 @@
 """Turns what happens to the cgroups and the declarations into observations for the tracker."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from agent.config.settings import StepSettings
 from agent.errors import printable
 from agent.formats.digest import digest
 from agent.jobs import observations as seen
+from agent.jobs.containers import Containers
 from agent.jobs.leftovers import Leftovers
 from agent.jobs.observations import Observation, Place, Timing
 from agent.node.inotify import Inotify
@@ -33,13 +34,21 @@ class Coverage(Struct, frozen=True, kw_only=True):
     """Where jobs were looked for, and whether that can have found them all."""
 
     mounts: Mounts
+    sought: tuple[Scheduler, ...]
     homes: Mapping[str, list[str]]  # each scheduler that is in use here, and its directories
     can_see_jobs: bool  # there is a cgroup mount, or a directory of declarations
     error: str | None  # why steps may be missing
 
+    @property
+    def looked_for(self) -> list[str]:
+        return [scheduler.name for scheduler in self.sought]
+
 
 class Discovery:
-    """Without `watch` it uses no inotify, and every scan walks the whole tree."""
+    """Without `watch` it uses no inotify, and every scan walks the whole tree.
+
+    `optional` names the schedulers that the config has turned on.
+    """
 
     def __init__(
         self,
@@ -49,16 +58,18 @@ class Discovery:
         clock: Callable[[], float],
         *,
         watch: bool,
+        optional: Collection[str] = (),
     ) -> None:
         self._root = root
         self._settings = settings
+        self._optional = optional
         self._sources = sources
         self._clock = clock
         self._watch = watch
         self._inotify = Inotify(root)
         self._cgroups = cgroups.CgroupWatcher(root, self._inotify)
         self._declarations = declarations.DeclarationWatcher(root, self._inotify, sources)
-        self._leftovers = Leftovers()
+        self._leftovers, self._containers = Leftovers(), Containers()
         self._patterns = _patterns_of(settings)
         self._mounts: Mounts = {}
         self._mount_stamps: dict[str, object] = {}
@@ -73,10 +84,10 @@ class Discovery:
         """It is readable when `poll` has something to report."""
         return self._inotify.descriptor
 
-    def configure(self, settings: StepSettings) -> None:
+    def configure(self, settings: StepSettings, optional: Collection[str] = ()) -> None:
         if settings.patterns != self._settings.patterns:
             self._patterns = _patterns_of(settings)
-        self._settings = settings
+        self._settings, self._optional = settings, optional
         self._walk_due = 0.0
 
     def poll(self) -> list[Observation]:
@@ -93,7 +104,7 @@ class Discovery:
         """All that a tick must know. While inotify reports every change, that needs no walk."""
         found = self.poll() + self._catch_up()
         if self._can_read_cgroups():
-            found += self._leftovers.check(self._clock())
+            found += self._containers.filter(self._leftovers.check(self._clock()))
         can_read = self._can_read_cgroups()
         has_gaps = self._cgroups.unreadable or "declared" in self._sources.failures
         return [*found, seen.Tick(can_read, can_read and not has_gaps, timing=self._timing())]
@@ -109,6 +120,7 @@ class Discovery:
         )
         return Coverage(
             mounts=self._mounts,
+            sought=tuple(self._schedulers()),
             homes=homes,
             can_see_jobs=bool(self._mounts) or self._declarations.has_directory,
             error=next(filter(None, errors), None),
@@ -116,6 +128,9 @@ class Discovery:
 
     def close(self) -> None:
         self._inotify.close()
+
+    def _schedulers(self) -> list[Scheduler]:
+        return [each for each in BUILT_IN if not each.is_optional or each.name in self._optional]
 
     def _timing(self) -> Timing:
         return Timing.LIVE if self._watch and not self._inotify.error else Timing.LATE
@@ -161,7 +176,9 @@ class Discovery:
         """Find the mounts. Returns whether there is anything that has not been watched so far."""
         had_mounts, self._mounts = bool(self._mounts), {}
         self._mounts = find_mounts(self._root, self._settings.cgroup_mount.strip("/"))
-        layouts = [*_SCHEDULERS, *self._patterns.layouts]
+        layouts = [
+            layout for each in (*self._schedulers(), self._patterns) for layout in each.layouts
+        ]
         return self._cgroups.follow(self._mounts, layouts) or not had_mounts
 
     def _report_inotify(self) -> None:
@@ -177,7 +194,7 @@ class Discovery:
         found = (each for event in of_cgroups for each in self._of_cgroup(event, timing))
         return [
             *(each for event in declared for each in self._of_declaration(event, timing)),
-            *self._leftovers.filter(found),
+            *self._containers.filter(self._leftovers.filter(found)),
         ]
 
     def _of_declaration(self, event: declarations.Event, timing: Timing) -> Iterator[Observation]:
@@ -219,16 +236,18 @@ class Discovery:
     def _place(self, path: str, match: Match, mounts: Mounts) -> Place:
         ids = {group.name: group.value for group in match.groups}
         job = match.group("job") or match.group("alias")
-        job_cgroup = Cgroup(self._root, mounts, job.path if job else path)
-        own = Cgroup(self._root, mounts, path + match.layout.workload)
+        scheduler = _SCHEDULERS.get(match.layout, self._patterns)
+        job_cgroup = Cgroup(self._root, mounts, job.path if job else path, scheduler.limits)
+        own = Cgroup(self._root, mounts, path + match.layout.workload, scheduler.limits)
         return Place(
             path=path,
             cgroup=job_cgroup if job_cgroup.path == path else own,
             job_cgroup=job_cgroup,
-            scheduler=_SCHEDULERS.get(match.layout, self._patterns),
-            job_id=job.value if job else "",
+            scheduler=scheduler,
+            job_id=scheduler.read_id(job.value) if job else "",
             job_key=self._job_key(job_cgroup) or seen.random_key(),
             is_alias="alias" in ids,
+            is_container=match.layout.is_container,
             step_id=ids.get("step"),
             uid=int(ids["uid"]) if "uid" in ids else None,
             node_name=ids.get("node"),
@@ -257,4 +276,6 @@ def _patterns_of(settings: StepSettings) -> Scheduler:
 
 def _may_hold_steps(match: Match) -> bool:
     """Services and slices come and go on every node. A job's or a user's directory is a loss."""
-    return match.depth > 1 or bool(match.group("job") or match.group("alias"))
+    layout = match.layout
+    least = 2 if layout.is_fallback else max(2, layout.home_depth or len(layout.parts))
+    return match.depth >= least or bool(match.group("job") or match.group("alias"))

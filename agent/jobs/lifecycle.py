@@ -31,6 +31,7 @@ class Life(Struct, frozen=True, kw_only=True, gc=False):
     """A time is None unless the change was seen live, as opposed to found by a later scan."""
 
     runs_once: bool  # it is over once its tasks have left
+    first_task_seconds: float | None = None  # how long it waits for one, whatever the ticks
     found_at: float
     already_running: bool
     phase: Phase = Phase.PENDING
@@ -106,7 +107,7 @@ def advance(life: Life, event: Event, now: float) -> Life:
             return _without_final_counters(life)
         case Signal.TASKS_FOUND:
             return replace(life, has_had_tasks=True, complete=False)
-        case Signal.TICK if life.is_settling:
+        case Signal.TICK if life.is_settling and not life.first_task_seconds:
             return _started(life)
         case Signal.AGENT_STOPS if life.is_lingering:
             return _ended(life)
@@ -146,7 +147,7 @@ def _settling(life: Life, now: float) -> Life:
         return life
     if life.first_in is None:  # it was found late, so its limits have been written
         return _started(life)
-    return replace(life, deadline=now + SETTLE_SECONDS)
+    return replace(life, deadline=now + (life.first_task_seconds or SETTLE_SECONDS))
 
 
 def _emptied(life: Life, seen_at: float | None, now: float) -> Life:

@@ -13,6 +13,7 @@ from agent.jobs.observations import Observation
 from agent.jobs.roster import Roster
 from agent.runtime.sources import Sources
 from agent.schedulers.grant import UNKNOWN
+from agent.schedulers.scheduler import Identity
 
 # A step is read at each of these ages, in seconds, so that it has a peak even if no tick finds it.
 YOUNG_AGES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
@@ -54,6 +55,7 @@ class Lives:
                 if job_key and not step.job.life.written:
                     step.job.key = job_key
                 self._read_state(step, seen_live=seen_live)
+                self._look_again(step, now)
                 if tasks_moved and not (step.readings.is_whole or self._was_read_at_exit(step)):
                     self.advance(step, Signal.TASKS_MISSED)
             case seen.Gone(path):
@@ -120,6 +122,9 @@ class Lives:
                 self.exits.forget(unit)
             elif life.phase is Phase.RUNNING and before.phase is not Phase.RUNNING:
                 self._plan_reading(unit)
+            elif life.has_had_tasks and not before.has_had_tasks:  # it started without them
+                self._plan_reading(unit)
+                self.agenda.owner_checks[unit] = now
             elif life.written is not before.written:
                 self.agenda.owner_checks[unit] = now
 
@@ -141,12 +146,13 @@ class Lives:
         if not job.is_alias:
             return
         with self._sources.isolate("job_ids"):
-            answer = self._inquiries.job_id(job)
+            answer = self._inquiries.identity(job)
             job.awaits_id = answer.is_awaited
-            if answer.value:
+            if found := answer.value or _remembered_identity(job):
                 for source in (job.source, *(step.source for step in job.steps)):
                     self._sources.forget(source)
-                self.roster.rename(job, answer.value)
+                job.pod = found.pod
+                self.roster.rename(job, found.id or job.id)
 
     def _follow_tasks(self, job: Job, *, seen_live: bool) -> None:
         """A job's counters are final if they are read while none of its steps has a task."""
@@ -219,14 +225,26 @@ class Lives:
                 meter.read_job(step.job, self._clock())
             self._plan_reading(step)
 
+    def _look_again(self, step: Step, now: float) -> None:
+        """A pod's name and owner come with its first container, which can be minutes after it."""
+        if step.is_whole_job and step.life.written is Line.START:
+            step.changed_at, self.agenda.owner_checks[step] = now, now
+
     def _seek_owner(self, step: Step) -> None:
         """On a busy node, a task can take its owner's uid later than its start line can wait."""
-        now = self._clock()
-        is_young = now - (step.life.first_in or step.life.found_at) < YOUNG_AGES[-1]
-        if is_young and step.life.written is Line.START and step.job.uid is None:
+        now, job = self._clock(), step.job
+        age = now - max(step.life.first_in or step.life.found_at, step.changed_at)
+        if age >= YOUNG_AGES[-1] or step.life.written is not Line.START:
+            return
+        self.seek_id(job)
+        pause = None
+        if job.uid is None:
             with self._sources.isolate(step.source):
-                if asking.about_step(step, self._inquiries, now) == asking.TASK_POLL_SECONDS:
-                    self.agenda.owner_checks[step] = now + asking.TASK_POLL_SECONDS
+                pause = asking.about_step(step, self._inquiries, now)
+        if pause == asking.TASK_POLL_SECONDS:
+            self.agenda.owner_checks[step] = now + pause
+        elif step.is_whole_job and step.changed_at and (job.is_alias or job.uid is None):
+            self.agenda.owner_checks[step] = now + max(YOUNG_AGES[0], age)
 
     def _end(self, unit: Job | Step, *, seen_live: bool) -> None:
         """A job ends in `follow_steps`, once nothing else keeps it alive."""
@@ -239,3 +257,9 @@ class Lives:
             if not unit.life.complete and unit.job.life.phase is Phase.EMPTY:
                 # Tasks may have run since the job was last read.
                 self.advance(unit.job, Read(populated=True, seen_live=seen_live))
+
+
+def _remembered_identity(job: Job) -> Identity | None:
+    """What told of it to an earlier run of the agent, such as a log, may be gone by now."""
+    last = job.remembered
+    return Identity(last.job, last.pod) if last and (last.job != job.id or last.pod) else None

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from agent.cgroups.files import LIMITS
+from agent.cgroups.tasks import are_stopped
 from agent.jobs.lifecycle import Line, Phase
 from agent.jobs.model import Job, Step, job_of
 from agent.jobs.readings import Readings, highest
@@ -18,7 +19,11 @@ def read_step(step: Step, now: float, *, keep_open: bool = False) -> None:
     if not (step.cgroup and step.has_directory):
         return
     job, kills_before = step.job, step.readings.known.oom_kills or 0
-    step.readings = step.readings.add(step.cgroup.read_usage(keep_open=keep_open), now)
+    usage = step.cgroup.read_usage(keep_open=keep_open)
+    if job.scheduler.suspends_by_signal and not usage.frozen:
+        stopped = are_stopped(step.cgroup)
+        usage = usage if stopped is None else replace(usage, frozen=stopped)
+    step.readings = step.readings.add(usage, now)
     job.kills_in_steps += (step.readings.known.oom_kills or 0) - kills_before
     job.needed_in_steps = highest(job.needed_in_steps, step.readings.highest_mem_needed)
     step.limits = step.cgroup.read_limits(step.limits, keep_open=keep_open)

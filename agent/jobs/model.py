@@ -12,7 +12,7 @@ from agent.jobs.readings import Readings
 from agent.records import JobRecord, JobSample, StepRecord, StepSample
 from agent.schedulers.declared.files import Subject
 from agent.schedulers.grant import Grant, Outcome
-from agent.schedulers.scheduler import Scheduler, StepKind
+from agent.schedulers.scheduler import Identity, Scheduler, StepKind
 
 T = TypeVar("T")
 
@@ -61,7 +61,8 @@ class Unit(Struct, eq=False, kw_only=True, weakref=True):
 class Job(Unit, kw_only=True):
     scheduler: Scheduler
     id: str
-    is_alias: bool = False  # `id` is another name, such as a SLUID, until the real id is found
+    is_alias: bool = False  # its scheduler has yet to identify it, so `id` may be a stand-in
+    pod: str | None = None
     awaits_id: bool = False
     node_name: str | None = None
     path_uid: int | None = None
@@ -114,6 +115,7 @@ class Step(Unit, kw_only=True):
     job: Job
     id: str | None  # None where the scheduler's jobs have no steps
     root_since: float | None = None  # when a task was first seen to have uid 0
+    changed_at: float = 0.0  # when its cgroup last had an event, if it is the whole job
     exit_read_at: float | None = None  # its totals were read as its watched task exited
     kills_tallied: int = 0
     sample: StepSample | None = None  # its latest record
@@ -163,8 +165,8 @@ class Inquiries(Protocol):
 
     def user_name(self, uid: int) -> Answer[str]: ...
 
-    def job_id(self, job: Job) -> Answer[str]:
-        """The id behind an alias."""
+    def identity(self, job: Job) -> Answer[Identity]:
+        """What is behind an alias."""
 
     def grant(self, unit: Job | Step) -> Answer[Grant]:
         """What the scheduler's controller says that it has on this node."""

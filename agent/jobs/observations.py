@@ -26,7 +26,8 @@ class Place(Struct, frozen=True, kw_only=True):
     scheduler: Scheduler
     job_id: str
     job_key: str
-    is_alias: bool  # `job_id` is another name for the job, such as a SLUID
+    is_alias: bool  # `job_id` is not all: it is a SLUID or a slot, or lacks the pod's name
+    is_container: bool  # it may hold another scheduler's jobs
     step_id: str | None
     uid: int | None
     node_name: str | None

@@ -1,5 +1,6 @@
 """Finds a job's owner from the tasks of one of its steps, where no better source names one."""
 
+import re
 from itertools import islice
 from typing import NamedTuple
 
@@ -24,15 +25,25 @@ class TaskOwner(NamedTuple):
 def examine_tasks(step: Step, now: float) -> TaskOwner:
     life, cgroup, tasks = step.life, step.cgroup, []
     is_leaving = life.phase is Phase.ENDED or life.is_lingering
+    scheduler = step.job.scheduler
+    if (
+        cgroup
+        and step.has_directory
+        and scheduler.gives_cgroup_to_owner
+        and (uid := cgroup.owner())
+    ):
+        return TaskOwner(uid)
     if cgroup and not is_leaving:
         pids = islice(pids_in(cgroup), _MOST_TASKS_READ)
         tasks = [task for pid in pids if (task := process(cgroup.root, pid))]
+    if scheduler.helpers:
+        tasks = [task for task in tasks if not re.fullmatch(scheduler.helpers, task.name)]
     if uid := next((task.uid for task in tasks if task.uid), None):
         return TaskOwner(uid)
     if step.kind.is_placeholder:
         return TaskOwner()
     since = step.root_since
-    if since is None and any(task.name != step.job.scheduler.supervisor for task in tasks):
+    if since is None and any(task.name != scheduler.supervisor for task in tasks):
         since = now
     if since is not None and (
         life.already_running or is_leaving or now - since >= ROOT_BELIEVED_SECONDS

@@ -78,7 +78,7 @@ def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str,
 
 def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dict[str, Any]:
     job, readings, given = job_of(unit), unit.measured.readings, allocation.of(unit)
-    cpu_percent, cpu_clamped = node.cpu_share(given.cpus)
+    cpu_percent, cpu_clamped = node.cpu_share(given.millicpus)
     mem_percent, mem_clamped = node.mem_share(given.mem_bytes)
     kinds = usage.mem_kinds or MemoryKinds()
     peak = readings.highest_mem_used if usage.mem_peak is None else usage.mem_peak
@@ -97,12 +97,14 @@ def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dic
         "scheduler": job.scheduler.name,
         "job": job.id,
         "job_key": job.key,
-        "array_id": job.told("array_id"),
+        "array_id": job.told("array_id") or job.scheduler.array_id(job.id),
+        "pod": job.pod,
         "uid": None if given.uid is None else str(given.uid),
         "user": unit.user,
         "start_time": unit.start_time,
         "read_time": _time_of_day(read_at, epoch),
         "cpus": given.cpus,
+        "millicpus": given.millicpus,
         "cpus_source": given.cpus_source,
         "cpu_scaling": cpu_percent,
         "cpu_clamped": cpu_clamped,
@@ -151,15 +153,15 @@ def _waits(unit: Job | Step) -> dict[str, Any]:
     }
 
 
-def _usable_cpus(unit: Job | Step, given: Allocation, node: Capacity) -> int | None:
+def _usable_cpus(unit: Job | Step, given: Allocation, node: Capacity) -> float | None:
     """The CPUs that use is measured against: the effective ones, or fewer if it was given fewer."""
     effective = unit.limits.effective_cpus
     if not effective and node.online:
         effective = node.online & given.cpuset if given.cpuset else node.online
-    return min(filter(None, (len(effective or ()), given.cpus)), default=None)
+    return min(filter(None, (len(effective or ()), (given.millicpus or 0) / 1000)), default=None)
 
 
-def _cpu_used(readings: Readings, cpus: int | None) -> float | None:
+def _cpu_used(readings: Readings, cpus: float | None) -> float | None:
     before, after = readings.cpu_at_tick, readings.cpu
     if not (before and after and cpus) or after.seconds < before.seconds:
         return None

@@ -183,7 +183,9 @@ class Roster:
         return self._file(job)
 
     def _new_step(self, place: Place, job: Job, key: str, timing: Timing, now: float) -> Step:
-        life = _new_life(timing, now, runs_once=job.scheduler.step_kind(place.step_id).runs_once)
+        kind = job.scheduler.step_kind(place.step_id)
+        life = _new_life(timing, now, runs_once=kind.runs_once)
+        life = replace(life, first_task_seconds=kind.first_task_seconds)
         step = Step(job=job, id=place.step_id, key=key, life=life, cgroup=place.cgroup)
         job.add(step)
         self._unmatched[job.id] = None

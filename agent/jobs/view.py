@@ -99,4 +99,11 @@ def of_jobs(jobs: Iterable[Job]) -> tuple[JobView, ...]:
 
 
 def held_by(jobs: Iterable[Job]) -> tuple[Allocation, ...]:
-    return tuple(filter(None, (allocation.held_by(job, running_steps(job)) for job in jobs)))
+    """If a signal's suspension cannot be seen, it still shows as a CPU that two jobs have."""
+    holdings, taken = [], frozenset[int]()
+    for job in jobs:
+        if held := allocation.held_by(job, running_steps(job)):
+            if job.scheduler.suspends_by_signal and (cpuset := held.cpuset):
+                held, taken = held.on(cpuset - taken), taken | cpuset
+            holdings.append(held)
+    return tuple(holdings)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from agent.cgroups.files import parse_number
 from agent.cgroups.mounts import UNIFIED, version_of
 from agent.errors import printable
-from agent.formats.words import counted, size
+from agent.formats.words import BUSY_CPUS, counted, in_use_outside_jobs, size
 from agent.monitor.gpus.diagnosis import examine_gpus
 from agent.monitor.setup import Setup
 from agent.monitor.snapshot import Snapshot
@@ -18,6 +18,7 @@ _FIXES = {
     "controller": "controller.scontrol, controller.node_name or controller.timeout",
     "gpus": "`node-agent gpus --check` shows each call",
 }
+_FIND_JOBS = "steps: {patterns: [...]} in agent.yaml, or `node-agent declare`"
 _SOURCES_WITH_A_CHECK = ("cpus_online", "meminfo", "cgroups", "topology", "lstopo")
 _FEWEST_WATCHES = 8192
 
@@ -29,7 +30,7 @@ def examine(snapshot: Snapshot) -> Iterator[Finding]:
     steps = [step.sample for step in snapshot.workload.steps if step.has_cgroup]
     yield _node(snapshot)
     yield _cgroups(snapshot, setup)
-    yield _scheduler(snapshot, setup)
+    yield from _schedulers(snapshot, setup)
     if steps:
         yield from _accounting(steps, has_v1=version_of(snapshot.coverage.mounts) != "v2")
     for scheduler in BUILT_IN:
@@ -76,20 +77,32 @@ def _cgroups(snapshot: Snapshot, setup: Setup) -> Finding:
     )
 
 
-def _scheduler(snapshot: Snapshot, setup: Setup) -> Finding:
-    running = counted(len(snapshot.workload.steps), "step")
-    if homes := snapshot.coverage.homes:
-        places = "; ".join(f"{name} in {', '.join(paths)}" for name, paths in homes.items())
-        return Finding("scheduler", "ok", f"{places}: {running}")
-    if snapshot.workload.steps:
-        return Finding("scheduler", "ok", f"none, but {running} by pattern or declaration")
-    layouts = (layout.shown for scheduler in BUILT_IN for layout in scheduler.layouts)
-    looked = ", ".join([*layouts, *snapshot.config.steps.patterns])
-    found, fix = "none found", "steps: {patterns: [...]} in agent.yaml, or `node-agent declare`"
-    for service in (scheduler.checks.service for scheduler in BUILT_IN):
-        if service and service.cgroup in setup.services:
-            found, fix = service.found, service.fix
-    return Finding("scheduler", "gap", f"{found}; looked for {looked}", "every step", fix)
+def _schedulers(snapshot: Snapshot, setup: Setup) -> Iterator[Finding]:
+    """One scheduler's directories can be left over, while another runs the node."""
+    coverage, steps = snapshot.coverage, snapshot.workload.steps
+    layouts = (layout.shown for scheduler in coverage.sought for layout in scheduler.layouts)
+    looked = f"looked for {', '.join([*layouts, *snapshot.config.steps.patterns])}"
+    running, is_v2 = counted(len(steps), "step"), version_of(coverage.mounts) == "v2"
+    unseen = [
+        (service.found, (is_v2 and service.fix_on_v2) or service.fix)
+        for scheduler in BUILT_IN
+        if (service := scheduler.checks.service)
+        and scheduler.name not in coverage.homes
+        and (service.cgroup in setup.services or service.config in setup.scheduler_files)
+    ]
+    if coverage.homes:
+        places = (f"{name} in {', '.join(paths)}" for name, paths in coverage.homes.items())
+        yield Finding("scheduler", "ok", f"{'; '.join(places)}: {running}")
+    elif steps:
+        yield Finding("scheduler", "ok", f"none, but {running} by pattern or declaration")
+    else:
+        found, fix = unseen.pop(0) if unseen else ("none found", _FIND_JOBS)
+        yield Finding("scheduler", "gap", f"{found}; {looked}", "every step", fix)
+    for found, fix in unseen:
+        yield Finding("other_scheduler", "note", found, "its jobs", fix)
+    if not steps and (busy := snapshot.cpus_outside_jobs or 0) >= BUSY_CPUS:
+        found = in_use_outside_jobs(busy) + f"; {looked}" * bool(coverage.homes)
+        yield Finding("outside_jobs", "note", found, "any jobs of another scheduler", _FIND_JOBS)
 
 
 def _accounting(steps: list[StepSample], *, has_v1: bool) -> Iterator[Finding]:

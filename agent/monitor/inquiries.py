@@ -12,6 +12,7 @@ from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
 from agent.schedulers.declared import outcomes
 from agent.schedulers.grant import Grant, Outcome
+from agent.schedulers.scheduler import Identity
 
 
 class BackgroundInquiries:
@@ -21,12 +22,14 @@ class BackgroundInquiries:
         self._sources = sources
         self._names = Lookup(partial(user_name, root))
         self._id_pool = ThreadPool(threads=4)
-        self._id_searches: WeakKeyDictionary[Job, asyncio.Task[str | None]] = WeakKeyDictionary()
+        self._id_searches: WeakKeyDictionary[Job, asyncio.Task[Identity | None]] = (
+            WeakKeyDictionary()
+        )
 
     def user_name(self, uid: int) -> Answer[str]:
         return Answer(self._names.get(uid), is_awaited=self._names.expects(uid))
 
-    def job_id(self, job: Job) -> Answer[str]:
+    def identity(self, job: Job) -> Answer[Identity]:
         search = self._id_searches.get(job)
         if search and not search.done():
             return Answer(is_awaited=True)
@@ -53,8 +56,8 @@ class BackgroundInquiries:
         last_seen = (last.read_time or last.start_time or 0) if last else None
         return self._sources.read("outcomes", partial(outcomes.read, self._root, job.id, last_seen))
 
-    async def _search_id(self, job: Job) -> str | None:
+    async def _search_id(self, job: Job) -> Identity | None:
         assert job.cgroup
         with self._sources.collect("job_ids"):
-            return await self._id_pool.call(partial(job.scheduler.find_job_id, job.cgroup))
+            return await self._id_pool.call(partial(job.scheduler.identify, job.cgroup))
         return None

@@ -59,7 +59,7 @@ OF_DAEMON = (
     Metric("lines_dropped_total", "lines_dropped", "Lines shed because the log's reader lagged."),
 )
 OF_USE = (  # each of these has `job_` or `step_` before its name
-    Metric("cpus", "cpus", "CPUs that it was given."),
+    Metric("cpus", "exact_cpus", "CPUs that it was given."),
     Metric("gpus", "gpus", "GPUs that the job was given."),
     Metric("cpu_scaling_ratio", "cpu_scaling", "Its share of the node's CPUs.", PERCENT),
     Metric("cpu_seconds_total", "cpu_seconds", "CPU time used."),
@@ -195,6 +195,7 @@ def _of_gpu(gpu: GpuSample | GpuUse) -> dict[str, str | None]:
 def _info(job: JobSample) -> str:
     """These can be learned late, which would cut every series of the job in two."""
     told = {"array_id": job.array_id, "account": job.account, "partition": job.partition}
+    told["pod_name"] = job.pod  # Prometheus gives `pod` to its targets in Kubernetes
     return _labels(_of_job(job) | told)
 
 

@@ -1,5 +1,6 @@
 """Runs every collector on one root: for the daemon, and for the commands that need no daemon."""
 
+import asyncio
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -44,6 +45,7 @@ from agent.topology.sysfs import PCI, read_gpus
 
 STALE_MARGIN_SECONDS = 5.0  # sampling has stopped if the last sample is two intervals and this old
 
+_MEASURING_SECONDS = 0.25
 _ESSENTIAL_SOURCES = ("cpus_online", "meminfo")
 
 
@@ -69,7 +71,14 @@ class Monitor:
         inquiries = BackgroundInquiries(self.root, self._controller, sources)
         self._tracker = Tracker(inquiries, sources, time.monotonic, patience)
         self._tracker.keep_ended(config.steps.keep_ended)
-        self._discovery = Discovery(self.root, config.steps, sources, time.monotonic, watch=watch)
+        self._discovery = Discovery(
+            self.root,
+            config.steps,
+            sources,
+            time.monotonic,
+            watch=watch,
+            optional=config.schedulers.enabled(),
+        )
         self.gpus = GpuWatch(self.root, config.gpus, self._tracker, sources, emit, watch=watch)
         self._rounds = Rounds(
             self._discovery, self._tracker, self.gpus, sources, emit if watch else discard
@@ -116,7 +125,7 @@ class Monitor:
 
     def configure(self, config: Config) -> None:
         self.config = config
-        self._discovery.configure(config.steps)
+        self._discovery.configure(config.steps, config.schedulers.enabled())
         self._tracker.keep_ended(config.steps.keep_ended)
         self._controller.configure(config.controller)
         self.gpus.configure(config.gpus)
@@ -185,6 +194,12 @@ class Monitor:
         await self.probe()
         await self.tick()
         self.close()
+
+    async def measure_if_empty(self) -> None:
+        """After a command's one tick: only a second reading tells whether the node is idle."""
+        if self.root.is_real and not self._tracker.jobs():
+            await asyncio.sleep(_MEASURING_SECONDS)
+            self.read_node()
 
     def close(self) -> None:
         """Stop watching, and emit the starts and ends that were being held back."""

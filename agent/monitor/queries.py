@@ -7,7 +7,7 @@ from typing import TypeVar
 from agent import __version__
 from agent.cgroups.files import NO_LIMIT
 from agent.cgroups.mounts import version_of
-from agent.jobs.names import names_of
+from agent.jobs.names import as_written, names_of
 from agent.monitor.snapshot import Snapshot
 from agent.records import GpuSample, JobSample, Share, SourceFailed, Status, UseRecord, Viewer
 
@@ -42,7 +42,7 @@ def select(
     records: Iterable[R], viewer: Viewer, job: str | None = None, user: str | None = None
 ) -> list[R]:
     """`job` may be a list with commas, and `user` a name or a uid."""
-    wanted = set((job or "").split(","))
+    wanted = set(map(as_written, (job or "").split(",")))
     return [
         record
         for record in records
@@ -65,7 +65,7 @@ def jobs_on_gpus(snapshot: Snapshot, viewer: Viewer) -> list[tuple[GpuSample, li
 def share(snapshot: Snapshot, cpus: int | None, mem_bytes: int | None) -> Share:
     """The percentages of a step of this size. No `mem_bytes` is no limit."""
     node = snapshot.capacity
-    cpu_percent, cpu_clamped = node.cpu_share(cpus)
+    cpu_percent, cpu_clamped = node.cpu_share(cpus and 1000 * cpus)
     mem_percent, mem_clamped = node.mem_share(mem_bytes or NO_LIMIT)
     return Share(
         cpus_online=node.cpus,

@@ -45,8 +45,10 @@ def read_setup(root: Root, mounts: Mounts, steps: Iterable[Step]) -> Setup:
 
 
 def _has_hidden_processes(step: Step) -> bool:
-    if step.cgroup is None or step.job.is_alias:
-        return step.job.is_alias
+    if step.cgroup is None:
+        return False
+    if step.job.is_alias and step.has_supervisor:  # whose title has the id
+        return True
     lacks_owner = allocation.of_step(step).uid is None and not step.kind.is_placeholder
     return lacks_owner and any(pids_in(step.cgroup))
 

@@ -28,3 +28,14 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     failures: Mapping[str, str]  # the error of each failing source
     daemon: DaemonStatus | None = None  # None when a command reads the root itself
     setup: Setup | None = None  # only for `doctor`
+
+    @property
+    def cpus_outside_jobs(self) -> float | None:
+        """How many were busy since the last tick, on average, and for no known job."""
+        node = self.node
+        percent = node.cpu_outside_jobs_percent
+        if percent is None and not self.workload.jobs:
+            percent = node.cpu_used_percent
+        if percent is None or not node.cpus_online:
+            return None
+        return round(percent / 100 * node.cpus_online, 2)

@@ -13,10 +13,11 @@ from agent.node.root import Root
 class Process(NamedTuple):
     name: str
     uid: int
+    parent: int | None
 
 
 def process(root: Root, pid: int) -> Process | None:
-    """The name and real user of a process; None if it is gone or hidden."""
+    """The name, real user and parent of a process; None if it is gone or hidden."""
     try:
         return root.read(f"proc/{pid}/status", _parse_status, head=True)
     except SourceError:
@@ -27,7 +28,16 @@ def _parse_status(text: str) -> Process:
     name = re.search(r"^Name:[ \t]*(\S*)", text, re.MULTILINE)
     if not (uid := re.search(r"^Uid:\s*([0-9]{1,10})\b", text, re.MULTILINE)):
         raise ValueError("has no Uid line")
-    return Process(name[1] if name else "", int(uid[1]))
+    parent = re.search(r"^PPid:\s*([0-9]{1,10})\b", text, re.MULTILINE)
+    return Process(name[1] if name else "", int(uid[1]), int(parent[1]) if parent else None)
+
+
+def state(root: Root, pid: int) -> str | None:
+    """The kernel's letter, such as ``T`` for stopped; None if the process is gone or hidden."""
+    try:
+        return root.read(f"proc/{pid}/stat", str, head=True).rpartition(")")[2].strip()[:1]
+    except SourceError:
+        return None
 
 
 def earliest_start(root: Root, pids: Iterable[int]) -> float | None:

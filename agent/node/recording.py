@@ -7,7 +7,9 @@ from typing import NamedTuple
 from agent.node.root import Root
 
 # Directory entries that matter by existing, though nothing in them is read.
-_MARKERS = re.compile(r"node[0-9]+|physfn|driver|[0-9a-fA-F]{4,8}:[0-9a-fA-F:.]+")
+_MARKERS = re.compile(
+    r"node[0-9]+|physfn|driver|[0-9a-fA-F]{4,8}:[0-9a-fA-F:.]+|.*-[0-9a-f]{64}\.log"
+)
 _PRIVATE = re.compile(r"etc/passwd|proc/[0-9]+/.*")
 
 
@@ -33,8 +35,8 @@ class RecordingRoot(Root):
         self.directories: set[str] = set()
         self._excerpts = (*excerpts, *_OF_EVERY_NODE)
 
-    def content(self, path: str, *, head: bool = False) -> bytes:
-        data = super().content(path, head=head)
+    def content(self, path: str, *, head: bool = False, tail: bool = False) -> bytes:
+        data = super().content(path, head=head, tail=tail)
         patterns = [each.keep for each in self._excerpts if re.fullmatch(each.path, path)]
         kept = (match[0] for keep in patterns for match in re.finditer(keep, data, re.MULTILINE))
         if patterns:

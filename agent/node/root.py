@@ -69,8 +69,12 @@ class Root:
                     return self._parsed(path, data, parse)
         return self.read(path, parse, head=head)
 
-    def content(self, path: str, *, head: bool = False) -> bytes:
-        return self._use(path, stat.S_IFREG, _head if head else _whole)
+    def content(self, path: str, *, head: bool = False, tail: bool = False) -> bytes:
+        return self._use(path, stat.S_IFREG, _head if head else _tail if tail else _whole)
+
+    def tail(self, path: str) -> str:
+        """The last MiB of a log."""
+        return self._parsed(path, self.content(path, tail=True), str)
 
     def optional(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T | None:
         """As `read`, but None if the file is not there."""
@@ -105,6 +109,10 @@ class Root:
     def modified(self, path: str) -> float:
         """When a file was last written, in seconds since the epoch."""
         return self._use(path, stat.S_IFREG, os.fstat).st_mtime
+
+    def owner(self, path: str) -> int:
+        """The uid of a directory."""
+        return self._use(path, stat.S_IFDIR, os.fstat).st_uid
 
     def names(self, path: str, *, directories: bool = False) -> list[str]:
         """The sorted entries of a directory, or only its own subdirectories; none if it is gone."""
@@ -176,6 +184,12 @@ class Root:
 
 def _head(descriptor: int) -> bytes:
     return os.read(descriptor, _CHUNK)
+
+
+def _tail(descriptor: int) -> bytes:
+    return os.pread(
+        descriptor, MAX_FILE_BYTES, max(0, os.fstat(descriptor).st_size - MAX_FILE_BYTES)
+    )
 
 
 def _whole(descriptor: int) -> bytes:

@@ -21,11 +21,13 @@ class UseRecord(_Named, frozen=True, kw_only=True):
 
     job_key: str
     array_id: str | None
+    pod: str | None = None
     uid: str | None
     user: str | None
     start_time: float | None
     read_time: float | None
     cpus: int | None
+    millicpus: int | None = None
     cpus_source: CpusSource
     cpu_scaling: int | None
     cpu_clamped: bool | None
@@ -58,6 +60,11 @@ class UseRecord(_Named, frozen=True, kw_only=True):
     gpu_mem_used_bytes: int | None = None
     gpu_mem_peak_bytes: int | None = None
     gpu_use: tuple[GpuUse, ...] | None = None
+
+    @property
+    def exact_cpus(self) -> float | None:
+        """A record from an older release has only whole CPUs."""
+        return self.millicpus / 1000 if self.millicpus else self.cpus
 
 
 class StepRecord(UseRecord, frozen=True):

@@ -9,6 +9,7 @@ class Grant(Struct, frozen=True, kw_only=True, gc=False):
     """A figure is None if the source does not know it."""
 
     cpus: int | None = None
+    millicpus: int | None = None  # where `cpus` is rounded up from it
     cpuset: frozenset[int] | None = None  # which CPUs, where the source is a cgroup
     mem_bytes: int | None = None
     uid: int | None = None

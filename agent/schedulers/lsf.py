@@ -1,7 +1,7 @@
 """LSF's running jobs, which have no steps. Its accounting of finished jobs is in `agent.lsf`."""
 
 from agent.cgroups.layout import Layout, one
-from agent.schedulers.scheduler import Scheduler
+from agent.schedulers.scheduler import Scheduler, array_id_in_brackets
 
 SCHEDULER = Scheduler(
     name="lsf",
@@ -12,4 +12,5 @@ SCHEDULER = Scheduler(
             home_depth=1,
         ),
     ),
+    array_id=array_id_in_brackets,
 )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from agent.cgroups.files import CPU_QUOTA, LIMITS
 from agent.cgroups.layout import Layout, Part, one
 from agent.schedulers.scheduler import Scheduler
 
@@ -18,7 +19,12 @@ _WILDCARDS = {
 
 def scheduler_of(patterns: Iterable[str], mount: str) -> Scheduler:
     """A pattern is a path such as ``system.slice/run-{job}.scope``, with or without `mount`."""
-    return Scheduler(name=NAME, layouts=tuple(_layout(pattern, mount) for pattern in patterns))
+    return Scheduler(
+        name=NAME,
+        layouts=tuple(_layout(pattern, mount) for pattern in patterns),
+        limits={**LIMITS, **CPU_QUOTA},
+        millicpus=lambda limits: limits.quota_millicpus,
+    )
 
 
 def _layout(pattern: str, mount: str) -> Layout:

@@ -1,9 +1,9 @@
 """Every scheduler that the agent knows."""
 
-from agent.schedulers import declared, lsf, patterns, pbs, slurm, torque
+from agent.schedulers import declared, flux, htcondor, kubernetes, lsf, patterns, pbs, slurm, torque
 from agent.schedulers.scheduler import Scheduler
 
-BUILT_IN = (slurm.SCHEDULER, pbs.SCHEDULER, torque.SCHEDULER, lsf.SCHEDULER)
+BUILT_IN = tuple(each.SCHEDULER for each in (slurm, pbs, torque, lsf, htcondor, flux, kubernetes))
 
 _PRECEDENCE = (*(each.name for each in BUILT_IN), patterns.NAME, declared.SCHEDULER.name)
 

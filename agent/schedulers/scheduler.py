@@ -1,10 +1,12 @@
 """The record that describes a scheduler. Only its name and layouts are required."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from agent.cgroups.files import LIMITS, Limits, Table
 from agent.cgroups.layout import Layout
 from agent.cgroups.reader import Cgroup
 from agent.node.recording import Excerpt
@@ -20,6 +22,15 @@ class StepKind(Struct, frozen=True, kw_only=True):
     is_supporting: bool = False  # it may rightly be idle while its job's other steps work
     is_placeholder: bool = False  # it only holds the job's place, and root's tasks are normal in it
     has_own_allocation: bool = False  # the controller has figures for it, apart from its job's
+    # If its limits and its owner come with its first task, how long its start may wait for that.
+    first_task_seconds: float | None = None
+
+
+class Identity(NamedTuple):
+    """What a job's path does not tell."""
+
+    id: str | None = None
+    pod: str | None = None
 
 
 class Evidence(NamedTuple):
@@ -36,6 +47,8 @@ class Service(NamedTuple):
     cgroup: str
     found: str
     fix: str
+    fix_on_v2: str | None = None  # where that differs
+    config: str | None = None  # it also counts as running if `Checks.read_files` gives this file
 
 
 class Checks(Struct, frozen=True, kw_only=True):
@@ -52,19 +65,37 @@ class Checks(Struct, frozen=True, kw_only=True):
 class Scheduler(Struct, frozen=True, kw_only=True, eq=False):
     """The leaf of each layout is a step, or where there is no `step` group, a whole job.
 
-    A layout names a job by the group `job`, or by `alias` if its path has another name in place of
-    the id. The groups `step`, `uid` and `node` are optional.
+    A layout names a job by the group `job`, or by `alias` if `identify` must tell the rest. The
+    groups `step`, `uid` and `node` are optional.
     """
 
     name: str  # the records' `scheduler`
     layouts: tuple[Layout, ...]
+    is_optional: bool = False  # it counts only if its section of the config's `schedulers` says so
     step_kind: Callable[[str | None], StepKind] = lambda step: StepKind()
+
+    read_id: Callable[[str], str] = str  # from how a path spells it
+    array_id: Callable[[str], str | None] = lambda job: None
+    # Given the job's cgroup. It runs on a thread, and so may block.
+    identify: Callable[[Cgroup], Identity | None] = lambda cgroup: None
+
+    limits: Table = field(default_factory=lambda: LIMITS)  # those that are read
+    millicpus: Callable[[Limits], int | None] = lambda limits: None  # where there is no cpuset
+    # It stops a suspended job's processes, and gives their CPUs to the next job.
+    suspends_by_signal: bool = False
+
     # The name of a process of its own that is in each job's cgroups for as long as the job runs.
     supervisor: str | None = None
-    # The id behind an alias, given the job's cgroup. It runs on a thread, and so may block.
-    find_job_id: Callable[[Cgroup], str | None] = lambda cgroup: None
+    helpers: str | None = None  # a pattern for the names of its processes that are not the owner's
+    gives_cgroup_to_owner: bool = False
+
     ask_controller: AskController | None = None
     # How many GPUs its config gives the node of this name, if it says. It too may block.
     count_gpus: Callable[[Root, str], int | None] = lambda root, node: None
     checks: Checks = Checks()
     excerpts: tuple[Excerpt, ...] = ()  # what `node-agent snapshot` may save of private files
+
+
+def array_id_in_brackets(job: str) -> str | None:
+    """``7[3]`` for the job ``7[3].server``."""
+    return match[0] if (match := re.match(r"[0-9]+\[[0-9]+\]", job)) else None

@@ -13,6 +13,7 @@ from agent.jobs.tracker import Tracker
 from agent.node.root import Root
 from agent.runtime.sources import Sources
 from agent.schedulers.declared import files
+from agent.schedulers.scheduler import Identity
 from tests.support.nodes import USERS
 from tests.support.running import matching
 
@@ -31,8 +32,12 @@ class Inquiries:
     def user_name(self, uid):
         return Answer(is_awaited=True) if "user" in self.awaited else Answer(USERS.get(uid))
 
-    def job_id(self, job):
-        return Answer(is_awaited=True) if "id" in self.awaited else Answer(self.ids.get(job.id))
+    def identity(self, job):
+        if "id" in self.awaited:
+            return Answer(is_awaited=True)
+        if job.scheduler.name != "slurm":
+            return Answer(job.scheduler.identify(job.cgroup) if job.has_directory else None)
+        return Answer(Identity(self.ids[job.id]) if job.id in self.ids else None)
 
     def grant(self, unit):
         return Answer(is_awaited="grant" in self.awaited)
@@ -42,7 +47,7 @@ class Inquiries:
 
 
 class Tracking:
-    def __init__(self, node, descriptors=0, **settings):
+    def __init__(self, node, descriptors=0, optional=(), **settings):
         self.now = 1000.0
         self.inquiries = Inquiries()
         self.sources = Sources(self.emit)
@@ -55,6 +60,7 @@ class Tracking:
             self.sources,
             lambda: self.now,
             watch=True,
+            optional=optional,
         )
         self._lines = []
 

@@ -68,6 +68,7 @@ def _config(args: argparse.Namespace) -> tuple[Config, Finding]:
 async def _of_root(config: Config) -> tuple[list[Finding], bool]:
     monitor = Monitor(config)
     await monitor.once()
+    await monitor.measure_if_empty()
     findings = list(examine(monitor.snapshot_with_setup()))
     of_memory = partial(examine_memory, monitor.root, config.expect)
     with suppress(SourceError):  # it reads the same files as the findings above, which tell why

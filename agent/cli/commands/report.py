@@ -15,11 +15,12 @@ from agent.cli import complain, logs, options
 from agent.cli.query import ask_pages, print_json
 from agent.errors import AgentError, UsageError, quoted
 from agent.history.report import Report, as_record, report_of
+from agent.jobs.names import as_written
 from agent.records import Run
 
 EXAMPLE = "node-agent report 812"
 
-_JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID")
+_JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
 
 
 class _Found(NamedTuple):
@@ -43,7 +44,7 @@ def parse_job(text: str) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
-    job = args.job or _own_job(args)
+    job = as_written(args.job or _own_job(args))
     runs, status, is_whole = _read(args, job) if args.files else _ask(args, job)
     if not args.job:  # the last task of an array has the array's own id
         runs = [run for run in runs if run.job.job == job] or runs

@@ -35,7 +35,7 @@ def chart(runs: Sequence[Run], width: int) -> list[Text]:
         [_sum([each[figure] for each in column]) for column in zip(*of_runs, strict=True)]
         for figure in range(3)
     )
-    given_cpus = held_at_once(runs, lambda job: job.cpus)
+    given_cpus = held_at_once(runs, lambda job: job.exact_cpus)
     given_memory = held_at_once(runs, lambda job: job.mem_allocated_bytes)
     lines = [
         *_bars("CPUs", cpus, given_cpus, amount, "cyan"),

@@ -107,6 +107,8 @@ def _notes(records: Sequence[Fields]) -> Iterator[str]:
         yield "CPUs need ConstrainCores=yes, or controller.enabled; `status` shows what is failing."
     for record in records:
         name, has_ended = step_name(record), "complete" in record
+        if pod := record.get("pod"):
+            yield f"{name} is the pod {pod}"
         if record["oom_kills"]:
             yield ran_out_of_memory(name, record["oom_kills"])
         for words in idle_gpus(record.get("gpu_use") or (), has_ended=has_ended):
@@ -127,7 +129,9 @@ def _lacks_cpus(record: Fields) -> bool:
 
 _JOB, _STEP = Column("JOB", _name, left=True), Column("STEP", _name, left=True)
 _USER = Column("USER", lambda record: text(record["user"] or record["uid"]), left=True)
-_CPUS = Column("CPUS", lambda record: number(record["cpus"]))
+_CPUS = Column(
+    "CPUS", lambda record: number((record.get("millicpus") or 0) / 1000 or record["cpus"])
+)
 _MEMORY = Column("MEMORY", _limit)
 _USE_SO_FAR = (
     _CPUS,

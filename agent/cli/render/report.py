@@ -123,7 +123,7 @@ def _tasks(parts: Sequence[Part]) -> list[RenderableType]:
 def _figures(record: JobEnded | StepEnded, note: str = "") -> list[Cell]:
     return [
         duration(wall_seconds(record)),
-        number(record.cpus),
+        number(record.exact_cpus),
         percent(
             busy_percent(record) if isinstance(record, JobEnded) else record.cpu_efficiency_percent
         ),

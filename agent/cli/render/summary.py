@@ -8,7 +8,16 @@ from msgspec import to_builtins
 
 from agent.cli.render.gpus import idle_gpus
 from agent.formats import hostlist
-from agent.formats.words import amount, counted, duration, energy, percent, size, time_of_day
+from agent.formats.words import (
+    amount,
+    counted,
+    duration,
+    energy,
+    number,
+    percent,
+    size,
+    time_of_day,
+)
 from agent.history.advice import WAIT_WORDS
 from agent.history.figures import (
     cpus_busy_together,
@@ -17,6 +26,7 @@ from agent.history.figures import (
     total,
     wall_seconds,
 )
+from agent.jobs.names import array_of
 from agent.records import JobEnded, Run
 
 _MOST_EARLIER = 3
@@ -44,6 +54,7 @@ def title(runs: Sequence[Run]) -> str:
     hosts = hostlist.fold(hostlist.in_order({run.host for run in runs if run.host}))
     words = (
         f"Job {told('array_id') or told('job')}",
+        told("pod") and f"(pod {told('pod')})",
         owner and f"of {owner}",
         hosts and f"on {hosts}",
     )
@@ -57,7 +68,7 @@ def of_array(runs: Sequence[Run]) -> str:
     counts = ", ".join(
         f"{count} {state}" for state, count in Counter(states.values()).most_common()
     )
-    name = (runs[0].job.array_id or runs[0].job.job).partition("_")[0]
+    name = array_of(runs[0].job.array_id or runs[0].job.job.partition(".")[0])
     return f"Array {name}, {counted(len(states), 'task')}: {counts}"
 
 
@@ -133,9 +144,9 @@ def _result(runs: Sequence[Run]) -> str:
 
 
 def _cpus(runs: Sequence[Run]) -> str:
-    given, busy = held_at_once(runs, lambda job: job.cpus), cpus_busy_together(runs)
+    given, busy = held_at_once(runs, lambda job: job.exact_cpus), cpus_busy_together(runs)
     used = total(run.job.cpu_seconds for run in runs)
-    words = [f"{given:.0f} given" if given else "not known how many it was given"]
+    words = [f"{number(given)} given" if given else "not known how many it was given"]
     if busy is not None:
         share = f" ({percent(100 * busy / given)})" if given else ""
         words.append(f"{amount(busy)} busy on average{share}")

@@ -2,6 +2,7 @@
 
 import math
 import string
+import textwrap
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -72,7 +73,9 @@ def frame_of(snapshot: Snapshot, width: int) -> Frame:
     head += (Text(as_printed(printable(error)), style="red") for error in failures[:2])
     head.append(Text())
     if not steps:
-        return Frame(head, [Text(none_running("steps", list(snapshot.coverage.homes)))])
+        found, sought = list(snapshot.coverage.homes), snapshot.coverage.looked_for
+        why = none_running("steps", found, sought, snapshot.cpus_outside_jobs)
+        return Frame(head, list(map(Text, textwrap.wrap(why, width))))
     heading, *rows = _table(snapshot.workload, snapshot.node, marks, width)
     return Frame([*head, heading], rows)
 
@@ -177,7 +180,7 @@ def _table(
     name_width = min(max(4, *map(len, names)), max(16, width - 64))
     bar_width = max(4, min(30, (width - name_width - 44) // 2))
     node_cpus = node.cpus_online or 1
-    most_cpus = max(step.cpus or node_cpus for step in steps)
+    most_cpus = max(step.exact_cpus or node_cpus for step in steps)
     most_memory = max(step.mem_allocated_bytes or node.mem_total_bytes or 1 for step in steps)
     yield Text(
         f"  {'STEP':<{name_width}} {'USER':<8} {'CPUS':<{bar_width}} {'BUSY':>4} {'OF':>4}"
@@ -197,7 +200,7 @@ def _table(
             flag = Text("SUSP", style="reverse")
         elif step.step_key in idle:
             colour, flag = "yellow", Text("IDLE", style="bold reverse yellow")
-        busy = (step.cpu_used_percent or 0) / 100 * (step.cpus or node_cpus)
+        busy = (step.cpu_used_percent or 0) / 100 * (step.exact_cpus or node_cpus)
         yield Text.assemble(
             marks[_job_of(step)],
             " ",
@@ -205,8 +208,8 @@ def _table(
             " ",
             _fitted(step.user or step.uid or UNKNOWN, 8),
             " ",
-            (_bar(busy, step.cpus, most_cpus, bar_width), colour),
-            f" {percent(step.cpu_used_percent):>4} {number(step.cpus):>4}  ",
+            (_bar(busy, step.exact_cpus, most_cpus, bar_width), colour),
+            f" {percent(step.cpu_used_percent):>4} {number(step.exact_cpus):>4}  ",
             (_bar(step.mem_used_bytes, step.mem_allocated_bytes, most_memory, bar_width), colour),
             f" {size(step.mem_used_bytes):>5} {size(step.mem_allocated_bytes):>5} ",
             flag,

@@ -12,6 +12,7 @@ from agent.formats.units import parse_count, parse_since
 from agent.history.keeper import Keeper
 from agent.history.runs import run_of
 from agent.history.store import Search, Steps, Store
+from agent.jobs.names import as_written
 from agent.jobs.view import Workload
 from agent.monitor import queries
 from agent.records import JobRecord, JobSample, Run, StepRecord
@@ -100,6 +101,6 @@ def _search(query: Query) -> Search:
 
 
 def _job_ids(text: str) -> set[str]:
-    if len(ids := set(text.split(","))) > MAX_JOB_IDS:
+    if len(ids := set(map(as_written, text.split(",")))) > MAX_JOB_IDS:
         raise ValueError(f"the list is over the limit of {MAX_JOB_IDS} ids")
     return ids

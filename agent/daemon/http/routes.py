@@ -92,7 +92,12 @@ def _steps(query: Query) -> Fields:
 
 def _coverage(query: Query) -> Fields:
     coverage = query.snapshot.coverage
-    return {"schedulers": list(coverage.homes), "problem": _as_shown(coverage.error, query)}
+    return {
+        "schedulers": list(coverage.homes),
+        "looked_for": coverage.looked_for,
+        "cpus_outside_jobs": query.snapshot.cpus_outside_jobs,
+        "problem": _as_shown(coverage.error, query),
+    }
 
 
 def _ended(query: Query) -> Fields:

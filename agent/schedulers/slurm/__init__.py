@@ -3,13 +3,13 @@
 import re
 from itertools import islice
 
-from agent.cgroups.layout import Layout, any_number_of, one
+from agent.cgroups.layout import Layout, anywhere, one
 from agent.cgroups.reader import Cgroup
 from agent.cgroups.tasks import pids_in
 from agent.node import processes
 from agent.node.recording import Excerpt
 from agent.node.root import Root
-from agent.schedulers.scheduler import Scheduler, StepKind
+from agent.schedulers.scheduler import Identity, Scheduler, StepKind
 from agent.schedulers.slurm import controller, doctor, gres
 from agent.schedulers.slurm.config_files import gres_of, read_excerpts
 
@@ -19,9 +19,9 @@ _TITLE = r"\Aslurmstepd: \[([0-9]+)\.[\w+]*\]?"
 _MOST_TITLES_READ = 16
 
 _V2 = Layout(
-    shown="*.slice/*slurmstepd.scope",
+    shown="**/*slurmstepd.scope",
     parts=(
-        any_number_of(r".+\.slice"),
+        anywhere(),
         one(r"(?:(?P<node>.+)_)?slurmstepd\.scope"),
         one(rf"job_(?P<job>[0-9]+)|(?P<alias>{_SLUID})"),
         _STEP,
@@ -31,14 +31,15 @@ _V2 = Layout(
     workload="/user",
 )
 _V1 = Layout(
-    shown="slurm*/uid_*",
+    shown="**/slurm*/uid_*",
     parts=(
+        anywhere(),
         one(r"slurm(?:_(?P<node>.+))?"),
         one(r"uid_(?P<uid>[0-9]{1,10})"),
         one(r"job_(?P<job>[0-9]+)"),
         _STEP,
     ),
-    home_depth=1,
+    home_depth=2,
     only_on="v1",
 )
 
@@ -53,14 +54,14 @@ def _step_kind(step: str | None) -> StepKind:
     )
 
 
-def _job_id_behind_sluid(job: Cgroup) -> str | None:
+def _job_id_behind_sluid(job: Cgroup) -> Identity | None:
     """Only slurmstepd's process title has it. A task's title is its owner's to forge."""
     (mount,) = job.mounts.values()
     steps = job.root.names(f"{mount}/{job.path}", directories=True)
     stepds = (Cgroup(job.root, job.mounts, f"{job.path}/{step}/slurm") for step in steps)
     for pid in islice((pid for stepd in stepds for pid in pids_in(stepd)), _MOST_TITLES_READ):
         if match := re.match(_TITLE, processes.title(job.root, pid) or ""):
-            return match[1]
+            return Identity(match[1])
     return None
 
 
@@ -74,7 +75,7 @@ SCHEDULER = Scheduler(
     layouts=(_V2, _V1),
     step_kind=_step_kind,
     supervisor="slurmstepd",
-    find_job_id=_job_id_behind_sluid,
+    identify=_job_id_behind_sluid,
     ask_controller=controller.ask,
     count_gpus=_count_gpus,
     checks=doctor.CHECKS,

@@ -1,0 +1,36 @@
+"""Keeps a container that holds another scheduler's jobs from being counted beside them."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
+
+from agent.jobs.observations import Changed, Found, Gone, Observation
+
+
+class Containers:
+    """One that is reported already ends when the first such job is found, and stays hidden."""
+
+    def __init__(self) -> None:
+        self._reported: set[str] = set()
+        self._hidden: set[str] = set()
+
+    def filter(self, observations: Iterable[Observation]) -> Iterator[Observation]:
+        batch = list(observations)
+        found = (each.place.path for each in batch if isinstance(each, Found))
+        holders = {str(parent) for path in found for parent in PurePosixPath(path).parents}
+        for path in self._reported & holders:
+            self._reported.remove(path)
+            self._hidden.add(path)
+            yield Gone(path)
+        for observation in batch:
+            match observation:
+                case Found(place) if place.is_container and place.path in holders:
+                    self._hidden.add(place.path)
+                    continue
+                case Found(place) if place.is_container:
+                    self._reported.add(place.path)
+                case Changed(path) if path in self._hidden:
+                    continue
+                case Gone(path):
+                    self._reported.discard(path)
+                    self._hidden.discard(path)
+            yield observation
