@@ -108,8 +108,9 @@ class Inotify:
         self._watches[added] = owner, at_target
         return added
 
-    def remove(self, added: asyncinotify.Watch | None) -> None:
-        if self._instance and added in self._watches:
+    def remove(self, added: asyncinotify.Watch | None, owner: "Watch") -> None:
+        """The kernel has one watch for a directory, which a rename can give to another owner."""
+        if self._instance and added in self._watches and self._watches[added][0] is owner:
             self._removed.append(added)
             with suppress(OSError):  # it went with its directory
                 self._instance.rm_watch(added)
@@ -133,7 +134,7 @@ class Watch:
         """Move to whatever is the nearest path now."""
         # Looking twice catches a path that appeared just before its parent was watched.
         while (nearest := self._add_nearest()) is not self._current:
-            self._inotify.remove(self._current)
+            self._inotify.remove(self._current, self)
             self._current = nearest
             if self.is_at_target:
                 break

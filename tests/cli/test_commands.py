@@ -39,6 +39,24 @@ def test_the_readme_shows_the_real_table(cli):
     assert table in (PROJECT / "README.md").read_text()
 
 
+@pytest.mark.parametrize(
+    ("busy", "words"),
+    [
+        (75, "But 12 CPUs are in use outside any known job. The agent looked for slurm, pbs,"),
+        (1, "No steps: the node is idle (slurm found, with nothing running)."),
+    ],
+)
+def test_a_node_is_called_idle_only_if_its_cpus_are(node, cli, start, busy, words):
+    node.job(7)  # a leftover, with no step
+    node.write("proc/stat", "cpu  0 0 0 0 0 0 0 0 0 0")
+    daemon = start(node, interval=HOUR)
+    daemon.wait_for("node_sample")
+    node.write("proc/stat", f"cpu  {busy} 0 0 {100 - busy} 0 0 0 0 0 0")
+    daemon.reload("")
+    daemon.wait_for("node_sample", 2)
+    assert words in cli("steps", "--socket", daemon.socket).out
+
+
 @pytest.mark.parametrize("query", QUERIES[1:], ids=lambda query: query[0])
 def test_the_daemon_and_the_root_give_the_same_answer(cli, start, monkeypatch, query):
     daemon = start(GPU_NODE, interval=HOUR)
@@ -185,10 +203,12 @@ def test_a_closed_pipe_is_silent_and_a_full_disk_is_not(command):
     assert re.fullmatch(r"node-agent: .*No space left on device\n", loud.stderr)
 
 
-def test_no_steps_says_whether_the_node_is_idle_or_no_scheduler_was_found(cli, node):
+def test_no_steps_says_whether_a_scheduler_was_found(cli, node):
     assert "no scheduler was found" in cli("steps", "--root", node).out
     job = node.job(7)
-    assert "the node is idle (slurm found" in cli("steps", "--root", node).out
+    assert cli("steps", "--root", node).out.startswith(
+        "No steps: slurm found, with nothing running."
+    )
     assert cli("steps", "--json", "--root", node)[:2] == (0, "")
     job.step(0)
     of_another_job = cli("steps", "--job", "8", "--root", node)

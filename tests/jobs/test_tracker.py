@@ -187,7 +187,7 @@ def test_a_failing_step_is_known_by_its_job_id_once_that_is_found(node, track):
 
 def test_an_exception_in_the_search_for_one_jobs_id_stops_no_step(node, track):
     agent = track(node)
-    agent.inquiries.job_id = lambda job: 1 / 0
+    agent.inquiries.identity = lambda job: 1 / 0
     node.job(7, directory=SLUID).step(0)
     node.job(8).step(0)
     assert set(agent.tick()) == {f"{SLUID}.0", "8.0"}

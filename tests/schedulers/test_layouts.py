@@ -1,9 +1,13 @@
 """Which cgroups under a root are steps, and whose."""
 
+from unittest import mock
+
 import pytest
 
+from agent.errors import SourceError
+from agent.node.root import Root
 from tests.support.fields import CPU, MEMORY
-from tests.support.nodes import GIB, MIB, Node
+from tests.support.nodes import GIB, MIB, SCOPE, Node
 from tests.support.running import pick
 
 SLUID = "s5K1KKYAYG5D00"
@@ -119,3 +123,66 @@ def test_no_cgroup_is_looked_for_below_16_directories(node, steps_of):
     for slices in (13, 14):
         node.job(slices, scope="a.slice/" * slices + "slurmstepd.scope").step(0)
     assert list(steps_of(node)) == ["13.0"]
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "scope"),
+    [
+        ("v2", "kubepods/burstable/pod1/abc/system.slice/slurmstepd.scope"),
+        ("v2", "system.slice/docker-abc.scope/n1_slurmstepd.scope"),
+        ("v2", "lxc.payload.n1/system.slice/slurmstepd.scope"),
+        ("v1", "docker/abc/slurm"),
+    ],
+)
+def test_slurm_is_found_in_any_container_and_no_tick_walks_them(tmp_path, track, cgroup, scope):
+    node = Node(tmp_path / "root", cgroup=cgroup)
+    for number in range(5):
+        node.cgroup_at(f"docker/{number}")
+    agent = track(node)
+    node.job(7, scope=scope).step(0)
+    agent.wait(2)
+    assert agent.lives() == {"7.0": (1, 0)}
+    with mock.patch.object(Root, "names", autospec=True, side_effect=Root.names) as names:
+        assert list(agent.tick()) == ["7.0"]
+    listed = [call.args[1] for call in names.call_args_list]
+    assert [path for path in listed if "cgroup/" in path and "job_7" not in path] == []
+
+
+def test_a_directory_that_is_renamed_into_a_jobs_place_is_still_watched(node, track):
+    job = node.job(7)
+    (node.mount / SCOPE / "new").mkdir()
+    agent = track(node)
+    job.remove()
+    (node.mount / SCOPE / "new").rename(node.mount / job.path)
+    agent.wait(1)
+    job.step(0)
+    agent.wait(1)
+    assert agent.lives() == {"7.0": (1, 0)}
+
+
+def test_a_service_that_cannot_be_read_hides_no_job(node, cli):
+    node.job(7, cpus="0-1").step(0)
+    node.cgroup_at("system.slice/private.service")
+    identity = Root.identity
+
+    def refusing(root, path):
+        if path.endswith("private.service"):
+            raise SourceError(f"{path}: Permission denied")
+        return identity(root, path)
+
+    with mock.patch.object(Root, "identity", refusing):
+        assert cli("node", "--json", "--root", node).records[0]["cpus_free"] == 14
+
+
+@pytest.mark.parametrize(
+    ("limits", "figures"),
+    [
+        ({"quota": 150_000}, (2, 1500, 9)),
+        ({"quota": 150_000, "cpus": "0-3"}, (4, 4000, 25)),
+        ({"quota": None}, (None, None, None)),
+    ],
+)
+def test_a_pattern_has_its_cpus_from_a_quota_if_not_a_cpuset(any_node, steps_of, limits, figures):
+    any_node.cgroup_at("launcher/a", **limits)
+    step = steps_of(any_node, "steps: {patterns: ['launcher/{job}']}")["a"]
+    assert pick(step, "cpus", "millicpus", "cpu_scaling") == figures

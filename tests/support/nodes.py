@@ -121,8 +121,8 @@ class Cgroup:
         return self._mounts[controller] / (self._place + self._workload) / name
 
     def stage(self):
-        """Build out of the agent's sight, until `publish`."""
-        self._place = f"staging/{self.path}"
+        """Build under a name that is no job's, until `publish`."""
+        self._place = "staging"
         return self
 
     def publish(self):
@@ -130,7 +130,6 @@ class Cgroup:
             if (mount / self._place).exists():
                 (mount / self.path).parent.mkdir(parents=True, exist_ok=True)
                 (mount / self._place).rename(mount / self.path)
-                shutil.rmtree(mount / "staging")
         self._place = self.path
         return self
 
@@ -157,6 +156,10 @@ class Cgroup:
         match name:
             case "cpus":
                 files = {"cpuset.cpus": value}
+            case "weight":
+                files = {"cpu.weight": value}
+            case "quota":
+                files = {"cpu.max": f"{value or 'max'} 100000"}
             case "effective":
                 files = {"cpuset.cpus.effective": value}
             case "mem_mb":
@@ -199,6 +202,11 @@ class Cgroup:
         match name:
             case "cpus":
                 return {("cpuset", "cpuset.cpus"): value} if value else {}
+            case "weight":
+                return {("cpu,cpuacct", "cpu.shares"): value}
+            case "quota":
+                files = {"cpu.cfs_quota_us": value or -1, "cpu.cfs_period_us": 100_000}
+                return {("cpu,cpuacct", file): text for file, text in files.items()}
             case "mem_mb":
                 files = ("memory.limit_in_bytes", "memory.soft_limit_in_bytes")
                 return {("memory", file): value * MIB if value else V1_UNLIMITED for file in files}
