@@ -7,4 +7,5 @@ SOCKET_VARIABLE = "NODE_AGENT_SOCKET"
 MAX_SOCKET_BYTES = 107
 # Under the root. It lies among the declarations, so that the daemon's watch on those notices it.
 GPU_PAUSE = "run/node-agent-steps/gpus-paused"
+GPU_FORGET = "run/node-agent-steps/gpus-forgotten"
 SNAPSHOT_MARK = "node-agent-snapshot.json"  # at the top of a root that `snapshot` made

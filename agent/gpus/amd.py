@@ -76,9 +76,12 @@ class _Gpu:
         self._error: str | None = None
         self._last: tuple[float, float | None] | None = None  # the time, and the energy so far
         self._condition = Condition()
+        self._counts: dict[str, tuple[int, int]] = {}  # of errors, by block
 
     def read(self, now: float, *, with_condition: bool) -> list[Device]:
         self._error = None
+        if not _names(self._root, self._address):
+            return [replace(self.known, condition=Condition(faults=("that it has left the bus",)))]
         # Most of the files would wake a GPU that sleeps, and wait for its firmware.
         is_asleep = self._file("power/runtime_status", str.strip) == "suspended"
         if self.known.mem_total_bytes is None:
@@ -139,12 +142,18 @@ class _Gpu:
         return None if watts is None else watts * (now - then)
 
     def _ras_counts(self) -> Condition:
-        files = (name for name in _names(self._root, f"{self._address}/ras"))
-        counts = [self._file(f"ras/{n}", parse_ras) for n in files if n.endswith("_err_count")]
-        if not (known := [each for each in counts if each]):
+        """A block that cannot be read just now keeps its last counts."""
+        for name in _names(self._root, f"{self._address}/ras"):
+            if name.endswith("_err_count") and (counts := self._file(f"ras/{name}", parse_ras)):
+                self._counts[name] = counts
+        if not self._counts:
             return Condition()
-        corrected, uncorrected = map(sum, zip(*known, strict=True))
-        return Condition(ecc_corrected=corrected, ecc_uncorrected=uncorrected)
+        corrected, uncorrected = map(sum, zip(*self._counts.values(), strict=True))
+        return Condition(
+            ecc_corrected=corrected,
+            ecc_uncorrected=uncorrected,
+            uncorrected_by_block={name: count for name, (_, count) in self._counts.items()},
+        )
 
     def _file(self, name: str, parse: Callable[[str], T], *, is_vital: bool = False) -> T | None:
         path = f"{self._directory}/{name}"
@@ -155,8 +164,7 @@ class _Gpu:
         try:
             return _traced(self._trace, self._address, self.call, read)
         except SourceError as error:
-            is_gone = isinstance(error, MissingError) and not _names(self._root, self._address)
-            if is_vital and (is_gone or not isinstance(error, MissingError)):
+            if is_vital and not isinstance(error, MissingError):
                 self._error = str(error)
             return None
 

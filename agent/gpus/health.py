@@ -49,17 +49,19 @@ class Health:
     def __init__(self) -> None:
         self._reading = Reading()
         self._errors: dict[str | None, str] = {}  # the first hardware error, by address
-        self._uncorrected: dict[str | None, int] = {}  # AMD's count when it was first read
+        self._uncorrected: dict[tuple[str | None, str], int] = {}  # AMD's first count of a block
 
     def add_reading(self, reading: Reading) -> None:
         self._reading = reading
         for gpu in reading.devices:
             # NVIDIA's driver tells by an Xid whether an uncorrected error matters. AMD's does not.
-            if gpu.vendor == "amd" and (count := gpu.condition.ecc_uncorrected) is not None:
-                first = min(count, self._uncorrected.get(gpu.address, count))
-                self._uncorrected[gpu.address] = first
-                if count > first:
-                    self._errors[gpu.address] = counted(count - first, "new uncorrected error")
+            new = 0
+            for block, count in gpu.condition.uncorrected_by_block.items():
+                first = min(count, self._uncorrected.get((gpu.address, block), count))
+                self._uncorrected[gpu.address, block] = first
+                new += count - first
+            if new:
+                self._errors[gpu.address] = counted(new, "new uncorrected error")
 
     def add_xid(self, xid: Xid) -> None:
         if is_hardware(xid.number):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agent.gpus.messages import Device, GpuId, in_pci_order
+from agent.gpus.messages import Condition, Device, GpuId, in_pci_order
 
 Order = tuple[GpuId | None, ...]  # by index; None where that GPU is not on the node
 
@@ -18,6 +18,17 @@ Order = tuple[GpuId | None, ...]  # by index; None where that GPU is not on the 
 class Inventory(NamedTuple):
     devices: tuple[Device, ...] = ()
     order: Order | None = None  # None if it is not known
+    on_bus: int = 0
+
+    @property
+    def lists_all(self) -> bool:
+        return sum(device.instance is None for device in self.devices) >= self.on_bus
+
+    @property
+    def may_hide_work(self) -> bool:
+        """Whether some GPU or instance is not among `usable` at all."""
+        divided = (device for device in self.devices if device.is_divided)
+        return not self.lists_all or any(gpu.error or gpu.condition.faults for gpu in divided)
 
     @property
     def usable(self) -> list[Device]:
@@ -69,11 +80,13 @@ def completed(devices: Sequence[Device], earlier: Sequence[Device]) -> Iterator[
         before = known.pop(gpu.address, None) if gpu.instance is None else None
         if before and gpu.uuid is None and (gpu.error or gpu.condition.faults):
             gpu = replace(before.unread(), error=gpu.error, condition=gpu.condition)
+        if before and gpu.error and gpu.condition == Condition():  # only a reading clears a fault
+            gpu = replace(gpu, condition=before.condition)
         yield gpu
     answering = {gpu.vendor for gpu in devices}
     for gpu in known.values():
         error = "its driver no longer lists it" if gpu.vendor in answering else None
-        yield replace(gpu.unread(), error=error)
+        yield replace(gpu.unread(), error=error, condition=gpu.condition)
 
 
 def _names_of(gpu: Device) -> set[str]:

@@ -50,6 +50,7 @@ class Condition(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ecc_corrected: Count | None = None  # since the driver was loaded
     ecc_uncorrected: Count | None = None
     ecc_uncorrected_lifetime: Count | None = None
+    uncorrected_by_block: dict[str, Count] = {}  # on AMD, where any block's count can be unreadable
 
 
 class Device(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -96,6 +97,10 @@ class Xid(Struct, frozen=True, tag="xid"):
     address: str | None
     uuid: str | None
     number: int | None
+    instance: int | None = None  # if it is of one MIG instance
+
+    def is_of(self, gpu: GpuId) -> bool:
+        return gpu.address == self.address and self.instance in (None, gpu.instance)
 
 
 class Call(Struct, frozen=True, tag="call"):

@@ -49,7 +49,8 @@ class Nvidia:
                     break
                 gpu = gpus.get(_pointer(event.device), Device())
                 xid = event.eventData if event.eventType == _XID else None
-                found.append(Xid(gpu.address, gpu.uuid, xid))
+                instance = small_number(event.gpuInstanceId) if gpu.is_divided else None
+                found.append(Xid(gpu.address, gpu.uuid, xid, instance))
         return list(dict.fromkeys(found))
 
     def close(self) -> None:
@@ -83,7 +84,7 @@ class _Gpu:
             gpu, *instances = self._read(with_condition)
         except FaultError as fault:
             return [replace(self.known, condition=Condition(faults=(str(fault),)))]
-        if failing := self._call.failing:
+        if failing := self._call.take_failing():
             gpu = replace(gpu, error=f"{failing} keeps giving an unknown error")
         self.denied = () if gpu.error else tuple(self._call.denied)
         return [gpu, *instances]

@@ -49,11 +49,12 @@ class Calls:
         self._trace = trace
         self._lacking: set[str] = set()
         self._unknown_errors: Counter[str] = Counter()
+        self._failing: str | None = None
 
-    @property
-    def failing(self) -> str | None:
-        """A call that keeps giving NVML's error for anything."""
-        return next((name for name, n in self._unknown_errors.items() if n >= _LASTING), None)
+    def take_failing(self) -> str | None:
+        """Of the calls since this was last asked, one that keeps giving an unknown error."""
+        failing, self._failing = self._failing, None
+        return failing
 
     def __call__(self, function: Callable[..., Any], *arguments: Any, empty: Any = None) -> Any:
         """The result, `empty` if there is nothing to give, or else None. Raises `FaultError`."""
@@ -66,6 +67,8 @@ class Calls:
                 break
         is_unknown = self.code == pynvml.NVML_ERROR_UNKNOWN
         self._unknown_errors[name] = self._unknown_errors[name] + 1 if is_unknown else 0
+        if self._unknown_errors[name] >= _LASTING:
+            self._failing = self._failing or name
         (self.denied.add if self.code in _DENIALS else self.denied.discard)(name)
         if self.code in _FAULTS:
             raise FaultError(_FAULTS[self.code])

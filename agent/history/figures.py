@@ -51,16 +51,15 @@ def periods_of(run: Run) -> list[Period]:
     """Between the points of its timeline."""
     job, points = run.job, list(run.timeline)
     if job.start_time is not None and points and job.start_time < points[0].time:
-        points.insert(0, Point(job.start_time, 0.0, None, 0.0))
+        points.insert(0, Point(job.start_time, 0.0, None, 0.0, 0.0))
     periods, first, peak = [], next(iter(points), None), None
     for point in points[1:]:
         assert first
         peak = max(filter(None, (peak, point.mem_needed_bytes)), default=None)
         if (seconds := point.time - first.time) >= _SHORTEST_PERIOD:
             cpus = _rate(first.cpu_seconds, point.cpu_seconds, seconds)
-            gpus = _rate(first.gpu_seconds, point.gpu_seconds, seconds)
-            # The GPUs are read at other times than the points, so a period can get too much.
-            gpus = gpus and min(gpus, len(job.gpu_use or ()))
+            seen = (point.gpu_seen_seconds or 0) - (first.gpu_seen_seconds or 0)
+            gpus = _rate(first.gpu_seconds, point.gpu_seconds, seen) if seen > 0 else None
             periods.append(Period(first.time, point.time, cpus, peak, gpus))
             first, peak = point, None
     return periods

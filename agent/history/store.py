@@ -168,7 +168,7 @@ def _point(figures: list[float | int | None]) -> Point:
 
 
 def _texts(entry: Entry) -> tuple[str, str]:
-    points = [astuple(p)[: 3 if p.gpu_seconds is None else 4] for p in entry.timeline]
+    points = [astuple(p)[: 3 if p.gpu_seconds is None else None] for p in entry.timeline]
     return json_line(entry.record).decode().rstrip(), json_line(points).decode().rstrip()
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from agent.jobs.readings import highest
 from agent.records import JobRecord, Point
 
@@ -26,7 +28,8 @@ class Timeline:
         if record.read_time is not None:
             anon, shared = record.mem_anon_bytes, record.mem_shared_bytes
             needed = None if anon is None or shared is None else anon + shared
-            self.add([Point(record.read_time, record.cpu_seconds, needed, record.gpu_seconds)])
+            of_gpus = record.gpu_seconds, record.gpu_seen_seconds
+            self.add([Point(record.read_time, record.cpu_seconds, needed, *of_gpus)])
 
     def add(self, points: Iterable[Point]) -> None:
         for point in points:
@@ -40,7 +43,9 @@ class Timeline:
 
 def _merged(one: Point, other: Point) -> Point:
     later = max(
-        one, other, key=lambda point: (point.time, point.cpu_seconds or 0, point.gpu_seconds or 0)
+        one,
+        other,
+        key=lambda point: (point.time, point.cpu_seconds or 0, point.gpu_seen_seconds or 0),
     )
     needed = highest(one.mem_needed_bytes, other.mem_needed_bytes)
-    return Point(later.time, later.cpu_seconds, needed, later.gpu_seconds)
+    return replace(later, mem_needed_bytes=needed)

@@ -107,6 +107,7 @@ class Tracker:
         for change in self._roster.match():
             self._apply(change, node)
         lives.follow_steps(seen_live=all(each.seen_live for each in observations))
+        attribution.follow_rests(self._roster.jobs(), now)
         lines: list[UseRecord | None] = []
         for tick in (each for each in observations if isinstance(each, Tick)):
             self._can_read_cgroups = tick.can_read_cgroups
@@ -152,8 +153,8 @@ class Tracker:
         attribution.go_stale(self._roster.jobs())
 
     def blame(self, xid: Xid) -> tuple[str, ...]:
-        """The ids of the jobs on that GPU, each of which keeps the Xid's number."""
-        return self._gpus.blame(xid)
+        """The ids of the jobs on that GPU."""
+        return self._gpus.blame(xid, self._roster.jobs())
 
     def starting(self) -> set[Job | Step]:
         """Those whose start is due, and is not yet written."""

@@ -75,6 +75,7 @@ class GpuSample(Record, frozen=True, kw_only=True, tag="gpu_sample"):
 class GpuError(Record, frozen=True, kw_only=True, tag="gpu_error"):
     address: str | None
     uuid: str | None
+    instance: int | None
     xid: int | None
     error: str
     hardware: bool

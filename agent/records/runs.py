@@ -12,6 +12,7 @@ class Point(Struct, frozen=True, gc=False):
     cpu_seconds: float | None  # since the job began
     mem_needed_bytes: int | None  # the highest reading since the point before
     gpu_seconds: float | None = None  # since the job began
+    gpu_seen_seconds: float | None = None
 
 
 class Run(Struct, frozen=True, kw_only=True):

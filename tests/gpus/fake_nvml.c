@@ -250,7 +250,7 @@ nvmlReturn_t nvmlDeviceGetSamples(nvmlDevice_t d, nvmlSamplingType_t kind, u64 s
     return rc != ABSENT ? rc : *n ? 0 : NVML_ERROR_NOT_FOUND;
 }
 
-/* Events: "sys xid GPU NUMBER [TYPE]". One comes only if its type was registered before it. */
+/* Events: "sys xid GPU NUMBER [TYPE [INSTANCE]]". One comes only if its type was registered before it. */
 
 static u64 registered[100];
 
@@ -275,7 +275,7 @@ nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t set, nvmlEventData_t *event, uns
     row r;
     while (!get(SYS, "xid", events_seen, &r)) {
         events_seen++;
-        *event = (nvmlEventData_t){HANDLE(r.n[0]), r.n[2] ?: nvmlEventTypeXidCriticalError, r.n[1], -1, -1};
+        *event = (nvmlEventData_t){HANDLE(r.n[0]), r.n[2] ?: nvmlEventTypeXidCriticalError, r.n[1], r.n[3] ?: -1, -1};
         if (registered[r.n[0]] & event->eventType) return 0;
     }
     usleep(ms * 1000);

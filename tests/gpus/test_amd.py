@@ -129,13 +129,22 @@ def test_only_new_uncorrected_errors_fail_a_gpu(node, watch):
     ]
 
 
-def test_a_gpu_that_is_gone_costs_only_itself(node, watch):
+def test_an_old_error_in_a_block_that_was_unreadable_is_not_new(node, watch):
+    gpu, agent = AmdGpu(node, 0), watch(vendor="amd")
+    write(gpu.path / "ras/gfx_err_count", "ue: 0\nce: 0")
+    for text in ("Query currently inaccessible", "ue: 1\nce: 4") * 2:
+        write(gpu.path / "ras/umc_err_count", text)
+        assert agent.read().problems == []
+        agent.stop()
+
+
+def test_a_gpu_that_has_left_the_bus_fails_and_costs_only_itself(node, watch):
     first, second = AmdGpu(node, 0), AmdGpu(node, 1)
     second.set(gpu_busy_percent=30)
     agent = watch(vendor="amd").read(2).tick()
     shutil.rmtree(first.path)
     gpus = agent.read().tick().gpus
-    assert [pick(gpu, "busy_percent", "healthy") for gpu in gpus] == [(None, None), (30.0, True)]
+    assert [pick(gpu, "busy_percent", "healthy") for gpu in gpus] == [(None, False), (30.0, True)]
 
 
 def test_a_garbled_process_costs_only_itself(node, read):

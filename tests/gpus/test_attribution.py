@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.gpus import exit_process, gpu_job, place, process_in, stranger
 from tests.support.nodes import GIB
-from tests.support.nvml import ADDRESSES, working
+from tests.support.nvml import ADDRESSES, instances, working
 from tests.support.running import pick
 from tests.support.tracking import declare
 
@@ -314,3 +314,44 @@ def test_a_declared_job_with_no_cgroup_gets_its_gpus_figures(node, nvidia, watch
     declare(node, 7, gpus=("0",))
     gpus.set("0 busy 45 0")
     assert watch().read(3).tick().jobs["7"]["gpu_busy_percent"] == 45.0
+
+
+@pytest.mark.parametrize("lines", [["200 * !4", *instances(1, {0: 3})], ["sys count 1"]])
+def test_a_gpu_that_cannot_be_read_is_not_called_unused(node, nvidia, watch, lines):
+    nvidia(2).set(*lines)
+    job = gpu_job(node, 7, [1], gpu_uuids=("MIG-1-3",))
+    step = job.step(0)
+    ended = watch().read(20).end(job, step)
+    assert states(ended) == [(None, True, None, None)]
+
+
+def test_the_time_between_two_steps_is_idle_though_nothing_is_read(node, nvidia, watch):
+    gpus, job = nvidia(1), gpu_job(node, 7, [0])
+    step = job.step(0)
+    gpus.set(*working(0, {process_in(step): (100, GIB)}))
+    agent = watch().read(5).tick()
+    step.finish()
+    agent.tracking.wait(60)
+    assert not agent.tracking.tracker.needs_gpus
+    agent.stop()
+    assert pick(agent.tick().jobs["7"], *USE, "gpus_idle") == (0.0, 0, 1)
+    step = job.step(1)
+    gpus.set(*working(0, {process_in(step): (100, GIB)}))
+    ended = agent.read(5).end(job, step)
+    assert pick(ended, "gpu_seconds", "gpu_seen_seconds", "gpu_busy_percent") == (40, 100, 40.0)
+
+
+def test_a_gpu_that_gives_no_uuid_after_a_restart_is_still_one_gpu(node, nvidia, watch):
+    gpus = nvidia(2)
+    work = working(1, {process_in(gpu_job(node, 7, [0, 1]).step(0)): (80, GIB)})
+    gpus.set(*work)
+    before = watch().read(3).tick()
+    before.stop()
+    gpus.set("1 * !999")
+    agent = watch(remembering=before)
+    agent.state.order_setting = ["pci"]
+    uses = agent.read(2).tick().jobs["7"]["gpu_use"]
+    assert [pick(use, "address", "opened") for use in uses] == [
+        (ADDRESSES[0], False),
+        (ADDRESSES[1], True),
+    ]

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.gpus import gpu_job, process_in
 from tests.support.nodes import GIB
-from tests.support.nvml import ADDRESSES, working
+from tests.support.nvml import ADDRESSES, instances, working
 from tests.support.running import pick, until
 
 GPU = ADDRESSES[0]
@@ -91,6 +91,23 @@ class TestXids:
         (problem,) = agent.problems
         assert problem.startswith(f"expected no hardware error on GPU {GPU}, found Xid {xid} (")
 
+    def test_a_job_that_has_just_taken_the_gpu_is_named_too(self, node, agent):
+        gpu_job(node, 9, [0]).step(0)
+        self.gpus.set("sys xid 0 31")
+        assert self.lines(agent.read()) == [(GPU, 31, False, "7", "9")]
+        assert not any(job["gpu_use"][0]["xids"] for job in agent.tick().jobs.values())
+
+    @pytest.mark.parametrize(("event", "jobs"), [("0 31", ("7", "8")), ("0 31 8 3", ("7",))])
+    def test_under_mig_it_is_not_in_a_neighbours_report(self, node, nvidia, watch, event, jobs):
+        gpus, divided = nvidia(1), instances(0, {0: 3, 1: 5})
+        pid = process_in(gpu_job(node, 7, [0], gpu_uuids=("MIG-0-3",)).step(0))
+        gpu_job(node, 8, [1], gpu_uuids=("MIG-0-5",)).step(0)
+        gpus.set(*divided, f"100 proc {pid} {GIB}")
+        agent = watch().read(2)
+        gpus.set(*divided, f"sys xid {event}")
+        assert self.lines(agent.read()) == [(GPU, 31, False, *jobs)]
+        assert [list(job["gpu_use"][0]["xids"]) for job in agent.tick().jobs.values()] == [[31], []]
+
     def test_one_that_repeats_gets_one_line(self, agent):
         for count in (50, 100):
             self.gpus.set(*["sys xid 0 13"] * count)
@@ -147,3 +164,24 @@ def test_a_gpu_that_the_driver_no_longer_lists_is_not_called_healthy(nvidia, wat
     gpus.set("sys count 1")
     assert healthy(agent.read()) == [True, None]
     assert agent.problems == [f"cannot read GPU {ADDRESSES[1]}: its driver no longer lists it"]
+
+
+def test_unknown_errors_that_have_passed_leave_no_problem(nvidia, watch):
+    gpus = nvidia(1)
+    gpus.set("0 clocks 0")
+    agent = watch().read()
+    gpus.set("0 * !999")
+    assert agent.read(3).problems
+    gpus.set("0 clocks 0")
+    assert agent.read().problems == []
+
+
+@pytest.mark.parametrize("worse", ["1 * !999", "sys count 1"])
+def test_a_fault_stands_until_a_reading_clears_it(nvidia, watch, worse):
+    gpus = nvidia(2)
+    gpus.set("1 rows 0 9 0 1")
+    agent = watch().read()
+    for lines, expected in (([worse], [True, False]), ([], [True, True])):
+        agent.stop()
+        gpus.set(*lines)
+        assert healthy(agent.read(2)) == expected

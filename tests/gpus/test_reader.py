@@ -200,7 +200,7 @@ def test_one_vendors_failure_does_not_cost_the_others_gpus(node, busy, run):
     run().wait_for("gpu_sample", vendor="amd", busy_percent=55.0)
 
 
-def test_root_can_pause_the_reading_and_resuming_forgets_past_errors(node, busy, run):
+def test_root_can_pause_the_reading_and_forget_past_errors(node, busy, run):
     daemon = run()
     wait_for_use(daemon)
     busy.set("sys xid 0 79")
@@ -213,7 +213,20 @@ def test_root_can_pause_the_reading_and_resuming_forgets_past_errors(node, busy,
     assert daemon.lines("job_sample")[-1]["gpu_busy_percent"] is None
     assert node_agent("gpus", "--resume", *flags).returncode == 0
     wait_for_use(daemon)
-    assert problems(daemon) == []
+    assert ["Xid 79" in each for each in problems(daemon)] == [True]
+    assert node_agent("gpus", "--forget", *flags).returncode == 0
+    until(lambda: not problems(daemon))
+    wait_for_use(daemon)
+
+
+def test_after_a_repair_an_idle_node_is_read_afresh(node, nvidia, run):
+    scenario = nvidia(1)
+    scenario.set("0 rows 0 1 1 0")
+    daemon = run(HOUR)
+    until(lambda: problems(daemon) and daemon.get("gpus")["mode"] == "idle")
+    scenario.set()
+    assert node_agent("gpus", "--forget", "--root", node).returncode == 0
+    until(lambda: daemon.get("gpus")["gpus"][0]["healthy"])
 
 
 def test_a_health_script_that_reads_the_root_hears_of_an_xid_from_the_daemon(node, busy, run):

@@ -93,7 +93,11 @@ def test_poor_use_and_errors_are_explained(gpus, cpus_busy, words):
 def test_the_report_has_a_summary_and_a_chart(save):
     ran = run_on(gpu(0, 50), gpu(2, None), state="COMPLETED")
     later_half = (
-        replace(point, gpu_seconds=max(0, number - 4) * HOUR / 10)
+        replace(
+            point,
+            gpu_seconds=max(0, number - 4) * HOUR / 10,
+            gpu_seen_seconds=max(0, number - 1) * HOUR / 10,
+        )
         for number, point in enumerate(ran.timeline)
     )
     log = save("log", text_of(lines_of(replace(ran, timeline=tuple(later_half)))))
@@ -103,5 +107,5 @@ def test_the_report_has_a_summary_and_a_chart(save):
         "GPUs    2 given, 25% busy on average, sampled peak 30G on one, 500 Wh; GPU\n"
         "        0000:65:00.0 was never opened\n"
     ) in out
-    assert f"GPUs        2 ┤\n              │{' ' * 33}{'▄' * 32}\n" in out
+    assert f"0 ┤{' ' * 13}{'▁' * 19}▆{'█' * 20}" in out  # not read at first, and then idle
     assert out.endswith("Advice  GPU 0000:65:00.0 was never used: ask for one.\n")

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 
 from tests.support import shared
 from tests.support.nodes import MIB
-from tests.support.running import pick
+from tests.support.running import COMMAND, pick, program
+from tests.support.shared import PROJECT
 
 PODS = "schedulers: {kubernetes: {enabled: true}}"
 
@@ -68,3 +70,23 @@ def test_grid_engines_node_is_not_called_idle(cli, archive, tmp_path):
     out = cli("steps", "--root", root).out
     assert "idle" not in out
     assert "slurm found, with nothing running. The agent looked for slurm, pbs," in out
+
+
+@pytest.mark.parametrize("archive", shared.files("nodes/others/gridengine-*.tar.gz"))
+def test_the_example_prolog_declares_grid_engines_jobs(cli, archive, tmp_path):
+    root, truth = unprivileged(archive, tmp_path / "node")
+    program(tmp_path / "node-agent", f'exec {" ".join(COMMAND)} "$@" --root {root}')
+    program(tmp_path / "id", "case $3 in alice) echo 1001 ;; bob) echo 1002 ;; esac")
+
+    def jobs_after(hook):
+        script, spool = PROJECT / "config/gridengine/declare.sh", "var/spool/gridengine/execd/node1"
+        for ids in (["1", "0"], ["2", "3"]):
+            env = {"PATH": str(tmp_path), "PYTHONPATH": str(PROJECT)}
+            subprocess.run([script, hook, root / spool, *ids], env=env, check=True)
+        found = cli("jobs", "--json", "--root", root).records
+        return [pick(job, "job", "uid", "cpus", "partition") for job in found]
+
+    assert jobs_after("prolog") == [
+        (job["job"], str(job["uid"]), job["scheduler"]["cpus"], "all.q") for job in truth["steps"]
+    ]
+    assert jobs_after("epilog") == []

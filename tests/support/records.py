@@ -74,7 +74,10 @@ def lines_of(*runs):
         for point in each.timeline:
             reading = {"read_time": point.time, "cpu_seconds": point.cpu_seconds}
             reading["mem_anon_bytes"] = point.mem_needed_bytes
-            reading["gpu_seconds"] = point.gpu_seconds
+            reading |= {
+                "gpu_seconds": point.gpu_seconds,
+                "gpu_seen_seconds": point.gpu_seen_seconds,
+            }
             yield last | reading | {"event": "job_sample"}
         yield from ({"host": each.host, **msgspec.to_builtins(step)} for step in each.steps)
         if not each.running:

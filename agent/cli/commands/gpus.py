@@ -27,8 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions.add_argument(
         "--pause", action="store_true", help="have the agent close the GPUs, and wait until it has"
     )
+    actions.add_argument("--resume", action="store_true", help="end the pause")
     actions.add_argument(
-        "--resume", action="store_true", help="end the pause, and forget the GPUs' past errors"
+        "--forget", action="store_true", help="after a repair: forget past errors, and read afresh"
     )
     options.add_query(parser)
 
@@ -38,8 +39,8 @@ def run(args: argparse.Namespace) -> int:
         from agent.cli.gpu_check import check
 
         return check(options.origin(args).load(), as_json=args.json)
-    if args.pause or args.resume:
-        return _set_pause(args)
+    if args.pause or args.resume or args.forget:
+        return _tell_agent(args)
     answer = ask(args, "gpus")
     if args.json:
         print_json({"host": answer["host"], **gpu} for gpu in answer["gpus"])
@@ -52,15 +53,18 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _set_pause(args: argparse.Namespace) -> int:
+def _tell_agent(args: argparse.Namespace) -> int:
     """As for `declare`, a broken config of the system's must not be in the way."""
     from agent.node.root import Root
     from agent.schedulers.declared import files
 
     if args.json:
-        raise UsageError("--json cannot go with --pause or --resume")
+        raise UsageError("--json cannot go with --pause, --resume or --forget")
     root = Root(args.root or (options.origin(args).load().root if args.config else "/"))
     root.require_node()
+    if args.forget:
+        files.write(root, paths.GPU_FORGET, {"time": int(time.time())})
+        return 0
     if args.pause:
         files.write(root, paths.GPU_PAUSE, {"time": int(time.time())})
     elif os.path.lexists(root.full(paths.GPU_PAUSE)):

@@ -13,7 +13,7 @@ _MODES = {
     "disabled": "They are not read: gpus.enabled is false.",
     "unsupported": "They cannot be read; `node-agent doctor` says why.",
     "paused": "Their reading is paused, until `node-agent gpus --resume`.",
-    "idle": "No job has a GPU, so they are not being read; `--root /` reads them now.",
+    "idle": "No job is running on a GPU, so they are not being read; `--root /` reads them now.",
     "replayed": "These figures are replayed from a snapshot.",
 }
 _MOST_JOBS = 2
@@ -21,7 +21,8 @@ _MOST_JOBS = 2
 
 def show_gpus(answer: Fields) -> None:
     gpus = answer["gpus"]
-    notes = [*_notes(gpus), *answer["health_problems"], _MODES.get(answer["mode"])]
+    problems = (each for each in answer["health_problems"] if each != answer["problem"])
+    notes = [*_notes(gpus), *problems, _MODES.get(answer["mode"])]
     grids = [table(_HEADINGS, map(_row, gpus), left=(0, 6, 7))] if gpus else []
     show(*grids, *map(text, filter(None, notes)))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from agent.gpus.health import is_hardware
 from agent.gpus.inventory import Inventory
 from agent.gpus.messages import GpuId, Xid
 from agent.gpus.totals import Figures
@@ -31,6 +32,16 @@ def needs_gpus(jobs: Iterable[Job]) -> bool:
     return any(_is_running(job) and allocation.of_job(job).gpu_ids != () for job in jobs)
 
 
+def follow_rests(jobs: Iterable[Job], now: float) -> None:
+    """A job can keep its GPUs between two steps. With no task, it needs no reading."""
+    for job in jobs:
+        if job.gpus and _is_running(job):
+            job.gpus.wake(now)
+        elif job.gpus:
+            go_stale([job])
+            job.gpus.rest(now)
+
+
 def go_stale(jobs: Iterable[Job]) -> None:
     for job in jobs:
         for meter in filter(None, (job.gpus, *(step.gpus for step in job.steps))):
@@ -41,10 +52,10 @@ class Attribution:
     def __init__(self) -> None:
         self._owners = Owners()
         # An Xid comes after its process, and perhaps its job, has gone.
-        self._recent: tuple[dict[str | None, set[Job]], ...] = ({}, {})
+        self._recent: tuple[Mapping[GpuId, Occupancy], ...] = ({}, {})
+        self._inventory = Inventory()
 
     def add(self, inventory: Inventory, all_jobs: Sequence[Job]) -> Attributed:
-        go_stale(job for job in all_jobs if not _is_running(job))
         jobs = [job for job in all_jobs if _is_running(job)]
         steps = [step for job in jobs for step in job.steps if step.life.phase is not Phase.ENDED]
         processes = [each for device in inventory.devices for each in device.processes or ()]
@@ -58,26 +69,32 @@ class Attribution:
             job.gpus = job.gpus or GpuMeter()
             if (own := names[job]) is not None:
                 job.gpus.give(len(own), given[job])
-        of_any_other = _share_of_any_other(gpus.values())
+        of_any_other = None if inventory.may_hide_work else _share_of_any_other(gpus.values())
         units: list[Job | Step] = [*jobs, *steps]
         for unit in units:
             _measure(unit, gpus, of_any_other)
-        on_each: dict[str | None, set[Job]] = {}
-        for gpu, occupancy in gpus.items():
-            on_each.setdefault(gpu.address, set()).update(occupancy.jobs)
-        self._recent = (self._recent[-1], on_each)
+        self._recent, self._inventory = (self._recent[-1], gpus), inventory
         read = (each for each in gpus.values() if each.device.processes is not None)
         tenancies = {o.device.id: Tenancy(o.is_shared, o.unattributed_bytes) for o in read}
         return Attributed(tenancies, contradiction)
 
-    def blame(self, xid: Xid) -> tuple[str, ...]:
-        """The ids of the jobs that were on its GPU at the last reading, or else the one before."""
-        earlier, latest = (each.get(xid.address, set()) for each in self._recent)
-        jobs = latest or earlier
-        for meter in filter(None, (job.gpus for job in jobs)):
-            if xid.number is not None:
-                meter.add_xid(xid.address, xid.number)
-        return tuple(sorted(job.id for job in jobs))
+    def blame(self, xid: Xid, all_jobs: Iterable[Job]) -> tuple[str, ...]:
+        """The ids of the jobs on its GPU. A job keeps an application's Xid only if it caused it."""
+        earlier, latest = (
+            [o for gpu, o in each.items() if xid.is_of(gpu)] for each in self._recent
+        )
+        seen = latest if any(each.jobs for each in latest) else earlier
+        jobs = {job for each in seen for job in each.jobs}
+        running = (job for job in all_jobs if _is_running(job) and job not in jobs)
+        given = {job: allocation.of_job(job).gpu_names or () for job in running}
+        new = {
+            job for job in given if any(map(xid.is_of, self._inventory.resolve(given[job]) or ()))
+        }
+        suspects = new | ({job for each in seen for job in each.users} or jobs)
+        told = jobs if is_hardware(xid.number) else suspects if len(suspects) == 1 else ()
+        for meter in filter(None, (job.gpus for job in told)):
+            meter.add_xid(xid)
+        return tuple(sorted(job.id for job in jobs | new))
 
 
 def _is_running(job: Job) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import asdict
 
-from agent.gpus.messages import GpuId, in_pci_order
+from agent.gpus.messages import GpuId, Xid, in_pci_order
 from agent.gpus.totals import Figures, Track
 from agent.jobs.readings import highest
 from agent.records import GpuTotals, GpuUse
@@ -69,6 +69,7 @@ class GpuMeter:
         self._tracks: dict[GpuId, _Track] = {}
         self._any_other = _Track(given=True)  # stands for each GPU that it has not been seen on
         self._unnamed = 0
+        self._resting_since: float | None = None
 
     @classmethod
     def resumed(cls, uses: Iterable[GpuUse], mem_peak: int | None) -> "GpuMeter":
@@ -114,9 +115,23 @@ class GpuMeter:
             self.mem_peak = highest(self.mem_peak, self.mem_used)
         self.is_new = False
 
-    def add_xid(self, address: str | None, xid: int) -> None:
-        for track in (track for gpu, track in self._tracks.items() if gpu.address == address):
-            track.xids = tuple(dict.fromkeys((*track.xids, xid)))[:_MOST_XIDS]
+    def rest(self, now: float) -> None:
+        """It has no task. That time counts in its totals only if it gets one again."""
+        if self._resting_since is None:
+            self._resting_since = now
+        self._add_rest(0)
+
+    def wake(self, now: float) -> None:
+        if self._resting_since is not None:
+            self._add_rest(now - self._resting_since)
+            self._resting_since, self.is_new = None, True
+            self.tick()
+            self.go_stale()
+
+    def add_xid(self, xid: Xid) -> None:
+        for gpu, track in self._tracks.items():
+            if xid.number is not None and xid.is_of(gpu):
+                track.xids = tuple(dict.fromkeys((*track.xids, xid.number)))[:_MOST_XIDS]
 
     def go_stale(self) -> None:
         for track in (*self._tracks.values(), self._any_other):
@@ -133,8 +148,19 @@ class GpuMeter:
         unnamed = self._unnamed - len(named)
         return named + (self._any_other.use(GpuId()),) * unnamed if unnamed > 0 else named
 
+    def _add_rest(self, seconds: float) -> None:
+        for track in (*self._tracks.values(), self._any_other):
+            sm = 0.0 if track.totals.sm_seen_seconds else None
+            track.take(Share(Figures(busy_percent=0.0, sm_percent=sm, shared=False), seconds))
+
     def _track(self, gpu: GpuId) -> None:
         """Until now it did nothing on that GPU, and that time counts in its mean."""
-        if gpu not in self._tracks:
+        if gpu in self._tracks:
+            return
+        # A GPU that is failing may give no UUID.
+        same = (each for each in self._tracks if None in (each.uuid, gpu.uuid))
+        if known := next((each for each in same if each._replace(uuid=gpu.uuid) == gpu), None):
+            self._tracks[gpu] = self._tracks.pop(known)
+        else:
             other = self._any_other
             self._tracks[gpu] = _Track(totals=other.totals, at_tick=other.at_tick)

@@ -41,14 +41,14 @@ class GpuState:
         self.reading, self.is_fresh = replace(reading, devices=devices), True
         self._health.add_reading(self.reading)
         self._sources.report("gpus", next(iter([*reading.errors, *unreadable(self.reading)]), None))
-        self.inventory = Inventory(devices)
+        self.inventory = Inventory(devices, on_bus=self.on_bus)
         if "gpu_order" not in self._sources.failures:
-            has_all = self.on_bus == sum(gpu.instance is None for gpu in devices)
+            has_all = self.inventory.lists_all
             has_all &= self.scheduler_count in (None, len(self.inventory.usable))
             self.inventory = self.inventory.ordered(self.order_setting, has_all=has_all)
         self._tenancies, contradiction = self._tracker.add_gpu_reading(self.inventory)
         if contradiction:
-            self.inventory = Inventory(devices)
+            self.inventory = Inventory(devices, on_bus=self.on_bus)
             self._sources.report("gpu_order", f"{contradiction}; {_ORDER_IS_DROPPED}")
         self._tracks = {gpu.id: self._tracks.get(gpu.id, Track()) for gpu in devices}
         for gpu in devices:
@@ -66,6 +66,7 @@ class GpuState:
         line = GpuError(
             address=xid.address,
             uuid=xid.uuid,
+            instance=xid.instance,
             xid=xid.number,
             error=meaning(xid.number),
             hardware=is_hardware(xid.number),
@@ -92,8 +93,13 @@ class GpuState:
     def forget(self) -> None:
         """For after maintenance, or new settings: any GPU may have been reset or replaced."""
         self.go_stale()
-        self.reading, self.inventory, self._health = None, Inventory(), Health()
+        self.reading, self.inventory = None, Inventory()
+        self._health.add_reading(Reading())
         self._sources.report("gpus", None)
+
+    def forget_errors(self) -> None:
+        self.forget()
+        self._health = Health()
 
     def tick(self) -> None:
         for track in self._tracks.values():

@@ -62,6 +62,11 @@ class Supervisor:
         if wanted and not self.is_busy:
             self._task = asyncio.create_task(self._run())
 
+    def stop(self) -> None:
+        """Another reader follows, if one is still wanted."""
+        if self._running:
+            self._running[0].stop()
+
     def start_afresh(self) -> None:
         """Something has changed that may mend what failed."""
         self._failures, self._started_at = 0, -math.inf

@@ -56,6 +56,7 @@ class GpuWatch:
         self._supervisor = Supervisor(self._wanted, self._state, sources)
         self._on_bus: Sequence[Gpu] = ()
         self._is_paused = False
+        self._forgotten = root.stamp(paths.GPU_FORGET)
         self._is_replay = not root.is_real and os.path.lexists(root.full(saved.FILE))
         self._replayed_at: float | None = None
         self._check_asked_at: float | None = None
@@ -74,7 +75,7 @@ class GpuWatch:
         if settings.order != before.order:
             self._sources.report("gpu_order", None)
         if (settings.enabled, settings.nvml_library) != (before.enabled, before.nvml_library):
-            self._state.forget()
+            self._state.forget_errors()
         self._supervisor.start_afresh()
         self.follow()
 
@@ -87,15 +88,19 @@ class GpuWatch:
         self.follow()
 
     def follow(self) -> None:
-        """For whenever a job may have started or ended, or the pause file come or gone."""
+        """For whenever a job may have started or ended, or a command have left its file."""
         if not (self._on_bus or self._supervisor.is_busy):
             return
         was_paused = self._is_paused
         self._is_paused = os.path.lexists(self._root.full(paths.GPU_PAUSE))
-        if was_paused and not self._is_paused:
+        before, self._forgotten = self._forgotten, self._root.stamp(paths.GPU_FORGET)
+        if self._forgotten != before:
+            self._state.forget_errors()
+            self._supervisor.stop()  # a new reader asks at once for each GPU's condition
+            self._check_afresh()
+        elif was_paused and not self._is_paused:
             self._state.forget()
-            self._supervisor.start_afresh()
-            self._check_asked_at = time.monotonic()
+            self._check_afresh()
         if self._watch:
             self._supervisor.follow()
 
@@ -152,6 +157,10 @@ class GpuWatch:
             timeout=settings.timeout,
             readings=readings,
         )
+
+    def _check_afresh(self) -> None:
+        self._supervisor.start_afresh()
+        self._check_asked_at = time.monotonic()
 
     def _mode(self) -> Mode:
         if not self._on_bus:
