@@ -10,6 +10,7 @@
 # make install      the command, unit, config and logrotate rule; takes PREFIX, DESTDIR and PYTHON
 # make uninstall    the reverse, but for files that were edited
 # make dist         a bundle that installs with no network, for DIST_PYTHONS on DIST_ARCH
+# make packages     a deb and an RPM of that bundle (needs dpkg-deb and rpmbuild)
 # make lock         pin the newest dependencies in requirements.lock (needs uv)
 
 ROOT ?= fake_sysfs/gpu-node
@@ -22,12 +23,12 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 PIP = $(VENV)/bin/python -m pip --quiet --disable-pip-version-check
 INSTALL = $(PIP) install -c requirements.lock
 
-DIST_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14
 DIST_ARCH ?= $(shell uname -m)
 DIST_DIR ?= dist
-BUNDLE = node-agent-$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' agent/__init__.py)-$(DIST_ARCH)
+VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' agent/__init__.py)
+BUNDLE = node-agent-$(VERSION)-$(DIST_ARCH)
 
-.PHONY: run test lint bench soak kills fuzz test-lab install uninstall dist lock clean
+.PHONY: run test lint bench soak kills fuzz test-lab install uninstall dist packages lock clean
 .DELETE_ON_ERROR:
 
 run: $(VENV)/.installed
@@ -48,25 +49,23 @@ bench soak kills fuzz: $(VENV)/.installed-test
 	@$(VENV)/bin/python -m tests.$@ $(ARGS)
 
 test-lab: DIST_ARCH = x86_64
-test-lab: dist $(VENV)/.installed-test
-	PYTHON=$(VENV)/bin/python tests/lab/run $(DIST_DIR)/$(BUNDLE).tar.gz $(LAB)
+test-lab: packages $(VENV)/.installed-test
+	PYTHON=$(VENV)/bin/python tests/lab/run $(DIST_DIR)/node-agent_$(VERSION)-1_amd64.deb $(LAB)
 
 install uninstall:
 	@systemd/install.sh $@
 
-dist: $(VENV)/.installed
+dist:
 	@rm -rf $(DIST_DIR)/$(BUNDLE)
-	@$(PIP) wheel --use-pep517 -c requirements.lock --wheel-dir $(DIST_DIR)/$(BUNDLE)/wheels '.[apel,cluster]' pip
-	@for version in $(DIST_PYTHONS); do \
-		$(PIP) download -c requirements.lock --dest $(DIST_DIR)/$(BUNDLE)/wheels --only-binary :all: \
-			--python-version $$version --platform manylinux2014_$(DIST_ARCH) \
-			--platform manylinux_2_28_$(DIST_ARCH) $(DIST_DIR)/$(BUNDLE)/wheels/node_agent-*.whl || exit; \
-	done
-	@cp -R README.md config docs systemd $(DIST_DIR)/$(BUNDLE)
+	@PYTHON=$(PYTHON) DIST_ARCH=$(DIST_ARCH) packaging/environment.sh $(DIST_DIR)/$(BUNDLE)/environment
+	@cp -R README.md config docs packaging systemd $(DIST_DIR)/$(BUNDLE)
 	@mv $(DIST_DIR)/$(BUNDLE)/systemd/install.sh $(DIST_DIR)/$(BUNDLE)
 	@tar -czf $(DIST_DIR)/$(BUNDLE).tar.gz --owner 0 --group 0 -C $(DIST_DIR) $(BUNDLE)
 	@rm -r $(DIST_DIR)/$(BUNDLE)
 	@echo $(DIST_DIR)/$(BUNDLE).tar.gz
+
+packages: dist
+	@packaging/build.sh $(DIST_DIR)/$(BUNDLE).tar.gz $(DIST_DIR)
 
 lock:
 	uv pip compile --quiet --upgrade --universal --python-version 3.10 --all-extras --no-header \

@@ -1,7 +1,7 @@
 #!/bin/sh
-# usage: [PREFIX=/usr/local] [DESTDIR=] [PYTHON=] install.sh [uninstall]
-# Installs the agent in its own virtual environment: offline from a bundle's wheels, or else from
-# the checkout. An edited config or logrotate rule is never touched.
+# usage: [PREFIX=/usr/local] [DESTDIR=] [PYTHON=] [UNITDIR=] install.sh [uninstall]
+# Installs the agent: offline from a bundle, or else from the checkout. If it is installed already
+# as it would be, this changes nothing. An edited config or logrotate rule is never touched.
 set -eu
 umask 022
 
@@ -12,46 +12,57 @@ source=$(dirname "$(readlink -f "$0")")
 
 home=$destdir$prefix/lib/node-agent
 command=$destdir$prefix/bin/node-agent
-unit=$destdir/etc/systemd/system/node-agent.service
+completion=$destdir$prefix/share/bash-completion/completions/node-agent
+unit=$destdir${UNITDIR:-/etc/systemd/system}/node-agent.service
 config=$destdir/etc/node-agent/agent.yaml
 rule=$destdir/etc/logrotate.d/node-agent
+changed=
 
 die() { echo "install.sh: $*" >&2; exit 1; }
 has_systemd() { [ -z "$destdir" ] && [ -d /run/systemd/system ]; }
 # is_as_shipped FILE NAME: whether FILE is the copy that the last install left as config/NAME.
 is_as_shipped() { cmp -s "$1" "$home/config/$2"; }
 
+# Sets `python` to its own file. The system's come first: the service cannot run one in a home.
 find_python() {
-    needs='sys, venv'
-    [ -d "$source/wheels" ] || needs="$needs, ensurepip"
-    # Try the system's Pythons first: the service's user cannot run one in a home directory.
-    for python in ${PYTHON:-/usr/bin/python3 /usr/bin/python3.1[0-9] python3}; do
-        "$python" -c "import $needs; sys.exit(sys.version_info < (3, 10))" 2>/dev/null && return
+    for python in ${PYTHON:-/usr/bin/python3 /usr/bin/python3.1[0-4] python3}; do
+        python=$("$python" -c "import os, $1
+assert (3, 10) <= sys.version_info < (3, 15)
+print(os.path.realpath(sys.executable))" 2>/dev/null) && return
     done
-    die "found no Python 3.10 or later with venv; name one with PYTHON="
+    die "found no Python of 3.10 to 3.14 with $1; name one with PYTHON="
 }
 
-make_environment() {
-    if [ -d "$source/wheels" ]; then
-        "$python" -m venv --without-pip "$1"
-        "$1/bin/python" "$(echo "$source"/wheels/pip-*.whl)/pip" install --quiet --no-compile \
-            --disable-pip-version-check --no-index --find-links "$source/wheels" 'node-agent[apel,cluster]'
+# stage DIRECTORY: all that goes into $home, less the bytecode.
+stage() {
+    python=
+    if [ -d "$source/environment" ]; then
+        cp -R "$source/environment" "$1"
+        [ -n "$destdir" ] && [ -z "${PYTHON:-}" ] || find_python sys
     else
-        "$python" -m venv "$1"
-        "$1/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check \
-            --use-pep517 --constraint "$source/requirements.lock" "${source}[apel,cluster]"
+        find_python 'sys, ensurepip'
+        PYTHON=$python "$source/packaging/environment.sh" "$1"
     fi
-    # Remove references to the build path, since the environment is moved and may be packaged.
-    find "$1/bin" -type f -delete
-    sed -i '/^command/d' "$1/pyvenv.cfg"
-    "$1/bin/python" -m compileall -q -f -s "$1" -p "$prefix/lib/node-agent" "$1/lib"
+    if [ -n "$python" ] && { [ -n "${PYTHON:-}" ] || [ "${python%/*}" != /usr/bin ]; }; then
+        ln -s "$python" "$1/bin/python"
+    fi
+    case $python in /root/* | /home/*)
+        echo "The service cannot run a Python in a home directory; name another with PYTHON=" >&2 ;;
+    esac
+    cp -R "$source/config" "$source/docs" "$source/packaging/compile" "$1"
+    chmod -R a+rX,go-w "$1"
+}
+
+# put MODE FILE DESTINATION
+put() {
+    cmp -s "$2" "$3" || { install -D -m "$1" "$2" "$3"; changed=yes; }
 }
 
 put_unless_edited() {
-    if [ -e "$1" ] && ! is_as_shipped "$1" "$2" && ! cmp -s "$1" "$source/config/$2"; then
+    if [ ! -e "$1" ] || is_as_shipped "$1" "$2" || cmp -s "$1" "$source/config/$2"; then
+        put 644 "$source/config/$2" "$1"
+    elif ! is_as_shipped "$source/config/$2" "$2"; then
         echo "Kept $1; the new default is $prefix/lib/node-agent/config/$2"
-    else
-        install -D -m 644 "$source/config/$2" "$1"
     fi
 }
 
@@ -60,37 +71,34 @@ remove_unless_edited() {
 }
 
 do_install() {
-    find_python
-    for directory in "${home%/*}" "${command%/*}" "${unit%/*}" "${config%/*}" "${rule%/*}"; do
+    for directory in "${home%/*}" "${command%/*}" "${unit%/*}" "${config%.*}.d" "${rule%/*}"; do
         mkdir -p "$directory" 2>/dev/null || true
         [ -w "$directory" ] || die "cannot write to $directory: use sudo, or DESTDIR="
     done
-    trap 'rm -rf "$home.new"' EXIT
-    rm -rf "$home.new"
-    make_environment "$home.new"
-    cp -R "$source/config" "$source/docs" "$home.new"
-    chmod -R a+rX "$home.new"
-    case $(readlink -f "$home.new/bin/python") in /root/* | /home/*)
-        echo "The service cannot run a Python in a home directory; name another with PYTHON=" >&2 ;;
-    esac
+    work=$(mktemp -d)
+    trap 'rm -rf "$work" "$home.new"' EXIT
+    stage "$work/home"
     put_unless_edited "$config" agent.yaml
     put_unless_edited "$rule" logrotate.conf
-    rm -rf "$home" "$command"
-    mv "$home.new" "$home"
-
-    cat >"$command" <<'END'
-#!/bin/sh
-self=$0
-[ ! -L "$self" ] || self=$(readlink -f "$self")
-exec "${self%/*}/../lib/node-agent/bin/python" -I -m agent "$@"
-END
-    chmod 755 "$command"
-    sed "s|/usr/local/bin/|$prefix/bin/|" "$source/systemd/node-agent.service" >"$unit"
+    if ! diff -rq --no-dereference -x __pycache__ "$work/home" "$home" >/dev/null 2>&1; then
+        rm -rf "$home.new"
+        cp -R "$work/home" "$home.new"
+        "$home.new/compile" "$prefix/lib/node-agent"
+        rm -rf "$home"
+        mv "$home.new" "$home"
+        changed=yes
+    fi
+    sed "s|/usr/local/bin/|$prefix/bin/|" "$source/systemd/node-agent.service" >"$work/unit"
+    put 755 "$source/packaging/node-agent" "$command"
+    put 644 "$source/packaging/completion.bash" "$completion"
+    put 644 "$work/unit" "$unit"
+    [ -n "$changed" ] || { echo "Nothing changed."; return; }
     if has_systemd; then
         systemctl daemon-reload
         systemctl try-restart node-agent
     fi
-    echo "Installed $("$command" --version). Next: systemctl enable --now node-agent; node-agent doctor"
+    version=$(sed -n 's/^__version__ = "\(.*\)"/\1/p' "$home/lib/site-packages/agent/__init__.py")
+    echo "Installed node-agent $version. Next: systemctl enable --now node-agent; node-agent doctor"
 }
 
 do_uninstall() {
@@ -98,8 +106,8 @@ do_uninstall() {
     if has_systemd && [ -e "$unit" ]; then systemctl disable --quiet --now node-agent; fi
     remove_unless_edited "$config" agent.yaml
     remove_unless_edited "$rule" logrotate.conf
-    rm -rf "$home" "$command" "$unit"
-    rmdir "${config%/*}" 2>/dev/null || true
+    rm -rf "$home" "$command" "$completion" "$unit"
+    rmdir "${config%.*}.d" "${config%/*}" 2>/dev/null || true
     if has_systemd; then systemctl daemon-reload; fi
 }
 

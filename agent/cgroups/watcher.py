@@ -6,13 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from asyncinotify import Mask
 from msgspec import Struct
 
 from agent.cgroups.layout import Layout, Match, descend, is_unlikely, leaf_among
 from agent.cgroups.mounts import UNIFIED, Mounts, only
 from agent.errors import SourceError
-from agent.node.inotify import CONTENT, ENTRIES, Change, Inotify, Route, Watch
+from agent.node.inotify import CONTENT, ENTRIES, Change, Inotify, Mask, Route, Watch
 from agent.node.root import Root
 from agent.node.turnover import Turnover
 

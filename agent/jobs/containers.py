@@ -1,7 +1,6 @@
 """Keeps a container that holds another scheduler's jobs from being counted beside them."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import PurePosixPath
 
 from agent.jobs.observations import Changed, Found, Gone, Observation
 
@@ -16,7 +15,7 @@ class Containers:
     def filter(self, observations: Iterable[Observation]) -> Iterator[Observation]:
         batch = list(observations)
         found = (each.place.path for each in batch if isinstance(each, Found))
-        holders = {str(parent) for path in found for parent in PurePosixPath(path).parents}
+        holders = {path[:at] for path in found for at, letter in enumerate(path) if letter == "/"}
         for path in self._reported & holders:
             self._reported.remove(path)
             self._hidden.add(path)

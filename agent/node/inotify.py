@@ -3,20 +3,34 @@
 import errno
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from enum import IntFlag
 from typing import NamedTuple
 
-import asyncinotify
-from asyncinotify import Mask
+from inotify_simple import INotify, flags
 
 from agent.errors import cause
 from agent.node.root import Root
+
+
+class Mask(IntFlag):
+    MODIFY = flags.MODIFY
+    CLOSE_WRITE = flags.CLOSE_WRITE
+    MOVED_FROM = flags.MOVED_FROM
+    MOVED_TO = flags.MOVED_TO
+    CREATE = flags.CREATE
+    DELETE = flags.DELETE
+    UNMOUNT = flags.UNMOUNT
+    Q_OVERFLOW = flags.Q_OVERFLOW
+    IGNORED = flags.IGNORED
+    ONLYDIR = flags.ONLYDIR
+    ISDIR = flags.ISDIR
+    MOVE = MOVED_FROM | MOVED_TO
+
 
 ENTRIES = Mask.CREATE | Mask.DELETE | Mask.MOVE | Mask.ONLYDIR
 FINISHED_FILES = Mask.CLOSE_WRITE | Mask.DELETE | Mask.MOVE | Mask.ONLYDIR
 CONTENT = Mask.MODIFY
 
-_MOST_EVENTS_AT_ONCE = 65536  # four times what the kernel queues by default
 _LIMITS = {
     errno.ENOSPC: "out of inotify watches; raise fs.inotify.max_user_watches",
     errno.EMFILE: "out of inotify instances; raise fs.inotify.max_user_instances",
@@ -46,21 +60,21 @@ class Inotify:
     def __init__(self, root: Root) -> None:
         self.error: str | None = None
         self._root = root
-        self._instance: asyncinotify.Inotify | None = None
-        self._watches: dict[asyncinotify.Watch, tuple[Watch, bool]] = {}
+        self._instance: INotify | None = None
+        self._watches: dict[int, tuple[Watch, bool]] = {}
         # These stay in `_watches` until the next read, so that their queued events are not lost.
-        self._removed: list[asyncinotify.Watch] = []
+        self._removed: list[int] = []
 
     @property
     def descriptor(self) -> int | None:
         """It is readable when there are changes."""
-        return self._instance.fd if self._instance else None
+        return self._instance.fileno() if self._instance else None
 
     def resume(self) -> None:
         """Start, or try again after an error. The caller then rescans and renews its watches."""
         self.error = None
         try:
-            self._instance = self._instance or asyncinotify.Inotify(sync_timeout=0)
+            self._instance = self._instance or INotify()
         except OSError as error:
             self._fail(error)
 
@@ -71,20 +85,18 @@ class Inotify:
 
     def read(self) -> Batch:
         """Empty the kernel's queue. It never blocks."""
-        events = list(islice(self._instance or (), _MOST_EVENTS_AT_ONCE))
-        overflowed = len(events) == _MOST_EVENTS_AT_ONCE
-        changes = []
+        overflowed, changes = False, []
         to_renew: dict[Watch, None] = {}
-        for event in events:
-            overflowed |= Mask.Q_OVERFLOW in event.mask
-            if event.watch not in self._watches:
+        for added, bits, _, name in self._instance.read(timeout=0) if self._instance else ():
+            mask = Mask(bits)
+            overflowed |= Mask.Q_OVERFLOW in mask
+            if added not in self._watches:
                 continue
-            watch, at_target = self._watches[event.watch]
-            name = event.name.name if event.name else None
-            changes.append(Change(watch.tag, at_target, name, event.mask))
-            if Mask.IGNORED in event.mask:
-                del self._watches[event.watch]
-            if Mask.IGNORED in event.mask or not at_target:
+            watch, at_target = self._watches[added]
+            changes.append(Change(watch.tag, at_target, name or None, mask))
+            if Mask.IGNORED in mask:
+                del self._watches[added]
+            if Mask.IGNORED in mask or not at_target:
                 to_renew[watch] = None
         while self._removed:  # an overflow can have taken their IN_IGNORED
             self._watches.pop(self._removed.pop(), None)
@@ -94,13 +106,11 @@ class Inotify:
             self.error = "the kernel's event queue overflowed; rescanning"
         return Batch(changes, overflowed)
 
-    def add(
-        self, path: str, mask: Mask, owner: "Watch", at_target: bool
-    ) -> asyncinotify.Watch | None:
+    def add(self, path: str, mask: Mask, owner: "Watch", at_target: bool) -> int | None:
         if self._instance is None:
             return None
         try:
-            added = self._instance.add_watch(self._root.full(path), mask)
+            added: int = self._instance.add_watch(self._root.full(path), mask)
         except OSError as error:
             if error.errno in _LIMITS or error.errno == errno.ENOMEM:
                 self._fail(error)
@@ -108,9 +118,9 @@ class Inotify:
         self._watches[added] = owner, at_target
         return added
 
-    def remove(self, added: asyncinotify.Watch | None, owner: "Watch") -> None:
+    def remove(self, added: int | None, owner: "Watch") -> None:
         """The kernel has one watch for a directory, which a rename can give to another owner."""
-        if self._instance and added in self._watches and self._watches[added][0] is owner:
+        if self._instance and added and added in self._watches and self._watches[added][0] is owner:
             self._removed.append(added)
             with suppress(OSError):  # it went with its directory
                 self._instance.rm_watch(added)
@@ -127,13 +137,13 @@ class Watch:
         self.is_at_target = False
         self._inotify = inotify
         self._route = route
-        self._current: asyncinotify.Watch | None = None
+        self._current: int | None = None
         self.renew()
 
     def renew(self) -> None:
         """Move to whatever is the nearest path now."""
         # Looking twice catches a path that appeared just before its parent was watched.
-        while (nearest := self._add_nearest()) is not self._current:
+        while (nearest := self._add_nearest()) != self._current:
             self._inotify.remove(self._current, self)
             self._current = nearest
             if self.is_at_target:
@@ -143,7 +153,7 @@ class Watch:
         self._route = ()
         self.renew()
 
-    def _add_nearest(self) -> asyncinotify.Watch | None:
+    def _add_nearest(self) -> int | None:
         for steps_back, (path, mask) in enumerate(reversed(self._route)):
             self.is_at_target = steps_back == 0
             if added := self._inotify.add(path, mask, self, self.is_at_target):

@@ -8,7 +8,7 @@ Counting settles it: after N removals of a name in one place, a creation there i
 
 from dataclasses import dataclass, field
 
-from asyncinotify import Mask
+from agent.node.inotify import Mask
 
 _REMOVAL = Mask.DELETE | Mask.MOVED_FROM
 

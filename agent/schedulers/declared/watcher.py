@@ -5,11 +5,10 @@ import os
 import time
 from collections.abc import Sequence
 
-from asyncinotify import Mask
 from msgspec import Struct
 
 from agent.errors import MissingError
-from agent.node.inotify import ENTRIES, FINISHED_FILES, Change, Inotify, Watch
+from agent.node.inotify import ENTRIES, FINISHED_FILES, Change, Inotify, Mask, Watch
 from agent.node.root import Root
 from agent.node.turnover import Turnover
 from agent.paths import SNAPSHOT_MARK

@@ -1,0 +1,44 @@
+#!/bin/sh
+# usage: build.sh BUNDLE DIRECTORY
+# Makes a deb and an RPM of what the bundle of `make dist` installs. It needs dpkg-deb and rpmbuild.
+set -eu
+umask 022
+
+here=$(dirname "$(readlink -f "$0")")
+out=$(readlink -f "$2")
+name=$(basename "$1" .tar.gz)
+arch=${name##*-}
+version=${name%-*}
+version=${version##*-}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+tree=$work/tree
+
+tar -xf "$1" -C "$work"
+PREFIX=/usr UNITDIR=/usr/lib/systemd/system DESTDIR=$tree PYTHON='' "$work/$name/install.sh" >/dev/null
+find "$tree" -name __pycache__ -prune -exec rm -r {} + # each node compiles for its own Python
+install -D -m 644 -t "$tree/usr/share/doc/node-agent" "$here/copyright" "$work/$name/README.md"
+ln -s ../../../lib/node-agent/docs "$tree/usr/share/doc/node-agent/docs"
+
+rpmbuild --quiet -bb --target "$arch-linux" --define "_topdir $work/rpm" --define "_rpmdir $work" \
+    --define "version $version" --define "tree $tree" --define "hooks $here/hooks.sh" \
+    "$here/rpm/node-agent.spec"
+mv "$work/$arch"/*.rpm "$out"
+echo "$2/node-agent-$version-1.$arch.rpm"
+
+case $arch in x86_64) arch=amd64 ;; aarch64) arch=arm64 ;; ppc64le) arch=ppc64el ;; esac
+script() { { cat "$here/hooks.sh"; echo "$2"; } | install -D -m 755 /dev/stdin "$tree/DEBIAN/$1"; }
+install -D -m 644 "$here/deb/lintian-overrides" "$tree/usr/share/lintian/overrides/node-agent"
+size=$(du -sk "$tree" | cut -f1)
+# shellcheck disable=SC2016  # dpkg gives each script its $1 and $2
+{
+    script preinst '[ "$1" != install ] || [ -n "$2" ] || before_first_install'
+    script postinst '[ "$1" != configure ] || after_install'
+    script prerm 'if [ "$1" = remove ]; then before_removal; else remove_bytecode; fi'
+    script postrm 'case $1 in remove) after_removal ;; purge) purge ;; abort-install) put_back ;; esac'
+}
+sed "s/@VERSION@/$version/; s/@ARCH@/$arch/; s/@SIZE@/$size/" "$here/deb/control" >"$tree/DEBIAN/control"
+printf '%s\n' /etc/node-agent/agent.yaml /etc/logrotate.d/node-agent >"$tree/DEBIAN/conffiles"
+(cd "$tree" && find usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums)
+dpkg-deb --root-owner-group -Zxz --build "$tree" "$out/node-agent_$version-1_$arch.deb" >/dev/null
+echo "$2/node-agent_$version-1_$arch.deb"

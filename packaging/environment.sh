@@ -1,0 +1,35 @@
+#!/bin/sh
+# usage: [PYTHON=] [DIST_PYTHONS=] [DIST_ARCH=] environment.sh DIRECTORY
+# Builds the agent and its dependencies into one virtual environment for every supported Python.
+# Their compiled modules have the version in their names, and so can lie side by side.
+set -eu
+umask 022
+
+project=$(dirname "$(dirname "$(readlink -f "$0")")")
+arch=${DIST_ARCH:-$(uname -m)}
+target=$1
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+
+"${PYTHON:-python3}" -m venv "$work/venv"
+pip() { "$work/venv/bin/python" -m pip --quiet --disable-pip-version-check "$@"; }
+pip wheel --use-pep517 --constraint "$project/requirements.lock" --wheel-dir "$work/wheels" \
+    "${project}[apel,cluster]"
+
+mkdir -p "$target/bin" "$target/lib/site-packages"
+for version in ${DIST_PYTHONS:-3.10 3.11 3.12 3.13 3.14}; do
+    pip install --no-compile --no-warn-conflicts --root-user-action ignore \
+        --constraint "$project/requirements.lock" --find-links "$work/wheels" --only-binary :all: \
+        --python-version "$version" --platform "manylinux2014_$arch" --platform "manylinux_2_28_$arch" \
+        --target "$work/$version" "$(echo "$work"/wheels/node_agent-*.whl)[apel,cluster]"
+    cp -R "$work/$version/." "$target/lib/site-packages"
+    mkdir "$target/lib/python$version"
+    ln -s ../site-packages "$target/lib/python$version/site-packages"
+    ln -s "/usr/bin/python$version" "$target/bin/python$version"
+done
+echo "include-system-site-packages = false" >"$target/pyvenv.cfg"
+
+# No trace of this build is left, so that two builds of one source are the same.
+cd "$target/lib/site-packages"
+rm -rf bin etc share ./*.dist-info/RECORD ./*.dist-info/direct_url.json
+find . -type f -exec chmod 644 {} +
