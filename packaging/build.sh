@@ -18,17 +18,22 @@ tar -xf "$1" -C "$work"
 PREFIX=/usr UNITDIR=/usr/lib/systemd/system DESTDIR=$tree PYTHON='' "$work/$name/install.sh" >/dev/null
 find "$tree" -name __pycache__ -prune -exec rm -r {} + # each node compiles for its own Python
 install -D -m 644 -t "$tree/usr/share/doc/node-agent" "$here/copyright" "$work/$name/README.md"
+for python in "$tree"/usr/lib/node-agent/bin/*; do ln -sf "../../../bin/${python##*/}" "$python"; done
+gzip -9n <"$here/node-agent.1" | install -D -m 644 /dev/stdin "$tree/usr/share/man/man1/node-agent.1.gz"
 ln -s ../../../lib/node-agent/docs "$tree/usr/share/doc/node-agent/docs"
 
 rpmbuild --quiet -bb --target "$arch-linux" --define "_topdir $work/rpm" --define "_rpmdir $work" \
     --define "version $version" --define "tree $tree" --define "hooks $here/hooks.sh" \
-    "$here/rpm/node-agent.spec"
+    --define "today $(LC_ALL=C date '+%a %b %d %Y')" "$here/rpm/node-agent.spec" >/dev/null
 mv "$work/$arch"/*.rpm "$out"
 echo "$2/node-agent-$version-1.$arch.rpm"
 
 case $arch in x86_64) arch=amd64 ;; aarch64) arch=arm64 ;; ppc64le) arch=ppc64el ;; esac
 script() { { cat "$here/hooks.sh"; echo "$2"; } | install -D -m 755 /dev/stdin "$tree/DEBIAN/$1"; }
 install -D -m 644 "$here/deb/lintian-overrides" "$tree/usr/share/lintian/overrides/node-agent"
+maintainer=$(sed -n 's/^Maintainer: //p' "$here/deb/control")
+printf 'node-agent (%s-1) stable; urgency=medium\n\n  * Release %s.\n\n -- %s  %s\n' "$version" "$version" \
+    "$maintainer" "$(date -R)" | gzip -9n >"$tree/usr/share/doc/node-agent/changelog.Debian.gz"
 size=$(du -sk "$tree" | cut -f1)
 # shellcheck disable=SC2016  # dpkg gives each script its $1 and $2
 {

@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # bash completion for node-agent. The words come from its own --help.
 
 _node_agent() {

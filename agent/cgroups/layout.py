@@ -60,6 +60,11 @@ class Match(Struct, frozen=True):
     def is_complete(self) -> bool:
         return self.depth == len(self.layout.parts)
 
+    @property
+    def is_at_home(self) -> bool:
+        """Whether the path is known to be its layout's, and not only on the way there."""
+        return self.depth >= (self.layout.home_depth or len(self.layout.parts))
+
     def group(self, name: str) -> Group | None:
         return next((group for group in self.groups if group.name == name), None)
 
@@ -80,7 +85,7 @@ def is_unlikely(matches: Iterable[Match], path: str) -> bool:
 
 def leaf_among(matches: tuple[Match, ...]) -> Match | None:
     """The match that makes a directory a leaf, if one does. Earlier layouts win."""
-    is_taken = any(match.depth and not match.layout.is_fallback for match in matches)
+    is_taken = any(match.is_at_home and not match.layout.is_fallback for match in matches)
     complete = (match for match in matches if match.is_complete)
     return next((match for match in complete if not (is_taken and match.layout.is_fallback)), None)
 

@@ -12,6 +12,7 @@ from importlib import import_module
 
 from agent import __version__
 from agent.cli.encoding import tolerate_any_character
+from agent.cli.parser import Parser
 from agent.errors import AgentError, cause, printable, quoted
 
 COMMANDS = {
@@ -75,14 +76,14 @@ def complain(message: object) -> None:
 def _parse(arguments: list[str]) -> argparse.Namespace:
     purpose = "What each job and step holds of this node, what it uses, and the hardware."
     name, *rest = _choose(
-        _parser("node-agent", purpose, "node-agent steps --root /"), COMMANDS, arguments
+        Parser("node-agent", purpose, "node-agent steps --root /"), COMMANDS, arguments
     )
     module = import_module(f"agent.cli.commands.{name.replace('-', '_')}")
-    parser = _parser(f"node-agent {name}", module.__doc__, module.EXAMPLE)
+    parser = Parser(f"node-agent {name}", module.__doc__, module.EXAMPLE)
     if actions := getattr(module, "ACTIONS", None):
         action, *rest = _choose(parser, {each: actions[each][1] for each in actions}, rest)
         module = import_module(f"{module.__name__}.{actions[action][0]}")
-        parser = _parser(
+        parser = Parser(
             f"{parser.prog} {action}", module.__doc__, module.EXAMPLE.format(action=action)
         )
         parser.set_defaults(action=action)
@@ -97,17 +98,10 @@ def _choose(
     """Return `arguments` if the first is in `choices`; else print help or an error, and exit."""
     if not arguments or arguments[0] not in choices:
         parser.add_argument("--version", action="version", version=f"node-agent {__version__}")
-        listing = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+        listing = parser.add_subparsers(
+            title="commands", metavar="COMMAND", required=True, parser_class=argparse.ArgumentParser
+        )
         for name, summary in choices.items():
             listing.add_parser(name, help=summary)
         parser.parse_args(arguments[:1])
     return arguments
-
-
-def _parser(name: str, description: str | None, example: str) -> argparse.ArgumentParser:
-    return argparse.ArgumentParser(
-        prog=name,
-        description=description,
-        epilog=f"example:\n  {example}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )

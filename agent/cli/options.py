@@ -113,7 +113,7 @@ def origin(args: argparse.Namespace) -> "Origin":
 
 def socket_path(args: argparse.Namespace) -> str:
     """The daemon's socket. One at the default path is found even if the config is invalid."""
-    use_default = os.path.exists(paths.SOCKET) or not os.path.lexists(paths.CONFIG)
+    use_default = os.path.exists(paths.SOCKET) or not os.path.lexists(os.path.dirname(paths.CONFIG))
     if args.config is None and (args.socket or use_default):
         return str(args.socket or paths.SOCKET)
     return origin(args).load().socket.path

@@ -5,21 +5,26 @@ avoids YAML's implicit typing (``0660``, ``12:30``, ``off``), and lets the loade
 keys and report line numbers.
 """
 
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 import yaml
 
-from agent.config.settings import Config, Section
+from agent.config.settings import Config, Hostlists, Section
 from agent.errors import UsageError, cause
+from agent.formats import hostlist
 from agent.formats.units import KIB
 
 MAX_BYTES = 256 * KIB
+ANY_HOST = "*"
 MAX_DEPTH = 16  # the settings need four levels
 
 _YAML_HINTS = {
     "alias": "; quote a value that starts with *",
     "but got '{'": "; quote a value that holds {",
+    "but got '['": "; quote a value that holds [",
 }
 
 S = TypeVar("S", bound=Section)
@@ -45,24 +50,61 @@ class _ShallowLoader(yaml.SafeLoader):
         return event
 
 
-def load(file: str | None) -> Config:
-    """The settings in `file`, or the defaults for None. Raises `UsageError`."""
-    if file is None:
-        return Config()
+class Layer(NamedTuple):
+    file: str
+    values: Mapping[str, Any]  # by a key such as ``expect.gpus``; None asks for the default
+    has_hosts: bool = False
+
+
+def read_layer(file: str, *, drop_in_for: str | None = None) -> Layer | None:
+    """None for a drop-in that is not for that host; `ANY_HOST` has all. Raises `UsageError`."""
     try:
         with open(file, "rb") as stream:
             document = _compose(stream.read(MAX_BYTES + 1))
-        return Config() if _is_null(document) else _section(document, Config, "")
+        if _is_null(document):
+            return Layer(file, {})
+        hosts = () if drop_in_for is None else _take_hosts(document)
+        if drop_in_for is not None and hosts and not _is_among(drop_in_for, hosts):
+            return None
+        return Layer(file, dict(_values(document, Config, "")), has_hosts=bool(hosts))
     except OSError as error:
         raise UsageError(f"{file}: {cause(error)}") from None
     except _ConfigError as error:
         raise UsageError(f"{file}: {error}") from None
 
 
-def dump(config: Config, *, ascii_only: bool = False) -> str:
-    """`config` as a file that `load` reads back."""
+def build(layers: Sequence[Layer]) -> Config:
+    """The settings that these give together. Raises `UsageError`."""
+    values = {key: value for layer in layers for key, value in layer.values.items()}
+
+    def section_of(section: type[S], prefix: str) -> S:
+        own = {
+            name: section_of(kind, f"{prefix}{name}.")
+            if _is_section(kind)
+            else values.get(prefix + name)
+            for name, kind in _kinds(section).items()
+        }
+        try:
+            return section(**{name: value for name, value in own.items() if value is not None})
+        except ValueError as error:
+            files = (each.file for each in layers if any(k.startswith(prefix) for k in each.values))
+            raise UsageError(f"{', '.join(files)}: {error}") from None
+
+    return section_of(Config, "")
+
+
+def dump(config: Config, notes: Mapping[str, str], *, ascii_only: bool = False) -> str:
+    """`config` as a file that reads back the same, with a comment beside each key in `notes`."""
     settings = msgspec.to_builtins(config)
-    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=not ascii_only)
+    text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=not ascii_only, width=MAX_BYTES)
+    lines, path = [], list[str]()
+    for line in text.splitlines():
+        note = None
+        if key := re.match(r"( *)(\w+):", line):
+            path[len(key[1]) // 2 :] = [key[2]]
+            note = notes.get(".".join(path))
+        lines.append(f"{line:<38}  # {note}\n" if note else f"{line}\n")
+    return "".join(lines)
 
 
 def _compose(data: bytes) -> Any:
@@ -85,14 +127,46 @@ def _is_null(node: yaml.Node | None) -> bool:
     return node is None or node.tag == "tag:yaml.org,2002:null"
 
 
-def _section(node: yaml.Node, section: type[S], prefix: str) -> S:
+def _is_section(kind: Any) -> bool:
+    return get_origin(kind) is None
+
+
+def _kinds(section: type[Section]) -> dict[str, Any]:
+    hints = get_type_hints(section, include_extras=True)
+    return {name: hints[name] for name in section.__struct_fields__}
+
+
+def _take_hosts(document: yaml.Node) -> tuple[str, ...]:
+    """Remove the key `hosts`, and return its hostlists."""
+    pairs = document.value if isinstance(document, yaml.MappingNode) else []
+    found = [pair for pair in pairs if str(pair[0].value).lower() == "hosts"]
+    if not found:
+        return ()
+    (key, node), *others = found
+    if others:
+        reason = f"hosts: repeated key, first on line {key.start_mark.line + 1}"
+        raise _ConfigError(reason, others[0][0].start_mark)
+    pairs.remove(found[0])
+    lists: tuple[str, ...] = () if _is_null(node) else _value(node, Hostlists, "hosts")
+    if not lists:
+        raise _ConfigError("hosts: is empty; for all hosts, leave the key out", key.start_mark)
+    return lists
+
+
+def _is_among(host: str, lists: Sequence[str]) -> bool:
+    names = {host, host.partition(".")[0]}
+    return host == ANY_HOST or any(
+        hostlist.contains(each, name) for each in lists for name in names
+    )
+
+
+def _values(node: yaml.Node, section: type[Section], prefix: str) -> Iterator[tuple[str, Any]]:
     if not isinstance(node, yaml.MappingNode):
         place = prefix.rstrip(".") or "the file"
         example = section.__struct_fields__[0]
         raise _ConfigError(f"{place} must hold keys, such as '{example}: ...'", node.start_mark)
-    kinds = get_type_hints(section, include_extras=True)
+    kinds = _kinds(section)
     lines: dict[str, int] = {}
-    values = {}
     for key_node, value_node in node.value:
         mark = key_node.start_mark
         if not isinstance(key_node, yaml.ScalarNode):
@@ -104,27 +178,26 @@ def _section(node: yaml.Node, section: type[S], prefix: str) -> S:
             close = difflib.get_close_matches(key[:60], section.__struct_fields__, n=1)
             known = ", ".join(section.__struct_fields__)
             hint = f"did you mean {close[0]}?" if close else f"the keys here are {known}"
-            if "." in key:
+            if prefix + key == "hosts":
+                hint = "only a drop-in can be for some hosts"
+            elif "." in key:
                 hint = "write each part of the name on a line of its own, indented below the last"
             raise _ConfigError(f"{prefix}{key[:60]}: unknown key; {hint}", mark)
         if key in lines:
             raise _ConfigError(f"{prefix}{key}: repeated key, first on line {lines[key]}", mark)
         lines[key] = mark.line + 1
-        if not _is_null(value_node):
-            values[key] = _value(value_node, kinds[key], prefix + key)
-    try:
-        return section(**values)
-    except ValueError as error:
-        raise _ConfigError(str(error)) from None
+        if not _is_section(kinds[key]):
+            is_given = not _is_null(value_node)
+            yield prefix + key, _value(value_node, kinds[key], prefix + key) if is_given else None
+        elif not _is_null(value_node):
+            yield from _values(value_node, kinds[key], f"{prefix}{key}.")
 
 
-def _value(node: yaml.Node, kind: Any, key: str) -> object:
+def _value(node: yaml.Node, kind: Any, key: str) -> Any:
     if get_origin(kind) is tuple:
         items = node.value if isinstance(node, yaml.SequenceNode) else [node]
         # An alias is the same node again: three bytes that could each cost a long value's parsing.
         return tuple(_value(item, get_args(kind)[0], key) for item in dict.fromkeys(items))
-    if get_origin(kind) is None:
-        return _section(node, kind, key + ".")
     if not isinstance(node, yaml.ScalarNode):
         raise _ConfigError(f"{key}: expected one value, found a list or keys", node.start_mark)
     parse = get_args(kind)[1]

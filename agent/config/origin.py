@@ -1,4 +1,4 @@
-"""Where a process's settings come from: a file, and the flags that override it."""
+"""Where a process's settings come from: a file, its drop-ins, and the flags that override them."""
 
 import os
 from typing import NamedTuple
@@ -6,8 +6,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from agent import paths
-from agent.config.loader import load
+from agent.config import layers
+from agent.config.layers import Merged
+from agent.config.loader import read_layer
 from agent.config.settings import Config
+from agent.node import kernel
+from agent.node.root import Root
 
 
 class Origin(NamedTuple):
@@ -15,6 +19,10 @@ class Origin(NamedTuple):
     root: str | None = None
     socket: str | None = None
     interval: float | None = None
+
+    @property
+    def drop_in_directory(self) -> str:
+        return layers.directory_of(self.file or paths.CONFIG)
 
     def current_file(self) -> str | None:
         """The file given to `--config`, or else the system config file if it exists."""
@@ -24,7 +32,20 @@ class Origin(NamedTuple):
 
     def load(self) -> Config:
         """Raises `UsageError`."""
-        return self.with_flags(load(self.current_file()))
+        return self.merged().config
+
+    def merged(self, host: str | None = None) -> Merged:
+        """For this node, or as it would be for another `host`. Raises `UsageError`."""
+        file = self.current_file()
+        first = [layer] if file and (layer := read_layer(file)) else []
+        drop_ins = list(filter(layers.is_drop_in, layers.entries_beside(file or paths.CONFIG)))
+        if drop_ins and host is None:
+            given = first[0].values if first else {}
+            host = given.get("host") or kernel.host_name(
+                Root(self.root or given.get("root") or "/")
+            )
+        merged = layers.merge(first, drop_ins, host)
+        return merged._replace(config=self.with_flags(merged.config))
 
     def with_flags(self, config: Config) -> Config:
         """`config`, with its settings overridden by the flags."""

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from agent import paths
 from agent.errors import quoted
+from agent.formats import hostlist
 from agent.formats.cron import parse_cron
 from agent.formats.service_level import parse_service_level
 from agent.formats.units import (
@@ -88,6 +89,12 @@ def _pci_id(text: str) -> str:
     return text.lower()
 
 
+def _hostlist(text: str) -> str:
+    if not hostlist.count(_text(text)):
+        raise ValueError(f"expected a hostlist such as gpu[01-16], found {quoted(text)}")
+    return text.lower()
+
+
 def _gpu_in_order(text: str) -> str:
     if text.lower() in ("pci", "minor"):
         return text.lower()
@@ -124,6 +131,7 @@ OptionalText = Annotated[str | None, _text]
 Count = Annotated[int, parse_count]
 Positive = Annotated[int, parse_positive]
 Seconds = Annotated[float, parse_duration]
+Hostlists = tuple[Annotated[str, _hostlist], ...]
 PciIds = tuple[Annotated[str, _pci_id], ...]
 
 

@@ -74,6 +74,12 @@ def step_name(record: Mapping[str, Any]) -> str:
     return ".".join(filter(None, (record["array_id"] or record["job"], record.get("step"))))
 
 
+def memory_share(record: Mapping[str, Any]) -> str:
+    """With no limit, `mem_scaling` is only the rule's stand-in, and no share of anything."""
+    has_limit = record["mem_allocated_bytes"] is not None
+    return percent(record["mem_scaling"], record["mem_clamped"]) if has_limit else UNKNOWN
+
+
 def needed_bytes(record: Mapping[str, Any]) -> int | None:
     """The memory of a job or a step that the kernel cannot drop: all but its cached files."""
     anon, shared = record["mem_anon_bytes"], record["mem_shared_bytes"]

@@ -59,7 +59,7 @@ def runs_in(
     found: dict[tuple[str | None, str], _Lines] = {}
     held = 0
     for host, record in read_lines(paths, parsers, tally, advance, needle):
-        if job in job_names(record.job, record.array_id):
+        if job in job_names(record):
             lines = found.setdefault((host, record.job_key), _Lines())
             if (held := held + (key_of(record) not in lines.best)) > MOST_RECORDS:
                 raise ValueError(f"its runs and steps are over the limit of {MOST_RECORDS:,}")

@@ -113,7 +113,8 @@ class Store:
                     AND (:owner IS NULL OR uid = :owner)
                     AND (:user IS NULL OR :user IN (uid, user))
                     AND (:any OR job IN ({listed}) OR array_id IN ({listed}) OR array IN ({listed})
-                        OR substr(job, 1, instr(job, '.') - 1) IN ({listed}))
+                        OR substr(job, 1, instr(job, '.') - 1) IN ({listed})
+                        OR substr(job, 1, instr(job, '[') - 1) IN ({listed}))
                 ORDER BY number LIMIT {most + 1}
             ) ORDER BY number
         """
@@ -155,7 +156,7 @@ def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:
             (record.job_key, nth_step - MOST_STEPS),
         )
     time = getattr(record, "end_time", None) or now
-    array = record.array_id and array_of(record.array_id)
+    array = array_of(record.array_id) if record.array_id else record.pod
     ids = (record.job, record.array_id, array, record.uid, record.user)
     db.execute(
         "INSERT INTO ends VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",

@@ -59,10 +59,10 @@ def of_job(job: Job) -> Allocation:
 
 def of_step(step: Step) -> Allocation:
     job = step.job
-    own, jobs = _enforced(job, step.limits), _enforced(job, job.limits)
+    own, jobs = _enforced(step.limits), _enforced(job.limits)
     # The job's limit is the step's only if the step is known to have none.
     if "cpuset" in step.limits.unreadable:
-        jobs = replace(jobs, cpus=None, millicpus=None, cpuset=None)
+        jobs = replace(jobs, cpus=None, cpuset=None)
     if MEMORY_LIMITS.keys() & step.limits.unreadable:
         jobs = replace(jobs, mem_bytes=None)
     grants: _Grants = (
@@ -72,6 +72,8 @@ def of_step(step: Step) -> Allocation:
         ("controller", step.controller.value),
         ("controller", job.controller.value),
         ("declared_job", job.declared),
+        ("job" if step.is_whole_job else "step", _weighed(job, step.limits)),
+        ("job", _weighed(job, job.limits)),
     )
     return _or_unlimited(_choose(grants, job.uid), job, step.limits, job.limits)
 
@@ -80,6 +82,8 @@ def held_by(job: Job, running: Sequence[Step]) -> Allocation | None:
     """What a job with these running steps counts for in the node's totals, if it counts."""
     if job.cgroup and running:
         held = _choose(_grants_of(job), job.uid)
+        if held.cpus is None and job.scheduler.millicpus(job.limits) == 0:  # it has asked for none
+            held = held.on(frozenset())
         # The scheduler gives a suspended job's CPUs to others. Its memory stays where it is.
         return held.on(frozenset()) if job.measured.readings.known.frozen else held
     if len(running) == 1 and not job.declared_as:
@@ -95,15 +99,16 @@ def whole_cpus(millicpus: int) -> int:
 
 def is_constrained(job: Job) -> bool:
     """Whether the job's cgroups hold both its CPUs and its memory."""
-    enforced = _enforced(job, job.limits)
+    enforced = _enforced(job.limits)
     return enforced.cpus is not None and enforced.mem_bytes is not None
 
 
 def _grants_of(job: Job) -> _Grants:
     return (
-        ("job", _enforced(job, job.limits)),
+        ("job", _enforced(job.limits)),
         ("controller", job.controller.value),
         ("declared_job", job.declared),
+        ("job", _weighed(job, job.limits)),
     )
 
 
@@ -114,17 +119,20 @@ def _or_unlimited(allocation: Allocation, job: Job, *cgroups: Limits) -> Allocat
     return allocation
 
 
-def _enforced(job: Job, limits: Limits) -> Grant:
+def _enforced(limits: Limits) -> Grant:
     memory = (each for each in (limits.hard_memory, limits.soft_memory) if each is not None)
     lowest = min(memory, default=NO_LIMIT)
-    has_no_cpuset = not (limits.cpuset or "cpuset" in limits.unreadable)
-    millicpus = job.scheduler.millicpus(limits) if has_no_cpuset else None
     return Grant(
-        cpus=whole_cpus(millicpus) if millicpus else len(limits.cpuset or ()) or None,
-        millicpus=millicpus,
+        cpus=len(limits.cpuset) if limits.cpuset else None,
         cpuset=limits.cpuset or None,
         mem_bytes=None if lowest == NO_LIMIT else lowest,
     )
+
+
+def _weighed(job: Job, limits: Limits) -> Grant | None:
+    """A weight or a quota says less than a cpuset, or a declaration, of what was asked for."""
+    millicpus = None if "cpuset" in limits.unreadable else job.scheduler.millicpus(limits)
+    return None if millicpus is None else Grant(cpus=whole_cpus(millicpus), millicpus=millicpus)
 
 
 def _has_no_memory_limit(*cgroups: Limits) -> bool:

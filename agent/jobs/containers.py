@@ -1,20 +1,26 @@
 """Keeps a container that holds another scheduler's jobs from being counted beside them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from agent.jobs.observations import Changed, Found, Gone, Observation
 
 
 class Containers:
-    """One that is reported already ends when the first such job is found, and stays hidden."""
+    """One that is reported already ends when the first such job is found, and stays hidden.
 
-    def __init__(self) -> None:
+    `homes` gives the directories of the schedulers that are in use, with or without jobs.
+    """
+
+    def __init__(self, homes: Callable[[], Iterable[str]]) -> None:
+        self._homes = homes
         self._reported: set[str] = set()
         self._hidden: set[str] = set()
 
     def filter(self, observations: Iterable[Observation]) -> Iterator[Observation]:
         batch = list(observations)
-        found = (each.place.path for each in batch if isinstance(each, Found))
+        places = [each.place for each in batch if isinstance(each, Found)]
+        found = [place.path for place in places]
+        found += self._homes() if any(place.is_container for place in places) else ()
         holders = {path[:at] for path in found for at, letter in enumerate(path) if letter == "/"}
         for path in self._reported & holders:
             self._reported.remove(path)

@@ -69,7 +69,8 @@ class Discovery:
         self._inotify = Inotify(root)
         self._cgroups = cgroups.CgroupWatcher(root, self._inotify)
         self._declarations = declarations.DeclarationWatcher(root, self._inotify, sources)
-        self._leftovers, self._containers = Leftovers(), Containers()
+        self._leftovers = Leftovers()
+        self._containers = Containers(lambda: (path for _, path in self._cgroups.homes()))
         self._patterns = _patterns_of(settings)
         self._mounts: Mounts = {}
         self._mount_stamps: dict[str, object] = {}
@@ -276,6 +277,5 @@ def _patterns_of(settings: StepSettings) -> Scheduler:
 
 def _may_hold_steps(match: Match) -> bool:
     """Services and slices come and go on every node. A job's or a user's directory is a loss."""
-    layout = match.layout
-    least = 2 if layout.is_fallback else max(2, layout.home_depth or len(layout.parts))
-    return match.depth >= least or bool(match.group("job") or match.group("alias"))
+    is_deep = match.depth > 1 and (match.is_at_home or match.layout.is_fallback)
+    return is_deep or bool(match.group("job") or match.group("alias"))

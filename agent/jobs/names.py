@@ -15,15 +15,16 @@ def array_of(array_id: str) -> str:
     return re.split(r"[_\[]", array_id)[0]
 
 
-def job_names(job: str, array_id: str | None) -> set[str]:
-    """Its own id, and that without PBS's server or HTCondor's process; and those of its array."""
-    own = {job, job.partition(".")[0]}
-    return own | {array_id, array_of(array_id)} if array_id else own
+def job_names(record: UseRecord) -> set[str]:
+    """Its id, also without PBS's server or HTCondor's process; its array's; and a pod's name."""
+    job, array_id = record.job, record.array_id
+    names = (job, job.partition(".")[0], job.partition("[")[0], array_id, record.pod)
+    return set(filter(None, (*names, array_id and array_of(array_id))))
 
 
 def names_of(record: UseRecord) -> set[str]:
     """A step also answers to each of its job's ids with its own added: ``12.0``."""
-    jobs = job_names(record.job, record.array_id)
+    jobs = job_names(record)
     if isinstance(record, StepRecord) and record.step:
         return jobs | {f"{job}.{record.step}" for job in jobs}
     return jobs

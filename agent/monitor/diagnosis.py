@@ -12,13 +12,13 @@ from agent.monitor.setup import Setup
 from agent.monitor.snapshot import Snapshot
 from agent.records import Finding, StepSample
 from agent.schedulers.registry import BUILT_IN
-from agent.schedulers.scheduler import Evidence
+from agent.schedulers.scheduler import Evidence, Service
 
 _FIXES = {
     "controller": "controller.scontrol, controller.node_name or controller.timeout",
     "gpus": "`node-agent gpus --check` shows each call",
 }
-_FIND_JOBS = "steps: {patterns: [...]} in agent.yaml, or `node-agent declare`"
+_FIND_JOBS = "name the jobs' cgroups in steps.patterns, or use `node-agent declare`"
 _SOURCES_WITH_A_CHECK = ("cpus_online", "meminfo", "cgroups", "topology", "lstopo")
 _FEWEST_WATCHES = 8192
 
@@ -62,18 +62,23 @@ def _cgroups(snapshot: Snapshot, setup: Setup) -> Finding:
     mounts, place = snapshot.coverage.mounts, snapshot.config.steps.cgroup_mount
     if not mounts:
         found = snapshot.failures.get("cgroups", f"none is mounted at {place}")
-        fix = "steps: {cgroup_mount: PATH} in agent.yaml, if they are elsewhere"
+        fix = "set steps.cgroup_mount, if they are elsewhere"
         return Finding("cgroups", "gap", found, "every step that is not declared", fix)
     if version_of(mounts) == "v2":
         controllers = ", ".join(setup.controllers.split()) or "no controllers"
         return Finding("cgroups", "ok", f"v2 at {place}, with {controllers}")
     kind = "v1 (hybrid)" if UNIFIED in mounts else "v1"
+    needs_v1 = any(
+        each.name in snapshot.coverage.homes or _is_here(service, setup)
+        for each in BUILT_IN
+        if (service := each.checks.service) and service.fix_on_v2
+    )
     return Finding(
         "cgroups",
         "note",
         f"{kind} at {place}, with {', '.join(name for name in mounts if name != UNIFIED)}",
         "pressure, the waits, and now and then a step's final counters (complete)",
-        "systemd.unified_cgroup_hierarchy=1 on the kernel's command line",
+        None if needs_v1 else "systemd.unified_cgroup_hierarchy=1 on the kernel's command line",
     )
 
 
@@ -84,11 +89,11 @@ def _schedulers(snapshot: Snapshot, setup: Setup) -> Iterator[Finding]:
     looked = f"looked for {', '.join([*layouts, *snapshot.config.steps.patterns])}"
     running, is_v2 = counted(len(steps), "step"), version_of(coverage.mounts) == "v2"
     unseen = [
-        (service.found, (is_v2 and service.fix_on_v2) or service.fix)
+        (service.found, (is_v2 and service.fix_on_v2) or service.fix, service.setting)
         for scheduler in BUILT_IN
         if (service := scheduler.checks.service)
         and scheduler.name not in coverage.homes
-        and (service.cgroup in setup.services or service.config in setup.scheduler_files)
+        and _is_here(service, setup)
     ]
     if coverage.homes:
         places = (f"{name} in {', '.join(paths)}" for name, paths in coverage.homes.items())
@@ -96,13 +101,17 @@ def _schedulers(snapshot: Snapshot, setup: Setup) -> Iterator[Finding]:
     elif steps:
         yield Finding("scheduler", "ok", f"none, but {running} by pattern or declaration")
     else:
-        found, fix = unseen.pop(0) if unseen else ("none found", _FIND_JOBS)
-        yield Finding("scheduler", "gap", f"{found}; {looked}", "every step", fix)
-    for found, fix in unseen:
-        yield Finding("other_scheduler", "note", found, "its jobs", fix)
+        found, fix, setting = unseen.pop(0) if unseen else ("none found", _FIND_JOBS, None)
+        yield Finding("scheduler", "gap", f"{found}; {looked}", "every step", fix, setting)
+    for found, fix, setting in unseen:
+        yield Finding("other_scheduler", "note", found, "its jobs", fix, setting)
     if not steps and (busy := snapshot.cpus_outside_jobs or 0) >= BUSY_CPUS:
         found = in_use_outside_jobs(busy) + f"; {looked}" * bool(coverage.homes)
         yield Finding("outside_jobs", "note", found, "any jobs of another scheduler", _FIND_JOBS)
+
+
+def _is_here(service: Service, setup: Setup) -> bool:
+    return not setup.services.isdisjoint(service.cgroups) or service.config in setup.scheduler_files
 
 
 def _accounting(steps: list[StepSample], *, has_v1: bool) -> Iterator[Finding]:
@@ -153,8 +162,8 @@ def _processes(setup: Setup) -> Finding:
 def _topology(snapshot: Snapshot, setup: Setup) -> Finding:
     failures, topology = snapshot.failures, snapshot.topology
     if topology is None:
-        fix = "topology: {source: sysfs} in agent.yaml"
-        return Finding("hwloc", "gap", failures.get("topology", "no topology"), "the topology", fix)
+        found, setting = failures.get("topology", "no topology"), "topology: {source: sysfs}"
+        return Finding("hwloc", "gap", found, "the topology", "count from sysfs", setting)
     counts = f"{counted(topology.sockets, 'socket')}, {counted(topology.gpus, 'GPU')}"
     if "lstopo" in failures:
         return Finding("hwloc", "note", f"{failures['lstopo']}: {counts}")
@@ -175,5 +184,6 @@ def _inotify(setup: Setup) -> Finding:
     if watches >= _FEWEST_WATCHES:
         return Finding("inotify", "ok", found)
     costs = "on a busy node, short steps and final counters"
-    fix = "fs.inotify.max_user_watches = 65536 in /etc/sysctl.d/"
-    return Finding("inotify", "gap", found, costs, fix)
+    key, file = "fs.inotify.max_user_watches", "/etc/sysctl.d/90-node-agent.conf"
+    command = f"echo {key}=65536 >{file} &&\n  sysctl -p {file}"
+    return Finding("inotify", "gap", found, costs, f"raise {key}", command=command)

@@ -14,6 +14,8 @@ from agent.schedulers.declared import outcomes
 from agent.schedulers.grant import Grant, Outcome
 from agent.schedulers.scheduler import Identity
 
+_RETRY_SECONDS = 0.05  # before another search for a job's id
+
 
 class BackgroundInquiries:
     def __init__(self, root: Root, controller: Controller, sources: Sources) -> None:
@@ -36,7 +38,9 @@ class BackgroundInquiries:
         if search and (found := search.result()):
             return Answer(found)
         if job.has_directory:
-            self._id_searches[job] = asyncio.create_task(self._search_id(job))
+            self._id_searches[job] = asyncio.create_task(
+                self._search_id(job, is_retry=bool(search))
+            )
         return Answer(is_awaited=job.has_directory)
 
     def grant(self, unit: Job | Step) -> Answer[Grant]:
@@ -56,8 +60,9 @@ class BackgroundInquiries:
         last_seen = (last.read_time or last.start_time or 0) if last else None
         return self._sources.read("outcomes", partial(outcomes.read, self._root, job.id, last_seen))
 
-    async def _search_id(self, job: Job) -> Identity | None:
+    async def _search_id(self, job: Job, *, is_retry: bool) -> Identity | None:
         assert job.cgroup
+        await asyncio.sleep(_RETRY_SECONDS * is_retry)
         with self._sources.collect("job_ids"):
             return await self._id_pool.call(partial(job.scheduler.identify, job.cgroup))
         return None

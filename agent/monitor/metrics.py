@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from agent.jobs.view import Workload
 from agent.monitor import queries
 from agent.monitor.snapshot import Snapshot
 from agent.records import (
@@ -110,20 +111,37 @@ OF_JOBS_GPU = (  # and each of these `job_gpu_`
 
 _ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 
+_Labels = dict[str, str | None]
 _Series = Iterable[tuple[str, float | None]]
 
 
-def exposition(snapshot: Snapshot, viewer: Viewer) -> str:
+class FirstLabels:
+    """A job's id and its user's name can be learned late, which would cut its series in two."""
+
+    def __init__(self) -> None:
+        self._by_key: dict[str, _Labels] = {}
+
+    def of(self, workload: Workload) -> Mapping[str, _Labels]:
+        """By the key of each job and step."""
+        known = self._by_key
+        jobs = {j.job_key: known.get(j.job_key) or _of_job(j) for j in workload.job_samples}
+        steps = {s.step_key: known.get(s.step_key) or _of_step(s) for s in workload.samples}
+        self._by_key = jobs | steps
+        return self._by_key
+
+
+def exposition(snapshot: Snapshot, viewer: Viewer, first: FirstLabels) -> str:
     status = queries.status(snapshot, viewer)
     workload = snapshot.workload
     jobs = queries.select(workload.job_samples, viewer)
     steps = queries.select(workload.samples if snapshot.config.metrics.steps else (), viewer)
-    of_jobs = [(_labels(_of_job(job)), job) for job in jobs]
-    of_steps = [(_labels(_of_step(step)), step) for step in steps]
+    labels = first.of(workload)
+    of_jobs = [(_labels(labels[job.job_key]), job) for job in jobs]
+    of_steps = [(_labels(labels[step.step_key]), step) for step in steps]
     # Two compute instances of one GPU instance have the same labels, and a series may come once.
     of_gpus = {_labels(_of_gpu(gpu)): gpu for gpu in snapshot.gpus.samples if gpu.address}.items()
     of_jobs_gpus = {
-        _labels(_of_job(job) | _of_gpu(use)): use
+        _labels(labels[job.job_key] | _of_gpu(use)): use
         for job in jobs
         for use in job.gpu_use or ()
         if use.address
@@ -171,22 +189,22 @@ def _of_agent(status: Status, health: Health | None, *, filtered: bool) -> Itera
         )
 
 
-def _named(record: UseRecord) -> dict[str, str | None]:
+def _named(record: UseRecord) -> _Labels:
     # Prometheus keeps the label `job` for itself.
     return {"scheduler": record.scheduler, "job_id": record.job}
 
 
-def _of_job(job: JobSample) -> dict[str, str | None]:
+def _of_job(job: JobSample) -> _Labels:
     """The key keeps a requeued job's series apart."""
     return _named(job) | {"user": job.user or job.uid, "job_key": job.job_key}
 
 
-def _of_step(step: StepSample) -> dict[str, str | None]:
+def _of_step(step: StepSample) -> _Labels:
     own = {"step": step.step, "user": step.user or step.uid, "step_key": step.step_key}
     return _named(step) | own
 
 
-def _of_gpu(gpu: GpuSample | GpuUse) -> dict[str, str | None]:
+def _of_gpu(gpu: GpuSample | GpuUse) -> _Labels:
     """The UUID is learned late, so it would cut a series in two. `instance` is Prometheus's own."""
     part = None if gpu.instance is None else str(gpu.instance)
     return {"address": gpu.address, "gpu_instance": part}

@@ -28,7 +28,7 @@ class Setup(Struct, frozen=True, kw_only=True):
 
 def read_setup(root: Root, mounts: Mounts, steps: Iterable[Step]) -> Setup:
     checks = [scheduler.checks for scheduler in BUILT_IN]
-    services = (each.service.cgroup for each in checks if each.service)
+    services = (cgroup for each in checks if each.service for cgroup in each.service.cgroups)
     unified = mounts.get(UNIFIED)
     unrecorded = Root(root.path)  # a snapshot's root would save each config file whole
     return Setup(

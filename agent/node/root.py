@@ -129,12 +129,12 @@ class Root:
             return None
 
     def stamp(self, path: str) -> object:
-        """A value that changes when a directory is replaced, or gains or loses an entry."""
+        """A value that changes when a file or a directory is replaced, grows, or loses an entry."""
         try:
             status = os.stat(self.full(path))
         except OSError as error:
             return error.errno
-        return status.st_dev, status.st_ino, status.st_ctime_ns
+        return status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size
 
     def _polled_descriptor(self, path: str) -> int | None:
         kept = self._polled.get(path)

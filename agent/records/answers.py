@@ -60,3 +60,5 @@ class Finding(Struct, frozen=True):
     found: str
     costs: str | None = None
     fix: str | None = None
+    setting: str | None = None  # the fix as a line of YAML, if the agent's own config can make it
+    command: str | None = None  # the fix as root can paste it into a shell

@@ -26,9 +26,10 @@ SCHEDULER = Scheduler(
     helpers=r"flux-imp|\(.*\)|systemd.*",
     checks=Checks(
         service=Service(
-            cgroup="system.slice/flux.service",
+            cgroups=("system.slice/flux.service",),
             found="Flux runs, and has no job in a cgroup",
-            fix='none if no job is running; or else exec.service = "sdexec" in its config',
+            fix='none if no job is running; or else exec.service = "sdexec" in its config, '
+            "and a pattern in steps.patterns if the uid of flux is 1000 or more",
         ),
     ),
     excerpts=(Excerpt("proc/[0-9]+/status", rb"^Name:[ \t]*flux-imp$"),),

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from agent.cgroups.files import CPU_WEIGHT, MEMORY_LIMITS, Limits
 from agent.cgroups.layout import Layout, anywhere, one
@@ -17,11 +18,13 @@ from agent.schedulers.scheduler import Checks, Evidence, Identity, Scheduler, Se
 
 # The EXECUTE directory with _ for /, and the slot. From 24.8 it is a slice, with no prefix.
 _NAME = re.compile(
-    r"(?:condor)?_(?P<execute>.*)_(?P<alias>[A-Za-z]+[0-9]+(?:_[0-9]+)?@.+?)(?:\.slice)?"
+    r"(?:condor)?_(?P<execute>[^@]*?)"
+    r"_(?P<alias>(?:slot_)?[A-Za-z]+[0-9]+(?:_[0-9]+)?@.+?)(?:\.slice)?"
 )
 _ID = r"[0-9]{1,10}\.[0-9]{1,10}"
 _START_LOG = "var/log/condor/StartLog"
 _ACTIVATION = rf"(?:Remote job ID is ({_ID})|State change: starter exited)"
+_LOG_LINE = re.compile(rf"[^a-z(]*(?:\(\S+\) )*([A-Za-z]\w*): {_ACTIVATION}")
 _WEIGHT_A_CPU = 100
 
 
@@ -67,14 +70,20 @@ def _directories_named(root: Root, flattened: str, parent: str = "") -> Iterator
 
 
 def _id_in_log(root: Root, slot: str) -> str | None:
-    """The slot's last job, unless the log says that it has ended."""
+    return _ids_by_slot(root, root.stamp(_START_LOG)).get(slot.partition("@")[0])
+
+
+@lru_cache(maxsize=1)  # every slot asks, and at each tick if it has no answer
+def _ids_by_slot(root: Root, stamp: object) -> dict[str, str]:
+    """Each slot's last job, which is empty if the log says that it has ended."""
     with suppress(SourceError):
-        prefix = re.escape(slot.partition("@")[0])
-        ids: list[str] = re.findall(
-            rf"(?m)^[^a-z]*(?:\(\S+\) )*{prefix}: {_ACTIVATION}", root.tail(_START_LOG)
+        lines = (
+            line
+            for line in root.tail(_START_LOG).splitlines()
+            if "job ID" in line or "exited" in line
         )
-        return ids[-1] or None if ids else None
-    return None
+        return {found[1]: found[2] or "" for found in map(_LOG_LINE.match, lines) if found}
+    return {}
 
 
 def _examine(evidence: Evidence) -> Iterator[Finding]:
@@ -84,7 +93,7 @@ def _examine(evidence: Evidence) -> Iterator[Finding]:
             "gap",
             f"HTCondor's id of the job in {slots[0]} cannot be read",
             "the job's id; its slot stands in",
-            f"let the agent read /{_START_LOG}",
+            f"let the agent read /{_START_LOG}; a job that is not in its last MiB keeps the slot",
         )
 
 
@@ -105,7 +114,7 @@ SCHEDULER = Scheduler(
     checks=Checks(
         examine=_examine,
         service=Service(
-            cgroup="system.slice/condor.service",
+            cgroups=("system.slice/condor.service",),
             found="HTCondor runs, but has put no job in a cgroup",
             fix="none if no job has run yet; or else BASE_CGROUP = htcondor in its config",
         ),

@@ -29,8 +29,8 @@ def _weight_of(millicpus: int) -> int:
 def _millicpus(limits: Limits) -> int | None:
     """The request. A weight stands for some 26 of them, so this is the limit or the roundest."""
     if limits.cpu_shares is not None:
-        return -(-limits.cpu_shares * 1000 // 1024) if limits.cpu_shares > _LEAST_SHARES else None
-    if (weight := limits.cpu_weight or 1) == 1:
+        return -(-limits.cpu_shares * 1000 // 1024) if limits.cpu_shares > _LEAST_SHARES else 0
+    if not (weight := limits.cpu_weight):
         return None
     near = (weight - 1) * 262142 // 9999 * 1000 // 1024
     fitting = [each for each in range(near, near + 32) if _weight_of(each) == weight]
@@ -81,9 +81,10 @@ SCHEDULER = Scheduler(
     helpers=r"pause|conmon|runc.*|crun",
     checks=Checks(
         service=Service(
-            cgroup="kubepods.slice",
+            cgroups=("kubepods.slice", "kubepods"),
             found="Kubernetes runs, but its pods are not counted",
-            fix="schedulers: {kubernetes: {enabled: true}} in agent.yaml",
+            fix="set schedulers.kubernetes.enabled",
+            setting="schedulers: {kubernetes: {enabled: true}}",
         ),
     ),
     excerpts=(Excerpt("proc/[0-9]+/status", rb"^Name:[ \t]*(?:pause|conmon)$"),),

@@ -59,7 +59,7 @@ SCHEDULER = Scheduler(
     checks=Checks(
         read_files=_read_files,
         service=Service(
-            cgroup="system.slice/pbs.service",
+            cgroups=("system.slice/pbs.service",),
             config=_CONFIG,
             found="PBS is on this node, but its cgroups hook is off",
             fix="qmgr -c 'set hook pbs_cgroups enabled = true'",

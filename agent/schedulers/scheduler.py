@@ -44,10 +44,11 @@ class Evidence(NamedTuple):
 class Service(NamedTuple):
     """A scheduler's daemon, and what `doctor` says if it runs but has made no cgroups for jobs."""
 
-    cgroup: str
+    cgroups: tuple[str, ...]  # any of these shows that it runs
     found: str
     fix: str
-    fix_on_v2: str | None = None  # where that differs
+    setting: str | None = None  # as in a `Finding`
+    fix_on_v2: str | None = None  # if its own cgroups need v1
     config: str | None = None  # it also counts as running if `Checks.read_files` gives this file
 
 

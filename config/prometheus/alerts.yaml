@@ -41,6 +41,20 @@ groups:
         annotations:
           summary: "GPU {{ $labels.address }} on {{ $labels.instance }} has failed; see node-agent gpus"
 
+      - alert: NodeUnhealthy
+        expr: node_agent_healthy == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is unhealthy; see node-agent health"
+
+      - alert: NodeAgentSourceFailing
+        expr: node_agent_source_failing == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "node-agent on {{ $labels.instance }} cannot read {{ $labels.source }}; see node-agent status"
+
       - alert: NodeAgentStale
         expr: >
           node_agent_sample_age_seconds > 2 * node_agent_interval_seconds + 5

@@ -1,4 +1,4 @@
-# packaging/build.sh defines `version`, `tree` (the installed files) and `hooks` (hooks.sh).
+# packaging/build.sh defines `version`, `today`, `tree` (the installed files) and `hooks` (hooks.sh).
 %global _build_id_links none
 %global __os_install_post %{nil}
 %global _binary_payload w6.xzdio
@@ -8,6 +8,8 @@ Version: %{version}
 Release: 1
 Summary: Monitor of the jobs and the hardware of a compute node
 License: LicenseRef-see-copyright
+Group: System/Monitoring
+Packager: The node-agent project
 AutoReqProv: no
 Requires: glibc >= 2.28, coreutils, diffutils, findutils, grep
 Requires: (/usr/bin/python3.14 or /usr/bin/python3.13 or /usr/bin/python3.12 or /usr/bin/python3.11 or /usr/bin/python3.10)
@@ -48,3 +50,8 @@ after_removal
 /usr/lib/systemd/system/node-agent.service
 /usr/share/bash-completion/completions/node-agent
 %doc /usr/share/doc/node-agent
+%doc /usr/share/man/man1/node-agent.1.gz
+
+%changelog
+* %{today} The node-agent project - %{version}-1
+- Release %{version}.

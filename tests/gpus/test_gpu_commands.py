@@ -130,7 +130,7 @@ def test_doctor_names_what_blocks_a_reading(gpus, ask, line, named):
 
 def test_doctor_names_a_missing_library_a_pause_and_an_unknown_order(node, cli, nvidia, ask):
     nvidia(2, minors=(1, 0))
-    assert "gpus: {order: pci}" in findings(ask("doctor", "--json"))["gpu_order"]["fix"]
+    assert "gpus: {order: pci}" in findings(ask("doctor", "--json"))["gpu_order"]["command"]
     assert "gpu_order" not in findings(ask("doctor", "--json", order="pci"))
     missing = cli("doctor", "--json", "--root", node, config="gpus: {nvml_library: /none.so}")
     assert "or set gpus.nvml_library" in missing.out

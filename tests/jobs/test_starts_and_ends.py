@@ -2,8 +2,10 @@
 
 import shutil
 import subprocess
+import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -311,3 +313,14 @@ def test_a_step_that_a_routine_scan_finds_first_still_has_its_wall_time(node, st
         step.remove()
     daemon.wait_for("step_ended", 30)
     assert None not in [line["wall_seconds"] for line in daemon.lines("step_ended")]
+
+
+def test_no_jobs_name_is_interned_since_python_3_12_would_never_free_it(node, track):
+    agent = track(node)
+    job = node.job(7654321)
+    job.step(0)
+    with mock.patch.object(sys, "intern", side_effect=sys.intern) as intern:
+        agent.wait(1)
+        agent.tick()
+    assert agent.lives() == {"7654321.0": (1, 0)}
+    assert [call for call in intern.call_args_list if "7654321" in call.args[0]] == []

@@ -10,7 +10,7 @@ from pathlib import Path
 CONFIG = Path("/etc/node-agent/agent.yaml")
 IS_V2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
 MIB = 1024 * 1024
-EXAMPLES = "/usr/local/lib/node-agent/config/slurm"
+EXAMPLES = "/usr/lib/node-agent/config/slurm"
 TWO_STEPS = (
     "for mem in 200 300; do srun --exact -n1 -c2 --mem=$mem --gres=none sleep 900 & done; wait"
 )

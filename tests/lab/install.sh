@@ -1,10 +1,11 @@
 #!/bin/sh
-# Inside the guest: install the agent as the manual says, then run the checks.
+# Inside the guest: upgrade from the last release to the package, run the checks, and purge it.
 set -eu
-mkdir /root/bundle
-tar -xf /share/bundle.tar.gz -C /root/bundle --strip-components 1
-/root/bundle/install.sh
-systemctl enable --quiet --now node-agent
-
 cp -r /share/pytest /opt/pytest
-PYTHONPATH=/opt/pytest exec python3 -m pytest -v -rsP -p no:cacheprovider "$@" test_*.py
+check() { PYTHONPATH=/opt/pytest python3 -m pytest -v -rsP -p no:cacheprovider "$@"; }
+
+check --noconftest upgrade.py
+status=0
+check "$@" test_*.py || status=$?
+check --noconftest purge.py
+exit $status

@@ -1,7 +1,9 @@
 import os
+from unittest import mock
 
 import pytest
 
+from agent.node.root import Root
 from tests.support import shared
 from tests.support.nodes import MIB, Node
 from tests.support.running import HOUR, parse_lines, pick
@@ -73,7 +75,7 @@ def test_doctor_says_why_a_slot_stands_in(node, cli):
     findings = {
         each["check"]: each for each in parse_lines(cli("doctor", "--json", "--root", node).out)
     }
-    assert findings["job_ids"]["fix"] == "let the agent read /var/log/condor/StartLog"
+    assert findings["job_ids"]["fix"].startswith("let the agent read /var/log/condor/StartLog")
     assert findings["processes"]["verdict"] == "ok"
 
 
@@ -123,3 +125,18 @@ def test_a_snapshot_keeps_the_ids_and_no_more_of_the_log(node, cli, steps_of, tm
     copy = shared.unpack(tmp_path / "out.tar.gz", tmp_path / "copy")
     assert list(steps_of(copy)) == ["5.0", "6.0"]
     assert (copy / "var/log/condor/StartLog").read_text() == "slot1_1: Remote job ID is 5.0\n"
+
+
+def test_a_full_node_reads_the_log_once(node, steps_of):
+    for number in range(64):
+        slot(node, OLD.replace("1_1", f"1_{number}"))
+    log(node, *(f"slot1_{number}: Remote job ID is 5.{number}" for number in range(64)))
+    with mock.patch.object(Root, "tail", autospec=True, side_effect=Root.tail) as tail:
+        assert set(steps_of(node)) == {f"5.{number}" for number in range(64)}
+    assert tail.call_count <= 4  # once for each thread that asks at the same time
+
+
+@pytest.mark.parametrize("name", ["slot1_2@startd_gpu1@n1", "slot_gpu1_1@n1", "backfill2@n1"])
+def test_a_slot_may_have_any_name(node, steps_of, name):
+    slot(node, OLD.replace("slot1_1@node1", name))
+    assert list(steps_of(node)) == [name]

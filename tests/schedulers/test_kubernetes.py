@@ -55,16 +55,17 @@ def test_any_request_is_found_within_27_millicpus_and_exactly_if_it_is_the_limit
     assert read(Limits(cpu_shares=request * 1024 // 1000)) == request
 
 
-def test_the_usual_requests_are_exact_and_none_is_null():
+def test_the_usual_requests_are_exact_and_none_is_0():
     read = kubernetes.SCHEDULER.millicpus
     for request in range(50, 64_001, 50):
         assert read(Limits(cpu_weight=weight_of(request))) == request
-    assert read(Limits(cpu_weight=1)) is read(Limits(cpu_shares=2)) is None
+    assert read(Limits(cpu_weight=1)) == read(Limits(cpu_shares=2)) == 0
 
 
 def test_fractions_add_up_before_they_are_rounded(node, cli):
     for number in range(5):
         node.cgroup_at(f"kubepods/pod{number}", weight=10, mem_mb=100)
+    node.cgroup_at("kubepods/besteffort/pod9", weight=1)
     (totals,) = cli("node", "--json", "--root", node, config=ON).records
     assert pick(totals, "cpus_allocated", "cpus_free") == (2, 14)
     assert " 0.25 " in cli("jobs", "--root", node, config=ON).out
@@ -94,7 +95,7 @@ def test_a_pod_gives_way_to_the_jobs_of_a_slurmd_in_it(node, track, steps_of):
     assert list(agent.tick()) == list(steps_of(node, ON)) == ["7.0"]
     job.remove()
     agent.wait(1)
-    assert agent.tick() == {}
+    assert agent.tick() == steps_of(node, ON) == {}
     pod.finish().remove()
     agent.wait(1)
     assert agent.lives() == {UID: (1, 1), "7.0": (1, 1)}
@@ -115,3 +116,14 @@ def test_a_snapshot_keeps_the_pods_name(node, cli, steps_of, tmp_path):
     assert cli("snapshot", tmp_path / "out.tar.gz", "--root", node, config=ON).status == 0
     copy = shared.unpack(tmp_path / "out.tar.gz", tmp_path / "copy")
     assert steps_of(copy, ON)[UID]["pod"] == "ml/train-0"
+
+
+def test_a_pod_answers_to_its_name(node, cli, start):
+    pod = node.cgroup_at(POD)
+    add_container(pod)
+    daemon = start(node, ON)
+    daemon.wait_for("job_sample", pod="ml/train-0")
+    pod.remove()
+    daemon.wait_for("job_ended")
+    report = cli("report", "ml/train-0", "--socket", daemon.socket).out
+    assert report.startswith(f"Job {UID} (pod ml/train-0) of bob")

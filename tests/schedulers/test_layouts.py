@@ -9,6 +9,7 @@ from agent.node.root import Root
 from tests.support.fields import CPU, MEMORY
 from tests.support.nodes import GIB, MIB, SCOPE, Node
 from tests.support.running import pick
+from tests.support.tracking import declare
 
 SLUID = "s5K1KKYAYG5D00"
 
@@ -186,3 +187,14 @@ def test_a_pattern_has_its_cpus_from_a_quota_if_not_a_cpuset(any_node, steps_of,
     any_node.cgroup_at("launcher/a", **limits)
     step = steps_of(any_node, "steps: {patterns: ['launcher/{job}']}")["a"]
     assert pick(step, "cpus", "millicpus", "cpu_scaling") == figures
+
+
+def test_a_declaration_comes_before_a_quota(node, steps_of):
+    node.cgroup_at("launcher/5", quota=1_600_000)
+    declare(node, 5, cpus=2)
+    assert steps_of(node, "steps: {patterns: ['launcher/{job}']}")["5"]["cpus"] == 2
+
+
+def test_a_scheduler_that_is_not_here_takes_no_directory_from_a_pattern(node, steps_of):
+    node.cgroup_at("user.slice/user-500.slice")
+    assert list(steps_of(node, "steps: {patterns: ['user.slice/user-{job}.slice']}")) == ["500"]

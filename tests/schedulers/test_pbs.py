@@ -165,3 +165,4 @@ def test_doctor_tells_a_node_whose_hook_is_off(tmp_path, cli, cgroup, fix, sign)
     findings = parse_lines(cli("doctor", "--json", "--root", node).out)
     (finding,) = (each for each in findings if "its cgroups hook is off" in each["found"])
     assert fix in finding["fix"]
+    assert not any("hierarchy=1" in (each["fix"] or "") for each in findings)

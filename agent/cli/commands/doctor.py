@@ -5,17 +5,21 @@ Exits with 1 if there is a gap. With --root, the daemon is asked only if --socke
 
 import argparse
 import asyncio
+import os
+import re
 import resource
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from agent import client, paths
 from agent.cli import options
 from agent.cli.query import print_json
-from agent.config import Config
+from agent.config import Config, Origin
 from agent.daemon import descriptors
 from agent.errors import AgentError, SourceError, UsageError, printable
 from agent.formats.words import counted, duration
@@ -44,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
         findings += _of_daemon(config.socket.path)
     if all(finding.check != "history" for finding in findings):
         findings.append(_history(file_of(config), is_sure=not is_this_node))
+    findings = [_with_command(each, options.origin(args)) for each in findings]
     if args.json:
         print_json(msgspec.to_builtins(findings))
     else:
@@ -53,16 +58,30 @@ def run(args: argparse.Namespace) -> int:
     return 1 if any(finding.verdict == "gap" for finding in findings) else 0
 
 
+def _with_command(finding: Finding, origin: Origin) -> Finding:
+    """A drop-in, since the config itself may have that key already."""
+    if not finding.setting:
+        return finding
+    directory = os.path.abspath(origin.drop_in_directory)
+    name = "-".join(re.findall(r"(\w+):", finding.setting)[:2]).removesuffix("-enabled")
+    steps = [
+        *[f"mkdir -p {shlex.quote(directory)}"] * (not os.path.isdir(directory)),
+        f"echo {shlex.quote(finding.setting)} \\\n    >{shlex.quote(f'{directory}/zz-{name}.yaml')}",
+        "systemctl try-restart node-agent",
+    ]
+    return replace(finding, command=" &&\n  ".join(steps))
+
+
 def _config(args: argparse.Namespace) -> tuple[Config, Finding]:
     origin = options.origin(args)
     try:
-        config = origin.load()
+        merged = origin.merged()
     except UsageError as error:
         costs = "the daemon will not start or reload; these findings are for the defaults"
         finding = Finding("config", "gap", str(error), costs, "mend that line")
         return origin.with_flags(Config()), finding
-    found = origin.current_file() or f"no {paths.CONFIG}, so the defaults"
-    return config, Finding("config", "ok", found)
+    found = ", ".join(each.file for each in merged.applied) or f"no {paths.CONFIG}, so the defaults"
+    return merged.config, Finding("config", "ok", found)
 
 
 async def _of_root(config: Config) -> tuple[list[Finding], bool]:
@@ -97,8 +116,13 @@ def _of_daemon(path: str) -> Iterator[Finding]:
         costs = "it runs on its earlier settings"
         yield gap(f"reload refused: {refusal}", costs, "mend that, and reload")
     if daemon["lines_dropped"]:
-        fix = "output: {step_samples_every: 10}, or a larger output.buffer, in agent.yaml"
-        yield gap(f"{counted(daemon['lines_dropped'], 'line')} shed", "gaps in the log", fix)
+        fix, setting = (
+            "write fewer samples, or raise output.buffer",
+            "output: {step_samples_every: 10}",
+        )
+        yield gap(
+            f"{counted(daemon['lines_dropped'], 'line')} shed", "gaps in the log", fix, setting
+        )
     steps, jobs = status["node"]["steps"] or 0, status["node"]["jobs"] or 0
     yield _descriptors(daemon["descriptor_limit"], "the daemon", descriptors.wanted(steps, jobs))
 
@@ -109,7 +133,14 @@ def _history(file: str | None, *, is_sure: bool) -> Finding:
         return Finding("history", "ok", f"in {printable(file)}")
     found = "there is no file" + ("" if is_sure else ", unless the daemon can write the default")
     costs = "at a restart, the ended jobs, and the peaks and timelines of those that are running"
-    return Finding("history", "note", found, costs, "history: {file: PATH} in agent.yaml")
+    return Finding(
+        "history",
+        "note",
+        found,
+        costs,
+        "set history.file",
+        f"history: {{file: {paths.HISTORY}, on_disk: true}}",
+    )
 
 
 def _descriptors(limit: int, whose: str, wanted: int = 0) -> Finding:

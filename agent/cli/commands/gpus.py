@@ -1,8 +1,14 @@
 """List the node's GPUs, each with its use, its jobs and its health.
 
-BUSY is the share of the time since the last sample in which any kernel ran, and SM how much of the
-GPU's multiprocessors that work kept active. A dash is an unknown figure. The daemon reads the GPUs
-only while a job may have one; --root / reads them now.
+The daemon reads the GPUs only while a job may have one; --root / reads them now.
+
+  GPU           its PCI address, and after a slash its instance
+  BUSY          the share of the time since the last sample in which any kernel ran
+  SM            how much of its multiprocessors that work kept active
+  USED, MEMORY  its memory in use, and all of it
+  POWER         at the last reading
+  JOBS          those that were given it, or use it
+  STATE         free, allocated, in use, shared, IDLE, throttled or FAILED
 """
 
 import argparse

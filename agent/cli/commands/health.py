@@ -12,7 +12,7 @@ from contextlib import suppress
 from agent import client
 from agent.cli import complain, options
 from agent.cli.query import ask, print_json
-from agent.errors import AgentError, printable
+from agent.errors import AgentError, UsageError, printable
 from agent.formats.words import HARDWARE_ERROR
 
 EXAMPLE = "node-agent health --learn --root /"
@@ -22,12 +22,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--learn", action="store_true", help="print the expect: block of the node as it is"
     )
+    parser.add_argument(
+        "--hosts",
+        metavar="HOSTLIST",
+        type=options.checked(_hostlist),
+        help="with --learn, print a drop-in for these hosts",
+    )
     options.add_query(parser)
+
+
+def _hostlist(text: str) -> str:
+    from agent.formats import hostlist
+
+    if not hostlist.count(text):
+        raise ValueError("cannot be empty")
+    return text
 
 
 def run(args: argparse.Namespace) -> int:
     if args.learn:
         return _learn(args)
+    if args.hosts:
+        raise UsageError("--hosts needs --learn")
     health = ask(args, "health")
     if args.root and (args.socket or os.path.realpath(args.root) == "/"):
         health["problems"] += _past_gpu_errors(args)
@@ -54,6 +70,7 @@ def _past_gpu_errors(args: argparse.Namespace) -> list[str]:
 def _learn(args: argparse.Namespace) -> int:
     import msgspec
 
+    from agent.config.settings import Expectations
     from agent.node.root import Root
     from agent.records import Topology
     from agent.topology.learning import learn
@@ -72,8 +89,13 @@ def _learn(args: argparse.Namespace) -> int:
         complain(f"no gpus: {error}")
     for warning in warnings:
         complain(warning)
+    hosts = {"hosts": args.hosts} if args.hosts else {}
+    if hosts:  # or it would keep what an earlier file expects of another kind of node
+        expect = dict.fromkeys(Expectations.__struct_fields__) | expect
     if args.json:
-        print_json([{"expect": expect}])
+        print_json([hosts | {"expect": expect}])
     else:
+        if hosts:
+            print(f"hosts: {json.dumps(args.hosts)}")
         print("expect:", *(f"  {key}: {json.dumps(expect[key])}" for key in expect), sep="\n")
     return 0

@@ -1,10 +1,27 @@
 """List the jobs on the node. A job's use includes that of all its steps, however short.
 
-SHARE is the scaling percentage: how much of the node's CPUs or memory the job was given.
-BUSY is how much of its CPUs it has used since the last sample. NEEDED is its memory without
-cached files: now, or with --ended the highest reading. PEAK includes cached files.
-A dash is an unknown figure.
-GPU BUSY is the mean over all the GPUs that it was given or uses.
+  JOB, USER     its id and its owner
+  STARTED       when it began on this node
+  CPUS, MEMORY  what it was given
+  CPU SHARE     the scaling percentage: its CPUs as a part of the node's
+  MEM SHARE     the same of its memory; a dash if it has no limit
+  BUSY          how much of its CPUs it has used since the last sample
+  CPU TIME      all that it has used
+  NEEDED        its memory now, without cached files
+  GPUS          how many it was given
+  GPU BUSY      the mean over all the GPUs that it was given or uses
+  GPU MEM       what its processes hold on them
+
+With --ended:
+  ENDED, WALL   when its last task left, and how long it ran
+  CPU EFF       its CPU time, as a part of CPUS times WALL
+  NEEDED        its highest reading of memory without cached files
+  MEM EFF       NEEDED as a part of MEMORY
+  PEAK          its highest memory with cached files
+  GPU PEAK      its highest reading of GPU memory
+  STATE         how it ended, where the scheduler told
+
+A dash is an unknown figure. A narrow window leaves out columns, and cuts a name short with a +.
 """
 
 import argparse

@@ -2,6 +2,12 @@
 
 With no JOB it takes the job that it runs in, so it can be the last line of a batch script.
 It covers the job's part on this node; `cluster report` and --from join all its nodes.
+
+  STEP          or in the report of several, a NODE or a TASK
+  TIME          how long it ran
+  CPUS, MEMORY  what it was given
+  BUSY          its CPU TIME, as a part of CPUS times TIME
+  NEEDED, PEAK  its highest memory without cached files, and with them
 """
 
 import argparse

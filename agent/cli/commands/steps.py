@@ -1,9 +1,25 @@
 """List the job steps on the node.
 
-SHARE is the scaling percentage: how much of the node's CPUs or memory the step was given.
-BUSY is how much of its CPUs it has used since the last sample. USED and PEAK include cached
-files, and NEEDED is the highest reading without them. A dash is an unknown figure.
-GPU BUSY is the mean over the GPUs that it has processes on.
+  STEP, USER    its id and its owner
+  CPUS, MEMORY  what it was given
+  CPU SHARE     the scaling percentage: its CPUs as a part of the node's
+  MEM SHARE     the same of its memory; a dash if it has no limit
+  BUSY          how much of its CPUs it has used since the last sample
+  CPU TIME      all that it has used
+  USED          its memory now, with cached files
+  GPUS          how many its job was given
+  GPU BUSY      the mean over the GPUs that it has processes on
+  GPU MEM       what its processes hold on them
+
+With --ended:
+  ENDED, WALL   when its last task left, and how long it ran
+  CPU EFF       its CPU time, as a part of CPUS times WALL
+  NEEDED        its highest reading of memory without cached files
+  MEM EFF       NEEDED as a part of MEMORY
+  PEAK          its highest memory with cached files
+  GPU PEAK      its highest reading of GPU memory
+
+A dash is an unknown figure. A narrow window leaves out columns, and cuts a name short with a +.
 """
 
 import argparse

@@ -3,6 +3,11 @@
 It samples the node itself, and needs no daemon. Steps with OOM kills come first, then those of
 idle jobs.
 Scroll with the arrows, j and k, or Page Up and Down; q quits. Into a pipe, it prints one frame.
+
+  STEP, USER    its id and its owner, after its job's letter
+  CPUS, MEMORY  bars of what it uses, within what it was given
+  BUSY, HAS     how much of its CPUs it has used since the last sample, and how many it has
+  USED, LIMIT   its memory with cached files, and what it was given
 """
 
 import argparse
@@ -19,7 +24,7 @@ from contextlib import contextmanager
 from rich.live import Live
 
 from agent.cli import options
-from agent.cli.render.display import console, show
+from agent.cli.render.display import console, show, window_width
 from agent.cli.render.top import Frame, frame_of
 from agent.config import Config
 from agent.formats.units import parse_duration
@@ -66,12 +71,12 @@ async def _print_once(config: Config) -> None:
     await asyncio.sleep(config.interval)  # use is the difference of two samples
     await monitor.tick()
     monitor.close()
-    show(frame_of(monitor.snapshot(), width=100).whole())
+    show(frame_of(monitor.snapshot(), window_width()).whole())
 
 
 async def _watch(config: Config) -> None:
     monitor = Monitor(config, watch=True)
-    loop, screen = asyncio.get_running_loop(), console(fit=True)
+    loop, screen = asyncio.get_running_loop(), console()
     is_over = asyncio.Event()
     frame: Frame | None = None
     first_row = 0

@@ -1,6 +1,12 @@
-"""Count the sockets, cores, threads, NUMA nodes and GPUs of this node, or of each FILE."""
+"""Count the sockets, cores, threads, NUMA nodes and GPUs of this node, or of each FILE.
+
+GPU           its PCI address
+VENDOR        with its PCI ID and its MODEL, where that is known
+NUMA          the NUMA node that it is attached to
+"""
 
 import argparse
+import os
 
 from agent.cli import complain, options
 from agent.cli.query import ask, print_json
@@ -54,4 +60,9 @@ def _print(name: str | None, topology: Fields, args: argparse.Namespace) -> None
     else:
         from agent.cli.render.drawing import show_topology
 
-        show_topology(name, topology)
+        show_topology(name, topology, is_of_pbs=_is_of_pbs(topology, args))
+
+
+def _is_of_pbs(topology: Fields, args: argparse.Namespace) -> bool:
+    has_pbs = os.path.exists(os.path.join(args.root or "/", "etc/pbs.conf"))
+    return has_pbs or topology["source"] in ("basil", "windows")

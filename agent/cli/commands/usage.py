@@ -1,7 +1,14 @@
 """Sum the CPU-, memory- and GPU-hours that jobs held and used, the most unused CPU-hours first.
 
 A job counts whole if it ran at any time in the period, and one that is still running counts so far.
-Memory is in GiB-hours, and what a job used of it is its peak without cached files, throughout.
+
+  USER          the group, which may also be an ACCOUNT or a PARTITION
+  JOBS          how many different ones
+  CPU-H HELD    CPUs times hours; in the second table, GPU-H HELD
+  USED, UNUSED  the hours of those that were busy, and that were not
+  EFFIC.        USED as a part of what was held
+  GIB-H HELD    GiB of memory times hours
+  NEEDED        the same of each job's peak without cached files
 """
 
 import argparse

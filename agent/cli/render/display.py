@@ -1,6 +1,8 @@
 """Human-readable tables. Markup and control characters in untrusted names are never interpreted."""
 
+import shutil
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -13,43 +15,97 @@ from agent.formats.words import UNKNOWN
 
 Cell = str | Text
 
+_GAP = 2
+_USUAL_NAME = 12  # a name keeps this much, even at the cost of another column
+_SHORTEST_NAME = 8
 
-def console(*, fit: bool) -> Console:
-    """Without `fit`, tables keep their full width, so rows wrap and nothing is truncated."""
-    return Console(markup=False, highlight=False, emoji=False, width=None if fit else 100_000)
+
+class Heading(NamedTuple):
+    title: str
+    left: bool = False
+    is_name: bool = False  # its cells may be cut short
+    spare: int = 0  # where the window is too narrow, the highest is left out first, and 0 never
 
 
-def show(*parts: RenderableType, fit: bool = False) -> None:
-    screen = console(fit=fit)
-    with screen.capture() as captured:
-        for part in parts:
-            screen.print(part)
-    for line in captured.get().splitlines():
-        print(line.rstrip(" "))
+def window_width() -> int:
+    """That of the terminal or $COLUMNS, or in a pipe, 80."""
+    return shutil.get_terminal_size().columns
+
+
+def console(width: int | None = None) -> Console:
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+def show(*parts: RenderableType) -> None:
+    """Text is wrapped between words. A table that cannot be made to fit keeps its rows whole."""
+    for part in parts:
+        screen = console(getattr(part, "width", None) or window_width())
+        with screen.capture() as captured:
+            screen.print(part, overflow="fold")
+        for line in captured.get().splitlines():
+            print(line.rstrip(" "))
 
 
 def text(value: object, style: str = "") -> Text:
     return Text(UNKNOWN if value is None else as_printed(printable(str(value))), style=style)
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, left: Iterable[int]) -> Table:
-    """Columns are right-aligned, except those whose index is in `left`."""
+def table(headings: Sequence[Heading], rows: Iterable[Sequence[Cell]]) -> Table:
+    cells = [list(map(_cell, row)) for row in rows]
+    natural = [
+        max(len(heading.title), *(row[index].cell_len for row in cells), 0)
+        for index, heading in enumerate(headings)
+    ]
+    widths = _fitted(headings, natural, window_width())
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    to_the_left = set(left)
-    for number, heading in enumerate(headings):
-        grid.add_column(heading, justify="left" if number in to_the_left else "right", no_wrap=True)
-    for row in rows:
-        grid.add_row(*map(_cell, row))
+    grid.width = _total(widths)
+    for index in widths:
+        heading = headings[index]
+        grid.add_column(heading.title, justify="left" if heading.left else "right", no_wrap=True)
+    for row in cells:
+        grid.add_row(*(cut(row[index], width) for index, width in widths.items()))
     return grid
 
 
-def facts(rows: Iterable[tuple[str, Cell]]) -> Text:
+def facts(rows: Iterable[tuple[str, Cell]]) -> Table:
     """Labels, each with its value beside it."""
-    listed = list(rows)
-    width = max(len(label) for label, _ in listed) + 2
-    return Text("\n").join(
-        Text.assemble((label.ljust(width), "bold"), _cell(value)) for label, value in listed
-    )
+    grid = Table.grid(padding=(0, _GAP))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for label, value in rows:
+        grid.add_row(label, _cell(value))
+    return grid
+
+
+def cut(cell: Text, width: int) -> Text:
+    """With a plus at its end if it was longer, as ps marks a name."""
+    if cell.cell_len <= width:
+        return cell
+    shorter = cell.copy()
+    shorter.truncate(width - 1, overflow="crop")
+    return shorter.append("+")
+
+
+def _fitted(headings: Sequence[Heading], natural: Sequence[int], room: int) -> dict[int, int]:
+    """The width of each column that is shown, by its index."""
+    names = [index for index, heading in enumerate(headings) if heading.is_name]
+    widths = dict(enumerate(natural))
+    widths |= {
+        index: min(natural[index], max(_USUAL_NAME, len(headings[index].title))) for index in names
+    }
+    spare = [index for index, heading in enumerate(headings) if heading.spare]
+    left_out = {index: widths.pop(index) for index in spare}
+    for index in sorted(spare, key=lambda index: headings[index].spare):
+        if _total(widths) + _GAP + left_out[index] <= room:
+            widths[index] = left_out[index]
+    for index in names:
+        least = max(min(natural[index], _SHORTEST_NAME), len(headings[index].title))
+        widths[index] = max(least, min(natural[index], widths[index] + room - _total(widths)))
+    return dict(sorted(widths.items()))
+
+
+def _total(widths: dict[int, int]) -> int:
+    return sum(widths.values()) + _GAP * (len(widths) - 1)
 
 
 def _cell(value: Cell) -> Text:

@@ -13,7 +13,7 @@ from rich.panel import Panel
 from rich.table import Table
 from rich.text import Text
 
-from agent.cli.render.display import show, table, text
+from agent.cli.render.display import Heading, show, table, text
 from agent.client import Fields
 from agent.formats.words import HARDWARE_NOUNS, UNKNOWN, counted, number
 
@@ -32,15 +32,15 @@ def summary(topology: Fields) -> str:
     return ", ".join(counts)
 
 
-def show_topology(name: str | None, topology: Fields) -> None:
-    licenses = topology["licenses"]
+def show_topology(name: str | None, topology: Fields, *, is_of_pbs: bool) -> None:
+    licenses = topology["licenses"] if is_of_pbs else None
     for_pbs = "" if licenses is None else f"; needs {counted(licenses, 'PBS license')}"
     on_terminal = sys.stdout.isatty()
     heading = f": {summary(topology)}\nFrom {topology['source']}{for_pbs}."
-    show(Text.assemble(text(name or "node", "bold"), heading), fit=on_terminal)
+    show(Text.assemble(text(name or "node", "bold"), heading))
     gpus = topology["gpu_devices"] or []
     if on_terminal and topology["layout"]:
-        show(Columns(_sockets(topology["layout"], gpus)), fit=True)
+        show(Columns(_sockets(topology["layout"], gpus)))
         drawn = {domain["numa_node"] for domain in topology["layout"]} - {None}
         gpus = [gpu for gpu in gpus if gpu["numa_node"] not in drawn]
     if topology["source"] == "basil":  # a whole system's GPUs, with no addresses: count by model
@@ -57,7 +57,8 @@ def show_topology(name: str | None, topology: Fields) -> None:
             )
             for gpu in gpus
         )
-        show(table(("GPU", "VENDOR", "PCI ID", "NUMA", "MODEL"), rows, left=(0, 1, 2, 4)))
+        of_gpu = (Heading(title, left=True) for title in ("GPU", "VENDOR", "PCI ID"))
+        show(table((*of_gpu, Heading("NUMA"), Heading("MODEL", left=True, is_name=True)), rows))
 
 
 def _sockets(layout: list[Fields], gpus: list[Fields]) -> Iterator[Panel]:

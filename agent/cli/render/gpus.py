@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from agent.cli.render.display import Cell, show, table, text
+from agent.cli.render.display import Cell, Heading, show, table, text
 from agent.client import Fields
 from agent.formats.words import UNKNOWN, gpu_name, gpus_named, percent, size
 from agent.gpus.totals import IDLE_PERCENT
 
-_HEADINGS = ("GPU", "BUSY", "SM", "USED", "MEMORY", "POWER", "JOBS", "STATE")
+_HEADINGS = (
+    *(Heading("GPU", left=True), Heading("BUSY"), Heading("SM", spare=2)),
+    *(Heading("USED"), Heading("MEMORY"), Heading("POWER", spare=1)),
+    *(Heading("JOBS", left=True, is_name=True), Heading("STATE", left=True)),
+)
 _MODES = {
     "none": "No GPUs: this node has none.",
     "disabled": "They are not read: gpus.enabled is false.",
@@ -23,7 +27,7 @@ def show_gpus(answer: Fields) -> None:
     gpus = answer["gpus"]
     problems = (each for each in answer["health_problems"] if each != answer["problem"])
     notes = [*_notes(gpus), *problems, _MODES.get(answer["mode"])]
-    grids = [table(_HEADINGS, map(_row, gpus), left=(0, 6, 7))] if gpus else []
+    grids = [table(_HEADINGS, map(_row, gpus))] if gpus else []
     show(*grids, *map(text, filter(None, notes)))
 
 

@@ -6,15 +6,16 @@ are read with `get`.
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from agent.cli.render.display import Cell, show, table, text
+from agent.cli.render.display import Cell, Heading, show, table, text
 from agent.cli.render.gpus import idle_gpus
 from agent.client import Fields
 from agent.formats.words import (
     CLAMPED,
     UNKNOWN,
     duration,
+    memory_share,
     needed_bytes,
     needed_size,
     number,
@@ -32,28 +33,18 @@ _WORTH_A_NOTE = 0.1  # swap or huge pages, as a share of the memory that the tab
 
 
 class Column(NamedTuple):
-    heading: str
+    heading: Heading
     cell: Callable[[Fields], Cell]
-    left: bool = False
+    needs: str | None = None  # it is shown only if some record has this field
 
 
 def show_listing(columns: Sequence[Column], records: Sequence[Fields]) -> None:
-    if any(record.get("gpu_use") for record in records):
-        columns = _with_gpu_use(columns, has_ended="complete" in records[0])
-    rows = [[column.cell(record) for column in columns] for record in records]
-    left = (index for index, column in enumerate(columns) if column.left)
-    marks = {cell[:1] for row in rows for cell in row if isinstance(cell, str)}
+    shown = [c for c in columns if not c.needs or any(record.get(c.needs) for record in records)]
+    rows = [[column.cell(record) for column in shown] for record in records]
+    grid = table([column.heading for column in shown], rows)
+    marks = {str(cell)[:1] for column in grid.columns[2:] for cell in column.cells}
     legend = {"*": CLAMPED, "~": _NOT_FINAL, "<": _WITH_CACHE}
-    notes = [*(legend[mark] for mark in legend if mark in marks), *_notes(records)]
-    show(table([column.heading for column in columns], rows, left=left), *map(text, notes))
-
-
-def _with_gpu_use(columns: Sequence[Column], *, has_ended: bool) -> list[Column]:
-    heading, field = ("PEAK", "gpu_mem_peak_bytes") if has_ended else ("MEM", "gpu_mem_used_bytes")
-    busy = Column("GPU BUSY", lambda record: percent(record.get("gpu_busy_percent")))
-    memory = Column(f"GPU {heading}", lambda record: size(record.get(field)))
-    place = len(columns) - (columns[-1] is _STATE)
-    return [*columns[:place], busy, memory, *columns[place:]]
+    show(grid, *map(text, [*(legend[mark] for mark in legend if mark in marks), *_notes(records)]))
 
 
 def _name(record: Fields) -> Cell:
@@ -127,35 +118,54 @@ def _lacks_cpus(record: Fields) -> bool:
     return (record["scheduler"], record["cpus_source"]) == ("slurm", "none")
 
 
-_JOB, _STEP = Column("JOB", _name, left=True), Column("STEP", _name, left=True)
-_USER = Column("USER", lambda record: text(record["user"] or record["uid"]), left=True)
-_CPUS = Column(
-    "CPUS", lambda record: number((record.get("millicpus") or 0) / 1000 or record["cpus"])
-)
-_MEMORY = Column("MEMORY", _limit)
+def _cpus(record: Fields) -> str:
+    return number((record.get("millicpus") or 0) / 1000 or record["cpus"])
+
+
+def _figure(
+    title: str, form: Callable[[Any], str], field: str, spare: int = 0, needs: str | None = None
+) -> Column:
+    return Column(Heading(title, spare=spare), lambda record: form(record.get(field)), needs)
+
+
+def _time(seconds: float | None) -> str:
+    return time_of_day(seconds, time.time())
+
+
+_JOB, _STEP = (Column(Heading(title, left=True), _name) for title in ("JOB", "STEP"))
+_USER = Column(Heading("USER", left=True, is_name=True), lambda r: text(r["user"] or r["uid"]))
+_CPUS, _MEMORY = Column(Heading("CPUS"), _cpus), Column(Heading("MEMORY", spare=1), _limit)
 _USE_SO_FAR = (
     _CPUS,
-    Column("SHARE", lambda record: percent(record["cpu_scaling"], record["cpu_clamped"])),
-    Column("BUSY", _busy),
-    Column("CPU TIME", lambda record: duration(record["cpu_seconds"])),
+    Column(Heading("CPU SHARE", spare=4), lambda r: percent(r["cpu_scaling"], r["cpu_clamped"])),
+    Column(Heading("BUSY"), _busy),
+    _figure("CPU TIME", duration, "cpu_seconds", spare=8),
     _MEMORY,
-    Column("SHARE", lambda record: percent(record["mem_scaling"], record["mem_clamped"])),
+    Column(Heading("MEM SHARE", spare=5), memory_share),
 )
-_GPUS = Column("GPUS", lambda record: number(record["gpus"]))
-_USED = Column("USED", lambda step: size(step["mem_used_bytes"]))
-_LIFE = (Column("ENDED", _ended), Column("WALL", _wall), _CPUS)
+_GPU_BUSY = _figure("GPU BUSY", percent, "gpu_busy_percent", spare=2, needs="gpu_use")
+_GPUS_SO_FAR = (
+    _figure("GPUS", number, "gpus", spare=6, needs="gpus"),
+    _GPU_BUSY,
+    _figure("GPU MEM", size, "gpu_mem_used_bytes", spare=7, needs="gpu_use"),
+)
+_LIFE = (Column(Heading("ENDED", spare=5), _ended), Column(Heading("WALL"), _wall), _CPUS)
 _USE_IN_ALL = (
-    Column("EFFIC.", _final(percent, "cpu_efficiency_percent")),
+    Column(Heading("CPU TIME", spare=9), _final(duration, "cpu_seconds")),
+    Column(Heading("CPU EFF"), _final(percent, "cpu_efficiency_percent")),
     _MEMORY,
-    Column("NEEDED", lambda record: size(record.get("mem_needed_peak_bytes"))),
-    Column("EFFIC.", _memory_efficiency),
-    Column("PEAK", _final(size, "mem_peak_bytes")),
+    _figure("NEEDED", size, "mem_needed_peak_bytes", spare=3),
+    Column(Heading("MEM EFF", spare=6), _memory_efficiency),
+    Column(Heading("PEAK", spare=7), _final(size, "mem_peak_bytes")),
+    _GPU_BUSY,
+    _figure("GPU PEAK", size, "gpu_mem_peak_bytes", spare=8, needs="gpu_use"),
 )
-_STARTED = Column("STARTED", lambda job: time_of_day(job["start_time"], time.time()))
-_CPU_TIME = Column("CPU TIME", _final(duration, "cpu_seconds"))
-_STATE = Column("STATE", lambda job: text(outcome(job)), left=True)
+_STARTED = _figure("STARTED", _time, "start_time", spare=9)
+_NEEDED = Column(Heading("NEEDED", spare=3), needed_size)
+_USED = _figure("USED", size, "mem_used_bytes", spare=3)
+_STATE = Column(Heading("STATE", left=True, spare=4), lambda job: text(outcome(job)))
 
-RUNNING_JOBS = (_JOB, _USER, _STARTED, *_USE_SO_FAR, Column("NEEDED", needed_size), _GPUS)
-RUNNING_STEPS = (_STEP, _USER, *_USE_SO_FAR, _USED, _GPUS)
+RUNNING_JOBS = (_JOB, _USER, _STARTED, *_USE_SO_FAR, _NEEDED, *_GPUS_SO_FAR)
+RUNNING_STEPS = (_STEP, _USER, *_USE_SO_FAR, _USED, *_GPUS_SO_FAR)
 ENDED_JOBS = (_JOB, _USER, *_LIFE, *_USE_IN_ALL, _STATE)
-ENDED_STEPS = (_STEP, _USER, *_LIFE, _CPU_TIME, *_USE_IN_ALL)
+ENDED_STEPS = (_STEP, _USER, *_LIFE, *_USE_IN_ALL)

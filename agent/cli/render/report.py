@@ -11,7 +11,7 @@ from rich.text import Text
 
 from agent.cli.render import summary
 from agent.cli.render.chart import chart
-from agent.cli.render.display import Cell, show, table, text
+from agent.cli.render.display import Cell, Heading, show, table, text
 from agent.cluster.answers import folded
 from agent.formats import hostlist
 from agent.formats.words import counted, duration, number, outcome, percent, size
@@ -24,7 +24,11 @@ from agent.records import JobEnded, StepEnded
 MOST_ROWS = 6
 
 _WIDEST = 100
-_FIGURES = ("TIME", "CPUS", "BUSY", "CPU TIME", "MEMORY", "NEEDED", "PEAK", "")
+_FIGURES = (
+    *(Heading("TIME"), Heading("CPUS"), Heading("BUSY"), Heading("CPU TIME", spare=3)),
+    *(Heading("MEMORY", spare=1), Heading("NEEDED"), Heading("PEAK", spare=2)),
+    Heading("", left=True),
+)
 
 
 def show_report(report: Report) -> None:
@@ -138,6 +142,6 @@ def _figures(record: JobEnded | StepEnded, note: str = "") -> list[Cell]:
 def _table(name: str, rows: list[list[Cell]], count: int, noun: str) -> list[RenderableType]:
     if not rows:
         return []
-    grid = table((name, *_FIGURES), rows, left=(0, len(_FIGURES)))
+    grid = table((Heading(name, left=True, is_name=name == "NODE"), *_FIGURES), rows)
     rest = f"and {counted(count - len(rows), f'other {noun}')}"
     return [grid, text(rest, "dim")] if count > len(rows) else [grid]

@@ -183,8 +183,8 @@ def _table(
     most_cpus = max(step.exact_cpus or node_cpus for step in steps)
     most_memory = max(step.mem_allocated_bytes or node.mem_total_bytes or 1 for step in steps)
     yield Text(
-        f"  {'STEP':<{name_width}} {'USER':<8} {'CPUS':<{bar_width}} {'BUSY':>4} {'OF':>4}"
-        f"  {'MEMORY':<{bar_width}} {'USED':>5} {'OF':>5}",
+        f"  {'STEP':<{name_width}} {'USER':<8} {'CPUS':<{bar_width}} {'BUSY':>4} {'HAS':>4}"
+        f"  {'MEMORY':<{bar_width}} {'USED':>5} {'LIMIT':>5}",
         style="bold",
     )
     idle = _idle(workload)

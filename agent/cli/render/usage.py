@@ -4,20 +4,23 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import RenderableType
 
-from agent.cli.render.display import Cell, show, table, text
+from agent.cli.render.display import Cell, Heading, show, table, text
 from agent.formats.words import UNKNOWN, counted, percent
 from agent.history.usage import Group
 
+_USE = (Heading("USED", spare=2), Heading("UNUSED"), Heading("EFFIC."))
+_MEMORY = (Heading("GIB-H HELD", spare=1), Heading("NEEDED", spare=1))
+_HEADINGS = (Heading("JOBS", spare=3), Heading("CPU-H HELD"), *_USE, *_MEMORY)
+_OF_GPUS = (Heading("GPU-H HELD"), *_USE)
+
 
 def show_usage(by: str, groups: Sequence[Group]) -> None:
-    headings = [by.upper(), "JOBS", "CPU-H HELD", "USED", "UNUSED", "EFFIC."]
-    headings += ["GIB-H HELD", "NEEDED"]
-    grids: list[RenderableType] = [table(headings, map(_row, groups), left=[0])]
+    name = Heading(by.upper(), left=True, is_name=True)
+    grids: list[RenderableType] = [table((name, *_HEADINGS), map(_row, groups))]
     with_gpus = [group for group in groups if group.gpu_hours_allocated or group.gpu_hours_used]
     with_gpus.sort(key=lambda group: -(group.gpu_hours_unused or 0))
     if with_gpus:
-        headings = [by.upper(), "GPU-H HELD", "USED", "UNUSED", "EFFIC."]
-        grids += [text(""), table(headings, map(_gpu_row, with_gpus), left=[0])]
+        grids += [text(""), table((name, *_OF_GPUS), map(_gpu_row, with_gpus))]
     show(*grids, *map(text, _notes(by, groups)))
 
 

@@ -1,6 +1,5 @@
 """How the node and the agent look on a terminal. Imported only without `--json`."""
 
-import sys
 from collections.abc import Callable, Iterator
 
 from rich.table import Table
@@ -12,6 +11,7 @@ from agent.client import Fields
 from agent.errors import printable
 from agent.formats.words import counted, duration, number, percent, size
 
+_WIDEST_CHECK = 16
 _VERDICTS = {"ok": ("ok", "green"), "note": ("note", "yellow"), "gap": ("GAP", "bold red")}
 _NODE_FIGURES: dict[str, list[tuple[str, Callable[[float], str], str]]] = {
     "CPUs": [
@@ -54,17 +54,21 @@ def show_share(share: Fields) -> None:
 
 
 def show_findings(findings: list[Fields]) -> None:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(no_wrap=True)
-    grid.add_column(style="bold", max_width=16, overflow="fold")
-    grid.add_column(overflow="fold")
+    """A command is never wrapped, and has lines of its own, so that it can be pasted."""
+    check_width = min(_WIDEST_CHECK, max(len(finding["check"]) for finding in findings))
     for finding in findings:
+        grid = Table.grid(padding=(0, 2))
+        grid.add_column(width=4)
+        grid.add_column(style="bold", width=check_width, overflow="fold")
+        grid.add_column(overflow="fold")
         more = (
             f"\n{word}: {printable(finding[word])}" for word in ("costs", "fix") if finding[word]
         )
         verdict = text(*_VERDICTS[finding["verdict"]])
         grid.add_row(verdict, text(finding["check"]), Text.assemble(text(finding["found"]), *more))
-    show(grid, fit=sys.stdout.isatty())
+        show(grid)
+        for line in (finding["command"] or "").splitlines():
+            print(f"  {printable(line)}")
 
 
 def _status_rows(status: Fields) -> Iterator[tuple[str, Cell]]:

@@ -38,6 +38,7 @@ class Routes:
         read_again: history.ReadAgain | None = None,
     ) -> None:
         self._snapshot = snapshot
+        labels = FirstLabels()
         self._table = {
             "/v1/status": Route(lambda asked: queries.status(asked.snapshot, asked.viewer)),
             "/v1/node": Route(lambda asked: asked.snapshot.node),
@@ -49,7 +50,7 @@ class Routes:
             "/v1/topology": Route(_topology),
             "/v1/health": Route(_health),
             "/v1/scale": Route(_scale, ("cpus", "tasks", "cpus_per_task", "mem")),
-            "/metrics": Route(lambda asked: exposition(asked.snapshot, asked.viewer)),
+            "/metrics": Route(lambda asked: exposition(asked.snapshot, asked.viewer, labels)),
         }
         if keeper:
             filters = ("job", "user", "since", "after")

@@ -9,8 +9,8 @@ from agent.records import Finding
 
 _USE = "the GPUs' use and health"
 _NOT_READ = {
-    "disabled": ("they are not read", "gpus: {enabled: true} in agent.yaml"),
-    "paused": ("their reading is paused", "node-agent gpus --resume"),
+    "disabled": ("they are not read", "set gpus.enabled", "gpus: {enabled: true}"),
+    "paused": ("their reading is paused", "node-agent gpus --resume", None),
 }
 
 
@@ -28,8 +28,8 @@ def _allocations(snapshot: Snapshot) -> Iterator[Finding]:
             "note",
             f"those of {counted(unknown, 'job')} are unknown",
             "gpus, unused GPUs, the node's allocated and free GPUs, and so `cluster fit --gpus`",
-            "a Prolog that runs `node-agent declare --gpus`, "
-            "or controller: {enabled: true} in agent.yaml",
+            "a Prolog that runs `node-agent declare --gpus`, or Slurm's controller.enabled",
+            "controller: {enabled: true}" if "slurm" in snapshot.coverage.homes else None,
         )
 
 
@@ -37,10 +37,10 @@ def _reading(snapshot: Snapshot) -> Iterator[Finding]:
     view = snapshot.gpus
     read = sum(gpu.instance is None and gpu.healthy is not None for gpu in view.samples)
     if view.mode in _NOT_READ:
-        found, fix = _NOT_READ[view.mode]
-        yield Finding("gpu_use", "note", found, _USE, fix)
+        found, fix, setting = _NOT_READ[view.mode]
+        yield Finding("gpu_use", "note", found, _USE, fix, setting)
     elif view.mode == "unsupported" and any(gpu.vendor in VENDORS for gpu in view.samples):
-        fix = "gpus: {nvml_library: PATH} in agent.yaml"
+        fix = "set gpus.nvml_library to its path"
         yield Finding("gpu_use", "note", "NVML is not used under another root than /", _USE, fix)
     elif view.mode == "unsupported":
         yield Finding("gpu_use", "note", "only NVIDIA's and AMD's GPUs can be read", _USE)
@@ -64,6 +64,6 @@ def _order(snapshot: Snapshot) -> Iterator[Finding]:
             "note",
             "it is not known which GPU each of the scheduler's indexes stands for",
             "unless the Prolog has UUIDs, the name and the energy of an unused GPU",
-            "gpus: {order: pci} in agent.yaml under AutoDetect=nvml or rsmi; "
-            "or else the files of gres.conf, as a list",
+            "set gpus.order to the files of gres.conf; or under AutoDetect=nvml or rsmi, to pci",
+            "gpus: {order: pci}",
         )

@@ -43,16 +43,17 @@ def _constraint(evidence: Evidence, what: str, key: str, sources: set[str], cost
         fix = (
             f"{key} is set: it needs task/cgroup in slurm.conf's TaskPlugin, and holds for new jobs"
         )
-    if not evidence.asks_controller:
-        fix += ", or controller: {enabled: true} in agent.yaml"
-    return Finding(what, "gap", found, costs, fix)
+    if evidence.asks_controller:
+        return Finding(what, "gap", found, costs, fix)
+    fix += ", or set controller.enabled"
+    return Finding(what, "gap", found, costs, fix, "controller: {enabled: true}")
 
 
 CHECKS = Checks(
     read_files=read_excerpts,
     examine=_examine,
     service=Service(
-        cgroup="system.slice/slurmd.service",
+        cgroups=("system.slice/slurmd.service",),
         found="slurmd runs, but has put no step in a cgroup",
         fix="ProctrackType=proctrack/cgroup and TaskPlugin=task/cgroup in slurm.conf",
     ),

@@ -87,3 +87,21 @@ tests:
         exp_alerts:
           - exp_labels: {instance: a, address: "0000:65:00.0", severity: critical}
             exp_annotations: {summary: "GPU 0000:65:00.0 on a has failed; see node-agent gpus"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'node_agent_healthy{instance="a"}', values: 1x5 0x30}
+      - {series: 'node_agent_healthy{instance="for a moment"}', values: 1x18 0 0 0 1x15}
+      - {series: 'node_agent_source_failing{instance="a",source="controller"}', values: 1x35}
+      - {series: 'node_agent_source_failing{instance="b",source="inotify"}', values: _x18 1 1 1 stale}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: NodeUnhealthy
+        exp_alerts:
+          - exp_labels: {instance: a, severity: critical}
+            exp_annotations: {summary: a is unhealthy; see node-agent health}
+      - eval_time: 20m
+        alertname: NodeAgentSourceFailing
+        exp_alerts:
+          - exp_labels: {instance: a, source: controller, severity: warning}
+            exp_annotations: {summary: node-agent on a cannot read controller; see node-agent status}

@@ -2,6 +2,8 @@
 
 A node that is unreachable, times out or sends a malformed answer is reported with the cause, and
 the exit status is then 1.
+
+`steps` has the columns of `node-agent steps`, with a range where the nodes differ, and NODES.
 """
 
 import argparse
@@ -20,6 +22,7 @@ from agent.formats import hostlist
 from agent.formats.words import (
     CLAMPED,
     ONLY_YOUR_OWN,
+    memory_share,
     number,
     percent,
     ran_out_of_memory,
@@ -71,7 +74,7 @@ def _checked(outcome: Outcome, action: str) -> Outcome:
 
 
 def _print_steps(good: dict[str, list[dict[str, object]]]) -> None:
-    from agent.cli.render.display import show, table
+    from agent.cli.render.display import Heading, show, table
 
     groups: dict[tuple[str, ...], list[tuple[str, Step]]] = defaultdict(list)
     for host, records in good.items():
@@ -81,7 +84,7 @@ def _print_steps(good: dict[str, list[dict[str, object]]]) -> None:
                 number(step.cpus),
                 percent(step.cpu_scaling, step.cpu_clamped),
                 size(step.mem_allocated_bytes),
-                percent(step.mem_scaling, step.mem_clamped),
+                memory_share(msgspec.structs.asdict(step)),
             )
             groups[(name, step.user or step.uid or "-", *given)].append((host, step))
 
@@ -93,9 +96,14 @@ def _print_steps(good: dict[str, list[dict[str, object]]]) -> None:
         return [name, nodes, user, cpus, cpu_share, busy, memory, mem_share, used]
 
     if groups:
-        headings = ("STEP", "NODES", "USER", "CPUS", "SHARE", "BUSY", "MEMORY", "SHARE", "USED")
+        headings = (
+            Heading("STEP", left=True),
+            *(Heading(title, left=True, is_name=True) for title in ("NODES", "USER")),
+            *(Heading("CPUS"), Heading("CPU SHARE", spare=3), Heading("BUSY")),
+            *(Heading("MEMORY", spare=1), Heading("MEM SHARE", spare=4), Heading("USED", spare=2)),
+        )
         in_order = sorted(groups, key=lambda key: (hostlist.natural(key[0]), -len(groups[key])))
-        show(table(headings, map(row, in_order), left=(0, 1, 2)))
+        show(table(headings, map(row, in_order)))
     if any("*" in cell for key in groups for cell in key[2:]):
         print(CLAMPED)
     killed = (
