@@ -5,6 +5,7 @@
 # make soak         100,000 steps through one daemon; ARGS=5000 for fewer
 # make kills        200 times kill -9 at a random moment, while jobs come and go
 # make fuzz         each parser for three minutes; ARGS="10 config" for one, for ten seconds
+# make test-packages  the deb and the RPM in scratch roots, and their linters (needs root)
 # make test-lab     the end-to-end test on real Slurm and systemd, in a virtual machine (needs root);
 #                   LAB="bookworm:v1 trixie:v2 forky:v2" for every Slurm
 # make install      the command, unit, config and logrotate rule; takes PREFIX, DESTDIR and PYTHON
@@ -28,7 +29,7 @@ DIST_DIR ?= dist
 VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' agent/__init__.py)
 BUNDLE = node-agent-$(VERSION)-$(DIST_ARCH)
 
-.PHONY: run test lint bench soak kills fuzz test-lab install uninstall dist packages lock clean
+.PHONY: run test lint bench soak kills fuzz test-packages test-lab install uninstall dist packages lock clean
 .DELETE_ON_ERROR:
 
 run: $(VENV)/.installed
@@ -47,6 +48,9 @@ lint: $(VENV)/.installed-lint
 
 bench soak kills fuzz: $(VENV)/.installed-test
 	@$(VENV)/bin/python -m tests.$@ $(ARGS)
+
+test-packages: packages $(VENV)/.installed-test
+	$(VENV)/bin/pytest --numprocesses 2 tests/packages/test_packages.py
 
 test-lab: DIST_ARCH = x86_64
 test-lab: packages $(VENV)/.installed-test

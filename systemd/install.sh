@@ -38,7 +38,7 @@ stage() {
     python=
     if [ -d "$source/environment" ]; then
         cp -R "$source/environment" "$1"
-        [ -n "$destdir" ] && [ -z "${PYTHON:-}" ] || find_python sys
+        if [ -z "$destdir" ] || [ -n "${PYTHON:-}" ]; then find_python sys; fi
     else
         find_python 'sys, ensurepip'
         PYTHON=$python "$source/packaging/environment.sh" "$1"

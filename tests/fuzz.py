@@ -22,7 +22,8 @@ from agent.cgroups.files import LIMITS, USAGE
 from agent.cli.render.report import show_report
 from agent.cluster.site import Site
 from agent.cluster.switches import read_switches
-from agent.config.loader import dump, load
+from agent.config import Origin
+from agent.config.loader import dump
 from agent.config.settings import Config, GpuSettings
 from agent.errors import AgentError
 from agent.formats import hostlist
@@ -160,7 +161,10 @@ def targets(directory):
         "log": (of_file("log", logged), [log]),
         "declared": (declared, [DECLARATION]),
         "scontrol": (answers, [JOB]),
-        "config": (of_file("agent.yaml", load), [dump(Config()), "topology: {cron: 1 * * * sun}"]),
+        "config": (
+            of_file("agent.yaml", lambda file: Origin(file).load()),
+            [dump(Config(), {}), "topology: {cron: 1 * * * sun}"],
+        ),
     }
 
 

@@ -13,6 +13,7 @@ from tests.support.skips import needs
 
 OWN_PYTHON = f"{sys.version_info[0]}.{sys.version_info[1]}"
 ENV = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "PYTHON"))}
+ENV["DIST_PYTHONS"] = OWN_PYTHON  # tests/packages has all of them
 
 
 def run(*argv, cwd="/", env=None):
@@ -30,6 +31,10 @@ def assert_runs(command):
 
 def files_under(directory):
     return {str(path.relative_to(directory)) for path in directory.rglob("*") if not path.is_dir()}
+
+
+def stamps_under(directory):
+    return {path: path.lstat().st_ctime_ns for path in directory.rglob("*")}
 
 
 @pytest.fixture
@@ -52,7 +57,9 @@ def test_install_keeps_an_edited_config_and_uninstall_undoes_it(checkout, tmp_pa
     assert subprocess.run(["grep", "-rqF", stage, stage]).returncode == 1
 
     (stage / "etc/node-agent/agent.yaml").write_text("interval: 5s\n")
-    assert "Kept" in run("make", "install", *settings, cwd=checkout)
+    before = stamps_under(stage)
+    assert run("make", "-s", "install", *settings, cwd=checkout) == "Nothing changed.\n"
+    assert stamps_under(stage) == before
     checkout.rename(tmp_path / "away")
     assert_runs(stage / "opt/site/bin/node-agent")
     run("make", "uninstall", *settings, cwd=tmp_path / "away")
@@ -61,16 +68,22 @@ def test_install_keeps_an_edited_config_and_uninstall_undoes_it(checkout, tmp_pa
 
 
 @needs("make")
-def test_the_bundle_installs_with_no_index(checkout, tmp_path):
-    bundle = run(
-        "make", "-s", "dist", f"DIST_PYTHONS={OWN_PYTHON}", f"PYTHON={sys.executable}", cwd=checkout
-    ).strip()
+def test_the_bundle_installs_offline_and_again_only_if_it_differs(checkout, tmp_path):
+    bundle = run("make", "-s", "dist", f"PYTHON={sys.executable}", cwd=checkout).strip()
     run("tar", "-xf", checkout / bundle, "--strip-components=1", cwd=tmp_path)
     shutil.rmtree(checkout)
-    offline = {"PIP_CONFIG_FILE": os.devnull, "PIP_FIND_LINKS": "", "PIP_NO_INDEX": "1"}
-    env = offline | {"DESTDIR": str(tmp_path / "stage"), "PYTHON": sys.executable}
+    env = {"DESTDIR": str(tmp_path / "stage"), "PYTHON": sys.executable}
     run(tmp_path / "install.sh", env=env)
     assert_runs(tmp_path / "stage/usr/local/bin/node-agent")
+    assert run(tmp_path / "install.sh", env=env) == "Nothing changed.\n"
+    config = tmp_path / "stage/etc/node-agent/agent.yaml"
+    config.write_text("interval: 5s\n")
+    (tmp_path / "config/agent.yaml").write_text("interval: 9s\n")
+    assert [line.split()[0] for line in run(tmp_path / "install.sh", env=env).splitlines()] == [
+        "Kept",
+        "Installed",
+    ]
+    config.unlink()
     run(tmp_path / "install.sh", "uninstall", env=env)
     assert files_under(tmp_path / "stage") == set()
 

@@ -7,7 +7,7 @@ import pytest
 
 from agent import records
 from agent.cli import COMMANDS
-from agent.config.loader import load
+from agent.config import Config, Origin
 from agent.formats.schema import events, line_schema
 from agent.history.report import as_record, report_of
 from agent.history.usage import Group
@@ -96,7 +96,7 @@ def test_every_config_example_is_accepted(tmp_path):
     assert examples
     for example in examples:
         (tmp_path / "example.yaml").write_text(example)
-        assert load(str(tmp_path / "example.yaml")) != load(None)
+        assert Origin(str(tmp_path / "example.yaml")).load() != Config()
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

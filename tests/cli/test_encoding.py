@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from agent.cli import COMMANDS, main
-from agent.config.loader import load
+from agent.config import Origin
 from tests.support.lsf import record
 from tests.support.running import (
     COMMAND,
@@ -94,7 +94,7 @@ def test_json_on_a_terminal_stays_json(foreign, save):
 @each_encoding
 def test_what_config_show_prints_is_still_a_config(save, encoding, env):
     done = node_agent("config", "show", save("given", f"host: {NAME}"), env=env, text=False)
-    assert load(str(save("shown", done.stdout))).host == NAME
+    assert Origin(str(save("shown", done.stdout))).load().host == NAME
 
 
 def test_a_path_that_the_locale_cannot_spell_is_refused(save):

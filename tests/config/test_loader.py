@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from agent import paths
 from agent.config import Config, Origin
-from agent.config.loader import load
 from agent.errors import UsageError
 from tests.support.shared import PROJECT
 
@@ -16,7 +15,7 @@ CLEAN = "interval: 5m\nscaling:\n  max: 80\ntopology:\n  source: sysfs\n"
 
 @pytest.fixture
 def read(save):
-    return lambda content: load(str(save("agent.yaml", content)))
+    return lambda content: Origin(str(save("agent.yaml", content))).load()
 
 
 def keys(mapping):
@@ -24,7 +23,7 @@ def keys(mapping):
 
 
 def test_the_shipped_file_has_every_key_at_its_default():
-    assert load(str(SHIPPED)) == Config()
+    assert Origin(str(SHIPPED)).load() == Config()
     assert keys(yaml.safe_load(SHIPPED.read_text())) == keys(msgspec.to_builtins(Config()))
 
 
@@ -115,7 +114,7 @@ def test_any_text_is_settings_or_a_refusal(tmp_path_factory, pieces):
     path = tmp_path_factory.getbasetemp() / "any.yaml"
     path.write_text("".join(pieces))
     try:
-        outcome = load(str(path))
+        outcome = Origin(str(path)).load()
     except UsageError as error:
         outcome = str(error)
     assert isinstance(outcome, Config) or outcome.startswith(str(path))

@@ -64,9 +64,10 @@ def _with_command(finding: Finding, origin: Origin) -> Finding:
         return finding
     directory = os.path.abspath(origin.drop_in_directory)
     name = "-".join(re.findall(r"(\w+):", finding.setting)[:2]).removesuffix("-enabled")
+    file = shlex.quote(f"{directory}/zz-{name}.yaml")
     steps = [
         *[f"mkdir -p {shlex.quote(directory)}"] * (not os.path.isdir(directory)),
-        f"echo {shlex.quote(finding.setting)} \\\n    >{shlex.quote(f'{directory}/zz-{name}.yaml')}",
+        f"echo {shlex.quote(finding.setting)} \\\n    >{file}",
         "systemctl try-restart node-agent",
     ]
     return replace(finding, command=" &&\n  ".join(steps))

@@ -16,7 +16,7 @@ from agent.errors import quoted
 from agent.formats.units import MIB, parse_count, parse_size
 from agent.history.keeper import Keeper
 from agent.monitor import queries
-from agent.monitor.metrics import exposition
+from agent.monitor.metrics import FirstLabels, exposition
 from agent.monitor.snapshot import Snapshot
 from agent.records import Share, Viewer
 from agent.scaling import step_cpus

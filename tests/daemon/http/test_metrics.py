@@ -162,3 +162,20 @@ def test_a_jobs_series_are_of_its_own_cgroup_and_those_of_steps_can_be_left_out(
     daemon.reload("metrics: {steps: false}")
     assert (values(daemon, "job_cpus"), values(daemon, "job_info")) == ([4], [1])
     assert "node_agent_step_" not in scrape(daemon)
+
+
+def test_a_series_keeps_its_labels_when_the_owner_is_learned(node, start):
+    def names(metric):
+        lines = scrape(daemon).splitlines()
+        return [
+            line.rpartition(" ")[0] for line in lines if line.startswith(f"node_agent_{metric}{{")
+        ]
+
+    job = node.job(7, cpus="0-3")
+    job.step("extern")
+    daemon = start(node)
+    before = names("job_cpus"), names("step_cpus")
+    job.step(0)
+    daemon.wait_for("job_sample", user="alice")
+    assert (names("job_cpus"), names("step_cpus")[1:]) == before
+    assert ['user="alice"' in name for name in names("job_info")] == [True]

@@ -1,0 +1,124 @@
+"""What `make packages` has built, in scratch roots where no systemd runs: `make test-packages`."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from agent import __version__
+from tests.support.running import parse_lines
+from tests.support.shared import GPU_NODE, PROJECT
+from tests.support.skips import needs_root
+
+CONFIG, HISTORY = "etc/node-agent/agent.yaml", "var/lib/node-agent/history.db"
+
+
+def built(pattern):
+    (path,) = PROJECT.glob(f"dist/node-agent?{__version__}-1?{pattern}")
+    return path
+
+
+def run(*argv):
+    done = subprocess.run(argv, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+class Deb:
+    def __init__(self, root):
+        (root / "var/lib/dpkg/updates").mkdir(parents=True)
+        self._dpkg = ("dpkg", f"--root={root}", "--log=/dev/null", "--force-depends")
+
+    def install(self):
+        run(*self._dpkg, "--install", built("*.deb"))
+
+    def remove(self):
+        run(*self._dpkg, "--remove", "node-agent")
+
+
+class Rpm:
+    def __init__(self, root):
+        self._rpm = ("rpm", f"--root={root}", "--dbpath=/var/lib/rpm", "--nodeps")
+
+    def install(self):
+        assert "scriptlet failed" not in run(*self._rpm, "-U", "--replacepkgs", built("*.rpm"))
+
+    def remove(self):
+        run(*self._rpm, "--erase", "node-agent")
+
+
+@pytest.fixture
+def root(tmp_path):
+    """An image with a shell and its tools, and nothing else."""
+    for directory in ("bin", "dev", "etc", "usr/bin"):
+        (tmp_path / directory).mkdir(parents=True)
+    shutil.copy(shutil.which("busybox"), tmp_path / "bin")
+    run("chroot", tmp_path, "/bin/busybox", "--install", "-s", "/bin")
+    return tmp_path
+
+
+def left_in(root):
+    paths = (path.relative_to(root) for path in root.rglob("*") if not path.is_dir())
+    return {str(path) for path in paths if "node-agent" in str(path) and "dpkg" not in path.parts}
+
+
+@needs_root
+@pytest.mark.parametrize("kind", [Deb, Rpm])
+def test_it_installs_upgrades_and_is_removed_keeping_what_the_site_has(root, kind):
+    package = kind(root)
+    package.install()
+    assert (root / CONFIG).read_text() == (PROJECT / "config/agent.yaml").read_text()
+    unit = root / "usr/lib/systemd/system/node-agent.service"
+    assert "ExecStart=/usr/bin/node-agent run\n" in unit.read_text()
+    assert (root / "usr/share/bash-completion/completions/node-agent").exists()
+    bytecode = "usr/lib/node-agent/lib/site-packages/agent/__pycache__/x.pyc"
+    for path in (CONFIG, HISTORY, bytecode):
+        (root / path).parent.mkdir(exist_ok=True, parents=True)
+        (root / path).write_text("interval: 5s\n")
+    package.install()
+    assert (root / CONFIG).read_text() == (root / HISTORY).read_text() == "interval: 5s\n"
+    package.remove()
+    kept = {f"{CONFIG}.rpmsave"} if kind is Rpm else {CONFIG, "etc/logrotate.d/node-agent"}
+    assert left_in(root) == {HISTORY, *kept}
+    assert not (root / "usr/lib/node-agent").exists()
+
+
+@needs_root
+@pytest.mark.parametrize("kind", [Deb, Rpm])
+def test_a_config_that_was_there_first_is_kept_with_no_question(root, kind):
+    (root / CONFIG).parent.mkdir()
+    (root / CONFIG).write_text("interval: 5s\n")
+    kind(root).install()
+    assert (root / CONFIG).read_text() == "interval: 5s\n"
+    assert sorted(os.listdir(root / "etc/node-agent")) == ["agent.d", "agent.yaml"]
+
+
+def pythons():
+    """One of each version that is at hand. $PYTHONS may name more."""
+    found = [*Path("/usr/bin").glob("python3.1?"), *Path.home().glob(".pyenv/*/*/bin/python3.1?")]
+    return {path.name: path for path in [*found, *map(Path, os.environ.get("PYTHONS", "").split())]}
+
+
+@pytest.mark.parametrize("python", sorted(pythons()))
+def test_the_same_files_run_under_whichever_python_the_node_has(tmp_path, python):
+    run("dpkg-deb", "--extract", built("*.deb"), tmp_path)
+    command = tmp_path / "usr/bin/node-agent"
+    assert "found no Python" in subprocess.run([command], capture_output=True, text=True).stderr
+    (tmp_path / "usr/bin" / python).symlink_to(pythons()[python])
+    for root, event in ((GPU_NODE, "step_sample"), (GPU_NODE.with_name("amd-node"), "gpu_sample")):
+        lines = parse_lines(run(command, "run", "--once", "--root", root, "--config", os.devnull))
+        assert any(line["event"] == event for line in lines)
+    assert "4711.0" in run(command, "steps", "--root", GPU_NODE)
+    run(
+        tmp_path / "usr/lib/node-agent/bin" / python,
+        "-Ic",
+        "import ClusterShell, dirq, psutil, pynvml",
+    )
+
+
+def test_the_linters_find_nothing():
+    assert run("lintian", "--allow-root", "--fail-on", "error,warning", built("*.deb")) == ""
+    checked = run("rpmlint", "--rpmlintrc", PROJECT / "packaging/rpm/rpmlintrc", built("*.rpm"))
+    assert " 0 errors, 0 warnings" in checked
