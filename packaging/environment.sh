@@ -21,7 +21,8 @@ for version in ${DIST_PYTHONS:-3.10 3.11 3.12 3.13 3.14}; do
     pip install --no-compile --no-warn-conflicts --root-user-action ignore \
         --constraint "$project/requirements.lock" --find-links "$work/wheels" --only-binary :all: \
         --python-version "$version" --platform "manylinux2014_$arch" --platform "manylinux_2_28_$arch" \
-        --target "$work/$version" "$(echo "$work"/wheels/node_agent-*.whl)[apel,cluster]"
+        --target "$work/$version" "$(echo "$work"/wheels/node_agent-*.whl)[apel,cluster]" \
+        typing-extensions # for 3.10: pip judges a dependency's markers by its own Python
     cp -R "$work/$version/." "$target/lib/site-packages"
     mkdir "$target/lib/python$version"
     ln -s ../site-packages "$target/lib/python$version/site-packages"

@@ -115,7 +115,11 @@ def query(tmp_path_factory):
     ]
     scraping = {"job_name": "node-agent", "scrape_interval": "500ms", "static_configs": targets}
     (directory / "prometheus.yml").write_text(json.dumps({"scrape_configs": [scraping]}))
-    flags = ["--storage.tsdb.path=data", f"--web.listen-address=127.0.0.1:{web}"]
+    flags = [
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        f"--web.listen-address=127.0.0.1:{web}",
+    ]
 
     def query(route, **parameters):
         url = f"http://127.0.0.1:{web}/api/v1/{route}?{urlencode(parameters)}"

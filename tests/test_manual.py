@@ -107,3 +107,16 @@ def test_links_lead_somewhere(path):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_counts_of_series_are_those_of_the_tables():
+    def count(*tables, gpu):
+        return sum(
+            gpu or ("gpu_" not in m.field and m.field != "gpus_idle") for t in tables for m in t
+        )
+
+    of_job, of_step = (metrics.OF_USE, metrics.OF_JOB_ALONE), (metrics.OF_USE,)
+    text = page("collectors.md")
+    assert f"| {count(*of_job, gpu=False) + 1}, or {count(*of_job, gpu=True) + 1} with GPUs" in text
+    assert f"| {count(*of_step, gpu=False)}, or {count(*of_step, gpu=True)} with GPUs" in text
+    assert f"| {len(metrics.OF_GPU) + 1}, and {len(metrics.OF_JOBS_GPU)} more" in text

@@ -11,9 +11,8 @@ License: LicenseRef-see-copyright
 Group: System/Monitoring
 Packager: The node-agent project
 AutoReqProv: no
-Requires: glibc >= 2.28, coreutils, diffutils, findutils, grep
+Requires: glibc >= 2.28, coreutils, findutils, grep
 Requires: (/usr/bin/python3.14 or /usr/bin/python3.13 or /usr/bin/python3.12 or /usr/bin/python3.11 or /usr/bin/python3.10)
-Requires(pre): coreutils, diffutils
 
 %description
 An unprivileged daemon that tells what each job and step holds and uses of the
@@ -22,10 +21,6 @@ there. It writes JSON lines, and answers on a local socket and to Prometheus.
 
 %install
 cp -a %{tree}/. %{buildroot}
-
-%pre
-%include %{hooks}
-[ "$1" != 1 ] || before_first_install
 
 # This comes after the last release's files are gone, and after every package of an image is there.
 %posttrans

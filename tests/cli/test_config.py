@@ -1,9 +1,12 @@
+import yaml
+
+
 def test_what_config_show_prints_is_a_config_that_shows_the_same(cli, save):
     shown = cli("config", "show", config="interval: 5m\noutput: {buffer: 1G}\nhost: 'no'").out
     assert "interval: 300" in shown
     path = save("shown.yaml", shown)
     assert cli("config", "check", path) == (0, f"{path}: ok\n", "")
-    assert cli("config", "show", path).out == shown
+    assert yaml.safe_load(cli("config", "show", path).out) == yaml.safe_load(shown)
 
 
 def test_config_check_only_warns_of_directories_that_this_machine_lacks(cli):

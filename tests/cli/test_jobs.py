@@ -9,7 +9,7 @@ def test_a_job_of_two_steps_is_one_row_with_its_own_figures(cli, node):
     job = node.job(7, cpus="0-3", mem_mb=1024)
     job.set(cpu_seconds=117, used=900 * MIB, kinds=(200 * MIB, 18 * MIB, 682 * MIB)).steps(2)
     _, _, row = cli("jobs", "--root", node).out.splitlines()
-    assert row.split() == ["7", "alice", "-", "4", "25%", "-", "1m57s", "1G", "1%", "218M", "-"]
+    assert row.split() == ["7", "alice", "-", "4", "25%", "-", "1m57s", "1G", "1%", "218M"]
 
 
 def test_an_arrays_id_gives_all_its_tasks(cli, node, tmp_path):

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from itertools import pairwise
 
 import pytest
 
@@ -53,7 +54,7 @@ def tables(node, start, cli, save, monkeypatch):
 
 
 def headings_in(lines):
-    ruled = (line for line, below in zip(lines, lines[1:], strict=False) if "──" in below)
+    ruled = (line for line, below in pairwise(lines) if "──" in below)
     return [re.split(r"  +", line.strip()) for line in ruled]
 
 
@@ -76,6 +77,7 @@ def test_tables_fit_the_window_use_a_wider_one_and_are_explained(tables, cli):
 @pytest.mark.parametrize("command", EVERY_COMMAND, ids=" ".join)
 def test_help_fits_the_window_and_breaks_no_word(cli, monkeypatch, command):
     texts = []
+    monkeypatch.undo()  # the real defaults, which the help names
     for columns in (80, 160):
         monkeypatch.setenv("COLUMNS", str(columns))
         texts.append(cli(*command, "--help").out)
@@ -112,7 +114,7 @@ def test_a_real_terminal_gets_the_same_table():
         ("st", "status steps"),
         ("steps --e", "--ended"),
         ("steps --job 5 --us", "--user"),
-        ("cluster r", "report route"),
+        ("cluster ro", "route"),
         ("cluster fit --gp", "--gpus"),
         ("config ", "check show"),
         ("usage --by a", "account"),

@@ -49,7 +49,7 @@ def test_the_bundled_node_shows_use_and_names_its_idle_gpus(cli):
     assert words(cli("jobs", "--root", GPU_NODE).out).endswith(
         "4711: GPU 0000:31:00.0 was never opened\n4712: GPU 0000:b1:00.0 is held but idle\n"
     )
-    assert "70G 2 86% 31G\n" in words(cli("steps", "--root", GPU_NODE).out)
+    assert "70G 2 86%\n" in words(cli("steps", "--root", GPU_NODE).out)
     assert "0% ██░░░░░░░░ 12G 80G IDLE B\n" in words(cli("top", "--root", GPU_NODE).out)
 
 

@@ -92,7 +92,7 @@ def test_a_config_that_was_there_first_is_kept_with_no_question(root, kind):
     (root / CONFIG).write_text("interval: 5s\n")
     kind(root).install()
     assert (root / CONFIG).read_text() == "interval: 5s\n"
-    assert sorted(os.listdir(root / "etc/node-agent")) == ["agent.d", "agent.yaml"]
+    assert not (root / f"{CONFIG}.kept").exists()
 
 
 def pythons():

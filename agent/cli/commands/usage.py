@@ -26,7 +26,7 @@ from agent.formats.words import ONLY_YOUR_JOBS
 from agent.history.reader import read_lines
 from agent.history.usage import Group, Grouping, JobLine, usage_of
 
-EXAMPLE = "node-agent usage --by account --since 7d --from /var/log/node-agent-collected.jsonl*"
+EXAMPLE = "node-agent usage --by account --since 7d --from /var/log/agents.jsonl*"
 
 _EVENTS = (b"job_started", b"job_sample", b"job_ended")
 

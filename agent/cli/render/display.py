@@ -1,6 +1,8 @@
 """Human-readable tables. Markup and control characters in untrusted names are never interpreted."""
 
+import os
 import shutil
+import sys
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -37,9 +39,10 @@ def console(width: int | None = None) -> Console:
 
 
 def show(*parts: RenderableType) -> None:
-    """Text is wrapped between words. A table that cannot be made to fit keeps its rows whole."""
+    """A table has its own width. Text is wrapped, but not in a pipe, where it may be searched."""
+    is_window = sys.stdout.isatty() or "COLUMNS" in os.environ
     for part in parts:
-        screen = console(getattr(part, "width", None) or window_width())
+        screen = console(getattr(part, "width", None) or (window_width() if is_window else 100_000))
         with screen.capture() as captured:
             screen.print(part, overflow="fold")
         for line in captured.get().splitlines():

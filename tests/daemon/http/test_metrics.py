@@ -103,7 +103,7 @@ def test_every_metric_that_an_alert_names_exists(busy, start):
     named = set(re.findall(r"node_agent_\w+", alerts))
     served = set()
     for root in (busy, GPU_NODE):
-        daemon = start(root, config()).probed()
+        daemon = start(root, config() + "\ntopology: {switches: /none.conf}").probed()
         daemon.ticks()
         served |= set(re.findall(r"# TYPE (\w+) ", scrape(daemon)))
         daemon.stop()
