@@ -37,10 +37,10 @@ printf 'node-agent (%s-1) stable; urgency=medium\n\n  * Release %s.\n\n -- %s  %
 size=$(du -sk "$tree" | cut -f1)
 # shellcheck disable=SC2016  # dpkg gives each script its $1 and $2
 {
-    script preinst '[ "$1" != install ] || [ -n "$2" ] || before_first_install'
+    script preinst '[ "$1" != install ] || [ -n "$2" ] || each_config set_aside'
     script postinst '[ "$1" != configure ] || after_install'
     script prerm 'if [ "$1" = remove ]; then before_removal; else remove_bytecode; fi'
-    script postrm 'case $1 in remove) after_removal ;; purge) purge ;; abort-install) put_back ;; esac'
+    script postrm 'case $1 in remove) after_removal ;; purge) purge ;; abort-install) after_removal ;; esac'
 }
 sed "s/@VERSION@/$version/; s/@ARCH@/$arch/; s/@SIZE@/$size/" "$here/deb/control" >"$tree/DEBIAN/control"
 printf '%s\n' /etc/node-agent/agent.yaml /etc/logrotate.d/node-agent >"$tree/DEBIAN/conffiles"

@@ -16,11 +16,18 @@ pip() { "$work/venv/bin/python" -m pip --quiet --disable-pip-version-check "$@";
 pip wheel --use-pep517 --constraint "$project/requirements.lock" --wheel-dir "$work/wheels" \
     "${project}[apel,cluster]"
 
+case $arch in
+    x86_64 | aarch64) versions="3.10 3.11 3.12 3.13 3.14" ;;
+    # Elsewhere some libraries have no wheels, and have just been compiled for this Python alone.
+    *) versions=$("$work/venv/bin/python" -c 'import sys; print("%d.%d" % sys.version_info[:2])') ;;
+esac
+
 mkdir -p "$target/bin" "$target/lib/site-packages"
-for version in ${DIST_PYTHONS:-3.10 3.11 3.12 3.13 3.14}; do
+for version in ${DIST_PYTHONS:-$versions}; do
     pip install --no-compile --no-warn-conflicts --root-user-action ignore \
         --constraint "$project/requirements.lock" --find-links "$work/wheels" --only-binary :all: \
         --python-version "$version" --platform "manylinux2014_$arch" --platform "manylinux_2_28_$arch" \
+        --platform "linux_$arch" \
         --target "$work/$version" "$(echo "$work"/wheels/node_agent-*.whl)[apel,cluster]" \
         typing-extensions # for 3.10: pip judges a dependency's markers by its own Python
     cp -R "$work/$version/." "$target/lib/site-packages"

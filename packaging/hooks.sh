@@ -9,32 +9,28 @@ bundles_unit=/etc/systemd/system/node-agent.service
 
 has_systemd() { [ -d /run/systemd/system ]; }
 
-# A file that is there before the package is the site's own, unless it is the bundle's default.
-# It waits under another name, since dpkg would stop to ask about it.
-set_aside() {
-    if cmp -s "$1" "$bundle/config/$2"; then rm "$1"; elif [ -e "$1" ]; then mv "$1" "$1.kept"; fi
+# dpkg would stop to ask about a file that is there before the package, so that waits aside.
+each_config() {
+    "$1" /etc/node-agent/agent.yaml agent.yaml
+    "$1" /etc/logrotate.d/node-agent logrotate.conf
 }
-
-before_first_install() {
-    set_aside /etc/node-agent/agent.yaml agent.yaml
-    set_aside /etc/logrotate.d/node-agent logrotate.conf
-}
-
-put_back() {
-    for file in /etc/node-agent/agent.yaml /etc/logrotate.d/node-agent; do
-        [ ! -e "$file.kept" ] || mv "$file.kept" "$file"
-    done
-}
+aside() { echo "/etc/node-agent/.$1.before-package"; }
+set_aside() { [ ! -e "$1" ] || { mkdir -p /etc/node-agent; mv "$1" "$(aside "$2")"; }; }
+put_back() { [ ! -e "$(aside "$2")" ] || mv "$(aside "$2")" "$1"; }
+drop_if_default() { ! cmp -s "$(aside "$2")" "$bundle/config/$2" || rm "$(aside "$2")"; }
 
 replace_bundle() {
     link=/etc/systemd/system/multi-user.target.wants/node-agent.service
     [ ! -L "$link" ] || ln -sf /usr/lib/systemd/system/node-agent.service "$link"
-    rm -rf "$bundle" "$bundles_unit" /usr/local/share/bash-completion/completions/node-agent
+    mv "$bundles_unit" /etc/node-agent/node-agent.service.old
+    echo "node-agent: replaced $bundle. If you had edited its unit, see /etc/node-agent/node-agent.service.old"
+    rm -rf "$bundle" /usr/local/share/bash-completion/completions/node-agent
     ln -sf /usr/bin/node-agent "$bundles_command" # a site's Prolog may name it
 }
 
 after_install() {
-    put_back
+    each_config drop_if_default
+    each_config put_back
     /usr/lib/node-agent/compile
     if [ -d "$bundle" ] && grep -qs "^ExecStart=$bundles_command " "$bundles_unit"; then
         replace_bundle
@@ -57,10 +53,14 @@ before_removal() {
 }
 
 after_removal() {
+    each_config put_back # it may never have been configured
     if has_systemd; then systemctl daemon-reload || true; fi
 }
 
 purge() {
+    [ ! -d "$bundle" ] || return 0 # the history is that installation's
+    rm -f /etc/node-agent/node-agent.service.old
+    rmdir /etc/node-agent 2>/dev/null || true
     rm -rf /var/lib/node-agent /var/lib/private/node-agent /var/log/node-agent \
         /var/log/private/node-agent /run/node-agent-steps /run/node-agent-outcomes
 }

@@ -55,11 +55,15 @@ stage() {
 
 # put MODE FILE DESTINATION
 put() {
-    cmp -s "$2" "$3" || { install -D -m "$1" "$2" "$3"; changed=yes; }
+    if cmp -s "$2" "$3" && [ "$(stat -c %a "$3")" = "$1" ]; then return; fi
+    install -D -m "$1" "$2" "$3"
+    changed=yes
 }
 
 put_unless_edited() {
-    if [ ! -e "$1" ] || is_as_shipped "$1" "$2" || cmp -s "$1" "$source/config/$2"; then
+    if cmp -s "$1" "$source/config/$2"; then
+        return
+    elif [ ! -e "$1" ] || is_as_shipped "$1" "$2"; then
         put 644 "$source/config/$2" "$1"
     elif ! is_as_shipped "$source/config/$2" "$2"; then
         echo "Kept $1; the new default is $prefix/lib/node-agent/config/$2"
@@ -71,6 +75,7 @@ remove_unless_edited() {
 }
 
 do_install() {
+    [ "$prefix" = /usr ] || [ ! -d "$destdir/usr/lib/node-agent" ] || die "remove the package first"
     for directory in "${home%/*}" "${command%/*}" "${unit%/*}" "${config%.*}.d" "${rule%/*}"; do
         mkdir -p "$directory" 2>/dev/null || true
         [ -w "$directory" ] || die "cannot write to $directory: use sudo, or DESTDIR="
@@ -91,7 +96,7 @@ do_install() {
     sed "s|/usr/local/bin/|$prefix/bin/|" "$source/systemd/node-agent.service" >"$work/unit"
     put 755 "$source/packaging/node-agent" "$command"
     put 644 "$source/packaging/completion.bash" "$completion"
-    put 644 "$work/unit" "$unit"
+    [ "$(readlink "$unit")" = /dev/null ] || put 644 "$work/unit" "$unit" # unless it is masked
     [ -n "$changed" ] || { echo "Nothing changed."; return; }
     if has_systemd; then
         systemctl daemon-reload

@@ -75,6 +75,7 @@ def cli(capsys, monkeypatch, tmp_path):
     """Runs a command in this process, away from any agent that the machine has installed."""
     monkeypatch.setattr(paths, "CONFIG", str(tmp_path / "etc/agent.yaml"))
     monkeypatch.setattr(paths, "SOCKET", str(tmp_path / "none.sock"))
+    monkeypatch.delenv("COLUMNS", raising=False)
     monkeypatch.delenv(paths.SOCKET_VARIABLE, raising=False)
 
     def run(*arguments, config=None):

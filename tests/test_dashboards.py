@@ -25,6 +25,7 @@ FIRST, SECOND = "0000:17:00.0 ", "0000:31:00.0 "
 EXPECTED = {
     "cluster": {
         "Nodes": {"nodes": 2},
+        "Silent nodes": {"nodes": 0},
         "Jobs": {"jobs": 2},
         "Unhealthy nodes": {"nodes": 1},
         "Idle GPUs": {"GPUs": 1},

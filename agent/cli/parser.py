@@ -6,7 +6,7 @@ import shutil
 import textwrap
 from functools import partial
 
-_UNWRAPPED = partial(argparse.RawDescriptionHelpFormatter, width=100_000, max_help_position=26)
+_UNWRAPPED = partial(argparse.RawDescriptionHelpFormatter, width=100_000, max_help_position=25)
 _WIDEST = 100
 _HANGING = re.compile(r"usage: | {2,}\S.{0,20}? {2,}| +")  # what a line's continuation lies under
 

@@ -7,6 +7,7 @@ keys and report line numbers.
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -60,13 +61,19 @@ def read_layer(file: str, *, drop_in_for: str | None = None) -> Layer | None:
     """None for a drop-in that is not for that host; `ANY_HOST` has all. Raises `UsageError`."""
     try:
         with open(file, "rb") as stream:
-            document = _compose(stream.read(MAX_BYTES + 1))
+            data = stream.read(MAX_BYTES + 1)
+        if drop_in_for is not None and _is_for_others(data, drop_in_for):
+            return None
+        document = _compose(data)
         if _is_null(document):
             return Layer(file, {})
         hosts = () if drop_in_for is None else _take_hosts(document)
         if drop_in_for is not None and hosts and not _is_among(drop_in_for, hosts):
             return None
-        return Layer(file, dict(_values(document, Config, "")), has_hosts=bool(hosts))
+        values = dict(_values(document, Config, ""))
+        if drop_in_for is not None and values.get("host") and not hosts:
+            raise _ConfigError("host: this would give every node one name; did you mean hosts?")
+        return Layer(file, values, has_hosts=bool(hosts))
     except OSError as error:
         raise UsageError(f"{file}: {cause(error)}") from None
     except _ConfigError as error:
@@ -153,6 +160,14 @@ def _take_hosts(document: yaml.Node) -> tuple[str, ...]:
     return lists
 
 
+def _is_for_others(data: bytes, host: str) -> bool:
+    """By its line of `hosts` alone, so that even bad YAML below that stops no other host."""
+    line = re.search(rb"(?im)^(?:\xef\xbb\xbf)?hosts:.*\n(?![ \t]+\S)", data)
+    with suppress(_ConfigError):
+        return bool(line and not _is_among(host, _take_hosts(_compose(line[0]))))
+    return False
+
+
 def _is_among(host: str, lists: Sequence[str]) -> bool:
     names = {host, host.partition(".")[0]}
     return host == ANY_HOST or any(
@@ -179,7 +194,7 @@ def _values(node: yaml.Node, section: type[Section], prefix: str) -> Iterator[tu
             known = ", ".join(section.__struct_fields__)
             hint = f"did you mean {close[0]}?" if close else f"the keys here are {known}"
             if prefix + key == "hosts":
-                hint = "only a drop-in can be for some hosts"
+                hint = "only a drop-in can have it; to check one, name its config"
             elif "." in key:
                 hint = "write each part of the name on a line of its own, indented below the last"
             raise _ConfigError(f"{prefix}{key[:60]}: unknown key; {hint}", mark)

@@ -90,7 +90,7 @@ def _pci_id(text: str) -> str:
 
 
 def _hostlist(text: str) -> str:
-    if not hostlist.count(_text(text)):
+    if re.search(r"[*?;]", text) or not hostlist.count(_text(text)):
         raise ValueError(f"expected a hostlist such as gpu[01-16], found {quoted(text)}")
     return text.lower()
 

@@ -1,11 +1,14 @@
 /* The least that a monitor could do: open, read and close ten files of each step.
- * Reads the steps' directories on standard input, and prints the CPU-seconds of one pass. */
+ * Reads the steps' directories on standard input, and prints the mean CPU-seconds of 40 passes,
+ * after one that warms it up. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
+
+#define PASSES 40
 
 static const char *FILES[] = {
     "cpu.stat",      "cpu.pressure", "cpuset.cpus",     "memory.current", "memory.peak",
@@ -26,12 +29,15 @@ int main(void) {
             paths[count] = malloc(strlen(directory) + 32);
             sprintf(paths[count++], "%s/%s", directory, FILES[file]);
         }
-    double start = cpu_seconds();
-    for (int path = 0; path < count; path++) {
-        int descriptor = open(paths[path], O_RDONLY);
-        if (descriptor < 0 || read(descriptor, data, sizeof data) <= 0) return 1;
-        close(descriptor);
+    double start = 0;
+    for (int pass = 0; pass <= PASSES; pass++) {
+        if (pass == 1) start = cpu_seconds();
+        for (int path = 0; path < count; path++) {
+            int descriptor = open(paths[path], O_RDONLY);
+            if (descriptor < 0 || read(descriptor, data, sizeof data) <= 0) return 1;
+            close(descriptor);
+        }
     }
-    printf("%.9f\n", cpu_seconds() - start);
+    printf("%.9f\n", (cpu_seconds() - start) / PASSES);
     return 0;
 }

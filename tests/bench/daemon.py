@@ -5,36 +5,26 @@ import subprocess
 import sys
 import time
 from contextlib import closing, contextmanager, suppress
-from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 import psutil
 
+from tests.bench.loads import KINDS, Load, move_node
 from tests.bench.measure import Report, best_of
-from tests.support.nodes import Node, write
+from tests.support.nodes import Node
 from tests.support.running import Daemon, exchange, free_port, serving, until
 
 TICKS = 9
 SCRAPES = 40
 INTERVAL = 0.5
-STEPS_PER_JOB = 2
 LIBRARIES = """
 import sys; sys.modules["rich"] = None
 import apscheduler.schedulers.asyncio, apscheduler.triggers.cron, apscheduler.triggers.interval
 import psutil, structlog, yaml
 print(flush=True); input()
 """
-PRESSURE = """some avg10={0}.25 avg60=0.04 avg300=0.02 total=129342{0}
-full avg10=0.00 avg60=0.02 avg300=0.01 total=85028"""
-# As long as a real one, with the three that are needed where a 6.x kernel has them.
-MEMORY_STAT = (
-    "anon 4225433{0}\nfile 81920{0}\n"
-    + "kernel_counter 503808\n" * 7
-    + "shmem 409{0}\n"
-    + "another_counter 0\n" * 55
-)
 
 
 class Run(NamedTuple):
@@ -42,7 +32,9 @@ class Run(NamedTuple):
     baseline: float
     wakeups: float  # a tick
     rss: int
-    query: float
+    files: int
+    first_scrape: float
+    next_scrape: float
 
 
 def cpu_seconds(pid):
@@ -57,42 +49,9 @@ def wakeups(pid):
     )
 
 
-def build(path, count):
-    node = Node(path, mem_kb=2**30).processors(2, 8, 2)
-    move_node(node, 0)
-    steps = []
-    for number in range(count):
-        if number % STEPS_PER_JOB == 0:
-            job = node.job(1000 + number, cpus=f"{number % 28}-{number % 28 + 3}", mem_mb=400)
-        steps.append(job.step(number % STEPS_PER_JOB, effective="0-3", peak=2**28))
-    directories = [step.file("x").parent for step in steps]
-    work(directories, 0)
-    return node, directories
-
-
-def move_node(node, turn):
-    node.memory(2**30, 2**29 + turn)
-    node.write("proc/stat", f"cpu  {100 * turn} 0 100 {700 * turn} 100 0 0 0 0 0")
-
-
-def work(directories, turn):
-    """Every counter moves between ticks, as on a busy node."""
-    files = {
-        "cpu.stat": f"usage_usec {turn + 1}573818\nuser_usec 122562\nsystem_usec 2451256",
-        "memory.current": 42_000_000 + turn,
-        "memory.peak": 2**28 + turn,
-        "memory.stat": MEMORY_STAT.format(turn),
-        "cpu.pressure": PRESSURE.format(turn),
-        "memory.pressure": PRESSURE.format(turn),
-    }
-    for directory in directories:
-        for name, text in files.items():
-            write(directory / name, text)
-
-
-def await_tick(daemon):
+def await_tick(daemon, size=None):
     """Without a word to the daemon: its output grows, and then it rests."""
-    size, pid = daemon.output.stat().st_size, daemon.process.pid
+    size, pid = size or daemon.output.stat().st_size, daemon.process.pid
     until(lambda: daemon.output.stat().st_size > size)
     before = None
     while before != (before := cpu_seconds(pid)):
@@ -100,48 +59,53 @@ def await_tick(daemon):
     return before, wakeups(pid)
 
 
-def measure(directory, count, baseline):
+def measure(directory, kind, baseline):
+    """C reads cgroup v2's files, so for any other kind of node there is no baseline."""
     directory.mkdir()
-    node, directories = build(directory / "root", count)
-    listing = "\n".join(map(str, directories))
-    daemon = Daemon(directory, node, "", INTERVAL * min(10, max(1, count // 128)))
+    load = Load(directory / "root", kind)
+    listing = "\n".join(str(step.file("x").parent) for step in load.steps)
+    config = f"history: {{file: {directory / 'history.db'}}}"
+    daemon = Daemon(directory, load.node, config, max(INTERVAL, kind.steps / 256))
     try:
         pid = daemon.wait_until_serving().process.pid
+        until(lambda: daemon.get("node")["steps"] == kind.steps, timeout=120)
         await_tick(daemon)
-        marks, baselines = [await_tick(daemon)], []
+        costs, wakes, baselines = [], [], []
         for turn in range(1, TICKS + 1):
-            move_node(node, turn)
-            work(directories, turn)
-            baselines.append(float(subprocess.check_output([baseline], input=listing, text=True)))
-            marks.append(await_tick(daemon))
-        rss = psutil.Process(pid).memory_info().rss
-        assert len(daemon.lines("node_sample")) <= TICKS + 4, (
-            "a tick was missed, so two were counted as one"
-        )
-        assert all(
-            None not in (step["cpu_used_percent"], step["mem_cache_bytes"])
-            for step in daemon.get("steps")["steps"]
-        )
-        costs = [later[0] - earlier[0] for earlier, later in pairwise(marks)]
-        return Run(
-            median(costs),
-            median(baselines),
-            (marks[-1][1] - marks[0][1]) / TICKS,
-            rss,
-            query_cost(daemon),
-        )
+            # The daemon is held while the counters move, so that no tick finds only half of them.
+            daemon.freeze()
+            load.work(turn)
+            if baseline:
+                baselines.append(
+                    float(subprocess.check_output([baseline], input=listing, text=True))
+                )
+            size, before = daemon.output.stat().st_size, (cpu_seconds(pid), wakeups(pid))
+            daemon.thaw()
+            after = await_tick(daemon, size)
+            ticks = ticks_since(daemon, size)
+            costs.append((after[0] - before[0]) / ticks)
+            wakes.append((after[1] - before[1]) / ticks)
+        assert all(step["cpu_used_percent"] is not None for step in daemon.get("steps")["steps"])
+        process = psutil.Process(pid)
+        rss, files = process.memory_info().rss, process.num_fds()
+        await_tick(daemon)
+        first, again = (request_cost(daemon, "/metrics") for _ in range(2))
+        return Run(median(costs), median(baselines or [0]), median(wakes), rss, files, first, again)
     finally:
         daemon.stop()
 
 
-def query_cost(daemon):
-    costs = []
-    for _ in range(100):
-        before = cpu_seconds(daemon.process.pid)
-        exchange(daemon.socket, b"GET /v1/steps HTTP/1.0\r\n\r\n")
-        time.sleep(0.002)
-        costs.append(cpu_seconds(daemon.process.pid) - before)
-    return median(costs)
+def ticks_since(daemon, size):
+    with daemon.output.open("rb") as output:
+        output.seek(size)
+        return output.read().count(b'"event":"node_sample"')
+
+
+def request_cost(daemon, target):
+    before = cpu_seconds(daemon.process.pid)
+    exchange(daemon.socket, f"GET {target} HTTP/1.0\r\n\r\n".encode())
+    time.sleep(0.002)
+    return cpu_seconds(daemon.process.pid) - before
 
 
 def idle_costs(directory):
@@ -200,17 +164,30 @@ def run(directory, report: Report):
         ["cc", "-O2", "-o", baseline, Path(__file__).with_name("baseline.c")], check=True
     )
     runs = {
-        count: measure(directory / str(count), count, baseline) for count in (0, 1, 64, 256, 2560)
+        name: measure(directory / name, kind, baseline if name in ("busy", "typical") else None)
+        for name, kind in KINDS.items()
     }
-    for count in (1, 64, 256, 2560):
-        each = runs[count]
-        row = f"CPU a tick against C, steps: {count:,}", each.tick / each.baseline
-        if count < 256:
-            report.add(*row, ms(each.tick, each.baseline))
-        else:
-            report.at_most(*row, 1.25, ms(each.tick, each.baseline))
-    large, usual, idle = runs[2560], runs[256], runs[0]
-    report.at_most("CPU a step at 2,560 against 256", large.tick / 10 / usual.tick, 1.2)
+    idle, busy, typical, large = (runs[name] for name in ("idle", "busy", "typical", "large"))
+    for name, target in (("busy", 1.75), ("typical", 1.0)):
+        tick, of_c = runs[name].tick, runs[name].baseline
+        report.at_most(
+            f"CPU a tick against C, 256 steps, {name}", tick / of_c, target, ms(tick, of_c)
+        )
+    for name in ("cgroup v1", "missing files", "declared jobs", "root's jobs"):
+        tick = runs[name].tick
+        report.at_most(
+            f"CPU a tick against the busy node's: {name}", tick / busy.tick, 1.3, ms(tick)
+        )
+    report.at_most(
+        "CPU a step at 2,560 against 256", large.tick / 10 / busy.tick, 1.2, ms(large.tick)
+    )
+    report.at_most(
+        "Open files a step, typical", (typical.files - idle.files) / KINDS["typical"].steps, 6
+    )
+    for name, cost, target in (("first", busy.first_scrape, 0.5), ("next", busy.next_scrape, 0.05)):
+        report.at_most(
+            f"CPU of the {name} scrape against a tick", cost / busy.tick, target, ms(cost)
+        )
     tick, scrape = idle_costs(directory)
     report.add(
         "CPU a tick, idle, against a node_exporter scrape",
@@ -229,11 +206,6 @@ def run(directory, report: Report):
             each.rss / bare,
             f"{each.rss / 2**20:.1f} and {bare / 2**20:.1f} MiB",
         )
-    report.add(
-        "CPU of `/v1/steps` against C, 256 steps",
-        usual.query / usual.baseline,
-        ms(usual.query, usual.baseline),
-    )
     with resting(directory) as (_, daemon):
         command = [
             Path(sys.executable).with_name("node-agent"),

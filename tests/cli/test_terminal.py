@@ -83,6 +83,10 @@ def test_help_fits_the_window_and_breaks_no_word(cli, monkeypatch, command):
         texts.append(cli(*command, "--help").out)
     assert max(map(len, texts[0].splitlines())) <= 80
     assert texts[0].split() == texts[1].split()
+    assert not re.search(
+        r"(?m)^[A-Z, ]*[A-Z]  ", texts[1].replace("\n  ", "\n> ")
+    )  # a column, filled
+    assert not re.search(r"(?m)^  --[a-z-]+( [A-Z]+)?\n(?!   )", texts[1])  # a flag with no help
 
 
 def test_a_job_with_no_memory_limit_holds_no_share(node, cli):

@@ -78,7 +78,7 @@ def test_a_node_that_gives_no_report_is_named_and_nothing_less_is_advised(ask, s
 
 
 def test_clamped_shares_and_oom_kills_are_marked_as_on_one_node(ask):
-    step = '{"job": "7", "step": "0", "mem_scaling": 1, "mem_clamped": true, "oom_kills": 2}'
+    step = '{"job": "7", "step": "0", "cpu_scaling": 1, "cpu_clamped": true, "oom_kills": 2}'
     shown = ask("steps", "-w", "n[1-2]", n1=f"echo '{step}'", n2=f"echo '{step}'").stdout
     row, clamped, killed = shown.splitlines()[2:]
     assert "*1%" in row

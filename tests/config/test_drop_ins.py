@@ -76,11 +76,12 @@ def test_the_host_is_the_configs_and_another_can_be_asked_for(config):
     assert (shown(run)["interval"], shown(run, "--host", "cpu1")["interval"]) == (7, 30)
 
 
-def test_a_mistake_in_another_hosts_file_fails_only_the_check(config):
-    run = config(a="hosts: gpu[1-4]\ninterval: often")
+@pytest.mark.parametrize("mistake", ["interval: often", "expect:\n\tgpus: 4"])
+def test_a_mistake_in_another_hosts_file_fails_only_the_check(config, mistake):
+    run = config(a=f"hosts: gpu[1-4]\n{mistake}")
     assert shown(run)["interval"] == 30
     checked = run("check")
-    assert (checked.status, "a.yaml: line 2: interval: expected" in checked.err) == (2, True)
+    assert (checked.status, "a.yaml: line " in checked.err) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -90,11 +91,13 @@ def test_a_mistake_in_another_hosts_file_fails_only_the_check(config):
         ({"a": "hosts: n[1-"}, "a.yaml: line 1: hosts: "),
         ({"a": "hosts: [n[1-4]]"}, "quote a value that holds ["),
         ({"a": "hosts: n1\nhosts: n2"}, "a.yaml: line 2: hosts: repeated key"),
-        ({"main": "hosts: n1"}, "only a drop-in can be for some hosts"),
+        ({"main": "hosts: n1"}, "only a drop-in can have it"),
+        ({"a": "host: gpu[1-4]"}, "did you mean hosts?"),
+        ({"a": "hosts: gpu*"}, "expected a hostlist"),
         ({"main": "scaling: {min: 50}", "a": "scaling: {max: 40}"}, "a.yaml: scaling.min (50) is"),
         ({f"f{n}": "" for n in range(1025)}, "more files than the limit of 1024"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_drop_in_is_named(config, files, error):
     outcome = config(**files)("show")
@@ -140,9 +143,12 @@ def test_doctors_commands_can_be_pasted_beside_the_shipped_config(cli, node, sav
     for command in filter(None, commands):
         as_printed = "".join(f"  {line}\n" for line in command.splitlines())
         assert as_printed in printed
-        subprocess.run(["sh", "-c", as_printed], env={"PATH": f"{tmp_path}:/bin"}, check=True)
+        subprocess.run(
+            ["sh", "-c", f"umask 077; {as_printed}"], env={"PATH": f"{tmp_path}:/bin"}, check=True
+        )
     settings = yaml.safe_load(cli("config", "show").out)
     assert (
         settings["controller"]["enabled"] is settings["schedulers"]["kubernetes"]["enabled"] is True
     )
+    assert {path.stat().st_mode & 0o444 for path in tmp_path.glob("etc/agent.d/*")} == {0o444}
     assert settings["history"]["file"] == paths.HISTORY

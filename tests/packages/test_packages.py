@@ -31,8 +31,8 @@ class Deb:
         (root / "var/lib/dpkg/updates").mkdir(parents=True)
         self._dpkg = ("dpkg", f"--root={root}", "--log=/dev/null", "--force-depends")
 
-    def install(self):
-        run(*self._dpkg, "--install", built("*.deb"))
+    def install(self, action="--install"):
+        run(*self._dpkg, action, built("*.deb"))
 
     def remove(self):
         run(*self._dpkg, "--remove", "node-agent")
@@ -92,7 +92,17 @@ def test_a_config_that_was_there_first_is_kept_with_no_question(root, kind):
     (root / CONFIG).write_text("interval: 5s\n")
     kind(root).install()
     assert (root / CONFIG).read_text() == "interval: 5s\n"
-    assert not (root / f"{CONFIG}.kept").exists()
+    assert list(root.glob("etc/node-agent/.*")) == []
+
+
+@needs_root
+def test_a_deb_that_was_never_configured_gives_back_the_config(root):
+    (root / CONFIG).parent.mkdir()
+    (root / CONFIG).write_text("interval: 5s\n")
+    package = Deb(root)
+    package.install("--unpack")
+    package.remove()
+    assert (root / CONFIG).read_text() == "interval: 5s\n"
 
 
 def pythons():

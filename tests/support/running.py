@@ -14,6 +14,7 @@ from tests.support.shared import PROJECT
 
 COMMAND = [sys.executable, "-m", "agent"]
 ENV = {name: value for name, value in os.environ.items() if not name.startswith("NODE_AGENT")}
+ENV.pop("COLUMNS", None)
 ENV["PYTHONPATH"] = str(PROJECT)
 HOUR = 3600  # as an interval: no tick but the first, and those of reloads
 

@@ -3,6 +3,7 @@
 import argparse
 import os
 import shutil
+import stat
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -51,6 +52,8 @@ def _check(origin: Origin, merged: Merged) -> None:
     for path in layers.entries_beside(origin.file or paths.CONFIG):
         if not layers.is_drop_in(path):
             complain(f"{path} is not read: the name of a drop-in ends in .yaml")
+        elif not os.stat(path).st_mode & os.stat(os.path.dirname(path)).st_mode & stat.S_IROTH:
+            complain(f"{path}: the service may be unable to read this file or its directory")
     file_by_key = merged.file_by_key
     for key, missing in _missing_here(merged.config):
         giver = file_by_key.get(key) or _FLAGS.get(key, "the default")

@@ -65,12 +65,8 @@ def _with_command(finding: Finding, origin: Origin) -> Finding:
     directory = os.path.abspath(origin.drop_in_directory)
     name = "-".join(re.findall(r"(\w+):", finding.setting)[:2]).removesuffix("-enabled")
     file = shlex.quote(f"{directory}/zz-{name}.yaml")
-    steps = [
-        *[f"mkdir -p {shlex.quote(directory)}"] * (not os.path.isdir(directory)),
-        f"echo {shlex.quote(finding.setting)} \\\n    >{file}",
-        "systemctl try-restart node-agent",
-    ]
-    return replace(finding, command=" &&\n  ".join(steps))
+    write = f"echo {shlex.quote(finding.setting)} |\n  install -D -m 644 /dev/stdin {file}"
+    return replace(finding, command=f"{write} &&\n  systemctl try-restart node-agent")
 
 
 def _config(args: argparse.Namespace) -> tuple[Config, Finding]:

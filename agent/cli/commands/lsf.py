@@ -25,9 +25,7 @@ from agent.lsf.jobs import Accounting, parse_job
 from agent.records import JobFinished
 from agent.runtime.files import unzipped
 
-EXAMPLE = (
-    "node-agent lsf parse lsb.acct.1.gz --site MY-SITE --format apel --service-level si2k=2500"
-)
+EXAMPLE = "node-agent lsf parse lsb.acct --site S --format apel --service-level si2k=2500"
 
 T = TypeVar("T")
 

@@ -1,8 +1,9 @@
 """Count the sockets, cores, threads, NUMA nodes and GPUs of this node, or of each FILE.
 
-GPU           its PCI address
-VENDOR        with its PCI ID and its MODEL, where that is known
-NUMA          the NUMA node that it is attached to
+Columns:
+  GPU           its PCI address
+  VENDOR        with its PCI ID and its MODEL, where that is known
+  NUMA          the NUMA node that it is attached to
 """
 
 import argparse

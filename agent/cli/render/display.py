@@ -25,7 +25,7 @@ _SHORTEST_NAME = 8
 class Heading(NamedTuple):
     title: str
     left: bool = False
-    is_name: bool = False  # its cells may be cut short
+    is_name: bool = False  # in a window, its cells may be cut short
     spare: int = 0  # where the window is too narrow, the highest is left out first, and 0 never
 
 
@@ -40,9 +40,10 @@ def console(width: int | None = None) -> Console:
 
 def show(*parts: RenderableType) -> None:
     """A table has its own width. Text is wrapped, but not in a pipe, where it may be searched."""
-    is_window = sys.stdout.isatty() or "COLUMNS" in os.environ
     for part in parts:
-        screen = console(getattr(part, "width", None) or (window_width() if is_window else 100_000))
+        screen = console(
+            getattr(part, "width", None) or (window_width() if _is_window() else 100_000)
+        )
         with screen.capture() as captured:
             screen.print(part, overflow="fold")
         for line in captured.get().splitlines():
@@ -91,7 +92,7 @@ def cut(cell: Text, width: int) -> Text:
 
 def _fitted(headings: Sequence[Heading], natural: Sequence[int], room: int) -> dict[int, int]:
     """The width of each column that is shown, by its index."""
-    names = [index for index, heading in enumerate(headings) if heading.is_name]
+    names = [index for index, heading in enumerate(headings) if heading.is_name and _is_window()]
     widths = dict(enumerate(natural))
     widths |= {
         index: min(natural[index], max(_USUAL_NAME, len(headings[index].title))) for index in names
@@ -105,6 +106,10 @@ def _fitted(headings: Sequence[Heading], natural: Sequence[int], room: int) -> d
         least = max(min(natural[index], _SHORTEST_NAME), len(headings[index].title))
         widths[index] = max(least, min(natural[index], widths[index] + room - _total(widths)))
     return dict(sorted(widths.items()))
+
+
+def _is_window() -> bool:
+    return sys.stdout.isatty() or "COLUMNS" in os.environ
 
 
 def _total(widths: dict[int, int]) -> int:

@@ -134,7 +134,7 @@ def _time(seconds: float | None) -> str:
 
 _JOB, _STEP = (Column(Heading(title, left=True), _name) for title in ("JOB", "STEP"))
 _USER = Column(Heading("USER", left=True, is_name=True), lambda r: text(r["user"] or r["uid"]))
-_CPUS, _MEMORY = Column(Heading("CPUS"), _cpus), Column(Heading("MEMORY", spare=1), _limit)
+_CPUS, _MEMORY = Column(Heading("CPUS"), _cpus), Column(Heading("MEMORY", spare=2), _limit)
 _USE_SO_FAR = (
     _CPUS,
     Column(Heading("CPU SHARE", spare=4), lambda r: percent(r["cpu_scaling"], r["cpu_clamped"])),
@@ -149,13 +149,13 @@ _GPUS_SO_FAR = (
     _GPU_BUSY,
     _figure("GPU MEM", size, "gpu_mem_used_bytes", spare=7, needs="gpu_use"),
 )
-_LIFE = (Column(Heading("ENDED", spare=5), _ended), Column(Heading("WALL"), _wall), _CPUS)
+_LIFE = (Column(Heading("ENDED", spare=6), _ended), Column(Heading("WALL"), _wall), _CPUS)
 _USE_IN_ALL = (
     Column(Heading("CPU TIME", spare=9), _final(duration, "cpu_seconds")),
     Column(Heading("CPU EFF"), _final(percent, "cpu_efficiency_percent")),
     _MEMORY,
-    _figure("NEEDED", size, "mem_needed_peak_bytes", spare=3),
-    Column(Heading("MEM EFF", spare=6), _memory_efficiency),
+    _figure("NEEDED", size, "mem_needed_peak_bytes", spare=1),
+    Column(Heading("MEM EFF", spare=5), _memory_efficiency),
     Column(Heading("PEAK", spare=7), _final(size, "mem_peak_bytes")),
     _GPU_BUSY,
     _figure("GPU PEAK", size, "gpu_mem_peak_bytes", spare=8, needs="gpu_use"),

@@ -178,12 +178,15 @@ def _table(
     steps = workload.samples
     names = [step_name(msgspec.structs.asdict(step)) for step in steps]
     name_width = min(max(4, *map(len, names)), max(16, width - 64))
-    bar_width = max(4, min(30, (width - name_width - 44) // 2))
+    longest_user = max(len(step.user or step.uid or "") for step in steps)
+    user_width = max(8, min(longest_user, width - name_width - 76))
+    bar_width = max(4, min(30, (width - name_width - user_width - 36) // 2))
     node_cpus = node.cpus_online or 1
     most_cpus = max(step.exact_cpus or node_cpus for step in steps)
     most_memory = max(step.mem_allocated_bytes or node.mem_total_bytes or 1 for step in steps)
     yield Text(
-        f"  {'STEP':<{name_width}} {'USER':<8} {'CPUS':<{bar_width}} {'BUSY':>4} {'HAS':>4}"
+        f"  {'STEP':<{name_width}} {'USER':<{user_width}}"
+        f" {'CPUS':<{bar_width}} {'BUSY':>4} {'HAS':>4}"
         f"  {'MEMORY':<{bar_width}} {'USED':>5} {'LIMIT':>5}",
         style="bold",
     )
@@ -206,7 +209,7 @@ def _table(
             " ",
             _fitted(name, name_width),
             " ",
-            _fitted(step.user or step.uid or UNKNOWN, 8),
+            _fitted(step.user or step.uid or UNKNOWN, user_width),
             " ",
             (_bar(busy, step.exact_cpus, most_cpus, bar_width), colour),
             f" {percent(step.cpu_used_percent):>4} {number(step.exact_cpus):>4}  ",

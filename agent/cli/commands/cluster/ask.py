@@ -3,7 +3,7 @@
 A node that is unreachable, times out or sends a malformed answer is reported with the cause, and
 the exit status is then 1.
 
-`steps` has the columns of `node-agent steps`, with a range where the nodes differ, and NODES.
+`cluster steps` has the columns of `node-agent steps`, and NODES. A range is of its nodes.
 """
 
 import argparse
@@ -103,9 +103,9 @@ def _print_steps(good: dict[str, list[dict[str, object]]]) -> None:
             *(Heading("MEMORY", spare=1), Heading("MEM SHARE", spare=4), Heading("USED", spare=2)),
         )
         in_order = sorted(groups, key=lambda key: (hostlist.natural(key[0]), -len(groups[key])))
-        show(table(headings, map(row, in_order)))
-    if any("*" in cell for key in groups for cell in key[2:]):
-        print(CLAMPED)
+        show(grid := table(headings, map(row, in_order)))
+        if any("*" in str(cell) for column in grid.columns[3:] for cell in column.cells):
+            print(CLAMPED)
     killed = (
         (host, ran_out_of_memory(key[0], step.oom_kills))
         for key, members in groups.items()
