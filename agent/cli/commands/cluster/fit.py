@@ -34,12 +34,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--cpus", metavar="N", type=positive, required=True, help="the total on all nodes")
     count = options.checked(parse_count)
     add("--gpus", metavar="N", type=count, default=0, help="the total on all nodes")
-    add("--min-nodes", metavar="N", type=positive, default=1)
-    add("--max-nodes", metavar="N", type=positive)
+    add("--min-nodes", metavar="N", type=positive, default=1, help="use at least this many")
+    add("--max-nodes", metavar="N", type=positive, help="use at most this many")
     add("--tasks", metavar="N", type=positive, help="use no more nodes than this, where possible")
-    add("--required", metavar="HOSTLIST", type=options.checked(reach.parse_hosts), default=[])
+    add(
+        "--required",
+        metavar="HOSTLIST",
+        type=options.checked(reach.parse_hosts),
+        default=[],
+        help="select these nodes first",
+    )
     add("--whole-node", action="store_true", help="take all of each node's free CPUs")
-    add("--max-cpus", metavar="N", type=positive)
+    add("--max-cpus", metavar="N", type=positive, help="take up to this many, if they are free")
     add("--json", action="store_true", help="print the CPUs granted on each node")
     reach.add_hosts(parser, required=False)
     reach.add_transport(parser)
