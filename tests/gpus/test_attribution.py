@@ -2,20 +2,15 @@
 
 import pytest
 
-from tests.support.gpus import exit_process, gpu_job, place, process_in, stranger
+from tests.support.gpus import exit_process, gpu_job, place, process_in, states, stranger
 from tests.support.nodes import GIB
 from tests.support.nvml import ADDRESSES, instances, working
 from tests.support.running import pick
 from tests.support.tracking import declare
 
 USE = ("gpu_busy_percent", "gpu_mem_used_bytes")
-STATE = ("address", "given", "opened", "idle")
 
 each_cgroup_version = pytest.mark.parametrize("node", ["v1", "v2", "hybrid"], indirect=True)
-
-
-def states(job):
-    return [pick(use, *STATE) for use in job["gpu_use"]]
 
 
 @each_cgroup_version
@@ -100,73 +95,6 @@ def test_a_jobs_path_does_not_match_that_of_a_job_with_a_longer_id(node, nvidia,
     gpus.set(*working(0, {process_in(gpu_job(node, 71).step(10)): (70, GIB)}))
     jobs = watch().read(3).tick().jobs
     assert (jobs["7"]["gpu_busy_percent"], jobs["71"]["gpu_busy_percent"]) == (None, 70.0)
-
-
-class TestAllocation:
-    MINORS = (2, 3, 1)
-
-    def test_an_index_of_unknown_order_has_a_count_but_no_address(self, node, nvidia, watch):
-        gpus = nvidia(3, minors=self.MINORS)
-        gpu_job(node, 7, [0]).step(0)
-        gpus.set(*working(2, {process_in(gpu_job(node, 8, [1]).step(0)): (60, GIB)}))
-        agent = watch().read(3).tick()
-        assert pick(agent.jobs["7"], "gpus", "gpus_idle") == (1, 1)
-        assert states(agent.jobs["7"]) == [(None, True, False, True)]
-        assert states(agent.jobs["8"]) == [(ADDRESSES[2], None, True, False)]
-        assert agent.jobs["8"]["gpu_busy_percent"] == 60.0
-        assert (agent.node.gpus_allocated, agent.node.gpus_free) == (2, 1)
-
-    def test_the_prologs_uuid_names_the_gpu(self, node, nvidia, watch):
-        nvidia(3, minors=self.MINORS)
-        gpu_job(node, 7, [0], gpu_uuids=("GPU-2",)).step(0)
-        job = watch().read(3).tick().jobs["7"]
-        assert states(job) == [(ADDRESSES[2], True, False, True)]
-        assert list(job["gpu_ids"]) == ["0"]
-
-    @pytest.mark.parametrize(
-        ("order", "first"),
-        [
-            (["pci"], 0),
-            (["minor"], 2),
-            (["/dev/nvidia3", "/dev/nvidia1"], 1),
-            (["gpu-1"], 1),
-            ([ADDRESSES[2]], 2),
-        ],
-    )
-    def test_a_configured_order_names_the_gpu(self, node, nvidia, watch, order, first):
-        nvidia(3, minors=self.MINORS)
-        gpu_job(node, 7, [0]).step(0)
-        agent = watch()
-        agent.state.order_setting = order
-        assert agent.read(3).tick().jobs["7"]["gpu_use"][0]["address"] == ADDRESSES[first]
-
-    def test_an_index_is_not_trusted_if_slurm_counts_other_gpus(self, node, nvidia, watch):
-        nvidia(3)
-        gpu_job(node, 7, [0]).step(0)
-        agent = watch()
-        agent.state.scheduler_count = 2
-        assert states(agent.read(3).tick().jobs["7"]) == [(None, True, False, True)]
-
-    def test_a_job_on_another_gpu_drops_the_order_with_one_warning(self, node, nvidia, watch):
-        gpus = nvidia(3)
-        gpu_job(node, 8, [2]).step(0)
-        pid = process_in(gpu_job(node, 7, [0]).step(0))
-        agent = watch().read(2).tick()
-        assert agent.jobs["8"]["gpu_use"][0]["address"] == ADDRESSES[2]
-        gpus.set(*working(1, {pid: (60, GIB)}))
-        agent.read(4).tick()
-        assert states(agent.jobs["7"]) == [(ADDRESSES[1], None, True, False)]
-        assert agent.jobs["7"]["gpu_busy_percent"] == 60.0
-        assert states(agent.jobs["8"]) == [(None, True, False, True)]
-        (warning,) = agent.tracking.lines("source_failed", source="gpu_order")
-        assert f"job 7 runs on GPU {ADDRESSES[1]}, but its index 0 was taken" in warning["error"]
-
-    def test_an_unnamed_gpu_is_not_called_idle_beside_work_of_nobodys(self, node, nvidia, watch):
-        gpus = nvidia(3, minors=self.MINORS)
-        gpu_job(node, 7, [0]).step(0)
-        gpus.set(*working(1, {stranger(node): (60, GIB)}))
-        job = watch().read(3).tick().jobs["7"]
-        assert states(job) == [(None, True, None, None)]
 
 
 class TestSharing:

@@ -11,6 +11,7 @@ from agent.jobs.capacity import totals
 from agent.monitor.gpus.state import GpuState
 from tests.support.nodes import GIB, V1_CONTROLLERS, write
 from tests.support.nvml import ADDRESSES, Scenario
+from tests.support.running import pick
 from tests.support.tracking import NODE, declare
 
 KFD = "sys/class/kfd/kfd"
@@ -53,6 +54,10 @@ def place(node, pid, path):
 
 def exit_process(node, pid):
     shutil.rmtree(node.path / f"proc/{pid}")
+
+
+def states(job):
+    return [pick(use, "address", "given", "opened", "idle") for use in job["gpu_use"]]
 
 
 class AmdGpu:
