@@ -34,7 +34,7 @@ def restart_with():
         sh("systemctl daemon-reload && systemctl restart node-agent")
 
     yield restart_with
-    DROP_IN.unlink(missing_ok=True)
+    sh(f"rm -rf {DROP_IN.parent}")
     guest.CONFIG.write_text("")
     sh("systemctl daemon-reload && systemctl restart node-agent")
 

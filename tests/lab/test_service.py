@@ -82,6 +82,7 @@ def test_pinned_to_one_cpu_it_still_sees_them_all_and_can_sample_on_the_clock():
         assert median(second % 10 for second in seconds) < 1
     finally:
         drop_in.unlink()
+        drop_in.parent.rmdir()
         sh("systemctl daemon-reload && systemctl restart node-agent")
 
 
