@@ -4,6 +4,7 @@ Reading an open file again costs about a sixth as much as opening it.
 """
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -38,6 +39,8 @@ class Cgroup:
         self.path = path
         self._limits = limits
         self._open: dict[str, tuple[int, File]] = {}  # by the name of the figure
+        self._polled: Table = {}
+        self._held: Table = {}
         self._huge_pages: Table = {}
 
     def identity(self) -> int | None:
@@ -56,18 +59,23 @@ class Cgroup:
                     return uid
         return None
 
-    def read_limits(self, before: Limits, *, keep_open: bool = False) -> Limits:
+    @property
+    def polled_files(self) -> set[str]:
+        """The names of those that the last `poll_usage` read."""
+        return {self._open[name][1].name for name in self._polled if name in self._open}
+
+    def read_limits(self, before: Limits) -> Limits:
         """A limit stays as it was `before` if its file is missing, as it is during a removal."""
-        values, errors = self._read_table(self._limits, keep_open)
+        values, errors = self._read_table(self._limits, keep_open=False)
         error = next(iter(errors.values()), None)
         return replace(before, **values, unreadable=frozenset(errors), error=error)
 
-    def read_usage(self, *, keep_open: bool = False) -> Usage:
-        below = self._oom_kills_below() if "memory" in self.mounts else {}
-        values, errors = self._read_table(USAGE, keep_open)
-        if not keep_open:
-            self._find_huge_pages()
-        sizes, errors_of_sizes = self._read_table(self._huge_pages, keep_open)
+    def read_usage(self) -> Usage:
+        self._keep_only({})
+        below = self._oom_kills_below()
+        values, errors = self._read_table(USAGE, keep_open=False)
+        self._find_huge_pages()
+        sizes, errors_of_sizes = self._read_table(self._huge_pages, keep_open=False)
         return Usage(
             **values,
             mem_huge=sum(sizes.values()) if sizes and not errors_of_sizes else None,
@@ -75,14 +83,39 @@ class Cgroup:
             error=next(iter((errors | errors_of_sizes).values()), None),
         )
 
+    def figures_in(self, usage: Usage) -> Table:
+        """Those whose files it had at that reading."""
+        present = {name: USAGE[name] for name in USAGE if getattr(usage, name) is not None}
+        return {**self._huge_pages, **present}
+
+    def poll_usage(self, before: Usage, table: Table) -> Usage | None:
+        """`before` with these figures read again, or None if one cannot be. They stay open."""
+        self._keep_only(table)
+        below = self._oom_kills_below() if "oom_kills" in table else before.oom_kills_below
+        values, errors = self._read_table(table, keep_open=True)
+        if errors or len(values) < len(table):
+            return None
+        if sizes := [values.pop(size) for size in self._huge_pages if size in values]:
+            values["mem_huge"] = sum(sizes)
+        return replace(before, **values, oom_kills_below=below)
+
     def read_totals(self) -> Usage:
-        """Only the `TOTALS`. Their files are kept open, so that the next reading is quick."""
+        """Only the `TOTALS`. Their files stay open until `close`, to make the next call quick."""
+        self._held = TOTALS
         return Usage(**self._read_table(TOTALS, keep_open=True)[0])
 
     def close(self) -> None:
         """Release the descriptors that were kept open."""
-        while self._open:
-            self.root.release(self._open.popitem()[1][0])
+        self._release(list(self._open))
+
+    def _keep_only(self, table: Table) -> None:
+        if table.keys() != self._polled.keys():
+            self._polled = table
+            self._release(self._open.keys() - table.keys() - self._held.keys())
+
+    def _release(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.root.release(self._open.pop(name)[0])
 
     def _read_table(self, table: Table, keep_open: bool) -> tuple[dict[str, Any], dict[str, str]]:
         """The value of each figure whose file exists, and the error of each that is unreadable."""
@@ -108,7 +141,7 @@ class Cgroup:
                     return file.parse(data.decode())
             except (OSError, ValueError):
                 pass
-            self.root.release(self._open.pop(name)[0])
+            self._release([name])
         value, file = self._read(figure)
         with suppress(SourceError):
             if (kept := self.root.keep(self._path_of(file))) is not None:
@@ -133,7 +166,9 @@ class Cgroup:
                 self._huge_pages = huge_pages_table(hierarchy, names)
 
     def _oom_kills_below(self) -> dict[int, int]:
-        kills = {}
+        kills: dict[int, int] = {}
+        if "memory" not in self.mounts:
+            return kills
         directory = f"{self.mounts['memory']}/{self.path}"
         with suppress(SourceError):
             for name in self.root.names(directory, directories=True):

@@ -2,7 +2,7 @@
 
 import resource
 
-from agent.cgroups.files import LIMITS, USAGE
+from agent.cgroups.files import USAGE
 
 MOST = 65536
 RESERVED = 256  # for clients and all else; the rest keep the node's and the steps' files open
@@ -21,4 +21,4 @@ def budget(limit: int) -> int:
 
 def wanted(steps: int, jobs: int) -> int:
     """The most files that ticks would keep open."""
-    return (steps + jobs) * (len(USAGE) + len(LIMITS))
+    return (steps + jobs) * len(USAGE)

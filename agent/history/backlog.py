@@ -8,12 +8,12 @@ from operator import attrgetter
 from agent.history.runs import is_end, key_of
 from agent.history.store import Entry
 from agent.history.timeline import Timeline
-from agent.records import JobRecord, Point, StepRecord
+from agent.records import JobRecord, Point, StepRecord, StepSample
 
 MOST_WAITING = 10_000
 
-# To spare the disk, once a job has been followed for a while, a sample is stored only now and then,
-# or if it has something new that a restarted agent could not read again.
+# To spare the disk, a sample of an idle step, or of a job that has been followed for a while, is
+# stored only now and then, or if it has something new that a restarted agent could not read again.
 EVERY_SAMPLE_SECONDS = 600.0
 STORE_SECONDS = 300.0
 
@@ -21,6 +21,7 @@ _lasting_figures = attrgetter(
     *("uid", "cpus", "oom_kills", "suspended"),
     *("mem_needed_peak_bytes", "mem_swap_peak_bytes", "mem_huge_peak_bytes", "gpu_mem_peak_bytes"),
 )
+_use = attrgetter("cpu_seconds", "mem_used_bytes", "gpu_use", "user", "mem_allocated_bytes")
 
 
 @dataclass(slots=True)
@@ -35,8 +36,10 @@ class _Followed:
         return Entry(self.latest, self.timeline.points)
 
     def is_news(self, record: JobRecord | StepRecord, now: float) -> bool:
+        is_later_step = isinstance(record, StepSample) and record is not self.latest
+        is_idle = is_later_step and _use(record) == _use(self.latest)
         return (
-            now - self.since < EVERY_SAMPLE_SECONDS
+            (now - self.since < EVERY_SAMPLE_SECONDS and not is_idle)
             or now - self.stored_at >= STORE_SECONDS
             or _lasting_figures(record) != _lasting_figures(self.latest)
             or bool(record.mem_peak_sampled and record.mem_peak_bytes != self.latest.mem_peak_bytes)

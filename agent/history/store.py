@@ -20,6 +20,10 @@ MOST_UNLOGGED = 10_000
 _PRUNED_AT_ONCE = 64
 _LARGEST_WAL_BYTES = 4 * MIB
 
+_SET_RUNNING = """
+    INSERT INTO running SELECT ?, ?, ? WHERE NOT EXISTS (SELECT 1 FROM ends WHERE key = ?)
+    ON CONFLICT (key) DO UPDATE SET record = excluded.record, timeline = excluded.timeline
+"""
 _TIMELINE = msgspec.json.Decoder(list[list[float | int | None]])
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
 
@@ -69,13 +73,11 @@ class Store:
             for entry in entries:
                 key = key_of(entry.record)
                 # A cgroup can outlast its end, and be found again. The first end stands.
-                if db.execute("SELECT 1 FROM ends WHERE key = ?", [key]).fetchall():
-                    continue
-                if is_end(entry.record):
+                if not is_end(entry.record):
+                    db.execute(_SET_RUNNING, (key, *_texts(entry), key))
+                elif not db.execute("SELECT 1 FROM ends WHERE key = ?", [key]).fetchall():
                     db.execute("DELETE FROM running WHERE key = ?", [key])
                     _add_end(db, entry, now)
-                else:
-                    db.execute("REPLACE INTO running VALUES (?, ?, ?)", (key, *_texts(entry)))
             return int(db.execute("SELECT max(number) FROM ends").fetchall()[0][0] or 0)
 
     def prune(self, before: float, max_bytes: int) -> None:

@@ -6,9 +6,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from agent.cgroups.files import MEMORY_LIMITS, NO_LIMIT, Limits
-from agent.jobs.model import Job, Step
 from agent.records import CpusSource, MemSource
 from agent.schedulers.grant import UNKNOWN, Grant
+from agent.schedulers.scheduler import Scheduler
 
 _Grants = Sequence[tuple[CpusSource, Grant | None]]  # the most trusted first
 
@@ -44,20 +44,50 @@ class Allocation(Struct, frozen=True, kw_only=True, gc=False):
         return not {self.cpus_source, self.mem_source} <= {"declared", "step", "job"}
 
 
-def of(unit: Job | Step) -> Allocation:
-    return of_step(unit) if isinstance(unit, Step) else of_job(unit)
+class Claims(Struct, frozen=True, gc=False):
+    """What each source says of a job or a step. Its allocation follows from these alone."""
+
+    limits: Limits
+    declared: Grant | None
+    controller: Grant | None
 
 
-def of_job(job: Job) -> Allocation:
-    first = job.first_step
-    # Steps may overlap, so only a lone declared step shows what an undeclared job has.
-    if first and not (job.cgroup or job.declared or job.has_several_steps):
-        return of_step(first)
-    uid = first.declared.uid if job.uid is None and first and first.declared else job.uid
-    return _or_unlimited(_choose(_grants_of(job), uid), job, job.limits)
+class JobClaims(Claims, frozen=True):
+    awaits_controller: bool
+    scheduler: Scheduler
+    uid: int | None
 
 
-def of_step(step: Step) -> Allocation:
+class StepClaims(Claims, frozen=True):
+    job: JobClaims
+    is_whole_job: bool
+
+
+def allocation_of(claims: JobClaims | StepClaims) -> Allocation:
+    return _of_step(claims) if isinstance(claims, StepClaims) else _of_job(claims)
+
+
+def whole_cpus(millicpus: int) -> int:
+    return -(-millicpus // 1000)
+
+
+def is_constrained(limits: Limits) -> bool:
+    """Whether a cgroup holds both its CPUs and its memory."""
+    enforced = _enforced(limits)
+    return enforced.cpus is not None and enforced.mem_bytes is not None
+
+
+def _of_job(job: JobClaims) -> Allocation:
+    grants: _Grants = (
+        ("job", _enforced(job.limits)),
+        ("controller", job.controller),
+        ("declared_job", job.declared),
+        ("job", _weighed(job, job.limits)),
+    )
+    return _or_unlimited(_choose(grants, job.uid), job, job.limits)
+
+
+def _of_step(step: StepClaims) -> Allocation:
     job = step.job
     own, jobs = _enforced(step.limits), _enforced(job.limits)
     # The job's limit is the step's only if the step is known to have none.
@@ -69,8 +99,8 @@ def of_step(step: Step) -> Allocation:
         ("declared", step.declared),
         ("job" if step.is_whole_job else "step", own),
         ("job", jobs),
-        ("controller", step.controller.value),
-        ("controller", job.controller.value),
+        ("controller", step.controller),
+        ("controller", job.controller),
         ("declared_job", job.declared),
         ("job" if step.is_whole_job else "step", _weighed(job, step.limits)),
         ("job", _weighed(job, job.limits)),
@@ -78,42 +108,8 @@ def of_step(step: Step) -> Allocation:
     return _or_unlimited(_choose(grants, job.uid), job, step.limits, job.limits)
 
 
-def held_by(job: Job, running: Sequence[Step]) -> Allocation | None:
-    """What a job with these running steps counts for in the node's totals, if it counts."""
-    if job.cgroup and running:
-        held = _choose(_grants_of(job), job.uid)
-        if held.cpus is None and job.scheduler.millicpus(job.limits) == 0:  # it has asked for none
-            held = held.on(frozenset())
-        # The scheduler gives a suspended job's CPUs to others. Its memory stays where it is.
-        return held.on(frozenset()) if job.measured.readings.known.frozen else held
-    if len(running) == 1 and not job.declared_as:
-        return of_step(running[0])
-    return (
-        _choose([("declared_job", job.declared)], job.uid) if running or job.declared_as else None
-    )
-
-
-def whole_cpus(millicpus: int) -> int:
-    return -(-millicpus // 1000)
-
-
-def is_constrained(job: Job) -> bool:
-    """Whether the job's cgroups hold both its CPUs and its memory."""
-    enforced = _enforced(job.limits)
-    return enforced.cpus is not None and enforced.mem_bytes is not None
-
-
-def _grants_of(job: Job) -> _Grants:
-    return (
-        ("job", _enforced(job.limits)),
-        ("controller", job.controller.value),
-        ("declared_job", job.declared),
-        ("job", _weighed(job, job.limits)),
-    )
-
-
-def _or_unlimited(allocation: Allocation, job: Job, *cgroups: Limits) -> Allocation:
-    has_no_figure = allocation.mem_bytes is None and not job.controller.is_pending
+def _or_unlimited(allocation: Allocation, job: JobClaims, *cgroups: Limits) -> Allocation:
+    has_no_figure = allocation.mem_bytes is None and not job.awaits_controller
     if has_no_figure and _has_no_memory_limit(*cgroups):
         return replace(allocation, mem_bytes=NO_LIMIT, mem_source="unlimited")
     return allocation
@@ -129,7 +125,7 @@ def _enforced(limits: Limits) -> Grant:
     )
 
 
-def _weighed(job: Job, limits: Limits) -> Grant | None:
+def _weighed(job: JobClaims, limits: Limits) -> Grant | None:
     """A weight or a quota says less than a cpuset, or a declaration, of what was asked for."""
     millicpus = None if "cpuset" in limits.unreadable else job.scheduler.millicpus(limits)
     return None if millicpus is None else Grant(cpus=whole_cpus(millicpus), millicpus=millicpus)

@@ -4,9 +4,8 @@ A function that returns a pause has more to learn. The pause is the longest usef
 called again.
 """
 
-from agent.jobs import allocation
 from agent.jobs.model import Answer, Inquiries, Job, Step
-from agent.jobs.owner import examine_tasks
+from agent.jobs.owner import examine_tasks, is_still_roots
 
 TASK_POLL_SECONDS = 0.004  # the task of `srun true` has its owner's uid for about this long
 
@@ -16,16 +15,16 @@ _ANSWER_POLL_SECONDS = 0.1
 def about_step(step: Step, inquiries: Inquiries, now: float) -> float | None:
     job = step.job
     has_controller = _ask_controller(job, inquiries)
-    given = allocation.of_step(step)
+    given = step.allocation
     asks_for_step = has_controller and step.kind.has_own_allocation and given.needs_controller
     if asks_for_step:
         step.controller = inquiries.grant(step)
-    if given.uid is None or job.task_uid == 0:
-        uid, step.root_since, may_change = examine_tasks(step, now)
+    if given.uid is None or (job.task_uid == 0 and not is_still_roots(step)):
+        uid, step.root_since, may_change, step.root_task = examine_tasks(step, now)
         job.task_uid = job.task_uid if uid is None else uid
         if may_change:
             return TASK_POLL_SECONDS
-        given = allocation.of_step(step)
+        given = step.allocation
     is_awaited = _ask_name(step, given.uid, inquiries) or _awaits_answers(job)
     is_awaited = is_awaited or (asks_for_step and step.controller.is_awaited)
     # Only its scheduler's helpers are in it so far.
@@ -40,7 +39,7 @@ def about_step(step: Step, inquiries: Inquiries, now: float) -> float | None:
 
 def about_job(job: Job, inquiries: Inquiries) -> float | None:
     _ask_controller(job, inquiries)
-    is_awaited = _ask_name(job, allocation.of_job(job).uid, inquiries) or _awaits_answers(job)
+    is_awaited = _ask_name(job, job.allocation.uid, inquiries) or _awaits_answers(job)
     return _ANSWER_POLL_SECONDS if is_awaited else None
 
 

@@ -1,6 +1,6 @@
 """Turns what happens to the cgroups and the declarations into observations for the tracker."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -101,11 +101,15 @@ class Discovery:
             self._report_inotify()
         return found + self._catch_up() if overflowed else found
 
-    def scan(self) -> list[Observation]:
-        """All that a tick must know. While inotify reports every change, that needs no walk."""
+    def scan(self, populated: Container[str] = ()) -> list[Observation]:
+        """All that a tick must know. While inotify reports every change, that needs no walk.
+
+        `populated` has the cgroups of the jobs that were known to have a task at the last round.
+        """
         found = self.poll() + self._catch_up()
         if self._can_read_cgroups():
-            found += self._containers.filter(self._leftovers.check(self._clock()))
+            left = self._leftovers.check(self._clock(), () if found else populated)
+            found += self._containers.filter(left)
         can_read = self._can_read_cgroups()
         has_gaps = self._cgroups.unreadable or "declared" in self._sources.failures
         return [*found, seen.Tick(can_read, can_read and not has_gaps, timing=self._timing())]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
+from agent.cgroups.polling import Changes
 from agent.errors import SourceError
 from agent.jobs import asking, closing, meter, origins, records
 from agent.jobs.capacity import Capacity
@@ -86,28 +87,30 @@ class Ledger:
             self.memory.restore(unit, self._epoch())
 
     def sample(
-        self, jobs: Sequence[Job], steps: Sequence[Step], node: Capacity, *, is_tick: bool
+        self, jobs: Sequence[Job], steps: Sequence[Step], node: Capacity, changes: Changes | None
     ) -> None:
-        """Only a tick begins a new period for `cpu_used_percent` and the GPUs' means."""
+        """Only a tick has `changes`. It begins a new period for the CPUs' and the GPUs' use."""
         epoch, failed = self._epoch(), set()
         for job in jobs:
             with self._sources.isolate(job.source):
                 if job.measured is job:
-                    meter.read_limits(job, keep_open=meter.is_sampled(job))
+                    meter.read_limits(job, changes)
         units: list[Job | Step] = [*steps, *jobs]
         for unit in units:
             unit.sample, succeeded = None, False
             with self._sources.isolate(unit.source):
                 if isinstance(unit, Step):
+                    meter.read_step(unit, self._clock(), changes)
                     self._sample_step(unit, node, epoch)
                 else:
+                    meter.read_job(unit, self._clock(), changes)
                     self._sample_job(unit, node, epoch)
                 if error := unit.error:
                     raise SourceError(error)
                 succeeded = True
             if not succeeded:
                 failed.add(unit.source)
-        for unit in units if is_tick else ():
+        for unit in units if changes else ():
             unit.readings = unit.readings.sampled()
             if unit.gpus:
                 unit.gpus.tick()
@@ -121,14 +124,12 @@ class Ledger:
             meter.discard_early_readings(step)
 
     def _sample_step(self, step: Step, node: Capacity, epoch: float) -> None:
-        meter.read_step(step, self._clock(), keep_open=True)
         meter.discard_early_readings(step)
         asking.about_step(step, self._inquiries, self._clock())
         step.sample = records.step_sample(step, node, epoch)
         self._tally_kills(step)
 
     def _sample_job(self, job: Job, node: Capacity, epoch: float) -> None:
-        meter.read_job(job, self._clock(), keep_open=meter.is_sampled(job))
         asking.about_job(job, self._inquiries)
         job.sample = records.job_sample(job, node, epoch)
         self._tally_cpu(job, is_exact=job.sample.cpu_seconds is not None)

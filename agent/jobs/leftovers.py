@@ -4,7 +4,7 @@ This is only for schedulers with a supervisor, such as slurmstepd, which is in t
 as long as the job runs. Another scheduler's job may rightly have no process on a node.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -44,13 +44,14 @@ class Leftovers:
                     self._dormant.pop(path, None)
             yield observation
 
-    def check(self, now: float) -> Iterator[Observation]:
-        """End each job that has had no process since an earlier tick."""
+    def check(self, now: float, populated: Container[str]) -> Iterator[Observation]:
+        """End each job that has had no process since an earlier tick. `populated` ones have."""
         for path in list(self._dormant):
             yield from self._revive(path)
         jobs: dict[str, list[Found]] = {}
         for found in self._watched.values():
-            jobs.setdefault(found.place.job_cgroup.path, []).append(found)
+            if (path := found.place.job_cgroup.path) not in populated:
+                jobs.setdefault(path, []).append(found)
         empty = (path for path, steps in jobs.items() if is_empty(steps[0].place.job_cgroup))
         self._empty_since = {path: self._empty_since.get(path, now) for path in empty}
         for path, since in self._empty_since.items():

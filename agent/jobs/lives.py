@@ -120,6 +120,7 @@ class Lives:
         if isinstance(unit, Step) and unit.cgroup:
             if life.phase is Phase.ENDED:
                 self.exits.forget(unit)
+                unit.is_populated = False
             elif life.phase is Phase.RUNNING and before.phase is not Phase.RUNNING:
                 self._plan_reading(unit)
             elif life.has_had_tasks and not before.has_had_tasks:  # it started without them
@@ -186,6 +187,7 @@ class Lives:
                 meter.read_limits(job)
             if bool(was_frozen) != bool(step.readings.known.frozen):
                 meter.read_job(job, self._clock())
+        step.is_populated = bool(populated)
         cpu_seconds, is_whole = step.readings.latest.cpu_seconds, step.readings.is_whole
         self.advance(
             step,

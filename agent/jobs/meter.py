@@ -1,32 +1,38 @@
-"""Reads the cgroups of jobs and steps, and keeps what it reads with them."""
+"""Reads the cgroups of jobs and steps, and keeps what it reads with them.
+
+A tick gives the `changes` since the last one. Without those, every file is read.
+"""
 
 from msgspec.structs import replace
 
-from agent.cgroups.files import LIMITS
+from agent.cgroups.files import LIMITS, Usage
+from agent.cgroups.polling import Changes, Poller
 from agent.cgroups.tasks import are_stopped
 from agent.jobs.lifecycle import Line, Phase
 from agent.jobs.model import Job, Step, job_of
 from agent.jobs.readings import Readings, highest
 
 
-def read_limits(job: Job, *, keep_open: bool = False) -> None:
-    if job.cgroup and job.has_directory:
-        job.limits = job.cgroup.read_limits(job.limits, keep_open=keep_open)
+def read_limits(job: Job, changes: Changes | None = None) -> None:
+    if job.cgroup and job.has_directory and not _has_current_limits(job, changes):
+        job.limits = job.cgroup.read_limits(job.limits)
 
 
-def read_step(step: Step, now: float, *, keep_open: bool = False) -> None:
+def read_step(step: Step, now: float, changes: Changes | None = None) -> None:
     """The counters come first, as the cgroup may be about to go."""
     if not (step.cgroup and step.has_directory):
         return
     job, kills_before = step.job, step.readings.known.oom_kills or 0
-    usage = step.cgroup.read_usage(keep_open=keep_open)
+    has_current_limits = _has_current_limits(step, changes)
+    usage = _read_usage(step, now, changes)
     if job.scheduler.suspends_by_signal and not usage.frozen:
         stopped = are_stopped(step.cgroup)
         usage = usage if stopped is None else replace(usage, frozen=stopped)
     step.readings = step.readings.add(usage, now)
     job.kills_in_steps += (step.readings.known.oom_kills or 0) - kills_before
     job.needed_in_steps = highest(job.needed_in_steps, step.readings.highest_mem_needed)
-    step.limits = step.cgroup.read_limits(step.limits, keep_open=keep_open)
+    if not has_current_limits:
+        step.limits = step.cgroup.read_limits(step.limits)
     if step.is_whole_job:
         job.limits = step.limits
 
@@ -39,15 +45,15 @@ def read_totals(step: Step, now: float) -> bool:
     return usage.cpu_seconds is not None and (usage.mem_peak is not None or known.mem_peak is None)
 
 
-def read_job(job: Job, now: float, *, keep_open: bool = False) -> bool:
+def read_job(job: Job, now: float, changes: Changes | None = None) -> bool:
     """Read it after its steps. Returns whether all of its counters could be read."""
     if not (job.cgroup and job.has_directory) or job.measured is not job:
         return False
-    usage = job.cgroup.read_usage(keep_open=keep_open)
+    usage = _read_usage(job, now, changes if is_sampled(job) else None)
     if usage.oom_kills is not None and job.kills_in_steps > usage.oom_kills:
         # v1 counts a kill only in the victim's own cgroup, which can be two levels down.
         usage = replace(usage, oom_kills=job.kills_in_steps, oom_kills_below={})
-    if not usage.frozen and (frozen := _are_steps_frozen(job)) is not None:
+    if not usage.frozen and (frozen := _are_steps_frozen(job)) not in (None, usage.frozen):
         usage = replace(usage, frozen=frozen)
     job.readings = job.readings.add(usage, now)
     if usage.mem_needed is not None:  # a step may have been read at a better moment
@@ -78,6 +84,20 @@ def close_files(unit: Job | Step) -> None:
 
 def is_sampled(job: Job) -> bool:
     return any(step.life.written is Line.START for step in job.steps)
+
+
+def _read_usage(unit: Job | Step, now: float, changes: Changes | None) -> Usage:
+    assert unit.cgroup
+    if changes is None:
+        unit.poller = None
+        return unit.cgroup.read_usage()
+    unit.poller = unit.poller or Poller(unit.cgroup)
+    return unit.poller.read(changes, now)
+
+
+def _has_current_limits(unit: Job | Step, changes: Changes | None) -> bool:
+    is_unwritten = changes and unit.poller and unit.poller.is_current(changes)
+    return bool(is_unwritten) and not unit.limits.unreadable
 
 
 def _are_steps_frozen(job: Job) -> bool | None:

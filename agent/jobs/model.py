@@ -1,11 +1,15 @@
 """A job and a step, as data. Only the tracker and its parts write to them."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Generic, Literal, Protocol, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from agent.cgroups.files import Limits
+from agent.cgroups.polling import Poller
 from agent.cgroups.reader import Cgroup
+from agent.jobs.allocation import Allocation, JobClaims, StepClaims, allocation_of
 from agent.jobs.gpus.meter import GpuMeter
 from agent.jobs.lifecycle import Life
 from agent.jobs.readings import Readings
@@ -35,9 +39,14 @@ class Unit(Struct, eq=False, kw_only=True, weakref=True):
     cgroup: Cgroup | None = None
     limits: Limits = Limits()
     readings: Readings = Readings()
+    poller: Poller | None = None  # since its cgroup was last read between ticks
     gpus: GpuMeter | None = None  # once the GPUs have been read in its life
     controller: Answer[Grant] = Answer()
     user: str | None = None
+    # Its allocation is asked for several times a tick, and seldom changes.
+    allocate: Callable[[JobClaims | StepClaims], Allocation] = field(
+        default_factory=lambda: lru_cache(maxsize=1)(allocation_of)
+    )
 
     start_time: float | None = None  # the time of day, which is fixed by its first record
     began_at: float | None = None  # on the tracker's clock, if that was learned and not seen
@@ -93,6 +102,15 @@ class Job(Unit, kw_only=True):
         return self.first_step if self.first_step and self.first_step.is_whole_job else self
 
     @property
+    def allocation(self) -> Allocation:
+        first = self.first_step
+        # Steps may overlap, so only a lone declared step shows what an undeclared job has.
+        if first and not (self.cgroup or self.declared or self.has_several_steps):
+            return first.allocation
+        uid = first.declared.uid if self.uid is None and first and first.declared else self.uid
+        return self.allocate(self.claims(uid))
+
+    @property
     def error(self) -> str | None:
         """Why a counter is missing. Its steps report what is wrong with its allocation."""
         return self.readings.latest.error
@@ -102,9 +120,17 @@ class Job(Unit, kw_only=True):
         self.has_several_steps = self.first_step is not None
         self.first_step = self.first_step or step
 
+    def claims(self, uid: int | None) -> JobClaims:
+        told = self.controller
+        return JobClaims(
+            self.limits, self.declared, told.value, told.is_pending, self.scheduler, uid
+        )
+
     def told(self, fact: Literal["account", "partition", "array_id"]) -> str | None:
-        sources = (self.controller.value, self.declared, self.remembered)
-        return next(filter(None, (getattr(source, fact, None) for source in sources)), None)
+        for source in (self.controller.value, self.declared, self.remembered):
+            if source and (value := getattr(source, fact, None)):
+                return str(value)
+        return None
 
     def found_with(self, declared: "Job | Step") -> None:
         """A Prolog runs before there is a cgroup, so an earlier agent had the declaration's key."""
@@ -115,8 +141,10 @@ class Step(Unit, kw_only=True):
     job: Job
     id: str | None  # None where the scheduler's jobs have no steps
     root_since: float | None = None  # when a task was first seen to have uid 0
+    root_task: int | None = None
     changed_at: float = 0.0  # when its cgroup last had an event, if it is the whole job
     exit_read_at: float | None = None  # its totals were read as its watched task exited
+    is_populated: bool = False  # it has a task, and an event will come when it has none
     kills_tallied: int = 0
     sample: StepSample | None = None  # its latest record
 
@@ -146,11 +174,15 @@ class Step(Unit, kw_only=True):
         return self.cgroup is not None and self.cgroup is self.job.cgroup
 
     @property
+    def allocation(self) -> Allocation:
+        jobs, told = self.job.claims(self.job.uid), self.controller.value
+        return self.allocate(StepClaims(self.limits, self.declared, told, jobs, self.is_whole_job))
+
+    @property
     def error(self) -> str | None:
         """Why a figure that should be there is missing."""
-        job = self.job
-        parts = (self.limits, self.readings.latest, job.limits, self.controller, job.controller)
-        return next((part.error for part in parts if part.error), None)
+        of_cgroups = self.limits.error or self.readings.latest.error or self.job.limits.error
+        return of_cgroups or self.controller.error or self.job.controller.error
 
     def found_with(self, declared: "Job | Step") -> None:
         self.other_key = declared.key

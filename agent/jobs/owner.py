@@ -20,10 +20,16 @@ class TaskOwner(NamedTuple):
     uid: int | None = None
     root_since: float | None = None  # when a task of the step was first seen to have uid 0
     may_change: bool = False  # there are tasks, and they may be about to take their owner's uid
+    root_task: int | None = None  # a process that stands for all of the step's in being root's
+
+
+def is_still_roots(step: Step) -> bool:
+    task = process(step.cgroup.root, step.root_task) if step.cgroup and step.root_task else None
+    return task is not None and task.uid == 0
 
 
 def examine_tasks(step: Step, now: float) -> TaskOwner:
-    life, cgroup, tasks = step.life, step.cgroup, []
+    life, cgroup, tasks = step.life, step.cgroup, {}
     is_leaving = life.phase is Phase.ENDED or life.is_lingering
     scheduler = step.job.scheduler
     if (
@@ -35,18 +41,21 @@ def examine_tasks(step: Step, now: float) -> TaskOwner:
         return TaskOwner(uid)
     if cgroup and not is_leaving:
         pids = islice(pids_in(cgroup), _MOST_TASKS_READ)
-        tasks = [task for pid in pids if (task := process(cgroup.root, pid))]
+        tasks = {pid: task for pid in pids if (task := process(cgroup.root, pid))}
     if scheduler.helpers:
-        tasks = [task for task in tasks if not re.fullmatch(scheduler.helpers, task.name)]
-    if uid := next((task.uid for task in tasks if task.uid), None):
+        tasks = {pid: t for pid, t in tasks.items() if not re.fullmatch(scheduler.helpers, t.name)}
+    if uid := next((task.uid for task in tasks.values() if task.uid), None):
         return TaskOwner(uid)
+    roots = [pid for pid, task in tasks.items() if task.name != scheduler.supervisor]
+    # Under a supervisor the task itself calls setuid(). Elsewhere, root's may start the owner's.
+    root_task = roots[0] if roots and scheduler.supervisor else None
     if step.kind.is_placeholder:
-        return TaskOwner()
+        return TaskOwner(root_task=root_task)
     since = step.root_since
-    if since is None and any(task.name != scheduler.supervisor for task in tasks):
+    if since is None and roots:
         since = now
     if since is not None and (
         life.already_running or is_leaving or now - since >= ROOT_BELIEVED_SECONDS
     ):
-        return TaskOwner(0, since)
+        return TaskOwner(0, since, root_task=root_task)
     return TaskOwner(None, since, may_change=bool(tasks))

@@ -3,7 +3,6 @@
 from typing import Any
 
 from agent.cgroups.files import MemoryKinds, Pressure, Usage
-from agent.jobs import allocation
 from agent.jobs.allocation import Allocation
 from agent.jobs.capacity import Capacity
 from agent.jobs.closing import percent
@@ -65,7 +64,7 @@ def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str,
         if readings.cpu and (span := min(wall, readings.cpu.at - first_in)) >= wall / 2:
             if readings.suspension:
                 span -= readings.suspension.seconds_until(first_in + span)
-            cpus = _usable_cpus(unit, allocation.of(unit), node)
+            cpus = _usable_cpus(unit, unit.allocation, node)
             cpu_efficiency = percent(readings.cpu.seconds, span * (cpus or 0))
     return fields | {
         "end_time": _time_of_day(last_out, epoch),
@@ -77,7 +76,7 @@ def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str,
 
 
 def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dict[str, Any]:
-    job, readings, given = job_of(unit), unit.measured.readings, allocation.of(unit)
+    job, readings, given = job_of(unit), unit.measured.readings, unit.allocation
     cpu_percent, cpu_clamped = node.cpu_share(given.millicpus)
     mem_percent, mem_clamped = node.mem_share(given.mem_bytes)
     kinds = usage.mem_kinds or MemoryKinds()

@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain
 
+from agent.cgroups.polling import Changes, Survey
 from agent.gpus.inventory import Inventory
 from agent.gpus.messages import Xid
 from agent.jobs import asking, view
@@ -32,7 +33,10 @@ OUTCOME_PATIENCE_SECONDS = 60.0  # how long a job's end waits to be told how the
 
 
 class Tracker:
-    """`epoch` gives the time of day at which `clock` read 0."""
+    """`epoch` gives the time of day at which `clock` read 0.
+
+    Without a `survey`, each tick reads every file.
+    """
 
     def __init__(
         self,
@@ -41,7 +45,9 @@ class Tracker:
         clock: Callable[[], float],
         patience: float = PATIENCE_SECONDS,
         epoch: Callable[[], float] = lambda: time.time() - time.monotonic(),
+        survey: Survey | None = None,
     ) -> None:
+        self._survey = survey
         self._inquiries = inquiries
         self._sources = sources
         self._clock = clock
@@ -52,6 +58,7 @@ class Tracker:
         self._ledger = Ledger(inquiries, sources, clock, epoch)
         self._gpus = attribution.Attribution()
         self._can_read_cgroups = True
+        self._workload: view.Workload | None = None  # until anything changes
 
     @property
     def wakeup(self) -> float | None:
@@ -74,6 +81,7 @@ class Tracker:
 
     def keep_ended(self, count: int) -> None:
         self._ledger.ended = deque(self._ledger.ended, maxlen=count)
+        self._workload = None
 
     def remember(
         self, running: Iterable[JobRecord | StepRecord], ended: Iterable[StepEnded] = ()
@@ -83,7 +91,7 @@ class Tracker:
 
         Those that are no longer on the node get their ends after the next scan.
         """
-        ledger = self._ledger
+        ledger, self._workload = self._ledger, None
         ledger.ended = deque([*ended, *ledger.ended], maxlen=ledger.ended.maxlen)
         ledger.memory.add(running)
         ledger.recall(unit for unit in self._roster.units() if unit.life.written)
@@ -94,7 +102,7 @@ class Tracker:
 
     def update(self, observations: Sequence[Observation], node: Capacity) -> list[UseRecord]:
         """One round. Returns the starts and ends to write."""
-        lives, now = self._lives, self._clock()
+        lives, now, self._workload = self._lives, self._clock(), None
         earlier, lives.changed = lives.changed, {}
         due = {unit: entry for unit, entry in self._agenda.lines.items() if entry.retry_at <= now}
         lives.follow_exits()
@@ -130,17 +138,21 @@ class Tracker:
                 entry.retry_at = self._clock()
             lines += self.update((), node)
         self._lives.exits.close()
+        if self._survey:
+            self._survey.close()
         return lines
 
     def sample(self, node: Capacity, only: Collection[str] | None = None) -> view.Samples:
         """Read every running job and step, or between ticks `only` the jobs with these keys."""
+        self._workload = None
         jobs = [job for job in self.jobs() if only is None or job.key in only]
         steps = [
             step
             for step in self.steps()
             if step.life.phase is not Phase.ENDED and (only is None or step.job.key in only)
         ]
-        self._ledger.sample(jobs, steps, node, is_tick=only is None)
+        changes = self._changes([*jobs, *steps], node) if only is None else None
+        self._ledger.sample(jobs, steps, node, changes)
         return view.Samples(
             [job.sample for job in jobs if job.sample],
             [step.sample for step in steps if step.sample],
@@ -160,6 +172,11 @@ class Tracker:
         """Those whose start is due, and is not yet written."""
         return {unit for unit, entry in self._agenda.lines.items() if entry.line is Line.START}
 
+    def populated(self) -> set[str]:
+        """The cgroup of each job that is known to have a task."""
+        steps = (step for job in self._roster.jobs() for step in job.steps if step.is_populated)
+        return {step.job.cgroup.path for step in steps if step.job.cgroup and step.has_directory}
+
     def jobs(self) -> list[Job]:
         """The running jobs, in order. Those with a cgroup are left out while none can be read."""
         jobs = (job for job in self._roster.jobs() if job.life.written is Line.START)
@@ -171,15 +188,25 @@ class Tracker:
         return view.in_order(step for step in steps if self._can_read_cgroups or not step.cgroup)
 
     def workload(self) -> view.Workload:
-        steps = self.steps()
-        return view.Workload(
-            steps=view.of_steps(steps),
-            step_count=len(steps),
-            jobs=view.of_jobs(self.jobs()),
-            held=view.held_by(self._roster.jobs()),
-            ended=tuple(self._ledger.ended),
-            tally=self._ledger.tally,
-        )
+        """The same object for as long as nothing changes."""
+        if self._workload is None:
+            steps = self.steps()
+            self._workload = view.Workload(
+                steps=view.of_steps(steps),
+                step_count=len(steps),
+                jobs=view.of_jobs(self.jobs()),
+                held=view.held_by(self._roster.jobs()),
+                ended=tuple(self._ledger.ended),
+                tally=self._ledger.tally,
+            )
+        return self._workload
+
+    def _changes(self, units: Iterable[Job | Step], node: Capacity) -> Changes:
+        if self._survey:
+            cgroups = {unit.cgroup for unit in units if unit.cgroup and unit.has_directory}
+            with self._sources.isolate("tracker"):
+                return self._survey.changes(cgroups, node.online, self._clock())
+        return Changes(written={}, steady=())
 
     def _apply(self, change: Handover | Moved, node: Capacity) -> None:
         lives = self._lives

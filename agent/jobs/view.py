@@ -5,8 +5,8 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from agent.jobs import allocation
-from agent.jobs.allocation import Allocation
+from agent.cgroups.files import Limits
+from agent.jobs.allocation import Allocation, JobClaims, allocation_of
 from agent.jobs.lifecycle import Line
 from agent.jobs.model import Job, Step, job_of
 from agent.records import JobSample, StepEnded, StepSample
@@ -102,8 +102,24 @@ def held_by(jobs: Iterable[Job]) -> tuple[Allocation, ...]:
     """If a signal's suspension cannot be seen, it still shows as a CPU that two jobs have."""
     holdings, taken = [], frozenset[int]()
     for job in jobs:
-        if held := allocation.held_by(job, running_steps(job)):
+        if held := _held(job):
             if job.scheduler.suspends_by_signal and (cpuset := held.cpuset):
                 held, taken = held.on(cpuset - taken), taken | cpuset
             holdings.append(held)
     return tuple(holdings)
+
+
+def _held(job: Job) -> Allocation | None:
+    """What a job counts for in the node's totals, if it counts."""
+    running = running_steps(job)
+    if job.cgroup and running:
+        held = job.allocation
+        has_asked_for_none = held.cpus is None and job.scheduler.millicpus(job.limits) == 0
+        # The scheduler gives a suspended job's CPUs to others. Its memory stays where it is.
+        is_suspended = job.measured.readings.known.frozen
+        return held.on(frozenset()) if has_asked_for_none or is_suspended else held
+    if len(running) == 1 and not job.declared_as:
+        return running[0].allocation
+    if not (running or job.declared_as):
+        return None
+    return allocation_of(JobClaims(Limits(), job.declared, None, False, job.scheduler, job.uid))

@@ -181,7 +181,7 @@ class Controller:
             step=unit.id if isinstance(unit, Step) else None,
             node=self._settings.node_name or job.node_name or (self._host() or "").split(".")[0],
             earlier=self._inquiries[job].reply,
-            needs_size=not allocation.is_constrained(job),
+            needs_size=not allocation.is_constrained(job.limits),
             needs_gpus=job.declared is None or job.declared.gpu_ids is None,
             node_gpus=self._gpus(),
             is_late=job.was_absent,

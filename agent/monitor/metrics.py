@@ -115,50 +115,58 @@ _Labels = dict[str, str | None]
 _Series = Iterable[tuple[str, float | None]]
 
 
-class FirstLabels:
-    """A job's id and its user's name can be learned late, which would cut its series in two."""
+class _Use(NamedTuple):
+    """The series of the jobs and steps, which are nearly all of a scrape."""
 
+    workload: Workload
+    shown: object  # what decided which of them are in it
+    text: str
+
+
+class Exposition:
     def __init__(self) -> None:
-        self._by_key: dict[str, _Labels] = {}
+        # By key. A job's id and its user's name can be learned late, which would cut its series.
+        self._first_labels: dict[str, _Labels] = {}
+        self._use: _Use | None = None
 
-    def of(self, workload: Workload) -> Mapping[str, _Labels]:
-        """By the key of each job and step."""
-        known = self._by_key
-        jobs = {j.job_key: known.get(j.job_key) or _of_job(j) for j in workload.job_samples}
-        steps = {s.step_key: known.get(s.step_key) or _of_step(s) for s in workload.samples}
-        self._by_key = jobs | steps
-        return self._by_key
+    def text(self, snapshot: Snapshot, viewer: Viewer) -> str:
+        status, workload = queries.status(snapshot, viewer), snapshot.workload
+        has_steps = snapshot.config.metrics.steps
+        shown = (viewer.sees_all or viewer.who, has_steps)
+        if not (self._use and self._use.workload is workload and self._use.shown == shown):
+            self._use = _Use(workload, shown, "".join(self._of_use(workload, viewer, has_steps)))
+        # Two compute instances of one GPU instance have the same labels; a series may come once.
+        of_gpus = {_labels(_of_gpu(gpu)): gpu for gpu in snapshot.gpus.samples if gpu.address}
+        families = [
+            *(_family(metric, [("", status.node)]) for metric in OF_NODE),
+            *(_family(metric, [("", status.topology)]) for metric in OF_TOPOLOGY),
+            *(_family(metric, [("", workload.tally)]) for metric in OF_TALLY),
+            *(_family(metric, [("", status.daemon)]) for metric in OF_DAEMON),
+            *(_family(metric, of_gpus.items(), "gpu_") for metric in OF_GPU),
+            self._use.text,
+            *_of_agent(status, snapshot.health, filtered=not viewer.sees_all),
+        ]
+        return "".join(families)
 
-
-def exposition(snapshot: Snapshot, viewer: Viewer, first: FirstLabels) -> str:
-    status = queries.status(snapshot, viewer)
-    workload = snapshot.workload
-    jobs = queries.select(workload.job_samples, viewer)
-    steps = queries.select(workload.samples if snapshot.config.metrics.steps else (), viewer)
-    labels = first.of(workload)
-    of_jobs = [(_labels(labels[job.job_key]), job) for job in jobs]
-    of_steps = [(_labels(labels[step.step_key]), step) for step in steps]
-    # Two compute instances of one GPU instance have the same labels, and a series may come once.
-    of_gpus = {_labels(_of_gpu(gpu)): gpu for gpu in snapshot.gpus.samples if gpu.address}.items()
-    of_jobs_gpus = {
-        _labels(labels[job.job_key] | _of_gpu(use)): use
-        for job in jobs
-        for use in job.gpu_use or ()
-        if use.address
-    }.items()
-    families = [
-        *(_family(metric, [("", status.node)]) for metric in OF_NODE),
-        *(_family(metric, [("", status.topology)]) for metric in OF_TOPOLOGY),
-        *(_family(metric, [("", workload.tally)]) for metric in OF_TALLY),
-        *(_family(metric, [("", status.daemon)]) for metric in OF_DAEMON),
-        _text("node_agent_job_info", "One for each job.", ((_info(job), 1) for job in jobs)),
-        *(_family(metric, of_jobs, "job_") for metric in (*OF_USE, *OF_JOB_ALONE)),
-        *(_family(metric, of_jobs_gpus, "job_gpu_") for metric in OF_JOBS_GPU),
-        *(_family(metric, of_gpus, "gpu_") for metric in OF_GPU),
-        *(_family(metric, of_steps, "step_") for metric in OF_USE),
-        *_of_agent(status, snapshot.health, filtered=not viewer.sees_all),
-    ]
-    return "".join(families)
+    def _of_use(self, workload: Workload, viewer: Viewer, has_steps: bool) -> Iterator[str]:
+        known = self._first_labels
+        labels = {j.job_key: known.get(j.job_key) or _of_job(j) for j in workload.job_samples}
+        labels |= {s.step_key: known.get(s.step_key) or _of_step(s) for s in workload.samples}
+        self._first_labels = labels
+        jobs = queries.select(workload.job_samples, viewer)
+        steps = queries.select(workload.samples if has_steps else (), viewer)
+        of_jobs = [(_labels(labels[job.job_key]), job) for job in jobs]
+        of_steps = [(_labels(labels[step.step_key]), step) for step in steps]
+        of_gpus = {
+            _labels(labels[job.job_key] | _of_gpu(use)): use
+            for job in jobs
+            for use in job.gpu_use or ()
+            if use.address
+        }
+        yield _text("node_agent_job_info", "One for each job.", ((_info(job), 1) for job in jobs))
+        yield from (_family(metric, of_jobs, "job_") for metric in (*OF_USE, *OF_JOB_ALONE))
+        yield from (_family(metric, of_gpus.items(), "job_gpu_") for metric in OF_JOBS_GPU)
+        yield from (_family(metric, of_steps, "step_") for metric in OF_USE)
 
 
 def _of_agent(status: Status, health: Health | None, *, filtered: bool) -> Iterator[str]:

@@ -8,6 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from agent.cgroups.polling import Survey
 from agent.config import Config
 from agent.errors import SourceError, printable
 from agent.formats.units import KIB
@@ -69,7 +70,8 @@ class Monitor:
             config.controller, sources, lambda: self.host, lambda: self._gpu_count, spread=watch
         )
         inquiries = BackgroundInquiries(self.root, self._controller, sources)
-        self._tracker = Tracker(inquiries, sources, time.monotonic, patience)
+        survey = Survey(self.root) if watch else None
+        self._tracker = Tracker(inquiries, sources, time.monotonic, patience, survey=survey)
         self._tracker.keep_ended(config.steps.keep_ended)
         self._discovery = Discovery(
             self.root,

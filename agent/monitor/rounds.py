@@ -30,7 +30,7 @@ class Rounds:
     async def scan(self) -> None:
         """Catch up with the node, and wait for the starts of the steps that this finds."""
         earlier = self._tracker.starting()
-        self._run(self._discovery.scan)
+        self._run(lambda: self._discovery.scan(self._tracker.populated()))
         found = self._tracker.starting() - earlier
         while self._timer and found & self._tracker.starting():
             self._round_done.clear()

@@ -8,7 +8,6 @@ from msgspec import Struct
 from agent.cgroups.mounts import UNIFIED, Mounts
 from agent.cgroups.tasks import pids_in
 from agent.errors import SourceError
-from agent.jobs import allocation
 from agent.jobs.model import Step
 from agent.node.root import Root
 from agent.schedulers.registry import BUILT_IN
@@ -49,7 +48,7 @@ def _has_hidden_processes(step: Step) -> bool:
         return False
     if step.job.is_alias and step.has_supervisor:  # whose title has the id
         return True
-    lacks_owner = allocation.of_step(step).uid is None and not step.kind.is_placeholder
+    lacks_owner = step.allocation.uid is None and not step.kind.is_placeholder
     return lacks_owner and any(pids_in(step.cgroup))
 
 

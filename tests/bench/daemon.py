@@ -52,7 +52,7 @@ def wakeups(pid):
 def await_tick(daemon, size=None):
     """Without a word to the daemon: its output grows, and then it rests."""
     size, pid = size or daemon.output.stat().st_size, daemon.process.pid
-    until(lambda: daemon.output.stat().st_size > size)
+    until(lambda: ticks_since(daemon, size))
     before = None
     while before != (before := cpu_seconds(pid)):
         time.sleep(0.03)

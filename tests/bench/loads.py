@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tests.support.nodes import Node, write
+from tests.support.nodes import Node, move_counter, write
 from tests.support.tracking import declare
 
 # As long as a real one, with the three that are needed where a 6.x kernel has them.
@@ -51,8 +51,10 @@ class Load:
             self._working += [step] * name.isdigit()
         for cgroup in {*self.steps, *self._working}:
             self._move(cgroup, 0)
+            cgroup.set(oom_kills=0, frozen=False)
             if kind.cgroup == "v2":
-                cgroup.set(effective="0-3", oom_kills=0, populated=True)
+                cgroup.set(effective="0-3")
+        node.oom_kills(0)
         move_node(node, 0)
 
     def work(self, turn):
@@ -62,13 +64,14 @@ class Load:
 
     def _move(self, cgroup, turn):
         is_v2 = self._kind.cgroup == "v2"
-        cgroup.set(cpu_seconds=turn + 1.5, used=42_000_000 + turn)
+        move, move_file = (cgroup.move, move_counter) if turn else (cgroup.set, write)
+        move(cpu_seconds=turn + 1.5, used=42_000_000 + turn)
         keys = ("", "anon", "file") if is_v2 else ("total_", "rss", "cache")
-        write(cgroup.file("memory.stat"), MEMORY_STAT.format(turn, *keys))
+        move_file(cgroup.file("memory.stat"), MEMORY_STAT.format(turn, *keys))
         if self._kind.has_every_file:
-            cgroup.set(peak=2**28 + turn, **({"waited": (turn,) * 3, "swap": 0} if is_v2 else {}))
+            move(peak=2**28 + turn, **({"waited": (turn,) * 3, "swap": 0} if is_v2 else {}))
 
 
 def move_node(node, turn):
-    node.memory(2**30, 2**29 + turn)
+    node.memory(2**30, 2**29 + turn, swapped_kb=0)
     node.write("proc/stat", f"cpu  {100 * turn} 0 100 {700 * turn} 100 0 0 0 0 0")

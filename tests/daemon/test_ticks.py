@@ -28,8 +28,7 @@ def test_a_steps_files_stay_open_until_it_ends(node, start):
     job = node.job(7)
     step = job.step(0)
     daemon = start(node)
-    daemon.ticks()
-    assert str(step.file("cpu.stat")) in open_cgroup_files(daemon)
+    until(lambda: str(step.file("cpu.stat")) in open_cgroup_files(daemon), "it to be kept")
     step.finish().remove()
     daemon.wait_for("step_ended")
     until(lambda: not open_cgroup_files(daemon), "the files to be closed")
@@ -53,8 +52,9 @@ def test_changes_and_garbling_show_whatever_the_budget_of_descriptors(node, star
 def test_short_of_descriptors_no_figure_is_late_and_doctor_says_so(node, start, cli):
     steps = node.job(7).steps(40, cpus="0-3")
     daemon = start(node, "output: {step_samples_every: 0}", wrapper=limited_to(300))
+    until(lambda: open_cgroup_files(daemon), "files to be kept")
     daemon.ticks()
-    assert 0 < len(open_cgroup_files(daemon)) <= 300 - descriptors.RESERVED
+    assert len(open_cgroup_files(daemon)) <= 300 - descriptors.RESERVED
     assert "LimitNOFILE" in cli("doctor", "--root", node, "--socket", daemon.socket).out
     for step in steps:
         step.set(cpus="0-7")
@@ -63,7 +63,7 @@ def test_short_of_descriptors_no_figure_is_late_and_doctor_says_so(node, start, 
 
     for step in steps[:-2]:
         step.remove()
-    until(lambda: str(steps[-1].file("memory.max")) in open_cgroup_files(daemon), "room again")
+    until(lambda: str(steps[-1].file("cpu.stat")) in open_cgroup_files(daemon), "room again")
 
 
 def test_a_file_that_is_longer_than_usual_is_read_whole(node, start):
@@ -82,11 +82,11 @@ def test_a_tick_starts_no_program_and_lists_no_directory(node, start, tmp_path):
         "heard = {'subprocess.Popen', 'os.fork', 'os.posix_spawn', 'os.listdir', 'os.scandir'}\n"
         "sys.addaudithook(lambda event, _: event in heard and os.write(2, b'.'))\n"
     )
-    node.job(7).step(0)
+    step = node.job(7).step(0)
     daemon = start(node, env={"PYTHONPATH": f"{tmp_path}:{PROJECT}"})
     daemon.wait_for("topology")
     daemon.wait_for("step_sample", user="alice")
-    daemon.ticks()
+    until(lambda: str(step.file("cpu.stat")) in open_cgroup_files(daemon), "it to be kept")
     at_start = daemon.errors.read_text()
     daemon.ticks(5)
     assert daemon.errors.read_text() == at_start != ""

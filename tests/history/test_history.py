@@ -159,7 +159,7 @@ def test_a_ruined_file_costs_only_the_history_until_it_is_moved_away(agent, node
 
 def test_a_full_disk_loses_nothing_once_there_is_room(agent, node, file):
     daemon = agent("output: {file: /dev/null}")
-    node.job(7).step(0)
+    node.job(7).set(**FIGURES).step(0)
     until(lambda: daemon.get("runs?job=7")["runs"], "the job")
     unlimited = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (0, unlimited[1]))

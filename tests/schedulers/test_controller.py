@@ -101,7 +101,9 @@ def test_the_table_of_nodes_is_downloaded_only_for_a_figure_that_is_missing(
 
 def test_limits_that_come_while_a_start_waits_count_before_anything_is_asked(node, track):
     agent, seen = track(node), []
-    agent.inquiries.grant = lambda unit: seen.append(is_constrained(job_of(unit))) or Answer()
+    agent.inquiries.grant = lambda unit: (
+        seen.append(is_constrained(job_of(unit).limits)) or Answer()
+    )
     job = node.job(7)
     job.unborn_step("extern")
     agent.wait(0.3)

@@ -24,6 +24,14 @@ def write(path, text):
         file.truncate(len(data))
 
 
+def move_counter(path, text):
+    """As `write`, but whoever watches the file's directory is not told: the kernel tells no one."""
+    link = next(each for each in path.parents if each.name == "sys").parent / "counter"
+    link.hardlink_to(path)
+    write(link, text)
+    link.unlink()
+
+
 class Node:
     def __init__(self, path, *, cpus=16, mem_kb=64 * 1024 * 1024, cgroup="v2", host="n1"):
         self.path = Path(path)
@@ -49,11 +57,16 @@ class Node:
     def online(self, cpu_list):
         self.write("sys/devices/system/cpu/online", cpu_list)
 
-    def memory(self, total_kb, available_kb=None):
-        available_kb = total_kb // 2 if available_kb is None else available_kb
-        self.write(
-            "proc/meminfo", f"MemTotal: {total_kb:>14} kB\nMemAvailable: {available_kb:>10} kB"
-        )
+    def memory(self, total_kb, available_kb=None, swapped_kb=None):
+        lines = {"MemTotal": total_kb, "MemAvailable": total_kb // 2}
+        if available_kb is not None:
+            lines["MemAvailable"] = available_kb
+        if swapped_kb is not None:
+            lines |= {"SwapTotal": total_kb, "SwapFree": total_kb - swapped_kb}
+        self.write("proc/meminfo", "\n".join(f"{key}: {kb:>14} kB" for key, kb in lines.items()))
+
+    def oom_kills(self, count):
+        self.write("proc/vmstat", f"pgfault 4096\noom_kill {count}\nnuma_pte_updates 0")
 
     def processors(self, sockets, cores, threads):
         """Numbered as on x86: every core's first thread, then every core's second."""
@@ -136,9 +149,15 @@ class Cgroup:
     def set(self, **figures):
         """Write these figures; whether it is `populated` comes last, as in the kernel."""
         for name in sorted(figures, key=lambda name: name == "populated"):
-            files = self._v2_files if self.node.cgroup == "v2" else self._v1_files
-            for (controller, file), text in files(name, figures[name]).items():
-                write(self.file(file, controller), text)
+            for path, text in self._files(name, figures[name]):
+                write(path, text)
+        return self
+
+    def move(self, **counters):
+        """Change counters that it already has, with no event for a watcher."""
+        for name, value in counters.items():
+            for path, text in self._files(name, value):
+                move_counter(path, text)
         return self
 
     def remove(self):
@@ -150,6 +169,10 @@ class Cgroup:
     def finish(self, **figures):
         """The last task leaves."""
         return self.set(populated=False, **figures)
+
+    def _files(self, name, value):
+        files = self._v2_files if self.node.cgroup == "v2" else self._v1_files
+        return [(self.file(file, of), text) for (of, file), text in files(name, value).items()]
 
     @staticmethod
     def _v2_files(name, value):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from agent.cgroups.polling import Survey
 from agent.config.settings import StepSettings
 from agent.jobs.capacity import Capacity
 from agent.jobs.discovery import Discovery
@@ -49,11 +50,15 @@ class Inquiries:
 class Tracking:
     def __init__(self, node, descriptors=0, optional=(), **settings):
         self.now = 1000.0
+        self.node = NODE
         self.inquiries = Inquiries()
         self.sources = Sources(self.emit)
-        self.tracker = Tracker(self.inquiries, self.sources, lambda: self.now, epoch=lambda: EPOCH)
         root = Root(str(node.path))
         root.descriptors = descriptors
+        self.survey = Survey(root)
+        self.tracker = Tracker(
+            self.inquiries, self.sources, lambda: self.now, epoch=lambda: EPOCH, survey=self.survey
+        )
         self.discovery = Discovery(
             root,
             StepSettings(**settings),
@@ -68,7 +73,7 @@ class Tracking:
         """Exactly one round, on what inotify has to report."""
         if read_exits:
             self.tracker.read_exits()
-        self.emit(*self.tracker.update(self.discovery.poll(), NODE))
+        self.emit(*self.tracker.update(self.discovery.poll(), self.node))
 
     def wait(self, seconds=0):
         """Let time pass, with every round that the tracker asks for."""
@@ -81,13 +86,13 @@ class Tracking:
 
     def scan(self):
         """The first round of a tick."""
-        self.emit(*self.tracker.update(self.discovery.scan(), NODE))
+        self.emit(*self.tracker.update(self.discovery.scan(self.tracker.populated()), self.node))
 
     def tick(self):
         """Returns the samples, by the name of the step."""
         self.scan()
         self.wait()
-        samples = self.tracker.sample(NODE).steps
+        samples = self.tracker.sample(self.node).steps
         return {name_of(line): line for line in msgspec.to_builtins(samples)}
 
     def job_samples(self):
@@ -102,7 +107,7 @@ class Tracking:
 
     def stop(self):
         self.round()
-        self.emit(*self.tracker.stop(NODE))
+        self.emit(*self.tracker.stop(self.node))
 
     def lines(self, event, **fields):
         return matching(self._lines, event, **fields)

@@ -16,7 +16,7 @@ from agent.errors import quoted
 from agent.formats.units import MIB, parse_count, parse_size
 from agent.history.keeper import Keeper
 from agent.monitor import queries
-from agent.monitor.metrics import FirstLabels, exposition
+from agent.monitor.metrics import Exposition
 from agent.monitor.snapshot import Snapshot
 from agent.records import Share, Viewer
 from agent.scaling import step_cpus
@@ -38,7 +38,7 @@ class Routes:
         read_again: history.ReadAgain | None = None,
     ) -> None:
         self._snapshot = snapshot
-        labels = FirstLabels()
+        metrics = Exposition()
         self._table = {
             "/v1/status": Route(lambda asked: queries.status(asked.snapshot, asked.viewer)),
             "/v1/node": Route(lambda asked: asked.snapshot.node),
@@ -50,7 +50,7 @@ class Routes:
             "/v1/topology": Route(_topology),
             "/v1/health": Route(_health),
             "/v1/scale": Route(_scale, ("cpus", "tasks", "cpus_per_task", "mem")),
-            "/metrics": Route(lambda asked: exposition(asked.snapshot, asked.viewer, labels)),
+            "/metrics": Route(lambda asked: metrics.text(asked.snapshot, asked.viewer)),
         }
         if keeper:
             filters = ("job", "user", "since", "after")

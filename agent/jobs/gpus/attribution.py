@@ -7,7 +7,6 @@ from agent.gpus.health import is_hardware
 from agent.gpus.inventory import Inventory
 from agent.gpus.messages import GpuId, Xid
 from agent.gpus.totals import Figures
-from agent.jobs import allocation
 from agent.jobs.gpus.meter import GpuMeter, Share
 from agent.jobs.gpus.owners import Owners
 from agent.jobs.gpus.shares import Occupancy
@@ -29,7 +28,7 @@ class Attributed(NamedTuple):
 
 def needs_gpus(jobs: Iterable[Job]) -> bool:
     """Whether one of them is running, and may have a GPU."""
-    return any(_is_running(job) and allocation.of_job(job).gpu_ids != () for job in jobs)
+    return any(_is_running(job) and job.allocation.gpu_ids != () for job in jobs)
 
 
 def follow_rests(jobs: Iterable[Job], now: float) -> None:
@@ -60,7 +59,7 @@ class Attribution:
         steps = [step for job in jobs for step in job.steps if step.life.phase is not Phase.ENDED]
         processes = [each for device in inventory.devices for each in device.processes or ()]
         owners = self._owners.find(processes, jobs, steps)
-        names = {job: allocation.of_job(job).gpu_names for job in jobs}
+        names = {job: job.allocation.gpu_names for job in jobs}
         given, gpus = _occupancies(inventory, names, owners)
         if contradiction := _contradiction(names, given, gpus):
             given, gpus = _occupancies(inventory._replace(order=None), names, owners)
@@ -86,7 +85,7 @@ class Attribution:
         seen = latest if any(each.jobs for each in latest) else earlier
         jobs = {job for each in seen for job in each.jobs}
         running = (job for job in all_jobs if _is_running(job) and job not in jobs)
-        given = {job: allocation.of_job(job).gpu_names or () for job in running}
+        given = {job: job.allocation.gpu_names or () for job in running}
         new = {
             job for job in given if any(map(xid.is_of, self._inventory.resolve(given[job]) or ()))
         }
