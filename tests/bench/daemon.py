@@ -4,7 +4,7 @@ import http.client
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -13,10 +13,11 @@ import psutil
 
 from tests.bench.loads import KINDS, Load, move_node
 from tests.bench.measure import Report, best_of
-from tests.support.nodes import Node
+from tests.support.nodes import MIB, Node
 from tests.support.running import Daemon, exchange, free_port, serving, until
 
-TICKS = 9
+TICKS = 15
+WARMING_TICKS = 4  # these open the files, and find out which steps are idle
 SCRAPES = 40
 INTERVAL = 0.5
 LIBRARIES = """
@@ -59,46 +60,67 @@ def await_tick(daemon, size=None):
     return before, wakeups(pid)
 
 
-def measure(directory, kind, baseline):
-    """C reads cgroup v2's files, so for any other kind of node there is no baseline."""
-    directory.mkdir()
-    load = Load(directory / "root", kind)
-    listing = "\n".join(str(step.file("x").parent) for step in load.steps)
-    config = f"history: {{file: {directory / 'history.db'}}}"
-    daemon = Daemon(directory, load.node, config, max(INTERVAL, kind.steps / 256))
-    try:
-        pid = daemon.wait_until_serving().process.pid
+class Subject:
+    """A daemon on one kind of node. It is stopped except during its turns."""
+
+    def __init__(self, directory, kind, undo):
+        directory.mkdir()
+        self.load = Load(directory / "root", kind)
+        self.costs, self.wakes, self.baselines = [], [], []
+        config = f"history: {{file: {directory / 'history.db'}}}"
+        self.daemon = daemon = Daemon(directory, self.load.node, config, max(1, kind.steps / 512))
+        undo.callback(daemon.stop)
+        undo.callback(daemon.thaw)
+        daemon.wait_until_serving()
         until(lambda: daemon.get("node")["steps"] == kind.steps, timeout=120)
         await_tick(daemon)
-        costs, wakes, baselines = [], [], []
-        for turn in range(1, TICKS + 1):
-            # The daemon is held while the counters move, so that no tick finds only half of them.
-            daemon.freeze()
-            load.work(turn)
-            if baseline:
-                baselines.append(
-                    float(subprocess.check_output([baseline], input=listing, text=True))
-                )
-            size, before = daemon.output.stat().st_size, (cpu_seconds(pid), wakeups(pid))
-            daemon.thaw()
-            after = await_tick(daemon, size)
-            ticks = ticks_since(daemon, size)
-            costs.append((after[0] - before[0]) / ticks)
-            wakes.append((after[1] - before[1]) / ticks)
-        assert all(step["cpu_used_percent"] is not None for step in daemon.get("steps")["steps"])
-        process = psutil.Process(pid)
+        daemon.freeze()
+
+    def take_turn(self, turn, baseline):
+        daemon, pid = self.daemon, self.daemon.process.pid
+        self.load.work(turn)
+        if baseline:
+            listing = "\n".join(str(step.file("x").parent) for step in self.load.steps)
+            seconds = subprocess.check_output([baseline], input=listing, text=True)
+            self.baselines.append(float(seconds))
+        size, before = daemon.output.stat().st_size, (cpu_seconds(pid), wakeups(pid))
+        daemon.thaw()
+        after = await_tick(daemon, size)
+        daemon.freeze()
+        ticks = ticks_since(daemon, size)
+        self.costs.append((after[0] - before[0]) / ticks)
+        self.wakes.append((after[1] - before[1]) / ticks)
+
+    def result(self):
+        daemon, process = self.daemon, psutil.Process(self.daemon.process.pid)
         rss, files = process.memory_info().rss, process.num_fds()
-        await_tick(daemon)
-        first, again = (request_cost(daemon, "/metrics") for _ in range(2))
-        return Run(median(costs), median(baselines or [0]), median(wakes), rss, files, first, again)
-    finally:
+        daemon.thaw()
+        first, again = map(median, zip(*(scrape_costs(daemon) for _ in range(5)), strict=True))
+        assert all(step["cpu_used_percent"] is not None for step in daemon.get("steps")["steps"])
         daemon.stop()
+        series = (self.costs, self.baselines, self.wakes)
+        return Run(*(median(each[-TICKS:] or [0]) for each in series), rss, files, first, again)
+
+
+def measure(directory, baseline):
+    """The kinds take turns, since a shared machine's speed comes and goes."""
+    with ExitStack() as undo:
+        subjects = {name: Subject(directory / name, kind, undo) for name, kind in KINDS.items()}
+        for turn in range(1, WARMING_TICKS + TICKS + 1):
+            for name, subject in subjects.items():
+                subject.take_turn(turn, baseline if name in ("busy", "typical") else None)
+        return {name: subject.result() for name, subject in subjects.items()}
 
 
 def ticks_since(daemon, size):
     with daemon.output.open("rb") as output:
         output.seek(size)
         return output.read().count(b'"event":"node_sample"')
+
+
+def scrape_costs(daemon):
+    await_tick(daemon)
+    return request_cost(daemon, "/metrics"), request_cost(daemon, "/metrics")
 
 
 def request_cost(daemon, target):
@@ -163,10 +185,7 @@ def run(directory, report: Report):
     subprocess.run(
         ["cc", "-O2", "-o", baseline, Path(__file__).with_name("baseline.c")], check=True
     )
-    runs = {
-        name: measure(directory / name, kind, baseline if name in ("busy", "typical") else None)
-        for name, kind in KINDS.items()
-    }
+    runs = measure(directory, baseline)
     idle, busy, typical, large = (runs[name] for name in ("idle", "busy", "typical", "large"))
     for name, target in (("busy", 1.75), ("typical", 1.0)):
         tick, of_c = runs[name].tick, runs[name].baseline
@@ -179,7 +198,10 @@ def run(directory, report: Report):
             f"CPU a tick against the busy node's: {name}", tick / busy.tick, 1.3, ms(tick)
         )
     report.at_most(
-        "CPU a step at 2,560 against 256", large.tick / 10 / busy.tick, 1.2, ms(large.tick)
+        "CPU a step at 2,560 against 256, typical",
+        large.tick / 10 / typical.tick,
+        1.2,
+        ms(large.tick),
     )
     report.at_most(
         "Open files a step, typical", (typical.files - idle.files) / KINDS["typical"].steps, 6
@@ -200,12 +222,9 @@ def run(directory, report: Report):
         5,
     )
     bare = libraries_rss()
-    for name, each in (("idle", idle), ("2,560 steps", large)):
-        report.add(
-            f"RSS against the four libraries, {name}",
-            each.rss / bare,
-            f"{each.rss / 2**20:.1f} and {bare / 2**20:.1f} MiB",
-        )
+    sizes = f"{idle.rss / MIB:.1f} and {bare / MIB:.1f} MiB"
+    report.at_most("RSS against the four libraries, idle", idle.rss / bare, 1.3, sizes)
+    report.add("The same at 2,560 steps", large.rss / bare, f"{large.rss / MIB:.1f} MiB")
     with resting(directory) as (_, daemon):
         command = [
             Path(sys.executable).with_name("node-agent"),

@@ -31,7 +31,7 @@ KINDS = {
     "missing files": Kind(has_every_file=False),
     "declared jobs": Kind(is_declared=True),
     "root's jobs": Kind(uid=0),
-    "large": Kind(steps=2560),
+    "large": Kind(steps=2560, names=("0", "batch", "extern")),
 }
 
 

@@ -26,7 +26,8 @@ def write(path, text):
 
 def move_counter(path, text):
     """As `write`, but whoever watches the file's directory is not told: the kernel tells no one."""
-    link = next(each for each in path.parents if each.name == "sys").parent / "counter"
+    link = next(each for each in path.parents if each.name == "sys").parent / "unwatched/counter"
+    link.parent.mkdir(exist_ok=True)
     link.hardlink_to(path)
     write(link, text)
     link.unlink()

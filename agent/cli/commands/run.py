@@ -32,8 +32,9 @@ def run(args: argparse.Namespace) -> int:
     if not args.once:
         # Held until the daemon can handle them: a reload or a stop may come while it still loads.
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGHUP, signal.SIGTERM))
-    # structlog imports rich whenever it can, which would cost the daemon 4.6 MiB for nothing.
-    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    # structlog imports rich, and asyncio ssl, whenever they can: 6 MiB that the daemon never uses.
+    for unused in ("rich", "ssl"):
+        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
 
     import asyncio
 

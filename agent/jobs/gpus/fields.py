@@ -1,7 +1,6 @@
 """The GPU fields of a job's or a step's record, as functions of its `gpu_use`."""
 
 from collections.abc import Iterable, Sequence
-from statistics import fmean
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -71,4 +70,4 @@ def _sum(figures: Iterable[float | None]) -> float | None:
 
 
 def _mean(figures: Sequence[float | None]) -> float | None:
-    return None if None in figures else round(fmean(each or 0 for each in figures), 1)
+    return None if None in figures else round(sum(each or 0 for each in figures) / len(figures), 1)
