@@ -46,8 +46,11 @@ lint: $(VENV)/.installed-lint
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
 
-bench soak kills fuzz: $(VENV)/.installed-test
+bench soak kills: $(VENV)/.installed-test
 	@$(VENV)/bin/python -m tests.$@ $(ARGS)
+
+fuzz: $(VENV)/.installed-fuzz
+	@$(VENV)/bin/python -m tests.fuzz $(ARGS)
 
 test-packages: packages $(VENV)/.installed-test
 	$(VENV)/bin/pytest --numprocesses 2 tests/packages/test_packages.py

@@ -1,103 +1,183 @@
-"""usage: python -m tests.soak [STEPS]   Steps through one daemon, with clients and reloads."""
+"""usage: python -m tests.soak [JOBS]   With history, GPUs, restarts, clients and reloads.
+
+The restarts come in the first fifth. One process then takes the rest, so that a leak can show.
+"""
 
 import json
 import subprocess
 import sys
 import tempfile
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 
-from tests.support.nodes import Node
+from tests.support import nvml
+from tests.support.gpus import exit_process, gpu_job, nvidia_node, process_in
+from tests.support.nodes import GIB, MIB, Node
 from tests.support.running import COMMAND, ENV, Daemon, exchange, serving, until
+from tests.support.tracking import withdraw
 
-JOBS_AT_ONCE, STEPS_A_JOB = 25, 4
-ROUTES = ("/v1/steps", "/v1/ended", "/v1/history", "/v1/status", "/v1/node", "/metrics", "/nowhere")
+JOBS_AT_ONCE, GPUS = 250, 4
+ROUNDS_A_RESTART = 4
+HISTORY_MIB = 32
+ROUTES = ("/v1/jobs", "/v1/ended", "/v1/history", "/v1/gpus", "/v1/status", "/metrics", "/nowhere")
 FAULTS = ("internal_error", "lines_dropped", "source_failed", "config_rejected")
 MOST_GROWTH = 1.05
 
 
 class Log:
-    """The daemon's lines so far, counted, and the steps that have started and not ended."""
+    """The lines of every run so far: counted, and checked for one end to each start."""
 
-    def __init__(self, file):
-        self.events = Counter()
+    def __init__(self):
+        self.events = Counter()  # a start or an end that a later run repeats counts once
         self.running = set()
-        self._file = file
+        self.ended = set()
+        self.ended_jobs = []
+        self._file = None
+        self._seq = 0
+
+    def follow(self, file):
+        self._file, self._seq = file, 0
 
     def await_count(self, event, count):
-        until(lambda: self._read() or self.events[event] >= count, f"{count} of {event}")
+        until(lambda: self.read() or self.events[event] >= count, f"{count} of {event}")
 
-    def await_ticks(self, count):
-        self._read()
-        self.await_count("node_sample", self.events["node_sample"] + count)
+    def await_more(self, event, count=1):
+        self.read()
+        self.await_count(event, self.events[event] + count)
 
-    def _read(self):
+    def read(self):
         whole, _, rest = self._file.read().rpartition(b"\n")
         self._file.seek(-len(rest), 1)
         for line in map(json.loads, whole.splitlines()):
-            self.events[line["event"]] += 1
-            assert line["seq"] == self.events.total(), line
+            self._seq += 1
+            assert line["seq"] == self._seq, line
             assert line["event"] not in FAULTS, line
-            if line["event"] == "step_started":
-                assert line["step_key"] not in self.running, line
-                self.running.add(line["step_key"])
-            elif line["event"] == "step_ended":
-                self.running.remove(line["step_key"])
+            self.events[line["event"]] += self._is_new(line)
+
+    def _is_new(self, line):
+        event, key = line["event"], line.get("step_key") or line.get("job_key")
+        if key and event.endswith("_started"):
+            assert key not in self.ended, line
+            assert line["already_running"] == (key in self.running), line
+            self.running.add(key)
+            return not line["already_running"]
+        if key and event.endswith("_ended"):
+            if key in self.ended:  # a run begins with the ends that the last may not have written
+                assert self._seq <= 2 * JOBS_AT_ONCE + 1, line
+                return False
+            self.running.remove(key)
+            self.ended.add(key)
+            self.ended_jobs += [key] * (event == "job_ended")
+        self.events["with GPU use"] += event == "job_ended" and bool(line["gpu_mem_peak_bytes"])
+        return True
 
 
-def holdings(pid):
-    infos = Path(f"/proc/{pid}/fdinfo").iterdir()
-    watches = sum(info.read_text().count("inotify wd:") for info in infos)
-    process = psutil.Process(pid)
-    return {"descriptors": process.num_fds(), "watches": watches, "RSS": process.memory_info().rss}
+class Soak:
+    def __init__(self, directory):
+        self.directory, self.log = directory, Log()
+        self.node = Node(directory / "root").processors(2, 4, 2)
+        self.largest_history = 0
+        self._scenario = nvidia_node(self.node, GPUS)
+        self._task = self.node.process(1001)
+        self._config = (
+            f"history: {{file: {directory}/history.db, max_size: {HISTORY_MIB}M}}\n"
+            f"gpus: {{nvml_library: {nvml.build(directory)}, interval: 0.2}}\n"
+            "topology: {source: sysfs}\noutput: {step_samples_every: 20}\n"
+        )
+        self._run = ExitStack()
+
+    def start(self):
+        env = self._scenario.env
+        self.daemon = Daemon(self.directory, self.node, self._config, 0.5, env=env)
+        self._run.callback(self.daemon.stop)
+        follow = [*COMMAND, "events", "--socket", self.daemon.wait_until_serving().socket]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.follower = self._run.enter_context(serving(follow, env=ENV, **quiet))
+        self.log.follow(self._run.enter_context(self.daemon.output.open("rb")))
+
+    def stop(self):
+        self._run.close()
+
+    def restart(self, *, kill):
+        self.daemon.process.kill() if kill else self.daemon.process.terminate()
+        self.daemon.process.wait()
+        self.log.read()
+        self.stop()
+        self.start()
+        self.log.events["restarts"] += 1
+
+    def round(self, turn, *, restarts):
+        node, log = self.node, self.log
+        ids = range(turn * JOBS_AT_ONCE, (turn + 1) * JOBS_AT_ONCE)
+        gpus = {job: [gpu] for gpu, job in enumerate(ids[:GPUS])}
+        jobs = [gpu_job(node, job, gpus.get(job)).set(cpu_seconds=1, used=MIB) for job in ids]
+        steps = [job.step("batch", pid=self._task) for job in jobs]
+        pids = [process_in(step) for step in steps[:GPUS]]
+        working = (nvml.working(gpu, {pid: (80, GIB)}) for gpu, pid in enumerate(pids))
+        self._scenario.set(*(line for lines in working for line in lines))
+        log.await_count("step_started", turn * JOBS_AT_ONCE)
+        if restarts:
+            self.restart(kill=turn // ROUNDS_A_RESTART % 2)
+        until(lambda: self.daemon.get(f"jobs?job={ids[0]}")["jobs"][0]["gpu_mem_used_bytes"])
+        log.await_more("node_sample", 2)  # the second keeps their files open
+        for route in (*ROUTES, f"/v1/runs?job={ids[0]},{ids[0] - 1}"):
+            exchange(self.daemon.socket, f"GET {route} HTTP/1.0\r\n\r\n".encode())
+        self.daemon.reload(f"{self._config}scaling: {{min: {1 + turn % 2}}}")
+        self._scenario.set()
+        for pid in pids:
+            exit_process(node, pid)
+        for job, step in zip(jobs, steps, strict=True):
+            step.finish()
+            job.remove()
+        for job in gpus:
+            withdraw(node, job)
+        log.await_count("job_ended", turn * JOBS_AT_ONCE)
+        size = sum(file.stat().st_size for file in self.directory.glob("history.db*"))
+        self.largest_history = max(self.largest_history, size)
+
+    def check_history(self):
+        """It has the latest jobs, each once and in order. Returns how many."""
+        page = self.daemon.get("history")
+        stored = [job["job_key"] for job in page["jobs"]]
+        while page["next"]:
+            page = self.daemon.get(f"history?after={page['next']}")
+            stored += (job["job_key"] for job in page["jobs"])
+        assert stored == self.log.ended_jobs[-len(stored) :]
+        return len(stored)
+
+    def holdings(self):
+        process = psutil.Process(self.daemon.process.pid)
+        until(lambda: not process.children(), "the GPUs' reader to leave")
+        self.log.await_more("node_sample", 3)
+        infos = Path(f"/proc/{process.pid}/fdinfo").iterdir()
+        watches = sum(info.read_text().count("inotify wd:") for info in infos)
+        rss = process.memory_info().rss
+        return {"descriptors": process.num_fds(), "watches": watches, "RSS": rss}
 
 
-def one_round(turn, node, task, daemon, log):
-    jobs = [node.job(turn * JOBS_AT_ONCE + n, cpus="0-3") for n in range(JOBS_AT_ONCE)]
-    steps = [job.step(n, pid=task) for job in jobs for n in range(STEPS_A_JOB)]
-    log.await_count("step_started", turn * len(steps))
-    log.await_ticks(1)  # which opens their files, and keeps them
-    for route in ROUTES:
-        exchange(daemon.socket, f"GET {route} HTTP/1.0\r\n\r\n".encode())
-    daemon.reload(f"scaling: {{min: {1 + turn % 2}}}")
-    for step in steps:
-        step.finish()
-    for step in steps if turn % 10 else ():  # in every tenth round, they end by lingering
-        step.remove()
-    log.await_count("step_ended", turn * len(steps))
-    for job in jobs:
-        job.remove()
-
-
-def soak(directory, total):
-    node = Node(directory / "root")
-    task, rounds, marks = node.process(1001), total // (JOBS_AT_ONCE * STEPS_A_JOB), []
-    daemon = Daemon(directory, node, "", 0.2)
+def is_sound(directory, total):
+    soak, rounds, marks = Soak(directory), total // JOBS_AT_ONCE, []
     try:
-        follow = [*COMMAND, "events", "--socket", daemon.wait_until_serving().socket]
-        with (
-            daemon.output.open("rb") as file,
-            serving(follow, env=ENV, stdout=subprocess.DEVNULL) as follower,
-        ):
-            log = Log(file)
-            for turn in range(1, rounds + 1):
-                one_round(turn, node, task, daemon, log)
-                if turn in (rounds // 5, rounds):
-                    log.await_ticks(3)
-                    marks.append(holdings(daemon.process.pid))
-            assert follower.poll() is None, "the follower was cut off"
+        soak.start()
+        for turn in range(1, rounds + 1):
+            soak.round(turn, restarts=turn <= rounds // 5 and turn % ROUNDS_A_RESTART == 0)
+            if turn % (rounds // 5) == 0:
+                stored = soak.check_history()
+                marks.append(soak.holdings())
+                print(f"{turn * JOBS_AT_ONCE:,} jobs, {stored:,} stored: {marks[-1]}", flush=True)
+        assert soak.follower.poll() is None, "the follower was cut off"
     finally:
-        daemon.stop()
-    (warm, last), events = marks, log.events
-    print(f"{events['step_started']:,} starts, {events['step_ended']:,} ends")
-    print(f"{events['config_reloaded']:,} reloads, {events.total():,} lines")
-    for name in warm:
-        print(f"{name}: {warm[name]:,} after a fifth, {last[name]:,} at the end")
-    return not log.running and all(last[name] <= warm[name] * MOST_GROWTH for name in warm)
+        soak.stop()
+    print(*(f"{event}: {count:,}" for event, count in sorted(soak.log.events.items())), sep="\n")
+    print(f"the history at its largest: {soak.largest_history / MIB:.1f} of {HISTORY_MIB} MiB")
+    warm, last = marks[1], marks[-1]
+    is_flat = all(last[name] <= warm[name] * MOST_GROWTH for name in warm)
+    return is_flat and not soak.log.running and soak.largest_history <= HISTORY_MIB * MIB
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(dir="/dev/shm") as directory:
-        sys.exit(not soak(Path(directory), int(sys.argv[1]) if sys.argv[1:] else 100_000))
+        sys.exit(not is_sound(Path(directory), int(sys.argv[1]) if sys.argv[1:] else 100_000))

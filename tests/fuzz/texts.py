@@ -1,16 +1,6 @@
-"""usage: python -m tests.fuzz [SECONDS [PARSER...]]   Mutated input, under a memory cap.
+"""The parsers that are given one text or one file, each with valid inputs to start from."""
 
-A parser may refuse it, in words of its own. Anything else, or taking ten seconds, is a
-finding. An input that gives a new kind of result is mutated further.
-"""
-
-import random
 import re
-import resource
-import signal
-import sys
-import tempfile
-import time
 from contextlib import redirect_stdout, suppress
 from functools import partial
 from io import StringIO
@@ -18,7 +8,9 @@ from pathlib import Path
 
 from msgspec.json import Decoder
 
-from agent.cgroups.files import LIMITS, USAGE
+from agent.cgroups.files import CPU_QUOTA, LIMITS, USAGE
+from agent.cgroups.layout import Match, descend, leaf_among
+from agent.cgroups.watcher import MAX_DEPTH
 from agent.cli.render.report import show_report
 from agent.cluster.site import Site
 from agent.cluster.switches import read_switches
@@ -36,6 +28,7 @@ from agent.lsf.jobs import Accounting, parse_job
 from agent.node.cpus import parse_cpu_list, parse_cpu_mask
 from agent.node.meminfo import parse_meminfo
 from agent.schedulers.declared.files import parse_declaration
+from agent.schedulers.registry import BUILT_IN
 from agent.schedulers.slurm import scontrol
 from agent.topology.files import read_file
 from agent.topology.pbs_counting import PbsCount
@@ -44,9 +37,6 @@ from tests.support.lsf import record
 from tests.support.records import lines_of, run, text_of
 from tests.support.records import record as job_record
 
-MEMORY_CAP = 2**30
-MOST_KEPT = 500
-ODD = [*"0[]{}<>\"'\\\n\r\0 ,-*=#&%:!é²٣", "-1", "1e999", "nan", "9" * 30, "9" * 5000, "[" * 3000]
 PYTHONS_OWN = re.compile("invalid literal|Exceeds the limit|could not convert|values to unpack")
 
 TOPOLOGIES = [
@@ -72,17 +62,26 @@ JOB = """JobId=7 ArrayJobId=4 ArrayTaskId=1 JobName=a\n   UserId=bob(1002) Group
      Nodes=n[1-2] CPU_IDs=0-3,8-11 Mem=16384 GRES=gpu:a100:2(IDX:0,2),shard:1(0/4,1/4)
    MinCPUsNode=1\n   State=RUNNING NodeList=n1
    TRES=cpu=2,mem=1G,node=1\n"""
+DROP_IN = "hosts: n[1-4],login\nexpect: {gpus: 4}\ngpus: {interval: 5s}\nhistory: {keep: 30d}\n"
+CGROUP_PATHS = [
+    "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod1_a.slice/slurmstepd.scope",
+    "system.slice/slurmstepd.scope/job_7/step_batch",
+    "slurm_n1/uid_1001/job_7/step_0",
+    "htcondor/condor_var_lib_condor_execute_slot1_1@n1",
+    "user.slice/user-995.slice/user@995.service/app.slice/imp-shell-0-fdLA6E5D.service",
+    "pbspro.slice/pbspro-7\\x5b3\\x5d.server.slice",
+    "pbs_jobs.service/jobid/7[3].server",
+]
 DECLARATION = '{"version": 1, "instance": "a", "cpus": 4, "mem_mb": 1, "uid": 1, "gpus": ["0"]}'
 
 
 def outcome(parse, text):
-    """What kind of result it is. Raises for a finding."""
+    """Raises for a finding: anything but a result, or a refusal in the agent's own words."""
     try:
-        result = repr(parse(text))
+        parse(text)
     except (ValueError, AgentError) as refusal:
-        result = str(refusal)
-        assert not PYTHONS_OWN.search(result), result
-    return re.sub(r"'.*'|\".*\"|[0-9]+", "", result[:200])
+        if PYTHONS_OWN.search(str(refusal)):
+            raise
 
 
 def accounting(text):
@@ -116,11 +115,25 @@ def topology(path):
     return read_file(path, GpuSettings())
 
 
-def targets(directory):
-    """Each parser, with the valid inputs that it starts from."""
+def with_drop_in(path):
+    (file := Path(path).parents[1] / "fleet.yaml").write_text("host: n1\nexpect: {sockets: 2}")
+    return Origin(str(file)).load()
 
+
+def matched(path):
+    """A directory's name has at most 255 bytes."""
+    for scheduler in BUILT_IN:
+        matches, names = tuple(map(Match, scheduler.layouts)), [n[:255] for n in path.split("/")]
+        for depth in range(1, min(len(names), MAX_DEPTH) + 1):
+            matches = descend(matches, "/".join(names[:depth]))
+            if (leaf := leaf_among(matches)) and (job := leaf.group("job") or leaf.group("alias")):
+                scheduler.array_id(scheduler.read_id(job.value))
+
+
+def targets(directory):
     def of_file(name, read):
         def parse(text):
+            (directory / name).parent.mkdir(exist_ok=True)
             (directory / name).write_text(text)
             return read(str(directory / name))
 
@@ -135,14 +148,15 @@ def targets(directory):
     def logged(path):
         tally = Tally()
         lines = read_lines([path], {b"job_ended": Decoder(JobLine).decode}, tally)
-        groups = usage_of(lines, "user", since=1)
+        usage_of(lines, "user", since=1)
         if runs := runs_in([path], "7", tally):
             with redirect_stdout(StringIO()):
                 show_report(report_of(runs))
-        return [line.rpartition(":")[2] for line in tally.first_bad_lines], len(groups), len(runs)
 
     log = text_of(lines_of(run(busy=[1, 2, 3], steps=[job_record("step_ended")]), run(host="n2")))
-    cgroup_files = [file for figure in (LIMITS | USAGE).values() for file in figure.files]
+    cgroup_files = [
+        file for figure in (LIMITS | CPU_QUOTA | USAGE).values() for file in figure.files
+    ]
     jobs = record(1) + record(2, command='a\n"b"', hosts=["4*n1", "n2"])
     answers = each_of(
         partial(scontrol.parse_job, job="7", node="n1"),
@@ -159,6 +173,8 @@ def targets(directory):
         "topology.conf": (of_file("topology.conf", addresses), [SWITCHES, BLOCKS]),
         "topology.yaml": (of_file("topology.yaml", addresses), [SWITCHES_YAML, TORUS_YAML]),
         "log": (of_file("log", logged), [log]),
+        "drop-in": (of_file("fleet.d/a.yaml", with_drop_in), [DROP_IN]),
+        "cgroup paths": (matched, CGROUP_PATHS),
         "declared": (declared, [DECLARATION]),
         "scontrol": (answers, [JOB]),
         "config": (
@@ -166,45 +182,3 @@ def targets(directory):
             [dump(Config(), {}), "topology: {cron: 1 * * * sun}"],
         ),
     }
-
-
-def mutated(text, chance):
-    for _ in range(chance.randint(1, 3)):
-        start, other = (chance.randint(0, len(text)) for _ in range(2))
-        new = chance.choice(["", chance.choice(ODD), text[other : other + chance.randint(1, 80)]])
-        text = text[:start] + new + text[start + chance.choice([0, 1, 1, 8]) :]
-    return text
-
-
-def too_slow(*_):
-    raise RuntimeError("took ten seconds")
-
-
-def fuzz(name, parse, seeds, seconds):
-    chance, end, tries = random.Random(name), time.monotonic() + seconds, 0
-    kinds, kept = set(), list(seeds)
-    while time.monotonic() < end:
-        text, tries = mutated(chance.choice(chance.choice([seeds, kept])), chance), tries + 1
-        signal.alarm(10)
-        try:
-            kind = outcome(parse, text)
-        except Exception as error:
-            print(f"{name}: {error!r:.200} on try {tries}: {text!r:.1000}")
-            return False
-        finally:
-            signal.alarm(0)
-        if kind not in kinds and len(kept) < MOST_KEPT:
-            kinds.add(kind)
-            kept.append(text)
-    print(f"{name}: nothing in {tries:,} tries")
-    return True
-
-
-if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
-    signal.signal(signal.SIGALRM, too_slow)
-    seconds = float(sys.argv[1]) if sys.argv[1:] else 180
-    with tempfile.TemporaryDirectory() as directory:
-        parsers = targets(Path(directory))
-        results = [fuzz(name, *parsers[name], seconds) for name in sys.argv[2:] or parsers]
-    sys.exit(not all(results))
