@@ -40,12 +40,16 @@ def check_host(host: str) -> str:
     return host
 
 
-def outcome_of(host: str, status: int, out: list[bytes], err: list[bytes]) -> Outcome:
-    """A node's outcome, from its exit status and its lines of standard output and error."""
-    lines = [line.strip() for line in out]
+def timed_out(host: str, seconds: float) -> Outcome:
+    return Outcome(host, error=f"no answer in {seconds:g} s", is_slow=True)
+
+
+def outcome_of(host: str, status: int, out: bytes, err: bytes) -> Outcome:
+    """A node's outcome, from its exit status and its standard output and error."""
+    lines = [line.strip() for line in out.split(b"\n")]
     if (marker := ANSWER_MARKER.encode()) in lines:
         lines = lines[lines.index(marker) + 1 :]
-    last_stderr = next((line for line in map(bytes.strip, reversed(err)) if line), b"")
+    last_stderr = err.rstrip().rpartition(b"\n")[2].strip()
     message = printable(last_stderr[:300].decode(errors="replace")).removeprefix("node-agent: ")
     records = []
     for line in filter(None, lines):

@@ -1,7 +1,7 @@
 """How Slurm splits a list of hosts among forwarders. Each group's first host forwards."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
@@ -126,6 +126,16 @@ def tree_of(route: Route, split: Split) -> Tree:
             if rest:
                 pending.append((parent[first], split(rest), depth + 1))
     return tree
+
+
+def hosts_in(tree: Tree) -> Iterator[str]:
+    for host, subtree in tree.items():
+        yield host
+        yield from hosts_in(subtree)
+
+
+def depth_of(tree: Tree) -> int:
+    return 1 + max(map(depth_of, tree.values())) if tree else 0
 
 
 def _levels(hosts: int, width: int, *, first_hop: int) -> int:

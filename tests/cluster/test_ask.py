@@ -1,9 +1,11 @@
 """Queries of many nodes, through ClusterShell's exec worker."""
 
+import json
 import os
 
 import pytest
 
+from agent.formats.units import MIB
 from tests.support.records import lines_of, run, text_of
 from tests.support.running import COMMAND, limited_to, node_agent, on_terminal, parse_lines, program
 
@@ -124,15 +126,35 @@ def test_a_slow_node_costs_only_itself(ask):
     [
         ("kill -9 $$", "1h"),
         (HANG, "4"),
+        ("exec cat /dev/zero", "1h"),
         ("""echo '{"host": "n5", "error": "x", "is_slow": true}'; echo junk""", "1h"),
     ],
-    ids=["killed", "hung", "lying"],
+    ids=["killed", "hung", "endless", "lying"],
 )
 def test_the_nodes_behind_a_failing_forwarder_are_asked_directly(ask, relay, timeout):
     script = f'[ "$2" != relay ] || {{ {relay}; exit; }}; {TOPOLOGY}'
     scripts = {"n1": script, "n2": script, "n5": TOPOLOGY}
     done = ask("topology", "-w", "n[1-2],n5", "--tree-width", "2", timeout=timeout, **scripts)
     assert (done.returncode, done.stdout) == (0, "n[1-2,5]: 2 sockets, 4 GPUs\n")
+
+
+def test_a_forwarders_limit_is_on_each_line_and_not_on_their_sum(ask, save):
+    records = [{"sockets": 2, "gpus": 4, "more": "x" * 9 * MIB}]
+    lines = save("lines", text_of({"host": host, "records": records} for host in ("n1", "n2")))
+    scripts = {"n1": f"cat {lines}", "n2": "false"}
+    done = ask("topology", "-w", "n[1-2]", "--tree-width", "1", **scripts)
+    assert (done.returncode, done.stdout) == (0, "n[1-2]: 2 sockets, 4 GPUs\n")
+
+
+@pytest.mark.parametrize("action", [["status", "-w", "n1", "--worker", "exec"], ["relay"]])
+def test_without_clustershell_the_message_says_what_to_install(tmp_path, action):
+    (tmp_path / "ClusterShell.py").write_text("raise ImportError")
+    request = {"version": 1, "host": "n1", "tree": {}, "queries": [], "transport": {}}
+    done = node_agent(
+        "cluster", *action, input=json.dumps(request), env={"PYTHONPATH": str(tmp_path)}
+    )
+    advice = "this needs ClusterShell: install node-agent with its `cluster` extra"
+    assert (done.returncode, done.stderr) == (2, f"node-agent: {advice}\n")
 
 
 def test_a_fanout_beyond_the_limit_of_open_files_is_refused_with_advice(tmp_path):

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.cluster import routing
-from agent.cluster.fanout import depth_of, hosts_in
 from agent.cluster.network import Network, Unit
+from agent.cluster.routing import depth_of, hosts_in
 from agent.formats.hostlist import expand
 from agent.formats.slurm_syntax import pairs_of
 from tests.support.running import pick

@@ -1,7 +1,6 @@
 """The flags that select the nodes, the route and the transport, and the function that queries."""
 
 import argparse
-import errno
 import shlex
 from collections.abc import Sequence
 from functools import partial
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 from agent.cli import complain, options
 from agent.cli.render.progress import progress
 from agent.cluster import routing
+from agent.cluster.fanout import fan_out
 from agent.cluster.outcomes import Outcome, Transport, check_host
 from agent.cluster.site import Site, file_beside
 from agent.errors import UsageError, message_of
@@ -164,12 +164,6 @@ def ask(
     args: argparse.Namespace, queries: list[list[str]], site: Site | None = None
 ) -> list[Outcome]:
     """Each node's outcome, in the order of `-w`. Give `site` if it has been read already."""
-    try:
-        from agent.cluster.fanout import fan_out
-    except ImportError:
-        raise UsageError(
-            "this needs ClusterShell: install node-agent with its `cluster` extra"
-        ) from None
     hosts = list(dict.fromkeys(args.hosts))
     tree: routing.Tree = {host: {} for host in hosts}
     if args.tree or args.tree_width is not None or args.topology or args.by:
@@ -184,10 +178,5 @@ def ask(
             outcomes[outcome.host] = outcome
             advance(1)
 
-        try:
-            fan_out(tree, queries, transport, note)
-        except OSError as error:
-            if error.errno != errno.EMFILE:
-                raise
-            raise UsageError("too many open files: lower --fanout, or raise `ulimit -n`") from None
+        fan_out(tree, queries, transport, note)
     return [outcomes[host] for host in hosts]

@@ -8,9 +8,9 @@ import threading
 import msgspec
 
 from agent.cli import options
-from agent.cluster.fanout import MAX_ANSWER_BYTES, Relay, depth_of, fan_out, hosts_in
-from agent.cluster.outcomes import Outcome, check_host, outcome_of
-from agent.cluster.routing import MAX_DEPTH
+from agent.cluster.fanout import MAX_ANSWER_BYTES, Relay, fan_out
+from agent.cluster.outcomes import Outcome, check_host, outcome_of, timed_out
+from agent.cluster.routing import MAX_DEPTH, depth_of, hosts_in
 from agent.errors import UsageError
 from agent.formats.json_text import json_line
 from agent.formats.units import MIB
@@ -52,9 +52,9 @@ def _ask_local_agent(relay: Relay) -> Outcome:
                 argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
             )
         except subprocess.TimeoutExpired:
-            return Outcome(relay.host, error=f"no answer in {timeout:g} s", is_slow=True)
+            return timed_out(relay.host, timeout)
         status, out, err = done.returncode, out + done.stdout, err + done.stderr
-    return outcome_of(relay.host, status, out.splitlines(), err.splitlines())
+    return outcome_of(relay.host, status, out, err)
 
 
 def _print_outcome(outcome: Outcome) -> None:
