@@ -1,6 +1,7 @@
 """The manual cannot drift from the product."""
 
 import doctest
+import json
 import re
 
 import pytest
@@ -89,6 +90,12 @@ def test_the_python_example_holds():
 
 def test_the_table_of_gpus_is_the_real_one(cli):
     assert f"gpu-node\n{cli('gpus', '--root', GPU_NODE).out}```" in page("gpus.md")
+
+
+def test_the_line_in_the_readme_is_part_of_a_real_one(cli):
+    (shown,) = re.findall(r"```json\n(.*?)```", (PROJECT / "README.md").read_text(), re.DOTALL)
+    steps = cli("steps", "--json", "--root", GPU_NODE).records
+    assert any(json.loads(shown).items() <= step.items() for step in steps)
 
 
 def test_every_config_example_is_accepted(tmp_path):
