@@ -15,6 +15,7 @@ from pathlib import Path
 import atheris
 
 with redirect_stderr(StringIO()), atheris.instrument_imports(include=["agent"]):
+    from agent.errors import AgentError
     from tests.fuzz import nodes, texts
 
 LIMITS = ["-timeout=10", "-rss_limit_mb=1024", "-max_len=16384"]
@@ -28,6 +29,7 @@ def fuzz(name, directory, seconds):
     os.dup2(2, 1)
     make = nodes.MAKERS.get(name)
     parse, seeds = make(directory / "root") if make else texts.targets(directory)[name]
+    refusals = AgentError if make else (ValueError, AgentError)  # a reader also names the file
     (corpus := directory / "corpus").mkdir()
     for number, seed in enumerate(seeds):
         (corpus / str(number)).write_text(seed)
@@ -36,7 +38,7 @@ def fuzz(name, directory, seconds):
     flags = [f"-max_total_time={seconds}", f"-dict={directory}/words", "-artifact_prefix=finding-"]
     atheris.Setup(
         ["fuzz", *LIMITS, *flags, "-seed=1", str(corpus)],
-        lambda data: texts.outcome(parse, data.decode(errors="replace")),
+        lambda data: texts.outcome(parse, data.decode(errors="replace"), refusals),
     )
     atheris.Fuzz()
 

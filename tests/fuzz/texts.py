@@ -75,11 +75,11 @@ CGROUP_PATHS = [
 DECLARATION = '{"version": 1, "instance": "a", "cpus": 4, "mem_mb": 1, "uid": 1, "gpus": ["0"]}'
 
 
-def outcome(parse, text):
+def outcome(parse, text, refusals=(ValueError, AgentError)):
     """Raises for a finding: anything but a result, or a refusal in the agent's own words."""
     try:
         parse(text)
-    except (ValueError, AgentError) as refusal:
+    except refusals as refusal:
         if PYTHONS_OWN.search(str(refusal)):
             raise
 
