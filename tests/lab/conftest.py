@@ -32,7 +32,8 @@ def may_fail():
     yield sources
     guest.clear()
     assert guest.lines("internal_error") + guest.lines("lines_dropped") == []
-    assert [line for line in guest.lines("source_failed") if line["source"] not in sources] == []
+    failures = [line for line in guest.lines("source_failed") if line["source"] not in sources]
+    assert not failures, "\n".join(f"{line['source']}: {line['error']}" for line in failures)
 
 
 @pytest.fixture
