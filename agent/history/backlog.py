@@ -12,8 +12,9 @@ from agent.records import JobRecord, Point, StepRecord, StepSample
 
 MOST_WAITING = 10_000
 
-# To spare the disk, a sample of an idle step, or of a job that has been followed for a while, is
-# stored only now and then, or if it has something new that a restarted agent could not read again.
+# To spare the disk, every sample is stored only in the first EVERY_SAMPLE_SECONDS, and only if it
+# is not of an idle step. Of the others, one is stored each STORE_SECONDS, and so is any that has
+# something new that a restarted agent could not read again.
 EVERY_SAMPLE_SECONDS = 600.0
 STORE_SECONDS = 300.0
 
@@ -21,7 +22,9 @@ _lasting_figures = attrgetter(
     *("uid", "cpus", "oom_kills", "suspended"),
     *("mem_needed_peak_bytes", "mem_swap_peak_bytes", "mem_huge_peak_bytes", "gpu_mem_peak_bytes"),
 )
-_use = attrgetter("cpu_seconds", "mem_used_bytes", "gpu_use", "user", "mem_allocated_bytes")
+_use = attrgetter("cpu_seconds", "mem_used_bytes", "gpu_use")
+# A lookup, a declaration or the controller can give these after the step has started.
+_learned_late = attrgetter("job", "array_id", "user", "mem_allocated_bytes", "gpus", "gpu_ids")
 
 
 @dataclass(slots=True)
@@ -36,13 +39,18 @@ class _Followed:
         return Entry(self.latest, self.timeline.points)
 
     def is_news(self, record: JobRecord | StepRecord, now: float) -> bool:
-        is_later_step = isinstance(record, StepSample) and record is not self.latest
-        is_idle = is_later_step and _use(record) == _use(self.latest)
         return (
-            (now - self.since < EVERY_SAMPLE_SECONDS and not is_idle)
+            (now - self.since < EVERY_SAMPLE_SECONDS and not self._is_idle_step(record))
             or now - self.stored_at >= STORE_SECONDS
             or _lasting_figures(record) != _lasting_figures(self.latest)
             or bool(record.mem_peak_sampled and record.mem_peak_bytes != self.latest.mem_peak_bytes)
+        )
+
+    def _is_idle_step(self, record: JobRecord | StepRecord) -> bool:
+        return (
+            isinstance(record, StepSample)
+            and _use(record) == _use(self.latest)
+            and _learned_late(record) == _learned_late(self.latest)
         )
 
 
@@ -58,7 +66,7 @@ class Backlog:
     def add(self, record: JobRecord | StepRecord, now: float) -> None:
         key = key_of(record)
         followed = self._followed.get(key) or _Followed(record, now, now)
-        is_news = is_end(record) or followed.is_news(record, now)
+        is_news = key not in self._followed or is_end(record) or followed.is_news(record, now)
         followed.latest = record
         if isinstance(record, JobRecord):
             followed.timeline.add_reading(record)
