@@ -105,7 +105,8 @@ class Store:
 
     def ended_jobs(self, search: Search, most: int) -> tuple[list[Entry], int | None]:
         """A page, in order of their ends, and the `after` of the next page if there is one."""
-        names = {f"job{index}": name for index, name in enumerate(search.jobs or ())}
+        # substr() gives '' for an id without a '.', so the empty id of `7,` would match it.
+        names = {f"job{index}": name for index, name in enumerate(search.jobs or ()) if name}
         listed = ", ".join(f":{name}" for name in names)
         query = f"""
             SELECT number, key, record, timeline FROM ends WHERE number IN (
@@ -171,6 +172,7 @@ def _point(figures: list[float | int | None]) -> Point:
 
 
 def _texts(entry: Entry) -> tuple[str, str]:
+    """The record and the timeline as JSON. A point without GPU time has only three figures."""
     points = [astuple(p)[: 3 if p.gpu_seconds is None else None] for p in entry.timeline]
     return json_line(entry.record).decode().rstrip(), json_line(points).decode().rstrip()
 

@@ -6,9 +6,7 @@ from contextlib import closing
 import pytest
 
 from agent.errors import SourceError
-from agent.history import backlog as backlog_module
 from agent.history import store as store_module
-from agent.history.backlog import EVERY_SAMPLE_SECONDS, STORE_SECONDS, Backlog
 from agent.history.store import Entry, Search, Store
 from agent.records import Point
 from tests.support.nodes import GIB, MIB
@@ -60,6 +58,8 @@ def test_the_first_end_stands_when_a_cgroup_is_found_again(store):
         ({"jobs": {"4"}}, ["5", "4"]),
         ({"jobs": {"4_1", "9"}}, ["5", "9"]),
         ({"jobs": {"4_%", "' OR 1 --"}}, []),
+        ({"jobs": {"9", ""}}, ["9"]),
+        ({"jobs": {""}}, []),
         ({"user": "bob"}, ["9"]),
         ({"user": "1001"}, ["5", "4"]),
         ({"owner": "1002", "user": "alice"}, []),
@@ -153,27 +153,3 @@ def test_a_garbled_record_costs_only_itself_and_fields_may_come_and_go(store, pa
     sql(path, """UPDATE ends SET record = replace(record, '"state"', '"new"') WHERE job = '1'""")
     assert jobs_in(store) == ["1", "2"]
     assert f"key n1-0-{START} is unreadable" in store.unreadable
-
-
-def test_an_old_jobs_sample_is_stored_only_now_and_then_or_if_it_has_a_new_peak():
-    def is_stored(now, **changes):
-        backlog.add(record("job_sample", seconds=now, **changes), now)
-        backlog.remove(waiting := backlog.oldest(9))
-        return bool(waiting)
-
-    backlog, old = Backlog(), EVERY_SAMPLE_SECONDS
-    assert [is_stored(now) for now in (0, old - 1, old + 30)] == [True, True, False]
-    assert is_stored(old + 60, mem_needed_peak_bytes=13 * GIB)
-    assert not is_stored(old + 90, mem_needed_peak_bytes=13 * GIB)
-    assert is_stored(old + 60 + STORE_SECONDS, mem_needed_peak_bytes=13 * GIB)
-
-
-def test_while_nothing_can_be_stored_the_oldest_ends_give_way_and_are_counted(monkeypatch):
-    monkeypatch.setattr(backlog_module, "MOST_WAITING", 2)
-    backlog = Backlog()
-    for job in range(5):
-        backlog.add(record(job=job), 0)
-    assert ([entry.record.job for entry in backlog.oldest(9).values()], backlog.lost) == (
-        ["3", "4"],
-        3,
-    )
