@@ -25,14 +25,23 @@ def status(snapshot: Snapshot, viewer: Viewer) -> Status:
         cgroup=version_of(snapshot.coverage.mounts),
         schedulers=tuple(snapshot.coverage.homes),
         sample_age_seconds=snapshot.sample_age_seconds,
-        failed_sources={source: error_of(source, snapshot, viewer) for source in failing},
+        failed_sources={source: _error_of(source, snapshot, viewer) for source in failing},
         daemon=snapshot.daemon,
         node=snapshot.node,
         topology=snapshot.topology,
     )
 
 
-def error_of(source: str, snapshot: Snapshot, viewer: Viewer) -> str:
+def coverage_error(snapshot: Snapshot, viewer: Viewer) -> str | None:
+    """Why jobs may be missing. The error of one cgroup has its path, and so a job and a uid.
+
+    While the source `cgroups` fails, the error is that of the root or the mount, which is public.
+    """
+    error, is_public = snapshot.coverage.error, "cgroups" in snapshot.failures
+    return error if error is None or is_public or viewer.sees_all else _WITHHELD
+
+
+def _error_of(source: str, snapshot: Snapshot, viewer: Viewer) -> str:
     """Why a source is failing, unless that could tell the viewer of another user's job."""
     error = snapshot.failures[source]
     return error if viewer.sees(SourceFailed(source, error)) else _WITHHELD

@@ -97,7 +97,7 @@ def _coverage(query: Query) -> Fields:
         "schedulers": list(coverage.homes),
         "looked_for": coverage.looked_for,
         "cpus_outside_jobs": query.snapshot.cpus_outside_jobs,
-        "problem": _as_shown(coverage.error, query),
+        "problem": queries.coverage_error(query.snapshot, query.viewer),
     }
 
 
@@ -123,20 +123,11 @@ def _gpus(query: Query) -> Fields:
 
 def _topology(query: Query) -> Fields:
     topology = query.snapshot.topology
-    error = _as_shown(query.snapshot.failures.get("topology"), query)
+    error = query.snapshot.failures.get("topology")
     if topology is None:
         reason = f"no topology: {error or 'the first probe is under way'}"
         raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, reason)
     return {**msgspec.to_builtins(topology), "problem": error}
-
-
-def _as_shown(error: str | None, query: Query) -> str | None:
-    """`error` may be a source's, and name another user's job."""
-    snapshot, viewer, _ = query
-    for source, text in snapshot.failures.items():
-        if text == error:
-            return queries.error_of(source, snapshot, viewer)
-    return error
 
 
 def _health(query: Query) -> Fields:

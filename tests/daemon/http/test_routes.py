@@ -9,6 +9,7 @@ from agent.monitor.monitor import Monitor
 from agent.records import Viewer
 
 ERROR = "/slurm/uid_1002/job_8: Permission denied"
+FAILURES = {"cgroup /slurm/uid_1002/job_8": ERROR, "controller": "job 8", "pci": "gone"}
 
 
 @pytest.fixture
@@ -19,22 +20,27 @@ def ask(node):
         return monitor.snapshot()
 
     snapshot = asyncio.run(sample())
-    failing = replace(
-        snapshot,
-        failures={"cgroup /slurm/uid_1002/job_8": ERROR, "controller": "job 8", "pci": "gone"},
-        coverage=replace(snapshot.coverage, error=ERROR),
-    )
 
-    def ask(route, *, sees_all):
+    def ask(route, *, sees_all, failures=FAILURES, error=ERROR):
+        coverage = replace(snapshot.coverage, error=error)
+        failing = replace(snapshot, failures=failures, coverage=coverage)
         viewer = Viewer("1001", sees_all, is_rate_limited=False)
         return asyncio.run(Routes(lambda: failing).answer(route, viewer)).body
 
     return ask
 
 
-def test_why_steps_may_be_missing_names_a_cgroup_only_to_those_who_see_every_step(ask):
-    assert ask("/v1/steps", sees_all=True)["problem"] == ERROR
-    assert ask("/v1/steps", sees_all=False)["problem"].startswith("a source is failing;")
+@pytest.mark.parametrize("failures", [FAILURES, {}], ids=["with its source", "alone"])
+def test_why_steps_may_be_missing_names_a_cgroup_only_to_those_who_see_every_step(ask, failures):
+    assert ask("/v1/steps", sees_all=True, failures=failures)["problem"] == ERROR
+    shown = ask("/v1/steps", sees_all=False, failures=failures)["problem"]
+    assert shown.startswith("a source is failing;")
+
+
+def test_everyone_learns_why_no_cgroup_can_be_read(ask):
+    error = "/sys/fs/cgroup: Permission denied"
+    answer = ask("/v1/jobs", sees_all=False, failures={"cgroups": error}, error=error)
+    assert answer["problem"] == error
 
 
 def test_a_user_learns_that_the_controller_fails_but_not_for_which_job(ask):
