@@ -115,26 +115,29 @@ _Labels = dict[str, str | None]
 _Series = Iterable[tuple[str, float | None]]
 
 
-class _Use(NamedTuple):
-    """The series of the jobs and steps, which are nearly all of a scrape."""
+class _Selection(NamedTuple):
+    """All that decides which series of a workload a scrape has."""
 
+    owner: str | None  # the uid of a viewer who sees only their own
+    has_steps: bool
+
+
+class _UseText(NamedTuple):
     workload: Workload
-    shown: object  # what decided which of them are in it
+    selection: _Selection
     text: str
 
 
 class Exposition:
+    """The series of jobs and steps are nearly all of a scrape, so their last text is reused."""
+
     def __init__(self) -> None:
         # By key. A job's id and its user's name can be learned late, which would cut its series.
         self._first_labels: dict[str, _Labels] = {}
-        self._use: _Use | None = None
+        self._last: _UseText | None = None
 
     def text(self, snapshot: Snapshot, viewer: Viewer) -> str:
         status, workload = queries.status(snapshot, viewer), snapshot.workload
-        has_steps = snapshot.config.metrics.steps
-        shown = (viewer.sees_all or viewer.who, has_steps)
-        if not (self._use and self._use.workload is workload and self._use.shown == shown):
-            self._use = _Use(workload, shown, "".join(self._of_use(workload, viewer, has_steps)))
         # Two compute instances of one GPU instance have the same labels; a series may come once.
         of_gpus = {_labels(_of_gpu(gpu)): gpu for gpu in snapshot.gpus.samples if gpu.address}
         families = [
@@ -143,10 +146,18 @@ class Exposition:
             *(_family(metric, [("", workload.tally)]) for metric in OF_TALLY),
             *(_family(metric, [("", status.daemon)]) for metric in OF_DAEMON),
             *(_family(metric, of_gpus.items(), "gpu_") for metric in OF_GPU),
-            self._use.text,
+            self._use_text(workload, viewer, snapshot.config.metrics.steps),
             *_of_agent(status, snapshot.health, filtered=not viewer.sees_all),
         ]
         return "".join(families)
+
+    def _use_text(self, workload: Workload, viewer: Viewer, has_steps: bool) -> str:
+        """The tracker gives the same `workload` object until a job or a step changes."""
+        last, selection = self._last, _Selection(None if viewer.sees_all else viewer.who, has_steps)
+        if last is None or last.workload is not workload or last.selection != selection:
+            text = "".join(self._of_use(workload, viewer, has_steps))
+            self._last = last = _UseText(workload, selection, text)
+        return last.text
 
     def _of_use(self, workload: Workload, viewer: Viewer, has_steps: bool) -> Iterator[str]:
         known = self._first_labels
@@ -232,6 +243,7 @@ def _family(metric: Metric, records: Iterable[tuple[str, object]], prefix: str =
 
 
 def _text(name: str, help_: str, series: _Series) -> str:
+    # Adding 0 makes a bool 0 or 1.
     lines = "".join(
         f"{name}{labels} {value + 0}\n" for labels, value in series if value is not None
     )
