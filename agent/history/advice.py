@@ -11,7 +11,7 @@ from typing import NamedTuple
 from agent.formats.units import MIB
 from agent.formats.words import amount, counted, duration, percent, size
 from agent.history.figures import active_seconds, cpus_busy, periods_of
-from agent.records import JobEnded, Run
+from agent.records import JobEnded, Run, StepEnded
 
 FEWEST_SECONDS = 60.0
 FEWEST_SAMPLED_SECONDS = 300.0  # to go by samples of memory, which can miss a spike
@@ -159,41 +159,50 @@ def _memory_needed(job: JobEnded) -> _Need | None:
 
 
 def _after_oom_kill(run: Run) -> Advice:
+    """Whose limit it met: a step's own, the job's, or one that the agent cannot see."""
     job, limit = run.job, run.job.mem_allocated_bytes
-    kills = job.oom_kills or sum(step.oom_kills or 0 for step in run.steps)
-    evidence = f" ({counted(kills, 'OOM kill')})" if kills else ""
-    has_room = job.complete and job.mem_peak_sampled is False
-    has_room = has_room and (job.mem_peak_bytes or 0) < _FULL_SHARE * (limit or 0)
     for step in run.steps:
         own = step.mem_allocated_bytes
         if step.oom_kills and own and (limit is None or own < limit):
-            more = _rounded_up(2 * own)
-            text = f"Give step {step.step} more memory, such as {_request(job, more)}"
-            if limit and not (has_room and (job.mem_peak_bytes or 0) + own <= limit):
-                text += f", and the job {size(own)} more too"
-            ran_out = f"it ran out of its own {size(own)} ({counted(step.oom_kills, 'OOM kill')})"
-            return Advice("more_memory", f"{text}: {ran_out}.")
+            return _more_for_step(job, step, own)
+    kills = job.oom_kills or sum(step.oom_kills or 0 for step in run.steps)
+    evidence = f" ({counted(kills, 'OOM kill')})" if kills else ""
     if limit is None:
         text = f"Ask for the memory that it needs: it ran out{evidence}, with no known limit."
         return Advice("more_memory", text)
-    if has_room:
+    if _unused_memory(job):
         killed = f"It was killed at a peak of {size(job.mem_peak_bytes)} of its {size(limit)}"
         cause = "a step's own limit, or the node itself, may have run out"
         return Advice("more_memory", f"{killed}{evidence}: {cause}.")
-    more = _rounded_up(2 * limit)
-    is_too_much = (job.mem_scaling or 0) > 50 and not job.mem_clamped
+    doubled = _rounded_up(2 * limit)
+    had_over_half_the_node = (job.mem_scaling or 0) > 50 and not job.mem_clamped
+    where = " on a larger node" if had_over_half_the_node else ""
     text = (
-        f"Ask for more memory, such as {_request(job, more)}{' on a larger node' * is_too_much}: "
+        f"Ask for more memory, such as {_request(job, doubled)}{where}: "
         f"it ran out of its {size(limit)}{evidence}. How much it needs is not known."
     )
-    return Advice("more_memory", text, mem_bytes=more)
+    return Advice("more_memory", text, mem_bytes=doubled)
+
+
+def _more_for_step(job: JobEnded, step: StepEnded, limit: int) -> Advice:
+    """Double the step's `limit`. The job needs as much more, unless it left that much unused."""
+    text = f"Give step {step.step} more memory, such as {_request(job, _rounded_up(2 * limit))}"
+    if job.mem_allocated_bytes and _unused_memory(job) < limit:
+        text += f", and the job {size(limit)} more too"
+    ran_out = f"it ran out of its own {size(limit)} ({counted(step.oom_kills, 'OOM kill')})"
+    return Advice("more_memory", f"{text}: {ran_out}.")
+
+
+def _unused_memory(job: JobEnded) -> int:
+    """The bytes between its peak and its limit; 0 if it came close, or its peak may be missed."""
+    peak, limit = job.mem_peak_bytes or 0, job.mem_allocated_bytes or 0
+    is_peak_exact = job.complete and job.mem_peak_sampled is False
+    return limit - peak if is_peak_exact and peak < _FULL_SHARE * limit else 0
 
 
 def _after_waiting_for_cpus(job: JobEnded) -> str:
-    waited, busy = (
-        f"some waited for a CPU {percent(job.cpu_wait_percent)} of the time",
-        cpus_busy(job),
-    )
+    waited = f"some waited for a CPU {percent(job.cpu_wait_percent)} of the time"
+    busy = cpus_busy(job)
     if job.exact_cpus and busy is not None and busy >= BUSY_SHARE * job.exact_cpus:
         return (
             f"It ran more processes or threads than its {counted(job.cpus, 'CPU')}: {waited}. "
@@ -206,11 +215,10 @@ def _after_waiting_for_cpus(job: JobEnded) -> str:
 
 
 def _rounded_up(size_bytes: float) -> int:
-    """To two digits of MiB, or from 10G to whole GiB."""
+    """To two digits of MiB, or from 10G to whole GiB. A whole number of GiB stays as it is."""
     mebibytes = max(size_bytes, _LEAST_MEMORY) / MIB
-    step = 1024 if mebibytes > 9900 else 100 if mebibytes > 1000 else 10
-    if size_bytes % (1024 * MIB) == 0 < size_bytes:
-        step = 1024
+    in_gibibytes = mebibytes > 9900 or mebibytes % 1024 == 0
+    step = 1024 if in_gibibytes else 100 if mebibytes > 1000 else 10
     return math.ceil(mebibytes / step) * step * MIB
 
 

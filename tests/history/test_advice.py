@@ -154,6 +154,11 @@ def test_a_short_spell_on_another_node_does_not_make_the_job_short():
             "more_memory",
             "Give step 0 more memory, such as --mem=2G: it ran out of its own 1G (1 OOM kill)",
         ),
+        (
+            {"steps": [record("step_ended", oom_kills=1, mem_allocated_bytes=5 * GIB)]},
+            "more_memory",
+            "--mem=10G, and the job 5G more too",
+        ),
         ({"state": "TIMEOUT"}, "more_time", "time limit after 1h00m"),
         ({"cpu_wait_percent": 90.0}, "cpu_wait", "more processes or threads than its 8 CPUs"),
         ({"cpu_wait_percent": 90.0, "cpu_seconds": HOUR}, "cpu_wait", "bound to too few"),
