@@ -167,7 +167,7 @@ class LsfFollower:
         here = sum(count for name, count in job.slots.items() if _is_same_host(name, host))
         if not here or job.start_time is None:
             return None
-        percent, clamped = self._monitor.capacity.cpu_share(here and 1000 * here)
+        percent, clamped = self._monitor.capacity.cpu_share(1000 * here)
         return replace(job, slots_here=here, cpu_scaling=percent, cpu_clamped=clamped)
 
     async def _call(self, pool: ThreadPool, path: str, function: Callable[[], T]) -> T:

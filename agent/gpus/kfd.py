@@ -30,10 +30,8 @@ def read_nodes(root: Root, addresses: Collection[str]) -> list[Node]:
         properties = root.optional(f"{directory}/properties", parse_properties) or {}
         if properties.get("simd_count") and "location_id" in properties:  # or it is a CPU
             location, domain = properties["location_id"], properties.get("domain", 0)
-            slot, low_bits = (
-                f"{domain:04x}:{location >> 8:02x}:{location >> 3 & 31:02x}",
-                location & 7,
-            )
+            slot = f"{domain:04x}:{location >> 8:02x}:{location >> 3 & 31:02x}"
+            low_bits = location & 7
             # On a partitioned GPU, the bits of the PCI function number the partitions.
             function = low_bits if f"{slot}.{low_bits}" in addresses else 0
             gpu_id = root.optional(f"{directory}/gpu_id", parse_number)

@@ -44,7 +44,7 @@ class Process(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Condition(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What is read only now and then, since it seldom changes and is dear to ask for."""
+    """What is read only now and then, since it seldom changes and is slow to read."""
 
     faults: tuple[str, ...] = ()  # each as it follows "found" in a failed health check
     ecc_corrected: Count | None = None  # since the driver was loaded

@@ -17,7 +17,7 @@ DENIED = (
 )
 
 _TRIES = 3  # for a list that grows between the call for its size and the call for its entries
-_LASTING = 3  # so many unknown errors in a row are no accident
+_LASTING = 3  # a call that gives so many unknown errors in a row is reported
 
 _LACKING = {pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND}
 _DENIALS = {pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM}

@@ -27,11 +27,7 @@ class Reader:
         self.is_stopping = False
         self._request = request
         self._process = process
-        self._last_words = ""
-
-    @property
-    def is_alive(self) -> bool:
-        return self._process.returncode is None
+        self._last_output = ""  # the last line that was no message, such as a traceback's end
 
     async def messages(self) -> AsyncIterator[Message | None]:
         """Until it ends, with None each time that a reading is overdue. Raises `SourceError`."""
@@ -73,14 +69,14 @@ class Reader:
             while line := await self._process.stdout.readline():
                 if line.startswith(b'{"type"'):
                     return _MESSAGES.decode(line)
-                self._last_words = line.decode(errors="replace").strip()[:200] or self._last_words
+                self._last_output = line.decode(errors="replace").strip()[:200] or self._last_output
         except ValueError as error:
             raise SourceError(f"the reader sent a bad message: {error}") from None
         status = await self._process.wait()
         if status == 0 or self.is_stopping:
             return None
         how = f"ended with status {status}" if status > 0 else f"died: {signal.strsignal(-status)}"
-        raise SourceError(f"the reader {how}: {self._last_words}".rstrip(": "))
+        raise SourceError(f"the reader {how}: {self._last_output}".rstrip(": "))
 
     def _kill(self) -> None:
         with suppress(ProcessLookupError):

@@ -33,9 +33,8 @@ def active_seconds(job: JobEnded) -> float | None:
 def cpus_busy(job: JobEnded) -> float | None:
     """On average, while it was not suspended."""
     if job.exact_cpus and job.cpu_efficiency_percent is not None and not job.complete:
-        return (
-            job.exact_cpus * job.cpu_efficiency_percent / 100
-        )  # this covers only the time it was read
+        # With no final reading, the efficiency is of the time that was read, not the whole life.
+        return job.exact_cpus * job.cpu_efficiency_percent / 100
     active = active_seconds(job)
     is_whole = job.complete or job.wall_seconds is None
     return job.cpu_seconds / active if job.cpu_seconds is not None and active and is_whole else None

@@ -164,9 +164,8 @@ def _row(line: JobLine, by: Grouping, since: float | None) -> tuple[object, ...]
     active = None if seconds is None else max(0.0, seconds - (line.suspended_seconds or 0))
     held = _hours(line.millicpus / 1000 if line.millicpus else line.cpus, active)
     busy = used = _hours(1, line.cpu_seconds)
-    if (
-        line.wall_seconds is not None and not line.complete
-    ):  # CPU time that was not read is no waste
+    if line.wall_seconds is not None and not line.complete:
+        # The CPU time after its last reading is unknown, and must not count as unused.
         share = line.cpu_efficiency_percent
         busy = None if held is None or share is None else held * share / 100
     needed = line.mem_needed_peak_bytes or line.mem_peak_bytes

@@ -58,7 +58,7 @@ class GpuState:
                 energy_joules=gpu.energy_joules,
             )
             self._tracks[gpu.id].add(figures, gpu.seconds)
-            if gpu.error or gpu.busy_percent is gpu.mem_used_bytes is None:
+            if gpu.error or (gpu.busy_percent is None and gpu.mem_used_bytes is None):
                 self._tracks[gpu.id].latest = None
 
     def add_xid(self, xid: Xid) -> None:
@@ -126,10 +126,8 @@ class GpuState:
         return samples
 
     def _sample(self, gpu: Device, allocated: bool | None) -> GpuSample:
-        figures, tenancy = (
-            self._tracks.get(gpu.id, Track()).since_tick(),
-            self._tenancies.get(gpu.id),
-        )
+        figures = self._tracks.get(gpu.id, Track()).since_tick()
+        tenancy = self._tenancies.get(gpu.id)
         processes = gpu.processes and [each for each in gpu.processes if not each.has_left]
         return GpuSample(
             **gpu.id._asdict(),

@@ -14,7 +14,7 @@ from agent.runtime.sources import Sources
 
 LONGEST_PAUSE_SECONDS = 300.0  # before another reader, when one after another has failed
 
-_READINGS_OF_A_SOUND_READER = 12
+_READINGS_TO_RECOVER = 12  # after so many from one reader, earlier failures are forgotten
 
 
 class Listener(Protocol):
@@ -97,7 +97,7 @@ class Supervisor:
 
     async def _run(self) -> None:
         while request := self._request():
-            # Even a sound reader is not started more often than it would read.
+            # Even with no failure, at most one reader is started in each interval.
             pause = min(request.interval * 2 ** min(self._failures, 20), LONGEST_PAUSE_SECONDS)
             if (wait := self._started_at + pause - time.monotonic()) > 0:
                 self._has_news.clear()
@@ -116,7 +116,7 @@ class Supervisor:
         async for message in reader.messages():
             if isinstance(message, Reading):
                 self._listener.add_reading(message)
-                if (readings := readings + 1) == _READINGS_OF_A_SOUND_READER:
+                if (readings := readings + 1) == _READINGS_TO_RECOVER:
                     self._failures = 0
             elif isinstance(message, Xid):
                 self._listener.add_xid(message)
