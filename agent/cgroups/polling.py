@@ -34,7 +34,7 @@ class Stillness:
         self._since = -math.inf
 
     def add(self, value: object, now: float) -> bool:
-        """Returns whether it was still before, and is so yet. None is never still."""
+        """Returns whether it was still at both this call and the last. None is never still."""
         if value is None or value != self._value:
             self._value, self._since = value, now
         was_still, self.is_still = self.is_still, now - self._since >= SETTLE_SECONDS
@@ -45,7 +45,7 @@ class Changes(NamedTuple):
     """What is known of the time since the last tick, before any cgroup is read."""
 
     written: Written
-    steady: Collection[str]  # the figures that are still 0 or false wherever they were
+    steady: Collection[str]  # the figures that cannot have risen from 0 or false in any cgroup
 
 
 class Survey:
@@ -54,17 +54,18 @@ class Survey:
     def __init__(self, root: Root) -> None:
         self._root = root
         self._writes = Writes()
-        self._oom_kills, self._no_swap = Stillness(), Stillness()
+        self._oom_kills, self._swapped_kb = Stillness(), Stillness()
         self._cpus: Stillness | None = None
 
     def changes(self, cgroups: Collection[Cgroup], online: object, now: float) -> Changes:
         written = self._writes.take(cgroups, now)
         if not cgroups:
             return Changes({}, ())
-        steady = {"frozen"}  # a change of it is an event, which has the step read by name
+        steady = {"frozen"}  # a freeze raises an inotify event, on which the step is read whole
         if self._oom_kills.add(self._optional(vmstat.oom_kills), now):
             steady.add("oom_kills")
-        if self._no_swap.add(self._optional(meminfo.swapped_kb) == 0 or None, now):
+        swapped_kb = self._optional(meminfo.swapped_kb)
+        if self._swapped_kb.add(swapped_kb, now) and swapped_kb == 0:
             steady.add("mem_swap")
         # Hotplug and cpuset partitions take CPUs from cgroups in which nothing is written.
         tops = {cgroup.mounts.get(UNIFIED) for cgroup in cgroups}
@@ -90,18 +91,18 @@ class Poller:
     def __init__(self, cgroup: Cgroup) -> None:
         self._cgroup = cgroup
         self._latest: Usage | None = None
-        self._present: Table = {}
+        self._present: Table = {}  # the figures that it had when every file was last looked for
         self._stillness = Stillness()
 
-    def is_current(self, changes: Changes) -> bool:
-        """Whether nothing has been written in the cgroup that `read` would overlook."""
+    def has_same_settings(self, changes: Changes) -> bool:
+        """Whether it is certain that only its counters have changed since the last tick."""
         written = changes.written.get(self._cgroup)
-        return written is not None and (not written or written <= self._cgroup.polled_files)
+        return written is not None and (not written or written <= _file_names(self._present))
 
     def read(self, changes: Changes, now: float) -> Usage:
         usage = None
-        if (latest := self._latest) and not latest.error and self.is_current(changes):
-            usage = self._update(latest, changes.steady)
+        if (latest := self._latest) and not latest.error and self.has_same_settings(changes):
+            usage = self._update(latest, changes.steady, changes.written[self._cgroup])
         if usage is None:
             usage = self._cgroup.read_usage()
             self._present = self._cgroup.figures_in(usage)
@@ -109,17 +110,26 @@ class Poller:
         self._stillness.add(usage if _may_rest(usage) else None, now)
         return usage
 
-    def _update(self, latest: Usage, steady: Collection[str]) -> Usage | None:
+    def _update(
+        self, latest: Usage, steady: Collection[str], written: frozenset[str]
+    ) -> Usage | None:
+        """A counter can be written too: on v1 that resets it, and a fake root has no other way."""
         table = {
             name: figure
             for name, figure in self._present.items()
-            if name not in steady or getattr(latest, name)
+            if name not in steady
+            or getattr(latest, name)
+            or (written and any(file.name in written for file in figure.files))
         }
-        if self._stillness.is_still:
+        if self._stillness.is_still and not written:
             signs = {name: table[name] for name in _SIGNS_OF_LIFE if name in table}
             if self._cgroup.poll_usage(latest, signs) == latest:
                 return latest
         return self._cgroup.poll_usage(latest, table)
+
+
+def _file_names(table: Table) -> set[str]:
+    return {file.name for figure in table.values() for file in figure.files}
 
 
 def _may_rest(usage: Usage) -> bool:

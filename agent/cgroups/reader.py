@@ -39,8 +39,8 @@ class Cgroup:
         self.path = path
         self._limits = limits
         self._open: dict[str, tuple[int, File]] = {}  # by the name of the figure
-        self._polled: Table = {}
-        self._held: Table = {}
+        self._polled: Table = {}  # open until a tick asks for other figures
+        self._held: Table = {}  # open until `close`
         self._huge_pages: Table = {}
 
     def identity(self) -> int | None:
@@ -58,11 +58,6 @@ class Cgroup:
                 if uid not in (0, self.root.owner(directory.rpartition("/")[0])):
                     return uid
         return None
-
-    @property
-    def polled_files(self) -> set[str]:
-        """The names of those that the last `poll_usage` read."""
-        return {self._open[name][1].name for name in self._polled if name in self._open}
 
     def read_limits(self, before: Limits) -> Limits:
         """A limit stays as it was `before` if its file is missing, as it is during a removal."""
@@ -84,9 +79,9 @@ class Cgroup:
         )
 
     def figures_in(self, usage: Usage) -> Table:
-        """Those whose files it had at that reading."""
+        """The figures whose files the cgroup had at that reading."""
         present = {name: USAGE[name] for name in USAGE if getattr(usage, name) is not None}
-        return {**self._huge_pages, **present}
+        return present if usage.mem_huge is None else {**self._huge_pages, **present}
 
     def poll_usage(self, before: Usage, table: Table) -> Usage | None:
         """`before` with these figures read again, or None if one cannot be. They stay open."""

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -128,10 +127,12 @@ class CgroupWatcher:
             if tag.directory.is_searched and name and Mask.ISDIR in mask:
                 entries[tag.directory, name].append((tag.mount, mask))
         for leaf, tasks_moved in leaves.items():
-            with suppress(SourceError):  # the next scan reports it
+            try:
                 # A new cgroup may already be at this path, with counters of its own.
                 if not leaf.is_dropped and False not in _survivors(leaf, self._identify(leaf)):
                     self._report_change(leaf, tasks_moved=tasks_moved)
+            except SourceError as error:  # while its parent is `unreadable`, each tick scans
+                self._note_listing(self._find(leaf.path.rpartition("/")[0]) or self._top, error)
         for (parent, name), events in entries.items():
             try:
                 self._entry_changed(parent, name, events)
@@ -173,7 +174,7 @@ class CgroupWatcher:
                 self._report_leaf(entry, entry.leaf)
             elif not now or now is not before:  # else it was remade in one hierarchy only
                 self._events.append(Overlooked(entry.path, entry.matches))
-        if not self._is_known(entry.path):
+        if self._find(entry.path) is None:
             self._turnover.absent(entry.path)
 
     def _walk(self, directory: _Directory) -> None:
@@ -230,11 +231,11 @@ class CgroupWatcher:
         self._turnover.absent(directory.path)
         self._events.append(Vanished(directory.path))
 
-    def _is_known(self, path: str) -> bool:
+    def _find(self, path: str) -> _Directory | None:
         directory: _Directory | None = self._top
         for name in path.split("/"):
             directory = directory and directory.children.get(name)
-        return directory is not None
+        return directory
 
     def _mounts_of(self, directory: _Directory) -> list[str]:
         matches = (directory.leaf,) if directory.leaf else directory.matches

@@ -19,7 +19,8 @@ def about_step(step: Step, inquiries: Inquiries, now: float) -> float | None:
     asks_for_step = has_controller and step.kind.has_own_allocation and given.needs_controller
     if asks_for_step:
         step.controller = inquiries.grant(step)
-    if given.uid is None or (job.task_uid == 0 and not is_still_roots(step)):
+    seems_roots = job.path_uid is None and job.task_uid == 0
+    if given.uid is None or (seems_roots and not is_still_roots(step)):
         uid, step.root_since, may_change, step.root_task = examine_tasks(step, now)
         job.task_uid = job.task_uid if uid is None else uid
         if may_change:

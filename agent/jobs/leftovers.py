@@ -45,7 +45,10 @@ class Leftovers:
             yield observation
 
     def check(self, now: float, populated: Container[str]) -> Iterator[Observation]:
-        """End each job that has had no process since an earlier tick. `populated` ones have."""
+        """End each job that has had no process since an earlier tick.
+
+        The jobs at the paths in `populated` are known to have one, and are not read.
+        """
         for path in list(self._dormant):
             yield from self._revive(path)
         jobs: dict[str, list[Found]] = {}

@@ -96,7 +96,7 @@ def _read_usage(unit: Job | Step, now: float, changes: Changes | None) -> Usage:
 
 
 def _has_current_limits(unit: Job | Step, changes: Changes | None) -> bool:
-    is_unwritten = changes and unit.poller and unit.poller.is_current(changes)
+    is_unwritten = changes and unit.poller and unit.poller.has_same_settings(changes)
     return bool(is_unwritten) and not unit.limits.unreadable
 
 

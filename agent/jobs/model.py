@@ -7,6 +7,7 @@ from typing import Generic, Literal, Protocol, TypeVar
 from msgspec import Struct, field
 
 from agent.cgroups.files import Limits
+from agent.cgroups.mounts import UNIFIED
 from agent.cgroups.polling import Poller
 from agent.cgroups.reader import Cgroup
 from agent.jobs.allocation import Allocation, JobClaims, StepClaims, allocation_of
@@ -141,10 +142,10 @@ class Step(Unit, kw_only=True):
     job: Job
     id: str | None  # None where the scheduler's jobs have no steps
     root_since: float | None = None  # when a task was first seen to have uid 0
-    root_task: int | None = None
+    root_task: int | None = None  # as in `TaskOwner`
     changed_at: float = 0.0  # when its cgroup last had an event, if it is the whole job
     exit_read_at: float | None = None  # its totals were read as its watched task exited
-    is_populated: bool = False  # it has a task, and an event will come when it has none
+    is_populated: bool = False  # as of its last event, or of its watched task's exit
     kills_tallied: int = 0
     sample: StepSample | None = None  # its latest record
 
@@ -168,6 +169,13 @@ class Step(Unit, kw_only=True):
     @property
     def has_supervisor(self) -> bool:
         return self.job.scheduler.supervisor is not None
+
+    @property
+    def surely_has_task(self) -> bool:
+        """On v1 a task can be moved out with no event, so there the step must also be busy."""
+        if not (self.cgroup and self.has_directory and self.is_populated):
+            return False
+        return UNIFIED in self.cgroup.mounts or bool(self.sample and self.sample.cpu_used_percent)
 
     @property
     def is_whole_job(self) -> bool:

@@ -20,7 +20,7 @@ class TaskOwner(NamedTuple):
     uid: int | None = None
     root_since: float | None = None  # when a task of the step was first seen to have uid 0
     may_change: bool = False  # there are tasks, and they may be about to take their owner's uid
-    root_task: int | None = None  # a process that stands for all of the step's in being root's
+    root_task: int | None = None  # while this process is root's, the others need not be read
 
 
 def is_still_roots(step: Step) -> bool:
@@ -47,8 +47,10 @@ def examine_tasks(step: Step, now: float) -> TaskOwner:
     if uid := next((task.uid for task in tasks.values() if task.uid), None):
         return TaskOwner(uid)
     roots = [pid for pid, task in tasks.items() if task.name != scheduler.supervisor]
-    # Under a supervisor the task itself calls setuid(). Elsewhere, root's may start the owner's.
-    root_task = roots[0] if roots and scheduler.supervisor else None
+    # A task that still has its supervisor's name has yet to call setuid(). With no supervisor, any
+    # process of root's may start the owner's later.
+    have_all_begun = scheduler.supervisor is not None and len(roots) == len(tasks)
+    root_task = roots[0] if roots and have_all_begun else None
     if step.kind.is_placeholder:
         return TaskOwner(root_task=root_task)
     since = step.root_since

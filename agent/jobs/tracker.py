@@ -174,8 +174,8 @@ class Tracker:
 
     def populated(self) -> set[str]:
         """The cgroup of each job that is known to have a task."""
-        steps = (step for job in self._roster.jobs() for step in job.steps if step.is_populated)
-        return {step.job.cgroup.path for step in steps if step.job.cgroup and step.has_directory}
+        jobs = (job for job in self._roster.jobs() if any(s.surely_has_task for s in job.steps))
+        return {job.cgroup.path for job in jobs if job.cgroup}
 
     def jobs(self) -> list[Job]:
         """The running jobs, in order. Those with a cgroup are left out while none can be read."""

@@ -11,6 +11,7 @@ from inotify_simple import INotify
 from agent.cgroups.polling import SETTLE_SECONDS
 from agent.cgroups.reader import Cgroup
 from agent.cgroups.writes import RETRY_SECONDS
+from agent.errors import SourceError
 from agent.node.root import Root
 from tests.support.nodes import MIB, SCOPE, Node, move_counter, write
 from tests.support.tracking import NODE, overflow_inotify
@@ -174,6 +175,49 @@ def test_a_limit_that_is_written_shows_on_the_next_tick(either):
     assert either.agent.tracker.workload().job_samples[0].cpus == 8
 
 
+@pytest.mark.parametrize("ticks", range(4))
+def test_a_peak_that_is_reset_shows_however_long_the_step_has_been_still(tmp_path, track, ticks):
+    scene = Scene(Node(tmp_path / "v1", cgroup="v1"), track)
+    scene.step.move(cpu_seconds=2, peak=9 * MIB)
+    for _ in range(ticks):
+        scene.tick()
+    scene.step.set(peak=MIB)  # on v1, any write to the file resets it
+    assert scene.tick()["mem_peak_bytes"] == MIB
+
+
+@pytest.mark.parametrize("ticks", range(4))
+def test_kills_that_are_written_show_however_long_the_nodes_count_has_been_still(either, ticks):
+    either.node.oom_kills(1)
+    for turn in range(ticks):
+        either.step.move(cpu_seconds=2 + turn)
+        either.tick()
+    either.step.set(oom_kills=1)
+    assert either.tick()["oom_kills"] == 1
+
+
+def test_huge_pages_are_not_looked_for_once_their_controller_is_gone(scene, reads):
+    write(counter := scene.step.file("hugetlb.2MB.current"), 0)
+    scene.settle()
+    counter.unlink()
+    assert scene.settle()["mem_huge_bytes"] is None
+    scene.step.move(cpu_seconds=2)
+    assert counter.name not in reads(scene.agent)
+
+
+def test_an_event_that_could_not_be_followed_up_is_made_good_by_the_next_tick(scene, monkeypatch):
+    def refuse(root, path):
+        raise SourceError(f"{path}: Too many open files")
+
+    scene.step.finish()
+    with monkeypatch.context() as patch:
+        patch.setattr(Root, "identity", refuse)
+        scene.agent.round()
+    scene.agent.tick()
+    scene.agent.wait(1)
+    assert scene.agent.lives() == {"7.0": (1, 1)}
+    assert len(scene.agent.take("source_failed")) == len(scene.agent.take("source_recovered")) == 1
+
+
 def test_a_file_that_is_replaced_is_opened_again(scene):
     write(new := scene.node.path / "new", 77)
     new.rename(scene.step.file("memory.current"))
@@ -245,6 +289,15 @@ def test_roots_job_has_one_task_read_until_that_is_no_longer_roots(node, track, 
     agent = track(node)
     assert agent.tick()["7.0"]["uid"] == "0"
     assert "cgroup.procs" not in reads(agent)
+    node.process(1001, pid=task)
+    assert agent.tick()["7.0"]["user"] == "alice"
+
+
+def test_a_helper_of_roots_does_not_hide_a_task_that_has_yet_to_call_setuid(node, track):
+    task, helper = node.process(0, "slurmstepd"), node.process(0, "squashfuse")
+    node.job(7).step(0, pid=f"{task}\n{helper}").set(**COUNTERS)
+    agent = track(node)
+    assert agent.tick()["7.0"]["uid"] == "0"
     node.process(1001, pid=task)
     assert agent.tick()["7.0"]["user"] == "alice"
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.nodes import V1_CONTROLLERS, Node, write
+from tests.support.nodes import V1_CONTROLLERS, Node, move_counter, write
 from tests.support.running import pick
 
 
@@ -61,6 +61,20 @@ def test_one_that_was_running_ends_once_it_has_been_empty_for_two_seconds(node, 
     job.remove()
     agent.wait(5)
     assert agent.lives() == {"7.extern": (1, 1)}
+
+
+def test_on_v1_it_ends_even_if_its_last_task_was_moved_out_and_lives_on(tmp_path, track):
+    job = Node(tmp_path / "moved", cgroup="v1").job(7)
+    step = job.step(0, pid="")
+    empty(job)
+    step.set(pid=os.getpid())
+    agent = track(job.node, descriptors=100)
+    agent.tick()
+    move_counter(step.file("cgroup.procs", "freezer"), "")  # the write is to the other cgroup
+    for _ in range(3):
+        agent.wait(5)
+        agent.tick()
+    assert agent.lives() == {"7.0": (1, 1)}
 
 
 def test_slurmstepd_alone_keeps_it_running(node, job, track):
