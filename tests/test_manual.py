@@ -36,9 +36,10 @@ def test_the_tables_of_fields_are_those_of_the_schema():
         if heading == "The agent's own":
             described |= {row[0].strip(" `"): names_in(row[1]) for row in rows if len(row) == 4}
         else:
+            text = " ".join(text.split())
             also = re.findall(r"The fields of `(\w+)`", text)
             fields = set().union(*(names_in(row[0]) for row in rows), *map(described.get, also))
-            less = "".join(re.findall(r"`, less (.*?), and:", text, re.DOTALL))
+            less = "".join(re.findall(r"`, less (.*?), and:", text))
             described[heading.replace("`", "")] = fields - names_in(less)
     definitions = line_schema()["$defs"]
     expected = {"Every line": {"event", *definitions["Envelope"]["properties"]}}
