@@ -31,9 +31,9 @@ from agent.records import JobEnded, Run
 
 _MOST_EARLIER = 3
 _MOST_IDLE = 3
-_MOSTLY = 0.9
+_MIN_GPU_COVERAGE = 0.9  # if the GPUs were read for less of a job's time, the report says so
 _STALE_SECONDS = 900
-_WORTH_A_WORD_PERCENT = 5
+_MIN_WAIT_PERCENT = 5  # a shorter wait is not mentioned
 _ENDINGS = {
     "COMPLETED": "It completed",
     "FAILED": "It failed",
@@ -47,23 +47,25 @@ _ENDINGS = {
 
 
 def title(runs: Sequence[Run]) -> str:
-    def told(name: str) -> str | None:
+    def known(name: str) -> str | None:
         return next(filter(None, (getattr(run.job, name) for run in runs)), None)
 
-    owner = told("user") or (told("uid") and f"uid {told('uid')}")
+    owner = known("user") or (known("uid") and f"uid {known('uid')}")
     hosts = hostlist.fold(hostlist.in_order({run.host for run in runs if run.host}))
     words = (
-        f"Job {told('array_id') or told('job')}",
-        told("pod") and f"(pod {told('pod')})",
+        f"Job {known('array_id') or known('job')}",
+        known("pod") and f"(pod {known('pod')})",
         owner and f"of {owner}",
         hosts and f"on {hosts}",
     )
-    labels = (f", {name} {told(name)}" for name in ("account", "partition") if told(name))
+    labels = (f", {name} {known(name)}" for name in ("account", "partition") if known(name))
     return " ".join(filter(None, words)) + "".join(labels)
 
 
 def of_array(runs: Sequence[Run]) -> str:
-    states = {run.job.job: "running" if run.running else "ended" for run in runs}
+    """The title of an array. A task is running while it runs on any of its nodes."""
+    states = {run.job.job: "ended" for run in runs}
+    states |= {run.job.job: "running" for run in runs if run.running}
     states |= {run.job.job: run.job.state for run in runs if run.job.state}
     counts = ", ".join(
         f"{count} {state}" for state, count in Counter(states.values()).most_common()
@@ -192,7 +194,7 @@ def _gpus(runs: Sequence[Run]) -> str:
     if joules := total(job.gpu_energy_joules for job in jobs):
         words.append(energy(joules))
     seen, wall = total(job.gpu_seen_seconds for job in jobs), total(map(wall_seconds, jobs))
-    if busy is not None and seen is not None and wall and seen < _MOSTLY * wall:
+    if busy is not None and seen is not None and wall and seen < _MIN_GPU_COVERAGE * wall:
         words.append(f"read for only {percent(100 * seen / wall)} of its time")
     idle = [
         f"{sentence}{f' on {run.host}' * (len(runs) > 1)}"
@@ -209,9 +211,7 @@ def _waits(jobs: Sequence[JobEnded]) -> str:
         words: max(getattr(job, f"{what}_wait_percent") or 0 for job in jobs)
         for what, words in WAIT_WORDS.items()
     }
-    told = [
-        f"{percent(share)} {what}"
-        for what, share in worst.items()
-        if share >= _WORTH_A_WORD_PERCENT
+    waits = [
+        f"{percent(share)} {what}" for what, share in worst.items() if share >= _MIN_WAIT_PERCENT
     ]
-    return f"of its time, {', '.join(told)}" if told else ""
+    return f"of its time, {', '.join(waits)}" if waits else ""
