@@ -7,28 +7,16 @@ the exit status is then 1.
 """
 
 import argparse
-from collections import defaultdict
-from collections.abc import Callable, Iterable
 
 import msgspec
 
 from agent.cli import complain
 from agent.cli.commands.cluster import reach
 from agent.cli.query import print_json
-from agent.cluster.answers import ANSWERS, Step, folded, summaries
+from agent.cluster.answers import ANSWERS, folded, summaries
 from agent.cluster.outcomes import Outcome
 from agent.errors import printable
-from agent.formats import hostlist
-from agent.formats.words import (
-    CLAMPED,
-    ONLY_YOUR_OWN,
-    memory_share,
-    number,
-    percent,
-    ran_out_of_memory,
-    size,
-    step_name,
-)
+from agent.formats.words import ONLY_YOUR_OWN
 
 EXAMPLE = "node-agent cluster {action} -w 'gpu[001-128]'"
 
@@ -52,7 +40,9 @@ def run(args: argparse.Namespace) -> int:
             records = [{"error": each.error}] if each.error else each.records
             print_json(record | {"host": each.host} for record in records)
     elif args.action == "steps":
-        _print_steps(good)
+        from agent.cli.render.cluster import show_steps
+
+        show_steps(good)
     else:
         for line in folded(summaries(args.action, good).items()):
             print(line)
@@ -71,55 +61,3 @@ def _checked(outcome: Outcome, action: str) -> Outcome:
     except msgspec.ValidationError as error:
         return Outcome(outcome.host, error=f"garbled answer: {error}")
     return outcome
-
-
-def _print_steps(good: dict[str, list[dict[str, object]]]) -> None:
-    from agent.cli.render.display import Heading, show, table
-
-    groups: dict[tuple[str, ...], list[tuple[str, Step]]] = defaultdict(list)
-    for host, records in good.items():
-        for step in msgspec.convert(records, list[Step]):
-            name = step_name(msgspec.structs.asdict(step))
-            given = (
-                number(step.cpus),
-                percent(step.cpu_scaling, step.cpu_clamped),
-                size(step.mem_allocated_bytes),
-                memory_share(msgspec.structs.asdict(step)),
-            )
-            groups[(name, step.user or step.uid or "-", *given)].append((host, step))
-
-    def row(key: tuple[str, ...]) -> list[str]:
-        (name, user, cpus, cpu_share, memory, mem_share), members = key, groups[key]
-        nodes = hostlist.fold(hostlist.in_order(host for host, _ in members))
-        busy = _range_text(percent, (step.cpu_used_percent for _, step in members))
-        used = _range_text(size, (step.mem_used_bytes for _, step in members))
-        return [name, nodes, user, cpus, cpu_share, busy, memory, mem_share, used]
-
-    if groups:
-        headings = (
-            Heading("STEP", left=True),
-            *(Heading(title, left=True, is_name=True) for title in ("NODES", "USER")),
-            *(Heading("CPUS"), Heading("CPU SHARE", spare=3), Heading("BUSY")),
-            *(Heading("MEMORY", spare=1), Heading("MEM SHARE", spare=4), Heading("USED", spare=2)),
-        )
-        in_order = sorted(groups, key=lambda key: (hostlist.natural(key[0]), -len(groups[key])))
-        show(grid := table(headings, map(row, in_order)))
-        if any("*" in str(cell) for column in grid.columns[3:] for cell in column.cells):
-            print(CLAMPED)
-    killed = (
-        (host, ran_out_of_memory(key[0], step.oom_kills))
-        for key, members in groups.items()
-        for host, step in members
-        if step.oom_kills
-    )
-    idle = ((host, "no steps") for host, records in good.items() if not records)
-    for line in (*folded(killed), *folded(idle)):
-        print(line)
-
-
-def _range_text(
-    format_figure: Callable[[float | None], str], figures: Iterable[float | None]
-) -> str:
-    """The range of the known figures, as ``lowest-highest``, or one value if the two are equal."""
-    known = [figure for figure in figures if figure is not None]
-    return "-".join(dict.fromkeys(format_figure(end(known, default=None)) for end in (min, max)))
