@@ -1,13 +1,12 @@
 """The `--from` option: the agent's lines in files, in place of a daemon's answer."""
 
 import argparse
-import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from agent.cli import complain
-from agent.cli.render.progress import progress
+from agent.cli.render.progress import reading_progress
 from agent.errors import UsageError
 from agent.formats.words import counted
 
@@ -36,7 +35,7 @@ def reading(args: argparse.Namespace) -> Iterator[tuple["Tally", Callable[[int],
     if getattr(args, "root", None):
         raise UsageError("--from reads files and --root a node; give only one")
     tally = Tally()
-    with progress("Reading", _total_size(args.files)) as advance:
+    with reading_progress(args.files) as advance:
         yield tally, advance
     for message in (*tally.file_errors, *tally.first_bad_lines):
         complain(message)
@@ -47,9 +46,3 @@ def reading(args: argparse.Namespace) -> Iterator[tuple["Tally", Callable[[int],
             f"left out {counted(tally.old_lines, 'line')} from an older node-agent, "
             "which wrote lines for steps but none for jobs"
         )
-
-
-def _total_size(files: list[str]) -> int | None:
-    with suppress(OSError):
-        return sum(map(os.path.getsize, files)) or None
-    return None

@@ -12,6 +12,7 @@ from agent.formats.units import parse_count, parse_since, parse_size
 
 if TYPE_CHECKING:
     from agent.config import Origin
+    from agent.node.root import Root
 
 T = TypeVar("T")
 
@@ -109,6 +110,15 @@ def origin(args: argparse.Namespace) -> "Origin":
 
     given = vars(args)
     return Origin(args.config, given.get("root"), given.get("socket"), given.get("interval"))
+
+
+def root_to_write(args: argparse.Namespace) -> "Root":
+    """The system's config is not read, so that an error in it cannot make a prolog fail."""
+    from agent.node.root import Root
+
+    root = Root(args.root or (origin(args).load().root if args.config else "/"))
+    root.require_node()
+    return root
 
 
 def socket_path(args: argparse.Namespace) -> str:

@@ -63,9 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    # A broken system config must not keep a prolog from declaring.
-    root = Root(args.root or (options.origin(args).load().root if args.config else "/"))
-    root.require_node()
+    root = options.root_to_write(args)
     subject = declarations.Subject(args.job, args.step)
     outcome = _outcome(args)
     if args.remove:
@@ -121,7 +119,7 @@ def _from_prolog(args: argparse.Namespace, root: Root) -> declarations.Declarati
     if args.step or _from_flags(args) != declarations.Declaration():
         raise UsageError("--slurm-prolog cannot go with --step, or with a figure of the job")
     cores = threads = 0
-    with suppress(SourceError):  # which costs only the CPUs
+    with suppress(SourceError):  # the job is then declared without its CPUs
         hardware = read_sysfs(root)
         # A kernel that describes no CPU knows of no threads, so each CPU is a core.
         is_described = any(cpu.socket is not None for cpu in hardware.cpus)

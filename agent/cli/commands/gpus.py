@@ -60,14 +60,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _tell_agent(args: argparse.Namespace) -> int:
-    """As for `declare`, a broken config of the system's must not be in the way."""
-    from agent.node.root import Root
     from agent.schedulers.declared import files
 
     if args.json:
         raise UsageError("--json cannot go with --pause, --resume or --forget")
-    root = Root(args.root or (options.origin(args).load().root if args.config else "/"))
-    root.require_node()
+    root = options.root_to_write(args)
     if args.forget:
         files.write(root, paths.GPU_FORGET, {"time": int(time.time())})
         return 0
@@ -91,8 +88,9 @@ def _wait_for_daemon(socket: str, *, paused: bool) -> None:
             if os.path.exists(socket):
                 raise
             return
-        pid, is_paused = answer["reader_pid"], answer["mode"] == "paused"
-        if (pid is None and answer["mode"] not in ("idle", "reading")) if paused else not is_paused:
+        pid, mode = answer["reader_pid"], answer["mode"]
+        has_closed_gpus = pid is None and mode not in ("idle", "reading")
+        if has_closed_gpus if paused else mode != "paused":
             return
         if time.monotonic() > deadline:
             why = f"its reader, pid {pid}, cannot be ended" if pid else "does it read this root?"

@@ -8,12 +8,11 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import TypeVar
 
 from agent.cli import complain, options
-from agent.cli.render.progress import progress
+from agent.cli.render.progress import reading_progress
 from agent.config.settings import LsfSettings
 from agent.errors import AgentError, UsageError, cause, printable
 from agent.formats.lines import Lines
@@ -62,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         for name in (args.site or settings.site, args.machine or settings.machine)
     )
     accounting = Accounting(site, machine, args.scale_host_factor or settings.scale_host_factor)
-    with progress("Reading", _total_size(args.files)) as advance:
+    with reading_progress(args.files) as advance:
         reader = _Reader(args.files, accounting, advance)
         if args.format == "apel" or args.outgoing is not None:
             _check_for_apel(args, accounting)
@@ -120,12 +119,6 @@ class _Reader:
             self.tally["unreadable file"] += 1
         else:
             yield framer.finish()
-
-
-def _total_size(files: list[str]) -> int | None:
-    with suppress(OSError):
-        return sum(map(os.path.getsize, files)) or None
-    return None
 
 
 def _write_json(reader: _Reader, host: str) -> None:

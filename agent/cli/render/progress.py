@@ -1,8 +1,9 @@
 """A progress bar for slow work, shown only if standard error is a terminal."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 
 @contextmanager
@@ -20,3 +21,12 @@ def progress(what: str, total: int | None) -> Iterator[Callable[[int], None]]:
     with Progress(console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         task = bar.add_task(what, total=total)
         yield lambda amount: bar.advance(task, amount)
+
+
+def reading_progress(files: list[str]) -> AbstractContextManager[Callable[[int], None]]:
+    """A bar that advances by bytes. It has no end if a file's size is unknown, as that of - is."""
+    try:
+        total = sum(map(os.path.getsize, files)) or None
+    except OSError:
+        total = None
+    return progress("Reading", total)
