@@ -212,6 +212,13 @@ def test_fit_takes_the_nodes_in_the_order_of_their_names(fit_on_idle_nodes, conf
     assert fit_on_idle_nodes("n[4,2,3,1]", conf) == (["n1", "n2"], "")
 
 
+def test_fit_through_a_tree_reads_slurm_conf_and_warns_once(ask, save):
+    conf = save("slurm.conf", "NodeName=n1\nMaxNodeCount=2")
+    flags = ("--cpus", "1", "--slurm-conf", conf, "--tree")
+    done = ask("fit", "-w", "n[1-2]", *flags, n1="false", n2="false")
+    assert done.stderr.count("so taken as dynamic") == 1
+
+
 def test_fit_says_which_settings_it_does_not_model(fit_on_idle_nodes):
     conf = "NodeName=n[1-2]\nTopologyPlugin=topology/block\nSelectTypeParameters=CR_Core,CR_LLN"
     _, said = fit_on_idle_nodes("n[1-2]", conf)
