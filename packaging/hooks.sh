@@ -9,7 +9,8 @@ bundles_unit=/etc/systemd/system/node-agent.service
 
 has_systemd() { [ -d /run/systemd/system ]; }
 
-# dpkg would stop to ask about a file that is there before the package, so that waits aside.
+# dpkg would prompt about a config file that exists before the first install. So preinst moves the
+# file aside, and postinst puts it back.
 each_config() {
     "$1" /etc/node-agent/agent.yaml agent.yaml
     "$1" /etc/logrotate.d/node-agent logrotate.conf
@@ -58,7 +59,7 @@ after_removal() {
 }
 
 purge() {
-    [ ! -d "$bundle" ] || return 0 # the history is that installation's
+    [ ! -d "$bundle" ] || return 0 # the history belongs to the agent that install.sh installed
     rm -f /etc/node-agent/node-agent.service.old
     rmdir /etc/node-agent 2>/dev/null || true
     rm -rf /var/lib/node-agent /var/lib/private/node-agent /var/log/node-agent \

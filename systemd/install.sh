@@ -23,7 +23,8 @@ has_systemd() { [ -z "$destdir" ] && [ -d /run/systemd/system ]; }
 # is_as_shipped FILE NAME: whether FILE is the copy that the last install left as config/NAME.
 is_as_shipped() { cmp -s "$1" "$home/config/$2"; }
 
-# Sets `python` to its own file. The system's come first: the service cannot run one in a home.
+# find_python MODULES: sets `python` to the real path of a supported Python that has these modules.
+# The system's Pythons are tried first: the service cannot run one from a home directory.
 find_python() {
     for python in ${PYTHON:-/usr/bin/python3 /usr/bin/python3.1[0-4] python3}; do
         python=$("$python" -c "import os, $1

@@ -35,6 +35,7 @@ def print_json(records: Iterable[Fields]) -> None:
 
 
 def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
+    """Run only the collectors that `route` needs, and answer through the daemon's own routes."""
     import asyncio
 
     import msgspec
@@ -60,7 +61,7 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
         viewer = Viewer("", sees_all=True, is_rate_limited=False)
         reply = await Routes(monitor.snapshot).answer(target, viewer)
         fields = client.checked(reply.status, msgspec.json.decode(msgspec.json.encode(reply.body)))
-        if route not in ("status", "health"):  # which tell of failures themselves
+        if route not in ("status", "health"):  # those answers include the failures
             for error in monitor.sources.failures.values():
                 if error != fields.get("problem"):
                     complain(error)

@@ -72,8 +72,9 @@ def summaries(query: str, answers: dict[str, list[dict[str, Any]]]) -> dict[str,
     if query == "topology":
         differ = len({(each.cores, each.threads) for each in read.values()}) > 1
         return {host: _hardware_summary(each, with_cpus=differ) for host, each in read.items()}
-    summarize = _status_summary if query == "status" else _health_summary
-    return {host: summarize(each) for host, each in read.items()}
+    if query == "status":
+        return {host: _status_summary(each) for host, each in read.items()}
+    return {host: _health_summary(each) for host, each in read.items()}
 
 
 def folded(texts: Iterable[tuple[str, str]]) -> Iterator[str]:
@@ -86,7 +87,7 @@ def folded(texts: Iterable[tuple[str, str]]) -> Iterator[str]:
         yield printable(f"{hostlist.fold(hostlist.in_order(hosts))}: {text}")
 
 
-def _status_summary(status: Any) -> str:
+def _status_summary(status: Status) -> str:
     memory = f"{size(status.node.mem_total_bytes)} of memory"
     facts = [f"agent {status.version}", counted(status.node.cpus_online, "CPU"), memory]
     facts.append(f"cgroup {status.cgroup}" if status.cgroup else "no cgroups")
@@ -101,5 +102,5 @@ def _hardware_summary(hardware: Hardware, *, with_cpus: bool) -> str:
     return ", ".join(facts)
 
 
-def _health_summary(health: Any) -> str:
+def _health_summary(health: Health) -> str:
     return "; ".join(health.problems) or ("healthy" if health.healthy else "unhealthy")

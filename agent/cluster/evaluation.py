@@ -12,7 +12,7 @@ from msgspec import Struct
 
 # Slurm's search can take hours on a large cluster. After this many node visits, it is cut short.
 MAX_EXACT_VISITS = 1_500_000
-_MOST_LATE_COMPARISONS = 16  # of all the runs, in each pass after that
+_MOST_LATE_COMPARISONS = 16  # after that, a pass compares all the runs at most this often
 
 _WEIGHT = attrgetter("weight")
 _NO_GPU_CAP = 2**32  # more GPUs than any node has

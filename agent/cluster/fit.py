@@ -17,9 +17,10 @@ def fit(nodes: Sequence[Node], request: Request) -> dict[str, int]:
     """The CPUs granted on each node, in the order of `nodes`. Raises `NoFitError`."""
     _check(request)
     errors = {node.host: error for node in nodes if (error := _node_error(node, request))}
-    for host in sorted(request.required - {node.host for node in nodes}):
-        raise UsageError(f"the required node {host} is not among the nodes")
-    for host in sorted(request.required & errors.keys()):
+    if unknown := request.required - {node.host for node in nodes}:
+        raise UsageError(f"the required node {min(unknown)} is not among the nodes")
+    if unusable := request.required & errors.keys():
+        host = min(unusable)
         raise NoFitError(f"no fit: the required node {host} {errors[host]}")
     # A node that is not a candidate stays as None, since it splits a run of consecutive nodes.
     places = [None if node.host in errors else node for node in nodes]

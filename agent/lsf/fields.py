@@ -27,9 +27,10 @@ def _plain(pattern: str, _name: str) -> str:
 
 
 def _lean(pattern: str, name: str) -> str:
-    """As `_plain`, for which `re` keeps some hundred bytes for each repeat, to backtrack.
+    """Matches what `_plain` does, in less memory.
 
-    It keeps nothing of a lookahead that has matched. Python 3.10 has no possessive ``++``.
+    To backtrack, `re` keeps some hundred bytes for each repeat, but nothing of a lookahead that has
+    matched. Python 3.10 has no possessive ``++``.
     """
     return f"(?:(?=(?P<{name}_run>(?:{pattern}){{1,1000}}))(?P={name}_run))+"
 
@@ -39,7 +40,7 @@ _STRING = _Kind("a quoted string", _lean(_QUOTED, "string"))
 _ID = _Kind("a whole number", r"[0-9]{1,15}")
 _INTEGER = _Kind("a whole number", r"-?[0-9]{1,15}", int)
 _DECIMAL = _Kind("a number", r"[-+.0-9eE]{1,40}", float)
-_UNUSED = _Kind("a number", r"[^ ]+")  # so that an odd one costs no job
+_UNUSED = _Kind("a number", r"[^ ]+")  # not checked, so that an odd value loses no job
 _HOSTS = _Kind("a quoted host", _QUOTED)  # as many as the field before says
 
 

@@ -27,7 +27,7 @@ class Drift:
         self._parts: dict[str, _Parts] = {}
 
     def changes(self, reading: Reading) -> tuple[str, ...]:
-        """A failed probe shows no change, since each is told together with its topology."""
+        """A failed probe shows no change, since `topology_changed` needs a topology."""
         if reading.topology is None:
             return ()
         return (

@@ -1,7 +1,7 @@
-"""Reports the topology, and once, any change in the hardware. Checks it against `expect`.
+"""Reports the topology and each change in the hardware, and checks it against `expect`.
 
 A reading made during a hot-plug can show hardware that never existed. So one that shows a change,
-fails a check or disagrees with itself is believed only when the next one agrees with it.
+fails a check or disagrees with itself is accepted only when the next one agrees with it.
 """
 
 import asyncio
@@ -36,25 +36,25 @@ class Inspector:
         self._emit = emit
         self._probe = Probe(root, sources)
         self._drift = Drift()
-        self._believed: Reading | None = None
-        self._counted_by: object = None
+        self._accepted: Reading | None = None
+        self._counted_with: object = None
 
     def is_behind(self, online: frozenset[int] | None, mem_total_kb: int | None) -> bool:
         """Whether the CPUs, the memory or an expected GPU have changed since the last probe."""
-        if (then := self._believed) is None:
+        if (last := self._accepted) is None:
             return False
         return (
-            online not in (None, then.online)
-            or mem_total_kb not in (None, then.mem_total_kb)
-            or pci_states(self._root, then.gpu_states) != then.gpu_states
+            online not in (None, last.online)
+            or mem_total_kb not in (None, last.mem_total_kb)
+            or pci_states(self._root, last.gpu_states) != last.gpu_states
         )
 
     def problems(self, settings: TopologySettings, expect: Expectations) -> tuple[str, ...] | None:
         """The checks that fail; None until a probe with these settings can tell."""
-        if self._believed is None:
+        if self._accepted is None:
             return () if expect == Expectations() else None
-        problems = health.check(expect, self._believed)
-        return None if problems and self._counted_by != _way_of_counting(settings) else problems
+        problems = health.check(expect, self._accepted)
+        return None if problems and self._counted_with != _counting_settings(settings) else problems
 
     async def inspect(
         self,
@@ -63,14 +63,14 @@ class Inspector:
         address: tuple[str, str] | None = None,
     ) -> None:
         """After a failure, or while the hardware is still changing, the last topology stands."""
-        if self._counted_by != _way_of_counting(settings):
-            self._drift.forget_topology()  # counting in another way is no change
+        if self._counted_with != _counting_settings(settings):
+            self._drift.forget_topology()  # new settings change the counts, not the hardware
         reading = await self._settled_reading(settings, expect)
         if reading is None and self.topology is None:
             self._sources.report("topology", _NEVER_SETTLED)
             reading = Reading(error=_NEVER_SETTLED)
         if reading is not None:
-            self._believed, self._counted_by = reading, _way_of_counting(settings)
+            self._accepted, self._counted_with = reading, _counting_settings(settings)
             self._report(reading, address)
 
     async def _settled_reading(
@@ -81,11 +81,15 @@ class Inspector:
             if earlier:
                 await asyncio.sleep(SETTLE_SECONDS)
             reading = await self._read(settings, expect, is_repeat=earlier is not None)
-            news = (*self._drift.changes(reading), *health.mismatches(expect, reading))
-            is_in_doubt = news or reading.is_torn or reading.is_partial
-            if not is_in_doubt or reading == self._believed or (reading.topology, news) == earlier:
+            differences = (*self._drift.changes(reading), *health.mismatches(expect, reading))
+            is_in_doubt = differences or reading.is_torn or reading.is_partial
+            if (
+                not is_in_doubt
+                or reading == self._accepted
+                or (reading.topology, differences) == earlier
+            ):
                 return reading
-            earlier = reading.topology, news
+            earlier = reading.topology, differences
         return None
 
     def _report(self, reading: Reading, address: tuple[str, str] | None) -> None:
@@ -104,7 +108,7 @@ class Inspector:
         self, settings: TopologySettings, expect: Expectations, *, is_repeat: bool
     ) -> Reading:
         online = mem_total_kb = None
-        with suppress(SourceError):  # the tick tells of these
+        with suppress(SourceError):  # each tick reads these files too, and reports a failure
             online = online_cpus(self._root)
         with suppress(SourceError):
             mem_total_kb = meminfo(self._root).total_kb
@@ -115,10 +119,10 @@ class Inspector:
 
     def _gpu_states(self, topology: Topology | None) -> dict[str, PciState]:
         """A GPU that was lost is still watched, so that a tick notices its return."""
-        known = self._believed.gpu_states if self._believed else {}
+        known = self._accepted.gpu_states if self._accepted else {}
         gpus = topology.gpu_devices if topology else None
         return pci_states(self._root, {*known, *(gpu.address for gpu in gpus or () if gpu.address)})
 
 
-def _way_of_counting(settings: TopologySettings) -> object:
+def _counting_settings(settings: TopologySettings) -> object:
     return settings.gpus, settings.file

@@ -12,6 +12,7 @@ from agent.topology.sysfs import pci_states
 
 # MemTotal varies a little between kernels, and drops by more than this margin when a DIMM is lost.
 _MIN_MEMORY_RATIO = 0.99
+_WHOLE_GIB_FROM_MIB = 200 * 1024  # from here, rounding down to a GiB costs at most 0.5%
 
 
 def learn(
@@ -57,4 +58,4 @@ def _min_memory(total_bytes: int | None, root: Root) -> tuple[str | None, str | 
     least = int((total_bytes - cpuless_bytes) * _MIN_MEMORY_RATIO) // MIB
     if least <= 0:
         return None, warning
-    return f"{least // 1024}G" if least >= 200 * 1024 else f"{least}M", warning
+    return f"{least // 1024}G" if least >= _WHOLE_GIB_FROM_MIB else f"{least}M", warning

@@ -1,4 +1,4 @@
-"""One look at the hardware."""
+"""One reading of the hardware: the topology, with the kernel's online CPUs and MemTotal."""
 
 from collections.abc import Mapping
 

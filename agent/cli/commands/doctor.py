@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _with_command(finding: Finding, origin: Origin) -> Finding:
-    """A drop-in, since the config itself may have that key already."""
+    """Add the command that writes the setting to a drop-in; the config may have its key already."""
     if not finding.setting:
         return finding
     directory = os.path.abspath(origin.drop_in_directory)
@@ -104,7 +104,7 @@ def _of_daemon(path: str) -> Iterator[Finding]:
     daemon, age = status["daemon"], duration(status["sample_age_seconds"])
     found = f"{status['version']}, pid {daemon['pid']}, last sampled {age} ago"
     yield Finding("daemon", "ok", found)
-    # It has another user and a sandbox, so it can fail where this command does not.
+    # The daemon has another user and a sandbox, so it can fail where this command does not.
     for source, failure in status["failed_sources"].items():
         yield gap(f"{source}: {failure}", "the figures of this source")
     if "history_file" in daemon:  # an older daemon has no history
@@ -125,7 +125,7 @@ def _of_daemon(path: str) -> Iterator[Finding]:
 
 
 def _history(file: str | None, *, is_sure: bool) -> Finding:
-    """The daemon's user may be able to write the default file, where this command's is not."""
+    """Without the daemon's answer it is not sure: the daemon's user may have more permissions."""
     if file:
         return Finding("history", "ok", f"in {printable(file)}")
     found = "there is no file" + ("" if is_sure else ", unless the daemon can write the default")

@@ -15,7 +15,9 @@ from agent.formats.words import counted, duration, outcome, percent, size, step_
 
 EXAMPLE = "node-agent events --no-samples"
 
-_OF_USE = {f"{unit}_{what}" for unit in ("job", "step") for what in ("started", "sample", "ended")}
+_JOB_AND_STEP_EVENTS = {
+    f"{unit}_{what}" for unit in ("job", "step") for what in ("started", "sample", "ended")
+}
 _ENVELOPE = ("timestamp", "level", "event", "schema", "host", "run_id", "seq", "filtered")
 
 
@@ -45,8 +47,8 @@ def _as_text(line: Fields) -> str:
 
 def _facts(line: Fields) -> list[str]:
     event = line["event"]
-    if event in _OF_USE:
-        return _use_facts(line)
+    if event in _JOB_AND_STEP_EVENTS:
+        return _job_or_step_facts(line)
     if event == "node_sample":
         cpus = counted(line["cpus_online"], "CPU")
         return [counted(line["steps"], "step"), cpus, f"{percent(line['cpu_used_percent'])} busy"]
@@ -67,7 +69,7 @@ def _facts(line: Fields) -> list[str]:
     ]
 
 
-def _use_facts(line: Fields) -> list[str]:
+def _job_or_step_facts(line: Fields) -> list[str]:
     owner = line["user"] or line["uid"]
     facts = [step_name(line) + (f" of {owner}" if owner else "")]
     if line["event"] == "job_ended" and (how := outcome(line)):

@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _past_gpu_errors(args: argparse.Namespace) -> list[str]:
-    """A GPU announces an error only to those that are listening, as the daemon is, if it runs."""
+    """Only the daemon knows these: the driver reports an error only to those listening then."""
     with suppress(AgentError):
         problems = client.ask(options.socket_path(args), "/v1/gpus")["health_problems"]
         return [problem for problem in problems if problem.startswith(HARDWARE_ERROR)]
@@ -90,7 +90,7 @@ def _learn(args: argparse.Namespace) -> int:
     for warning in warnings:
         complain(warning)
     hosts = {"hosts": args.hosts} if args.hosts else {}
-    if hosts:  # or it would keep what an earlier file expects of another kind of node
+    if hosts:  # a key that the drop-in left out would keep its value from an earlier file
         expect = dict.fromkeys(Expectations.__struct_fields__) | expect
     if args.json:
         print_json([hosts | {"expect": expect}])

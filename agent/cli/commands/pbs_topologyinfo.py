@@ -48,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
         complain("give -s for sockets or -l for licenses")
         return 1
     if not (args.all or args.nodes):
+        # The original prints this, and exits with 0.
         print("max/map failed: max() arg is an empty sequence")
         complain("name some nodes, or give -a")
         return 0

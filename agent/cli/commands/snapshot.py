@@ -55,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _capture(config: Config) -> tuple[RecordingRoot, int]:
-    # What another program says is no file, so it could not be read back.
+    # Without lstopo and scontrol: a snapshot holds only files, so it could not replay their output.
     topology = TopologySettings(source="sysfs", timeout=config.topology.timeout)
     config = replace(config, topology=topology, controller=ControllerSettings())
     root = RecordingRoot(config.root, (each for known in BUILT_IN for each in known.excerpts))

@@ -34,6 +34,7 @@ EXAMPLE = "node-agent top --interval 5s"
 
 _KEY = re.compile(r"\x1b[\[O][0-9]*[A-Z~]|.", re.DOTALL)
 _PAGE = 20
+# The rows that each key scrolls. After ESC [, A and B are the arrows, and 5~ and 6~ the page keys.
 _MOVES = {
     "j": 1,
     "B": 1,

@@ -30,7 +30,7 @@ from agent.monitor.snapshot import Snapshot
 from agent.node.cpus import parse_cpu_list
 from agent.records import NodeSample, StepSample, Viewer
 
-IDLE_PERCENT = 5
+IDLE_PERCENT = 5  # a job is flagged as idle if its CPUs and its GPUs are less busy than this
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _COLOURS = ("cyan", "magenta", "green", "blue", "bright_cyan", "bright_magenta", "bright_green")
@@ -137,7 +137,7 @@ def _cpu_map(snapshot: Snapshot, marks: dict[_Job, Text], width: int) -> list[Te
 
 
 def _gpu_rows(snapshot: Snapshot, marks: dict[_Job, Text]) -> list[Text]:
-    """One for each GPU that is being read. Of too many, those to worry about come first."""
+    """A row for each GPU. If they do not all fit, failed, throttled and idle ones come first."""
     if snapshot.gpus.mode not in ("reading", "replayed"):
         return []
     rows = []
@@ -153,7 +153,8 @@ def _gpu_rows(snapshot: Snapshot, marks: dict[_Job, Text]) -> list[Text]:
             (f"{state:<10}", style),
             *holders,
         )
-        rows.append((not style, row))
+        is_normal = not style
+        rows.append((is_normal, row))
     if len(rows) <= _MOST_MAP_LINES:
         return [row for _, row in rows]
     shown = sorted(rows, key=lambda each: each[0])[: _MOST_MAP_LINES - 1]

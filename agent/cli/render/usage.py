@@ -42,7 +42,8 @@ def _gpu_row(group: Group) -> list[Cell]:
 def _hours(hours: float | None) -> str:
     if hours is None:
         return UNKNOWN
-    return f"{hours:,.{0 if hours >= 100 or not hours else 1 if hours >= 1 else 3}f}"
+    decimals = 0 if hours >= 100 or not hours else 1 if hours >= 1 else 3
+    return f"{hours:,.{decimals}f}"
 
 
 def _notes(by: str, groups: Sequence[Group]) -> Iterator[str]:

@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
                 runs.setdefault((each.host, each.job.job_key), replace(each, host=outcome.host))
         except ValueError as error:
             errors.append((outcome.host, f"garbled answer: {error}"))
-        if outcome.error:
+        if outcome.error:  # less the node's hint to run this very command
             errors.append((outcome.host, outcome.error.partition("; `node-agent cluster")[0]))
     if runs:
         report = report_of(list(runs.values()), is_whole=not errors)
