@@ -12,7 +12,7 @@ from agent.cgroups.tasks import first_task
 from agent.jobs.model import Step
 
 POLL_SECONDS = 0.5
-MOST_EXITS_A_SECOND = 32  # a step whose tasks come and go faster is polled
+MOST_EXITS_PER_SECOND = 32  # a step whose tasks come and go faster is polled
 
 _FIRST_POLL_SECONDS = POLL_SECONDS / 64  # a pidfd is also refused if the task has just exited
 
@@ -32,15 +32,21 @@ class Exits:
         self._watches: dict[Step, _Watch] = {}
         self._steps: dict[int, Step] = {}  # by pidfd
         self._polls: dict[Step, float] = {}
+        self._exited: dict[Step, None] = {}
 
     @property
     def descriptor(self) -> int | None:
-        """It is readable when `take` has something to report."""
+        """It is readable when `collect` has something to find."""
         return self._epoll.fileno() if self._epoll else None
 
     @property
     def next_time(self) -> float | None:
         return min(self._polls.values(), default=None)
+
+    @property
+    def exited(self) -> list[Step]:
+        """The steps that the last `collect` found, and whose watch has not changed since."""
+        return list(self._exited)
 
     def watch(self, step: Step, pid: int, now: float, *, may_poll: bool) -> None:
         watch = self._watches.setdefault(step, _Watch(pid, int(now)))
@@ -50,7 +56,7 @@ class Exits:
         self._release(step)
         watch.exits = watch.exits + 1 if watch.second == int(now) else 0
         watch.pid, watch.second = pid, int(now)
-        is_calm = watch.exits < MOST_EXITS_A_SECOND
+        is_calm = watch.exits < MOST_EXITS_PER_SECOND
         if is_calm and (pidfd := step.cgroup.root.keep_process(pid)) is not None:
             if not step.has_supervisor:
                 step.cgroup.read_totals()  # there will be no time to open their files
@@ -66,19 +72,18 @@ class Exits:
             self._release(step)
             del self._watches[step]
 
-    def just_exited(self) -> list[Step]:
-        """The steps whose pidfd is readable."""
-        return [self._steps[pidfd] for pidfd, _ in self._epoll.poll(0)] if self._epoll else []
+    def collect(self) -> None:
+        """Find the steps whose pidfd is readable."""
+        events = self._epoll.poll(0) if self._epoll else ()
+        self._exited = dict.fromkeys(self._steps[pidfd] for pidfd, _ in events)
 
     def take(self, now: float) -> list[Step]:
-        """The steps whose watched task has left."""
-        left = self.just_exited()
+        """The steps whose watched task has left: those that have `exited`, and the polled ones."""
+        left = self.exited
         for step in [step for step, time in self._polls.items() if time <= now]:
             assert step.cgroup
-            if (
-                first_task(step.cgroup, has_supervisor=step.has_supervisor)
-                == self._watches[step].pid
-            ):
+            task = first_task(step.cgroup, has_supervisor=step.has_supervisor)
+            if task == self._watches[step].pid:
                 self._poll_later(step, now)
             else:
                 left.append(step)
@@ -102,6 +107,7 @@ class Exits:
     def _release(self, step: Step) -> None:
         watch = self._watches[step]
         self._polls.pop(step, None)
+        self._exited.pop(step, None)
         if watch.pidfd is not None and self._epoll and step.cgroup:
             self._epoll.unregister(watch.pidfd)
             step.cgroup.root.release(watch.pidfd)

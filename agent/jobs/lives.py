@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from agent.cgroups.tasks import NO_TASK, first_task, is_populated
-from agent.jobs import asking, lifecycle, meter
+from agent.jobs import asking, finals, lifecycle, meter
 from agent.jobs import observations as seen
 from agent.jobs.agenda import Agenda
 from agent.jobs.exits import Exits
@@ -18,9 +18,7 @@ from agent.schedulers.scheduler import Identity
 # A step is read at each of these ages, in seconds, so that it has a peak even if no tick finds it.
 YOUNG_AGES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 
-# A reading counts as final if it is no longer than this before the end, and so misses no more.
-EXIT_SECONDS = 0.25  # if it was taken as a task exited
-PLACEHOLDER_SECONDS = 2.0  # if only a placeholder step was left, which the scheduler then kills
+_FINAL_READING = Read(populated=False, is_whole=True, seen_live=True)
 
 
 class Lives:
@@ -55,8 +53,9 @@ class Lives:
                 if job_key and not step.job.life.written:
                     step.job.key = job_key
                 self._read_state(step, seen_live=seen_live)
-                self._look_again(step, now)
-                if tasks_moved and not (step.readings.is_whole or self._was_read_at_exit(step)):
+                self._plan_owner_check(step, now)
+                was_read = step.readings.is_whole or finals.was_read_at_exit(step, now)
+                if tasks_moved and not was_read:
                     self.advance(step, Signal.TASKS_MISSED)
             case seen.Gone(path):
                 for unit in roster.remove_cgroup(path):
@@ -85,21 +84,16 @@ class Lives:
 
     def read_exits(self) -> None:
         """systemd removes a scope so soon after its last task that a whole round comes too late."""
-        exited = (step for step in self.exits.just_exited() if not step.has_supervisor)
-        for step in exited:
-            now = self._clock()
+        self.exits.collect()
+        for step in self.exits.exited:
             with self._sources.isolate(step.source):
-                step.exit_read_at = now if meter.read_totals(step, now) else None
+                finals.read_at_exit(step, self._clock())
 
     def follow_exits(self) -> None:
-        """If no task is left, the totals that were read at an exit are the final ones."""
-        for step in filter(self._was_read_at_exit, self.exits.just_exited()):
-            assert step.cgroup
+        for step in self.exits.exited:
             with self._sources.isolate(step.source):
-                if first_task(step.cgroup, has_supervisor=False):
-                    step.exit_read_at = None
-                else:
-                    self.advance(step, Read(populated=False, is_whole=True, seen_live=True))
+                if finals.confirm_exit(step, self._clock()):
+                    self.advance(step, _FINAL_READING)
 
     def pass_time(self, now: float) -> None:
         for step in self.exits.take(now):
@@ -139,8 +133,8 @@ class Lives:
                 self._follow_tasks(job, seen_live=seen_live)
             is_held = job.has_directory or job.declared_as
             if not is_held and all(step.life.phase is Phase.ENDED for step in job.steps):
-                if seen_live and self._is_recent(job.read_without_work_at, PLACEHOLDER_SECONDS):
-                    self.advance(job, Read(populated=False, is_whole=True, seen_live=True))
+                if seen_live and finals.was_read_without_work(job, self._clock()):
+                    self.advance(job, _FINAL_READING)
                 self.advance(job, Removed(seen_live=seen_live))
 
     def seek_id(self, job: Job) -> None:
@@ -156,23 +150,11 @@ class Lives:
                 self.roster.rename(job, found.id or job.id)
 
     def _follow_tasks(self, job: Job, *, seen_live: bool) -> None:
-        """A job's counters are final if they are read while none of its steps has a task."""
-        left = [s for s in job.steps if not (s.life.complete or s.life.phase is Phase.ENDED)]
-        is_whole = False
-        if all(step.kind.is_placeholder for step in left):
-            with self._sources.isolate(job.source):
-                is_whole = meter.read_job(job, self._clock())
-            if is_whole and left:
-                job.read_without_work_at = self._clock()
-        else:
-            job.read_without_work_at = None
-        self.advance(job, Read(populated=bool(left), is_whole=is_whole, seen_live=seen_live))
-
-    def _was_read_at_exit(self, step: Step) -> bool:
-        return self._is_recent(step.exit_read_at, EXIT_SECONDS)
-
-    def _is_recent(self, time: float | None, seconds: float) -> bool:
-        return time is not None and self._clock() - time <= seconds
+        """A job has tasks for as long as one of its steps may have."""
+        populated, is_whole = bool(finals.unfinished_steps(job)), False
+        with self._sources.isolate(job.source):
+            is_whole = finals.read_if_without_work(job, self._clock())
+        self.advance(job, Read(populated=populated, is_whole=is_whole, seen_live=seen_live))
 
     def _read_state(self, step: Step, *, seen_live: bool) -> None:
         if step.cgroup is None or step.life.phase is Phase.ENDED:
@@ -227,7 +209,7 @@ class Lives:
                 meter.read_job(step.job, self._clock())
             self._plan_reading(step)
 
-    def _look_again(self, step: Step, now: float) -> None:
+    def _plan_owner_check(self, step: Step, now: float) -> None:
         """A pod's name and owner come with its first container, which can be minutes after it."""
         if step.is_whole_job and step.life.written is Line.START:
             step.changed_at, self.agenda.owner_checks[step] = now, now
@@ -254,8 +236,7 @@ class Lives:
         if isinstance(unit, Step):
             meter.discard_early_readings(unit)
             self.advance(unit, Removed(seen_live=seen_live))
-            if not (unit.life.complete or unit.kind.is_placeholder):
-                unit.job.read_without_work_at = None
+            finals.note_end(unit)
             if not unit.life.complete and unit.job.life.phase is Phase.EMPTY:
                 # Tasks may have run since the job was last read.
                 self.advance(unit.job, Read(populated=True, seen_live=seen_live))

@@ -145,7 +145,7 @@ class Step(Unit, kw_only=True):
     root_task: int | None = None  # as in `TaskOwner`
     changed_at: float = 0.0  # when its cgroup last had an event, if it is the whole job
     exit_read_at: float | None = None  # its totals were read as its watched task exited
-    is_populated: bool = False  # as of its last event, or of its watched task's exit
+    is_populated: bool = False  # when it was last read on an event or an exit
     kills_tallied: int = 0
     sample: StepSample | None = None  # its latest record
 

@@ -97,7 +97,7 @@ class Tracker:
         ledger.recall(unit for unit in self._roster.units() if unit.life.written)
 
     def read_exits(self) -> None:
-        """For the very start of a round, even before the observations are gathered."""
+        """Each round must begin with this, even before the observations are gathered."""
         self._lives.read_exits()
 
     def update(self, observations: Sequence[Observation], node: Capacity) -> list[UseRecord]:

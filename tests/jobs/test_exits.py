@@ -186,7 +186,7 @@ def test_tasks_that_come_and_go_fast_cannot_keep_the_agent_busy(v1, track, spawn
     agent.wait(20)
     task.kill()
     assert is_woken(agent)
-    for _ in range(exits.MOST_EXITS_A_SECOND + 1):
+    for _ in range(exits.MOST_EXITS_PER_SECOND + 1):
         agent.round()
     assert select([agent.tracker.descriptor], [], [], 0)[0] == []
     assert agent.tracker.wakeup == agent.now + exits.POLL_SECONDS
