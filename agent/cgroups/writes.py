@@ -1,4 +1,4 @@
-"""Learns which files of a cgroup have been written, as its limits are.
+"""Learns which files of a cgroup have been written, such as its limits.
 
 It has an inotify instance of its own, which is read only on a tick and so never wakes the daemon.
 The counters that the kernel moves raise no event here.
@@ -43,7 +43,7 @@ class Writes:
             for cgroup in cgroups:
                 if cgroup not in self._watches and now >= self._retry_at:
                     self._watch(cgroup)
-        except OSError:  # any watches that there are to be had are better spent on finding steps
+        except OSError:  # watches are short, and finding steps has more need of them
             self.close()
             self._retry_at = now + RETRY_SECONDS
         return written
@@ -62,6 +62,7 @@ class Writes:
             for cgroup, next_name in self._below.get(watch, {}).items():
                 if next_name is None and mask == Mask.CLOSE_WRITE and cgroup in written:
                     written[cgroup] |= {name}
+                # An entry came or went in it or on the way to it, or it inherits what was written.
                 elif next_name in (None, name) or not name or name.startswith(_INHERITED):
                     written.pop(cgroup, None)
 

@@ -110,7 +110,7 @@ class Ledger:
                 succeeded = True
             if not succeeded:
                 failed.add(unit.source)
-        for unit in units if changes else ():
+        for unit in () if changes is None else units:
             unit.readings = unit.readings.sampled()
             if unit.gpus:
                 unit.gpus.tick()

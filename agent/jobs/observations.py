@@ -26,7 +26,7 @@ class Place(Struct, frozen=True, kw_only=True):
     scheduler: Scheduler
     job_id: str
     job_key: str
-    is_alias: bool  # `job_id` is not all: it is a SLUID or a slot, or lacks the pod's name
+    is_alias: bool  # `job_id` is a SLUID or a slot, or a pod's name has yet to be found
     is_container: bool  # it may hold another scheduler's jobs
     step_id: str | None
     uid: int | None

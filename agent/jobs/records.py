@@ -86,7 +86,7 @@ def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dic
     read_at = readings.at
     if isinstance(unit, Step):
         own = {"step": unit.id, "step_key": unit.key}
-        # It only gives a step's age. Without it, a saved root gives the same steps every time.
+        # With no start, `read_time` gives no age, and would only make a saved root's lines vary.
         read_at = None if unit.start_time is None else read_at
     else:
         own = {"account": job.told("account"), "partition": job.told("partition"), **_waits(job)}

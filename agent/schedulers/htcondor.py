@@ -25,12 +25,12 @@ _ID = r"[0-9]{1,10}\.[0-9]{1,10}"
 _START_LOG = "var/log/condor/StartLog"
 _ACTIVATION = rf"(?:Remote job ID is ({_ID})|State change: starter exited)"
 _LOG_LINE = re.compile(rf"[^a-z(]*(?:\(\S+\) )*([A-Za-z]\w*): {_ACTIVATION}")
-_WEIGHT_A_CPU = 100
+_WEIGHT_PER_CPU = 100
 
 
 def _millicpus(limits: Limits) -> int | None:
     """v1's default of 1024 shares is no multiple of the weight."""
-    cpus, rest = divmod(limits.cpu_weight or limits.cpu_shares or 0, _WEIGHT_A_CPU)
+    cpus, rest = divmod(limits.cpu_weight or limits.cpu_shares or 0, _WEIGHT_PER_CPU)
     return cpus * 1000 if cpus and not rest else None
 
 

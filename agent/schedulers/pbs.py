@@ -12,7 +12,7 @@ from agent.schedulers.scheduler import Checks, Scheduler, Service, StepKind, arr
 
 _JOB = r"(?!.*\.orphan(?:\.slice)?$)(?P<job>[0-9].*)"  # an orphan is about to be removed
 _CONFIG = "etc/pbs.conf"
-_SHARES_A_CPU = 1000
+_SHARES_PER_CPU = 1000
 _DEFAULT_SHARES = 1024
 
 
@@ -24,7 +24,7 @@ def _unescaped(name: str) -> str:
 def _millicpus(limits: Limits) -> int | None:
     """Under the hook's `cpu` controller. Its quota has a margin, and so is not the request."""
     shares = limits.cpu_shares or 0
-    return shares if shares >= _SHARES_A_CPU and shares != _DEFAULT_SHARES else None
+    return shares if shares >= _SHARES_PER_CPU and shares != _DEFAULT_SHARES else None
 
 
 def _read_files(root: Root) -> Mapping[str, str]:

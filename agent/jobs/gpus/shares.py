@@ -81,8 +81,8 @@ class Occupancy:
 
     def _busy_of_processes(self, unit: Job | Step, own: list[Process]) -> float | None:
         if not own:
-            could_be_its = self.has_unexplained_work or (self._strangers and not unit.cgroup)
-            return None if could_be_its else 0.0
+            may_have_worked = self.has_unexplained_work or (self._strangers and not unit.cgroup)
+            return None if may_have_worked else 0.0
         figures = [process.busy_percent for process in own]
         is_likely_more = self.jobs == {job_of(unit)} and any(p.busy_percent for p in self._unknown)
         return None if None in figures or is_likely_more else min(100.0, sum(filter(None, figures)))

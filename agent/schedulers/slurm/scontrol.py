@@ -155,10 +155,9 @@ def _standing(text: str, state: re.Match[str] | None) -> Standing:
 def _is_first(text: str, node: str) -> bool:
     if node_count(text) == 1:
         return True
+    hosts = _only(_BATCH_HOST, text) or _only(_NODE_LIST, text) or ""
     try:
-        return hostlist.expand(_only(_BATCH_HOST, text) or _only(_NODE_LIST, text) or "")[:1] == [
-            node
-        ]
+        return hostlist.expand(hosts)[:1] == [node]
     except ValueError:
         return False
 
