@@ -50,9 +50,11 @@ async def _messages(config: Config) -> AsyncIterator[Message]:
     if mode == "paused":
         raise AgentError("the reading is paused; `node-agent gpus --resume` ends that")
     if not request.addresses:
-        under = "" if monitor.root.is_real else ", and NVML needs gpus.nvml_library under this root"
         raise AgentError(
-            f"no GPU to read: there is none of {'AMD' if under else 'NVIDIA or AMD'}{under}"
+            "no GPU to read: this node has no NVIDIA or AMD GPU"
+            if monitor.root.is_real
+            else "no GPU to read: this root has no AMD GPU, and NVIDIA's are read under another "
+            "root than / only if gpus.nvml_library is set"
         )
     async with started(replace(request, interval=_SECONDS_APART, traces=True)) as reader:
         async for message in reader.messages():

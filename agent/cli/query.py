@@ -42,7 +42,7 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
 
     from agent.daemon.http.routes import Routes
     from agent.monitor.monitor import Monitor
-    from agent.records import Viewer
+    from agent.records.base import UNFILTERED
 
     async def read() -> Fields:
         monitor = Monitor(options.origin(args).load())
@@ -58,8 +58,7 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
         if route in ("steps", "jobs"):
             await monitor.measure_if_empty()
         monitor.close()
-        viewer = Viewer("", sees_all=True, is_rate_limited=False)
-        reply = await Routes(monitor.snapshot).answer(target, viewer)
+        reply = await Routes(monitor.snapshot).answer(target, UNFILTERED)
         fields = client.checked(reply.status, msgspec.json.decode(msgspec.json.encode(reply.body)))
         if route not in ("status", "health"):  # those answers include the failures
             for error in monitor.sources.failures.values():

@@ -1,8 +1,5 @@
 """Runs a command for each of many nodes, over ssh or here. Only this module knows ClusterShell."""
 
-# ClusterShell has no annotations.
-# mypy: allow-untyped-calls
-
 import configparser
 import errno
 import shlex

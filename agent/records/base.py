@@ -41,6 +41,9 @@ class Viewer(NamedTuple):
         return self.sees_all or is_own or record.audience is Audience.EVERYONE
 
 
+UNFILTERED = Viewer("", sees_all=True, is_rate_limited=False)  # for what a command already holds
+
+
 class Emit(Protocol):
     def __call__(self, *records: Record) -> None:
         """Take one record, or all of one tick's samples of one kind."""

@@ -5,7 +5,7 @@
 
 PATH=${PATH:+$PATH:}/usr/local/bin:/usr/bin:/bin
 export PATH
-job=$3.$(($4 ? $4 : 1)) # the spool numbers a job that is no array as task 1
+job=$3.$((${4:-0} ? ${4:-0} : 1)) # the spool numbers a job that is no array as task 1
 config=$2/active_jobs/$job/config
 setting() { sed -n "s/^$1=//p" "$config" | head -n 1; }
 

@@ -53,7 +53,9 @@ def run(args: argparse.Namespace) -> int:
     else:
         print("\n".join(map(printable, health["problems"])) or "healthy")
         if args.config and not args.root:
-            complain("that is by the daemon's own config; to try this one, add --root /")
+            complain(
+                "the daemon answered by the config that it has loaded; with --root /, this file is used"
+            )
         elif not health["has_expectations"]:
             complain("the config expects nothing of the hardware; see health --learn")
     return 0 if health["healthy"] else 1

@@ -28,7 +28,8 @@ from agent.jobs.view import Workload
 from agent.monitor.queries import jobs_on_gpus
 from agent.monitor.snapshot import Snapshot
 from agent.node.cpus import parse_cpu_list
-from agent.records import NodeSample, StepSample, Viewer
+from agent.records import NodeSample, StepSample
+from agent.records.base import UNFILTERED
 
 IDLE_PERCENT = 5  # a job is flagged as idle if its CPUs and its GPUs are less busy than this
 
@@ -141,7 +142,7 @@ def _gpu_rows(snapshot: Snapshot, marks: dict[_Job, Text]) -> list[Text]:
     if snapshot.gpus.mode not in ("reading", "replayed"):
         return []
     rows = []
-    for gpu, jobs in jobs_on_gpus(snapshot, Viewer("", sees_all=True, is_rate_limited=False)):
+    for gpu, jobs in jobs_on_gpus(snapshot, UNFILTERED):
         state, style = state_of(msgspec.structs.asdict(gpu))
         holders = [marks[key] for job in jobs if (key := (job.scheduler, job.job)) in marks]
         row = Text.assemble(
