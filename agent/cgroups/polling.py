@@ -13,7 +13,7 @@ from agent.cgroups.mounts import UNIFIED
 from agent.cgroups.reader import Cgroup
 from agent.cgroups.writes import Writes, Written
 from agent.errors import SourceError
-from agent.node import meminfo, vmstat
+from agent.node import kernel, meminfo, vmstat
 from agent.node.root import Root
 
 T = TypeVar("T")
@@ -53,7 +53,7 @@ class Survey:
 
     def __init__(self, root: Root) -> None:
         self._root = root
-        self._writes = Writes()
+        self._writes = Writes(kernel.max_watches(root))
         self._oom_kills, self._swapped_kb = Stillness(), Stillness()
         self._cpus: Stillness | None = None
 

@@ -4,6 +4,8 @@ It has an inotify instance of its own, which is read only on a tick and so never
 The counters that the kernel moves raise no event here.
 """
 
+import errno
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import suppress
@@ -13,7 +15,7 @@ from inotify_simple import INotify
 from agent.cgroups.reader import Cgroup
 from agent.node.inotify import FINISHED_FILES, Mask
 
-RETRY_SECONDS = 600.0  # after the kernel has refused a watch
+RETRY_SECONDS = 600.0  # after watches were short
 
 # A write to one of these also changes the cgroups below.
 _INHERITED = ("cpuset.", "cgroup.subtree_control", "cgroup.freeze", "freezer.state")
@@ -22,7 +24,10 @@ Written = dict[Cgroup, frozenset[str]]
 
 
 class Writes:
-    def __init__(self) -> None:
+    """Finding steps has more need of watches, so it takes at most half of the `max_watches`."""
+
+    def __init__(self, max_watches: int | None) -> None:
+        self._most = max_watches // 2 if max_watches else math.inf
         self._inotify: INotify | None = None
         self._watches: dict[Cgroup, list[int]] = {}
         # By watch: each cgroup at or below that directory, and the next name on the way to it.
@@ -43,7 +48,7 @@ class Writes:
             for cgroup in cgroups:
                 if cgroup not in self._watches and now >= self._retry_at:
                     self._watch(cgroup)
-        except OSError:  # watches are short, and finding steps has more need of them
+        except OSError:
             self.close()
             self._retry_at = now + RETRY_SECONDS
         return written
@@ -67,6 +72,8 @@ class Writes:
                     written.pop(cgroup, None)
 
     def _watch(self, cgroup: Cgroup) -> None:
+        if len(self._below) >= self._most:
+            raise OSError(errno.ENOSPC, "it has its share of the watches")
         self._inotify = self._inotify or INotify()
         watches = self._watches[cgroup] = []
         for directory, next_name in _way_to(cgroup):

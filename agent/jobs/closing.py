@@ -35,7 +35,7 @@ def _fields(last: UseRecord, kind: type[UseRecord]) -> dict[str, Any]:
         "oom_kills": last.oom_kills or None,  # a kill may be the very reason that it ended
         "end_time": None,
         "wall_seconds": None,
-        "cpu_efficiency_percent": percent(last.cpu_seconds, active * (last.cpus or 0)),
+        "cpu_efficiency_percent": percent(last.cpu_seconds, active * (last.exact_cpus or 0)),
         "mem_efficiency_percent": percent(last.mem_peak_bytes, last.mem_allocated_bytes),
         "complete": False,
     }

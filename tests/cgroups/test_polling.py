@@ -284,6 +284,12 @@ def test_short_of_watches_it_gives_back_its_own_and_reads_everything(scene, monk
     assert "memory.max" not in reads(scene.agent)
 
 
+@pytest.mark.parametrize(("limit", "is_watched"), [(100, True), (6, False)])
+def test_it_leaves_half_of_the_watches_for_finding_steps(node, track, reads, limit, is_watched):
+    node.write("proc/sys/fs/inotify/max_user_watches", limit)
+    assert ("memory.max" not in reads(Scene(node, track).agent)) == is_watched
+
+
 def test_roots_job_has_one_task_read_until_that_is_no_longer_roots(node, track, reads):
     node.job(7).step(0, pid=(task := node.process(0))).set(**COUNTERS)
     agent = track(node)

@@ -53,9 +53,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         print("\n".join(map(printable, health["problems"])) or "healthy")
         if args.config and not args.root:
-            complain(
-                "the daemon answered by the config that it has loaded; with --root /, this file is used"
-            )
+            complain("the daemon answered by the config it has loaded; --root / tries this file")
         elif not health["has_expectations"]:
             complain("the config expects nothing of the hardware; see health --learn")
     return 0 if health["healthy"] else 1
