@@ -13,6 +13,7 @@ from agent.cli.render.report import show_report
 from agent.config import Config
 from agent.daemon.http.routes import Routes
 from agent.gpus import saved
+from agent.gpus.amd import VENDOR
 from agent.gpus.messages import Reading, Request
 from agent.gpus.rounds import Rounds
 from agent.history.report import report_of
@@ -56,7 +57,9 @@ def amd(directory):
     gpu.energy(1000)
     gpu.open(node.process(1001), 4096)
     gpu.set(**{"ras/umc_err_count": "ue: 0\nce: 1"})
-    request = Request(root=str(directory), addresses={"amd": (gpu.address,)}, interval=5, timeout=5)
+    request = Request(
+        root=str(directory), addresses={VENDOR: (gpu.address,)}, interval=5, timeout=5
+    )
 
     def read(_):
         """A reading that the daemon cannot decode would cost every GPU its figures."""
