@@ -1,6 +1,7 @@
 """The node's size: a step's share of it, and what its jobs leave free."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from agent.cgroups.files import NO_LIMIT
@@ -8,6 +9,9 @@ from agent.formats.units import KIB, MIB
 from agent.gpus.inventory import Inventory
 from agent.jobs.allocation import Allocation, whole_cpus
 from agent.scaling import Bounds, cpu_scaling, mem_scaling
+
+# Each tick asks for every step's shares, and a node has few sizes of step.
+_cpu_scaling, _mem_scaling = lru_cache(cpu_scaling), lru_cache(mem_scaling)
 
 
 class Capacity(NamedTuple):
@@ -26,14 +30,14 @@ class Capacity(NamedTuple):
     def cpu_share(self, millicpus: int | None) -> tuple[int, bool] | tuple[None, None]:
         if not self.online or not millicpus:
             return None, None
-        return cpu_scaling(1000 * len(self.online), cpus=millicpus, bounds=self.bounds)
+        return _cpu_scaling(1000 * len(self.online), cpus=millicpus, bounds=self.bounds)
 
     def mem_share(self, mem_bytes: int | None) -> tuple[int, bool] | tuple[None, None]:
         if not self.mem_total_kb or mem_bytes is None:
             return None, None
         # The rule takes whole MiB, and a limit below one is still a limit.
         mebibytes = 0 if mem_bytes == NO_LIMIT else max(1, mem_bytes // MIB)
-        return mem_scaling(self.mem_total_kb, mebibytes, bounds=self.bounds)
+        return _mem_scaling(self.mem_total_kb, mebibytes, bounds=self.bounds)
 
 
 class Totals(NamedTuple):

@@ -1,5 +1,6 @@
 """The kinds of node that the daemon is measured on."""
 
+import os
 from typing import NamedTuple
 
 from tests.support.nodes import Node, move_counter, write
@@ -39,6 +40,7 @@ class Load:
     def __init__(self, path, kind):
         self.node = node = Node(path, mem_kb=2**30, cgroup=kind.cgroup).processors(2, 8, 2)
         self.steps, self._working, self._kind = [], [], kind
+        task = node.process(kind.uid, pid=os.getpid())  # a live one, which a pidfd can be had for
         for number in range(kind.steps):
             name = kind.names[number % len(kind.names)]
             if name == kind.names[0]:
@@ -47,7 +49,7 @@ class Load:
                 self._working.append(job)
                 if kind.is_declared:
                     declare(node, job.id, uid=kind.uid, gpus=(), account="a", partition="p")
-            self.steps.append(step := job.step(name, pid=node.process(kind.uid)))
+            self.steps.append(step := job.step(name, pid=task))
             self._working += [step] * name.isdigit()
         for cgroup in {*self.steps, *self._working}:
             self._move(cgroup, 0)

@@ -1,3 +1,4 @@
+import json
 import os
 import stat
 import time
@@ -6,7 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent.config.settings import StepSettings
+from agent.schedulers.declared import files
 from agent.schedulers.declared.files import Subject, parse_gpu_ids, parse_id, subject_of
+from tests.support import tracking
 from tests.support.fields import FIGURES
 from tests.support.nodes import GIB
 from tests.support.running import HOUR, pick
@@ -157,3 +161,21 @@ def test_a_files_name_gives_its_subject_back(job, step):
 @given(st.lists(st.integers(0, 999), max_size=20))
 def test_gpu_ids_read_back(numbers):
     assert parse_gpu_ids(",".join(map(str, numbers))) == tuple(map(str, numbers))
+
+
+def test_a_tick_reads_a_declaration_again_only_if_it_has_changed_or_expired(
+    node, track, monkeypatch
+):
+    tracking.declare(node, 7, 0, cpus=2)
+    agent, read, reads = track(node), files.read, []
+    monkeypatch.setattr(files, "read", lambda *given: reads.append(given) or read(*given))
+    assert (agent.tick()["7.0"]["cpus"], reads) == (2, [])
+
+    link = node.path.with_name("link")  # a write through this raises no event in the directory
+    link.hardlink_to(node.path / files.DIRECTORY / "7@0.json")
+    link.write_text(json.dumps(json.loads(link.read_text()) | {"cpus": 12}))
+    assert agent.tick()["7.0"]["cpus"] == 12
+
+    later = time.time() + StepSettings().declared_expire + 1
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert agent.tick() == {}

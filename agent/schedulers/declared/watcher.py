@@ -41,6 +41,7 @@ class DeclarationWatcher:
         self._sources = sources
         self._expire_seconds = math.inf
         self._files: dict[Subject, Declaration | None] = {}  # None if expired or never readable
+        self._stamps: dict[Subject, tuple[object, float]] = {}  # at its last reading; its mtime
         self._turnover = Turnover()
         self._watch = Watch(inotify, _ROUTE, tag=self)
 
@@ -49,11 +50,11 @@ class DeclarationWatcher:
         return os.path.lexists(self._root.full(DIRECTORY))
 
     def scan(self, expire_seconds: float) -> list[Event]:
-        """Read every declaration again."""
+        """Read each declaration that has changed or expired, whether or not inotify has said so."""
         is_snapshot = os.path.exists(self._root.full(SNAPSHOT_MARK))  # whose files never expire
         self._expire_seconds = math.inf if is_snapshot else expire_seconds
         self._watch.renew()
-        return self._read_all(self._listed())
+        return self._read_all([each for each in self._listed() if not self._is_as_read(each)])
 
     def update(self, changes: Sequence[Change]) -> list[Event]:
         """Take in one batch from inotify."""
@@ -72,7 +73,15 @@ class DeclarationWatcher:
     def _listed(self) -> list[Subject]:
         """Those that have a file or had one; none if the directory cannot be read."""
         names = self._sources.read("declared", lambda: self._root.names(DIRECTORY))
-        return [] if names is None else [*self._files, *filter(None, map(files.subject_of, names))]
+        subjects = [*self._files, *filter(None, map(files.subject_of, names or ()))]
+        return [] if names is None else list(dict.fromkeys(subjects))
+
+    def _is_as_read(self, subject: Subject) -> bool:
+        if subject not in self._stamps:
+            return False
+        stamp, modified = self._stamps[subject]
+        has_expired = time.time() - modified > self._expire_seconds
+        return not has_expired and stamp == self._root.stamp(f"{DIRECTORY}/{subject.file}")
 
     def _read_all(self, subjects: list[Subject]) -> list[Event]:
         """Removals come first, so that a requeued job's two runs never seem to overlap."""
@@ -88,14 +97,17 @@ class DeclarationWatcher:
 
     def _read(self, subject: Subject) -> Declaration | None:
         """What is declared now. While a file is unreadable, what it last said stands."""
-        source = f"declared {subject.file}"
+        source, path = f"declared {subject.file}", f"{DIRECTORY}/{subject.file}"
+        self._stamps.pop(subject, None)
         declaration = before = self._files.get(subject)
         with self._sources.collect(source):
             try:
-                age = time.time() - self._root.modified(f"{DIRECTORY}/{subject.file}")
-                declaration = (
-                    files.read(self._root, subject) if age <= self._expire_seconds else None
-                )
+                stamp, modified = self._root.stamp(path), self._root.modified(path)
+                if time.time() - modified > self._expire_seconds:
+                    declaration = None
+                else:
+                    declaration = files.read(self._root, subject)
+                    self._stamps[subject] = stamp, modified
             except MissingError:
                 self._files.pop(subject, None)
                 self._turnover.absent(subject.file)
