@@ -2,7 +2,7 @@
 # make test         the tests
 # make lint         ruff and mypy
 # make bench        speed and memory, as ratios; ARGS=lsf for one part
-# make soak         100,000 steps through one daemon; ARGS=5000 for fewer
+# make soak         100,000 jobs, with history, GPUs and restarts; ARGS=5000 for fewer
 # make kills        200 times kill -9 at a random moment, while jobs come and go
 # make fuzz         each parser for three minutes; ARGS="10 config" for one, for ten seconds
 # make test-packages  the deb and the RPM in scratch roots, and their linters (needs root)
