@@ -8,12 +8,13 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
-from agent.cgroups.files import Table, Usage
+from agent.cgroups.files import Table, Usage, parse_number, parse_oom_kills
 from agent.cgroups.mounts import UNIFIED
 from agent.cgroups.reader import Cgroup
 from agent.cgroups.writes import Writes, Written
 from agent.errors import SourceError
-from agent.node import kernel, meminfo, vmstat
+from agent.node import meminfo
+from agent.node.inotify import MAX_WATCHES
 from agent.node.root import Root
 
 T = TypeVar("T")
@@ -53,7 +54,7 @@ class Survey:
 
     def __init__(self, root: Root) -> None:
         self._root = root
-        self._writes = Writes(kernel.max_watches(root))
+        self._writes = Writes(self._optional(lambda root: root.read(MAX_WATCHES, parse_number)))
         self._oom_kills, self._swapped_kb = Stillness(), Stillness()
         self._cpus: Stillness | None = None
 
@@ -62,7 +63,9 @@ class Survey:
         if not cgroups:
             return Changes({}, ())
         steady = {"frozen"}  # a freeze raises an inotify event, on which the step is read whole
-        if self._oom_kills.add(self._optional(vmstat.oom_kills), now):
+        # The node's count includes the kills in every cgroup, and has the form of theirs.
+        kills = self._optional(lambda root: root.poll("proc/vmstat", parse_oom_kills))
+        if self._oom_kills.add(kills, now):
             steady.add("oom_kills")
         swapped_kb = self._optional(meminfo.swapped_kb)
         if self._swapped_kb.add(swapped_kb, now) and swapped_kb == 0:

@@ -39,8 +39,7 @@ class Cgroup:
         self.path = path
         self._limits = limits
         self._open: dict[str, tuple[int, File]] = {}  # by the name of the figure
-        self._polled: Table = {}  # open until a tick asks for other figures
-        self._held: Table = {}  # open until `close`
+        self._held: Table = {}  # open until `close`, whatever a tick asks for
         self._huge_pages: Table = {}
 
     def identity(self) -> int | None:
@@ -104,9 +103,7 @@ class Cgroup:
         self._release(list(self._open))
 
     def _keep_only(self, table: Table) -> None:
-        if table.keys() != self._polled.keys():
-            self._polled = table
-            self._release(self._open.keys() - table.keys() - self._held.keys())
+        self._release(self._open.keys() - table.keys() - self._held.keys())
 
     def _release(self, names: Iterable[str]) -> None:
         for name in names:

@@ -91,7 +91,8 @@ class Tracker:
 
         Those that are no longer on the node get their ends after the next scan.
         """
-        ledger, self._workload = self._ledger, None
+        self._workload = None
+        ledger = self._ledger
         ledger.ended = deque([*ended, *ledger.ended], maxlen=ledger.ended.maxlen)
         ledger.memory.add(running)
         ledger.recall(unit for unit in self._roster.units() if unit.life.written)
@@ -102,7 +103,8 @@ class Tracker:
 
     def update(self, observations: Sequence[Observation], node: Capacity) -> list[UseRecord]:
         """One round. Returns the starts and ends to write."""
-        lives, now, self._workload = self._lives, self._clock(), None
+        self._workload = None
+        lives, now = self._lives, self._clock()
         earlier, lives.changed = lives.changed, {}
         due = {unit: entry for unit, entry in self._agenda.lines.items() if entry.retry_at <= now}
         lives.follow_exits()

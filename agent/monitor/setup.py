@@ -9,6 +9,7 @@ from agent.cgroups.mounts import UNIFIED, Mounts
 from agent.cgroups.tasks import pids_in
 from agent.errors import SourceError
 from agent.jobs.model import Step
+from agent.node.inotify import MAX_WATCHES
 from agent.node.root import Root
 from agent.schedulers.registry import BUILT_IN
 
@@ -34,7 +35,7 @@ def read_setup(root: Root, mounts: Mounts, steps: Iterable[Step]) -> Setup:
         is_this_machine=root.is_real,
         controllers=_text(root, f"{unified}/cgroup.controllers") if unified else "",
         mount_table=_text(root, "proc/mounts"),
-        max_watches=_text(root, "proc/sys/fs/inotify/max_user_watches"),
+        max_watches=_text(root, MAX_WATCHES),
         scheduler_files={
             path: text for each in checks for path, text in each.read_files(unrecorded).items()
         },

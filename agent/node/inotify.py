@@ -31,6 +31,8 @@ ENTRIES = Mask.CREATE | Mask.DELETE | Mask.MOVE | Mask.ONLYDIR
 FINISHED_FILES = Mask.CLOSE_WRITE | Mask.DELETE | Mask.MOVE | Mask.ONLYDIR
 CONTENT = Mask.MODIFY
 
+MAX_WATCHES = "proc/sys/fs/inotify/max_user_watches"
+
 _LIMITS = {
     errno.ENOSPC: "out of inotify watches; raise fs.inotify.max_user_watches",
     errno.EMFILE: "out of inotify instances; raise fs.inotify.max_user_instances",

@@ -8,6 +8,7 @@ from io import StringIO
 
 import msgspec
 
+from agent.cgroups.files import parse_oom_kills
 from agent.cgroups.reader import Cgroup
 from agent.cli.render.report import show_report
 from agent.config import Config
@@ -20,7 +21,7 @@ from agent.history.report import report_of
 from agent.history.runs import run_of
 from agent.history.store import Entry, Search, Store
 from agent.monitor.monitor import Monitor
-from agent.node import meminfo, processes, vmstat
+from agent.node import meminfo, processes
 from agent.node.root import Root
 from agent.records import JobRecord, Viewer
 from agent.schedulers import htcondor
@@ -112,7 +113,7 @@ def proc(directory):
         return (
             processes.earliest_start(root, [pid]),
             meminfo.swapped_kb(root),
-            vmstat.oom_kills(root),
+            root.read("proc/vmstat", parse_oom_kills),
         )
 
     return one_file_of(directory, read, "proc/**/*")

@@ -54,7 +54,8 @@ class DeclarationWatcher:
         is_snapshot = os.path.exists(self._root.full(SNAPSHOT_MARK))  # whose files never expire
         self._expire_seconds = math.inf if is_snapshot else expire_seconds
         self._watch.renew()
-        return self._read_all([each for each in self._listed() if not self._is_as_read(each)])
+        subjects = dict.fromkeys(self._listed())
+        return self._read_all([each for each in subjects if not self._is_as_read(each)])
 
     def update(self, changes: Sequence[Change]) -> list[Event]:
         """Take in one batch from inotify."""
@@ -73,15 +74,17 @@ class DeclarationWatcher:
     def _listed(self) -> list[Subject]:
         """Those that have a file or had one; none if the directory cannot be read."""
         names = self._sources.read("declared", lambda: self._root.names(DIRECTORY))
-        subjects = [*self._files, *filter(None, map(files.subject_of, names or ()))]
-        return [] if names is None else list(dict.fromkeys(subjects))
+        return [] if names is None else [*self._files, *filter(None, map(files.subject_of, names))]
 
     def _is_as_read(self, subject: Subject) -> bool:
         if subject not in self._stamps:
             return False
         stamp, modified = self._stamps[subject]
-        has_expired = time.time() - modified > self._expire_seconds
-        return not has_expired and stamp == self._root.stamp(f"{DIRECTORY}/{subject.file}")
+        is_same = stamp == self._root.stamp(f"{DIRECTORY}/{subject.file}")
+        return is_same and not self._has_expired(modified)
+
+    def _has_expired(self, modified: float) -> bool:
+        return time.time() - modified > self._expire_seconds
 
     def _read_all(self, subjects: list[Subject]) -> list[Event]:
         """Removals come first, so that a requeued job's two runs never seem to overlap."""
@@ -103,7 +106,7 @@ class DeclarationWatcher:
         with self._sources.collect(source):
             try:
                 stamp, modified = self._root.stamp(path), self._root.modified(path)
-                if time.time() - modified > self._expire_seconds:
+                if self._has_expired(modified):
                     declaration = None
                 else:
                     declaration = files.read(self._root, subject)
