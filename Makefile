@@ -6,8 +6,10 @@
 # make kills        200 times kill -9 at a random moment, while jobs come and go
 # make fuzz         each parser for three minutes; ARGS="10 config" for one, for ten seconds
 # make test-packages  the deb and the RPM in scratch roots, and their linters (needs root)
-# make test-lab     the end-to-end test on real Slurm and systemd, in a virtual machine (needs root);
+# make test-lab     every check on real Slurm and systemd, in a virtual machine (needs root);
 #                   LAB="bookworm:v1 trixie:v2 forky:v2" for every Slurm
+# make test-lab-short  only the main path there: install the deb, run a job, read its report
+# make test-advice  run jobs there, follow their advice, and run them again
 # make install      the command, unit, config and logrotate rule; takes PREFIX, DESTDIR and PYTHON
 # make uninstall    the reverse, but for files that were edited
 # make dist         a bundle that installs with no network, for DIST_PYTHONS on DIST_ARCH
@@ -29,7 +31,9 @@ DIST_DIR ?= dist
 VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' agent/__init__.py)
 BUNDLE = node-agent-$(VERSION)-$(DIST_ARCH)
 
-.PHONY: run test lint bench soak kills fuzz test-packages test-lab install uninstall dist packages lock clean
+LABS = test-lab test-lab-short test-advice
+
+.PHONY: run test lint bench soak kills fuzz test-packages $(LABS) install uninstall dist packages lock clean
 .DELETE_ON_ERROR:
 
 run: $(VENV)/.installed
@@ -55,9 +59,12 @@ fuzz: $(VENV)/.installed-fuzz
 test-packages: packages $(VENV)/.installed-test
 	$(VENV)/bin/pytest --numprocesses 2 tests/packages/test_packages.py
 
-test-lab: DIST_ARCH = x86_64
-test-lab: packages $(VENV)/.installed-test
-	PYTHON=$(VENV)/bin/python tests/lab/run $(DIST_DIR)/node-agent_$(VERSION)-1_amd64.deb $(LAB)
+test-lab: PART = whole
+test-lab-short: PART = short
+test-advice: PART = advice
+$(LABS): DIST_ARCH = x86_64
+$(LABS): packages $(VENV)/.installed-test
+	PYTHON=$(VENV)/bin/python tests/lab/run $(PART) $(DIST_DIR)/node-agent_$(VERSION)-1_amd64.deb $(LAB)
 
 install uninstall:
 	@systemd/install.sh $@

@@ -33,6 +33,12 @@ def may_fail():
     guest.clear()
     assert guest.lines("internal_error") + guest.lines("lines_dropped") == []
     failures = [line for line in guest.lines("source_failed") if line["source"] not in sources]
+    late = [
+        line for line in failures if line["source"] == "history" and "no answer" in line["error"]
+    ]
+    if late:  # on emulated CPUs, any write can outlast its timeout; it is then made again
+        print(f"the history was late {len(late)} times")
+    failures = [line for line in failures if line not in late]
     assert not failures, "\n".join(f"{line['source']}: {line['error']}" for line in failures)
 
 

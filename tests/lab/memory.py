@@ -46,8 +46,7 @@ def start_step(number, undo):
     (task / "cgroup.procs").write_text(str(process.pid))
 
 
-def test_what_the_steps_add(may_fail):
-    may_fail.add("history")  # on emulated CPUs, so many starts at once can outlast its timeout
+def test_what_the_steps_add():
     configure("interval: 10s\noutput: {step_samples_every: 0}")
     sh("systemctl restart node-agent")
     before = held()
