@@ -16,6 +16,8 @@ LAYERS = [
     "cgroups gpus",
     "config",
     "node",
+    "advice",
+    "runs",
     "runtime",
     "client formats",
     "records",
@@ -61,6 +63,15 @@ def test_each_part_imports_only_those_below_it():
     }
     assert ("monitor", "jobs") in ours
     assert [(a, b) for a, b in ours if a != b and DEPTH[a] >= DEPTH[b]] == []
+
+
+def test_runs_and_advice_import_nothing_that_reads_a_node():
+    used = {
+        part_of(name)
+        for module, name in EDGES
+        if part_of(module) in ("runs", "advice") and name.startswith("agent.")
+    }
+    assert used <= {"advice", "runs", "runtime", "formats", "records", "errors"}
 
 
 def test_no_modules_import_each_other_in_a_circle():

@@ -7,12 +7,12 @@ import re
 import pytest
 
 from agent import records
+from agent.advice.report import as_record, report_of
 from agent.cli import COMMANDS
 from agent.config import Config, Origin
 from agent.formats.schema import events, line_schema
-from agent.history.report import as_record, report_of
-from agent.history.usage import Group
 from agent.monitor import metrics
+from agent.runs.usage import Group
 from tests.support.records import run
 from tests.support.shared import GPU_NODE, PROJECT
 

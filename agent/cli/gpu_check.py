@@ -13,7 +13,8 @@ from agent.cli.query import print_json
 from agent.config import Config
 from agent.errors import AgentError, printable
 from agent.formats.words import percent, size
-from agent.gpus.health import Health, meaning
+from agent.formats.xids import meaning
+from agent.gpus.health import Health
 from agent.gpus.messages import Call, Message, Reading
 from agent.gpus.reader import started
 from agent.monitor.monitor import Monitor

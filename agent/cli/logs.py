@@ -11,7 +11,7 @@ from agent.errors import UsageError
 from agent.formats.words import counted
 
 if TYPE_CHECKING:
-    from agent.history.reader import Tally
+    from agent.runs.log_reader import Tally
 
 
 def add_from(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def add_from(parser: argparse.ArgumentParser) -> None:
 @contextmanager
 def reading(args: argparse.Namespace) -> Iterator[tuple["Tally", Callable[[int], None]]]:
     """Shows progress while the block reads the files, and then tells what it could not use."""
-    from agent.history.reader import Tally
+    from agent.runs.log_reader import Tally
 
     if getattr(args, "root", None):
         raise UsageError("--from reads files and --root a node; give only one")

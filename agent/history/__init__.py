@@ -1,1 +1,1 @@
-"""What is kept of past jobs, and the sums and advice that are made from it."""
+"""The node's own store of past jobs, and of what a restart must know of the running ones."""

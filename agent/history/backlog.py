@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from operator import attrgetter
 
-from agent.history.runs import is_end, key_of
-from agent.history.store import Entry
-from agent.history.timeline import Timeline
+from agent.history.store import Entry, better_of
 from agent.records import JobRecord, Point, StepRecord, StepSample
+from agent.runs.run import is_end, key_of
+from agent.runs.timeline import Timeline
 
 MOST_WAITING = 10_000
 
@@ -107,6 +107,8 @@ class Backlog:
 
     def _wait(self, key: str, entry: Entry) -> None:
         if self._has_ended(key):
+            if is_end(entry.record):
+                self._waiting[key] = better_of(self._waiting[key], entry)
             return
         self._waiting.pop(key, None)  # so that ends are stored in their order
         self._waiting[key] = entry

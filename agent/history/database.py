@@ -30,7 +30,7 @@ _SCHEMA = f"""
         nth_step INTEGER NOT NULL,  -- among its job's, in order of their ends; 0 for the job
         time REAL NOT NULL,
         job TEXT NOT NULL,
-        array_id TEXT,
+        array_id TEXT,  -- this and the next are the job's aliases
         array TEXT,
         uid TEXT,
         user TEXT,

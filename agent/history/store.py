@@ -10,9 +10,10 @@ from msgspec.structs import astuple
 from agent.formats.json_text import json_line
 from agent.formats.units import MIB
 from agent.history.database import Database, pragma
-from agent.history.runs import is_end, key_of, record_of
-from agent.jobs.names import array_of
 from agent.records import JobRecord, Point, StepEnded, StepRecord
+from agent.runs.ids import aliases_of, job_names
+from agent.runs.run import is_end, key_of, preferred, record_of
+from agent.runs.timeline import Timeline
 
 MOST_STEPS = 1000  # of one job, so that it cannot push everyone else's jobs out
 MOST_UNLOGGED = 10_000
@@ -24,6 +25,7 @@ _SET_RUNNING = """
     INSERT INTO running SELECT ?, ?, ? WHERE NOT EXISTS (SELECT 1 FROM ends WHERE key = ?)
     ON CONFLICT (key) DO UPDATE SET record = excluded.record, timeline = excluded.timeline
 """
+_END = "SELECT key, record, timeline FROM ends WHERE key = ?"
 _TIMELINE = msgspec.json.Decoder(list[list[float | int | None]])
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
 
@@ -72,10 +74,11 @@ class Store:
                 db.execute("UPDATE logged SET number = ?", [logged])
             for entry in entries:
                 key = key_of(entry.record)
-                # A cgroup can outlast its end, and be found again. The first end stands.
                 if not is_end(entry.record):
                     db.execute(_SET_RUNNING, (key, *_texts(entry), key))
-                elif not db.execute("SELECT 1 FROM ends WHERE key = ?", [key]).fetchall():
+                elif stored := db.execute(_END, [key]).fetchall():
+                    self._end_again(db, stored, entry)
+                else:
                     db.execute("DELETE FROM running WHERE key = ?", [key])
                     _add_end(db, entry, now)
             return int(db.execute("SELECT max(number) FROM ends").fetchall()[0][0] or 0)
@@ -105,9 +108,11 @@ class Store:
 
     def ended_jobs(self, search: Search, most: int) -> tuple[list[Entry], int | None]:
         """A page, in order of their ends, and the `after` of the next page if there is one."""
-        # substr() gives '' for an id without a '.', so the empty id of `7,` would match it.
-        names = {f"job{index}": name for index, name in enumerate(search.jobs or ()) if name}
-        listed = ", ".join(f":{name}" for name in names)
+        ids = frozenset(search.jobs or ())
+        # A name begins with the same number as the id that it is cut from. SQLite compares those,
+        # so that the matcher is called for few rows.
+        names = {f"job{index}": name for index, name in enumerate(ids)}
+        numbers = ", ".join(f"CAST(:{name} AS INTEGER)" for name in names)
         query = f"""
             SELECT number, key, record, timeline FROM ends WHERE number IN (
                 SELECT number FROM ends INDEXED BY jobs
@@ -115,13 +120,16 @@ class Store:
                     AND (:since IS NULL OR time >= :since)
                     AND (:owner IS NULL OR uid = :owner)
                     AND (:user IS NULL OR :user IN (uid, user))
-                    AND (:any OR job IN ({listed}) OR array_id IN ({listed}) OR array IN ({listed})
-                        OR substr(job, 1, instr(job, '.') - 1) IN ({listed})
-                        OR substr(job, 1, instr(job, '[') - 1) IN ({listed}))
+                    AND (:any OR (
+                        CAST(job AS INTEGER) IN ({numbers})
+                        OR CAST(array_id AS INTEGER) IN ({numbers})
+                        OR CAST(array AS INTEGER) IN ({numbers})
+                    ) AND is_named(job, array_id, array))
                 ORDER BY number LIMIT {most + 1}
             ) ORDER BY number
         """
         with self._database.transaction() as db:
+            db.create_function("is_named", 3, lambda *row: not ids.isdisjoint(job_names(*row)))
             values = search._asdict() | names | {"any": search.jobs is None}
             rows = db.execute(query, values).fetchall()
         after = rows[most - 1][0] if len(rows) > most else None
@@ -137,6 +145,13 @@ class Store:
         steps = _steps(self._entries(row[1:] for row in rows))
         return Steps(steps, left_out=rows[0][0] - len(steps) if rows else 0)
 
+    def _end_again(self, db: sqlite3.Connection, stored: list[Any], entry: Entry) -> None:
+        """A cgroup can outlast its end, and be found again."""
+        for earlier in self._entries(stored):
+            if (better := better_of(earlier, entry)) is not earlier:
+                update = "UPDATE ends SET record = ?, timeline = ? WHERE key = ?"
+                db.execute(update, (*_texts(better), key_of(entry.record)))
+
     def _entries(self, rows: Iterable[Sequence[Any]]) -> list[Entry]:
         entries = []
         for key, record, timeline in rows:
@@ -146,6 +161,15 @@ class Store:
             except (ValueError, TypeError) as error:
                 self.unreadable = f"{self.name}: the record with key {key} is unreadable: {error}"
         return entries
+
+
+def better_of(earlier: Entry, later: Entry) -> Entry:
+    """The end that counts, of two with one key. If that is the later, it has both timelines."""
+    if preferred(earlier.record, later.record) is earlier.record:
+        return earlier
+    timeline = Timeline()
+    timeline.add((*earlier.timeline, *later.timeline))
+    return Entry(later.record, timeline.points)
 
 
 def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:
@@ -159,8 +183,7 @@ def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:
             (record.job_key, nth_step - MOST_STEPS),
         )
     time = getattr(record, "end_time", None) or now
-    array = array_of(record.array_id) if record.array_id else record.pod
-    ids = (record.job, record.array_id, array, record.uid, record.user)
+    ids = (record.job, *aliases_of(record), record.uid, record.user)
     db.execute(
         "INSERT INTO ends VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (key_of(record), record.job_key, nth_step, time, *ids, *_texts(entry)),

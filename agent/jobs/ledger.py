@@ -7,12 +7,13 @@ from msgspec.structs import replace
 
 from agent.cgroups.polling import Changes
 from agent.errors import SourceError
-from agent.jobs import asking, closing, meter, origins, records
+from agent.jobs import asking, meter, origins, records
 from agent.jobs.capacity import Capacity
 from agent.jobs.lifecycle import Phase
 from agent.jobs.model import Inquiries, Job, Step
 from agent.jobs.view import JobsCpu, Tally
 from agent.records import JobEnded, JobRecord, StepEnded, StepRecord, UseRecord
+from agent.runs.unseen_end import close_job, close_step
 from agent.runtime.sources import Sources
 
 
@@ -58,7 +59,7 @@ class Ledger:
 
     def end_absent_step(self, last: StepRecord) -> StepEnded:
         self._tally["steps_ended"] += 1
-        self.ended.append(record := closing.close_step(last))
+        self.ended.append(record := close_step(last))
         return record
 
     def take_first_sample(self, unit: Job | Step, node: Capacity) -> None:
@@ -143,7 +144,7 @@ class Ledger:
     def _end_job(self, job: Job, node: Capacity) -> JobEnded:
         if job.was_absent:
             assert isinstance(job.remembered, JobRecord)
-            return replace(closing.close_job(job.remembered), **records.outcome_fields(job))
+            return replace(close_job(job.remembered), **records.outcome_fields(job))
         self._tally_cpu(job, is_exact=job.measured.life.complete)
         meter.discard_readings_of_no_work(job.measured)
         return records.job_ended(job, node, self._epoch())

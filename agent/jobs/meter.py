@@ -10,7 +10,8 @@ from agent.cgroups.polling import Changes, Poller
 from agent.cgroups.tasks import are_stopped
 from agent.jobs.lifecycle import Line, Phase
 from agent.jobs.model import Job, Step, job_of
-from agent.jobs.readings import Readings, highest
+from agent.jobs.readings import Readings
+from agent.runs.figures import highest
 
 
 def read_limits(job: Job, changes: Changes | None = None) -> None:

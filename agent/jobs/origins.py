@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from agent.cgroups.tasks import pids_in
 from agent.jobs.gpus.meter import GpuMeter
 from agent.jobs.model import Job, Step, job_of
-from agent.jobs.readings import Suspension, highest
+from agent.jobs.readings import Suspension
 from agent.node.processes import earliest_start
 from agent.records import JobRecord, StepRecord
+from agent.runs.figures import highest
 
 
 class Memory:

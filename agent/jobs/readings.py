@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from agent.cgroups.files import Usage
+from agent.runs.figures import highest
 
 
 class CpuReading(Struct, frozen=True, gc=False):
@@ -85,7 +86,3 @@ class Readings(Struct, frozen=True, kw_only=True, gc=False):
         if kills is not None:
             kills = max(kills + sum(below.values()), self.known.oom_kills or 0)
         return replace(usage, oom_kills=kills, oom_kills_below=below)
-
-
-def highest(first: int | None, second: int | None) -> int | None:
-    return first if second is None or (first is not None and first > second) else second

@@ -5,11 +5,11 @@ from typing import Any
 from agent.cgroups.files import MemoryKinds, Pressure, Usage
 from agent.jobs.allocation import Allocation
 from agent.jobs.capacity import Capacity
-from agent.jobs.closing import percent
 from agent.jobs.gpus import fields as gpu_fields
 from agent.jobs.model import Job, Step, job_of
 from agent.jobs.readings import Readings
 from agent.records import JobEnded, JobSample, JobStarted, StepEnded, StepSample, StepStarted
+from agent.runs.efficiency import cpu_efficiency, mem_efficiency, percent
 from agent.schedulers.grant import Outcome
 
 # `epoch` is the time of day at which the tracker's clock read 0.
@@ -53,7 +53,7 @@ def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str,
     readings, first_in, last_out = measured.readings, measured.first_in, measured.life.last_out
     fields = _fields(unit, readings.known, node, epoch)
     fields |= gpu_fields.at_end(unit.gpus, is_job=isinstance(unit, Job))
-    wall = cpu_efficiency = None
+    wall = efficiency = None
     if last_out is not None and readings.suspension:
         fields["suspended_seconds"] = round(readings.suspension.seconds_until(last_out), 3)
     # A stored start can be the later of the two, if the clock was set back during a restart.
@@ -62,15 +62,17 @@ def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str,
         # If the final reading was missed, the CPU time covers only part of the life. Less than
         # half says too little about the whole.
         if readings.cpu and (span := min(wall, readings.cpu.at - first_in)) >= wall / 2:
-            if readings.suspension:
-                span -= readings.suspension.seconds_until(first_in + span)
+            suspension = readings.suspension
+            suspended = suspension.seconds_until(first_in + span) if suspension else None
             cpus = _usable_cpus(unit, unit.allocation, node)
-            cpu_efficiency = percent(readings.cpu.seconds, span * (cpus or 0))
+            efficiency = cpu_efficiency(readings.cpu.seconds, cpus, span, suspended)
     return fields | {
         "end_time": _time_of_day(last_out, epoch),
         "wall_seconds": None if wall is None else round(wall, 3),
-        "cpu_efficiency_percent": cpu_efficiency,
-        "mem_efficiency_percent": percent(fields["mem_peak_bytes"], fields["mem_allocated_bytes"]),
+        "cpu_efficiency_percent": efficiency,
+        "mem_efficiency_percent": mem_efficiency(
+            readings.highest_mem_needed, fields["mem_allocated_bytes"]
+        ),
         "complete": measured.life.complete,
     }
 

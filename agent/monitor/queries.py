@@ -7,9 +7,9 @@ from typing import TypeVar
 from agent import __version__
 from agent.cgroups.files import NO_LIMIT
 from agent.cgroups.mounts import version_of
-from agent.jobs.names import as_written, names_of
 from agent.monitor.snapshot import Snapshot
 from agent.records import GpuSample, JobSample, Share, SourceFailed, Status, UseRecord, Viewer
+from agent.runs.ids import as_written, matches
 
 R = TypeVar("R", bound=UseRecord)
 
@@ -56,7 +56,7 @@ def select(
         record
         for record in records
         if viewer.sees(record)
-        and (job is None or not names_of(record).isdisjoint(wanted))
+        and (job is None or matches(record, wanted))
         and (user is None or user in (record.user, record.uid))
     ]
 

@@ -21,6 +21,7 @@ class UseRecord(_Named, frozen=True, kw_only=True):
 
     job_key: str
     array_id: str | None
+    het_id: str | None = None
     pod: str | None = None
     uid: str | None
     user: str | None

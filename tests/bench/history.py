@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from agent.config.settings import Config
 from agent.history.backlog import Backlog
 from agent.history.store import Entry, Store
-from agent.history.timeline import MOST_POINTS
 from agent.records import Point
+from agent.runs.timeline import MOST_POINTS
 from tests.bench.measure import Report, best_of
 from tests.support.nodes import GIB, MIB, Node
 from tests.support.records import record

@@ -8,6 +8,7 @@ from io import StringIO
 
 import msgspec
 
+from agent.advice.report import report_of
 from agent.cgroups.files import parse_oom_kills
 from agent.cgroups.reader import Cgroup
 from agent.cli.render.report import show_report
@@ -17,13 +18,12 @@ from agent.gpus import saved
 from agent.gpus.amd import VENDOR
 from agent.gpus.messages import Reading, Request
 from agent.gpus.rounds import Rounds
-from agent.history.report import report_of
-from agent.history.runs import run_of
 from agent.history.store import Entry, Search, Store
 from agent.monitor.monitor import Monitor
 from agent.node import meminfo, processes
 from agent.node.root import Root
 from agent.records import JobRecord, Viewer
+from agent.runs.run import run_of
 from agent.schedulers import htcondor
 from agent.schedulers.declared import outcomes
 from agent.schedulers.slurm import config_files, gres

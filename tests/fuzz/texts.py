@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec.json import Decoder
 
+from agent.advice.report import report_of
 from agent.cgroups.files import CPU_QUOTA, LIMITS, USAGE
 from agent.cgroups.layout import Match, descend, leaf_among
 from agent.cgroups.watcher import MAX_DEPTH
@@ -19,14 +20,13 @@ from agent.config.loader import dump
 from agent.config.settings import Config, GpuSettings
 from agent.errors import AgentError
 from agent.formats import hostlist
-from agent.history.logs import runs_in
-from agent.history.reader import Tally, read_lines
-from agent.history.report import report_of
-from agent.history.usage import JobLine, usage_of
 from agent.lsf.framing import Framer
 from agent.lsf.jobs import Accounting, parse_job
 from agent.node.cpus import parse_cpu_list, parse_cpu_mask
 from agent.node.meminfo import parse_meminfo
+from agent.runs.log_reader import Tally, read_lines
+from agent.runs.logs import runs_in
+from agent.runs.usage import JobLine, usage_of
 from agent.schedulers.declared.files import parse_declaration
 from agent.schedulers.registry import BUILT_IN
 from agent.schedulers.slurm import scontrol
@@ -149,7 +149,7 @@ def targets(directory):
         tally = Tally()
         lines = read_lines([path], {b"job_ended": Decoder(JobLine).decode}, tally)
         usage_of(lines, "user", since=1)
-        if runs := runs_in([path], "7", tally):
+        if runs := runs_in([path], ["7"], tally):
             with redirect_stdout(StringIO()):
                 show_report(report_of(runs))
 

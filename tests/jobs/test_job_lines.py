@@ -62,7 +62,6 @@ def test_a_jobs_use_is_its_own_cgroups_and_not_that_of_the_steps_that_were_read(
         "end_time": EPOCH + 1050,
         "wall_seconds": 50,
         "cpu_efficiency_percent": 58.5,
-        "mem_efficiency_percent": 21.8,
         "complete": True,
     }
     assert expected.items() <= only(agent.lines("job_ended")).items()

@@ -42,7 +42,7 @@ def test_a_step_starts_when_populated_and_ends_with_its_final_counters(node, sta
     step.finish(cpu_seconds=0.01, peak=256 * MIB, oom_kills=2)
     ended = daemon.wait_for("step_ended", job="7")
     assert pick(ended, "step_key", "cpu_seconds", "oom_kills") == (started["step_key"], 0.01, 2)
-    assert pick(ended, "mem_peak_sampled", "mem_efficiency_percent") == (False, 25)
+    assert pick(ended, "mem_peak_sampled", "mem_peak_bytes") == (False, 256 * MIB)
     assert ended["complete"] is True
     efficiency = 100 * 0.01 / (ended["wall_seconds"] * 2)
     assert ended["cpu_efficiency_percent"] == pytest.approx(efficiency, rel=0.2, abs=0.1)

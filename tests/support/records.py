@@ -5,8 +5,8 @@ from datetime import datetime, timezone
 
 import msgspec
 
-from agent.history.runs import record_of, run_of
 from agent.records import Point
+from agent.runs.run import record_of, run_of
 from tests.support.nodes import GIB
 
 START = 1_790_000_000

@@ -17,12 +17,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from agent.advice.report import Report, as_record, report_of
 from agent.cli import complain, logs, options
 from agent.cli.query import ask_pages, print_json
 from agent.errors import AgentError, UsageError, quoted
-from agent.history.report import Report, as_record, report_of
-from agent.jobs.names import as_written
 from agent.records import Run
+from agent.runs.ids import as_written
 
 EXAMPLE = "node-agent report 812"
 
@@ -80,11 +80,11 @@ def _own_job(args: argparse.Namespace) -> str:
 
 
 def _read(args: argparse.Namespace, job: str) -> _Found:
-    from agent.history.logs import runs_in
+    from agent.runs.logs import runs_in
 
     with logs.reading(args) as (tally, advance):
         try:
-            runs = runs_in(args.files, job, tally, advance)
+            runs = runs_in(args.files, [job], tally, advance)
         except ValueError as error:
             raise AgentError(f"job {job}: {error}; ask for one task or one node") from None
     return _Found(runs, 1 if tally.file_errors else 0, not (tally.file_errors or tally.bad_lines))

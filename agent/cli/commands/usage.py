@@ -23,8 +23,8 @@ from agent.cli import complain, logs, options
 from agent.cli.query import ask, ask_pages, print_json
 from agent.client import Fields
 from agent.formats.words import ONLY_YOUR_JOBS
-from agent.history.reader import read_lines
-from agent.history.usage import Group, Grouping, JobLine, usage_of
+from agent.runs.log_reader import read_lines
+from agent.runs.usage import Group, Grouping, JobLine, usage_of
 
 EXAMPLE = "node-agent usage --by account --since 7d --from /var/log/agents.jsonl*"
 

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from agent.cli.encoding import as_printed
 from agent.formats.words import amount, duration, size
-from agent.history.figures import Period, held_at_once, periods_of, span_of
 from agent.records import Run
+from agent.runs.figures import Period, held_at_once, periods_of, span_of
 
 HEIGHT = 3
 MARGIN = 15  # for the labels

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from agent.cli.render.display import Cell, Heading, show, table, text
 from agent.client import Fields
 from agent.formats.words import UNKNOWN, gpu_name, gpus_named, percent, size
-from agent.gpus.totals import IDLE_PERCENT
+from agent.runs.gpu_totals import IDLE_PERCENT
 
 _HEADINGS = (
     *(Heading("GPU", left=True), Heading("BUSY"), Heading("SM", spare=2)),

@@ -13,7 +13,6 @@ from agent.cli.render.gpus import idle_gpus
 from agent.client import Fields
 from agent.formats.words import (
     CLAMPED,
-    UNKNOWN,
     duration,
     memory_share,
     needed_bytes,
@@ -26,6 +25,7 @@ from agent.formats.words import (
     step_name,
     time_of_day,
 )
+from agent.runs.efficiency import mem_efficiency
 
 _NOT_FINAL = "~ as of the last reading: the final counters were missed"
 _WITH_CACHE = "< includes cached files, which could not be told apart"
@@ -85,12 +85,8 @@ def _final(form: Callable[[float | None], str], field: str) -> Callable[[Fields]
 
 
 def _memory_efficiency(record: Fields) -> str:
-    """Cached files grow to fill any limit, so `mem_efficiency_percent` is only an upper bound."""
-    needed, limit = record.get("mem_needed_peak_bytes"), record["mem_allocated_bytes"]
-    if needed is not None and limit:
-        return percent(100 * needed / limit)
-    with_cache = record["mem_efficiency_percent"]
-    return UNKNOWN if with_cache is None else f"<{percent(with_cache)}"
+    """A stored record from release 0.2.0 counts cached files in its own figure."""
+    return percent(mem_efficiency(record["mem_needed_peak_bytes"], record["mem_allocated_bytes"]))
 
 
 def _notes(records: Sequence[Fields]) -> Iterator[str]:

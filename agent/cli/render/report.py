@@ -9,17 +9,16 @@ from msgspec.structs import asdict
 from rich.console import RenderableType
 from rich.text import Text
 
+from agent.advice.advice import Advice, has_failed
+from agent.advice.report import Part, Report
 from agent.cli.render import summary
 from agent.cli.render.chart import chart
 from agent.cli.render.display import Cell, Heading, show, table, text
 from agent.cluster.answers import folded
 from agent.formats import hostlist
 from agent.formats.words import counted, duration, number, outcome, percent, size
-from agent.history.advice import Advice, has_failed
-from agent.history.balance import busy_percent
-from agent.history.figures import wall_seconds
-from agent.history.report import Part, Report
 from agent.records import JobEnded, StepEnded
+from agent.runs.efficiency import busy_percent, wall_seconds
 
 MOST_ROWS = 6
 

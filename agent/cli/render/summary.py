@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import to_builtins
 
+from agent.advice.advice import WAIT_WORDS
 from agent.cli.render.gpus import idle_gpus
 from agent.formats import hostlist
 from agent.formats.words import (
@@ -18,16 +19,15 @@ from agent.formats.words import (
     size,
     time_of_day,
 )
-from agent.history.advice import WAIT_WORDS
-from agent.history.figures import (
+from agent.records import JobEnded, Run
+from agent.runs.efficiency import wall_seconds
+from agent.runs.figures import (
     cpus_busy_together,
     held_at_once,
     is_another_job,
     total,
-    wall_seconds,
 )
-from agent.jobs.names import array_of
-from agent.records import JobEnded, Run
+from agent.runs.ids import array_of
 
 _MOST_EARLIER = 3
 _MOST_IDLE = 3

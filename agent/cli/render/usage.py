@@ -6,7 +6,7 @@ from rich.console import RenderableType
 
 from agent.cli.render.display import Cell, Heading, show, table, text
 from agent.formats.words import UNKNOWN, counted, percent
-from agent.history.usage import Group
+from agent.runs.usage import Group
 
 _USE = (Heading("USED", spare=2), Heading("UNUSED"), Heading("EFFIC."))
 _MEMORY = (Heading("GIB-H HELD", spare=1), Heading("NEEDED", spare=1))

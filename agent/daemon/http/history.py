@@ -10,12 +10,12 @@ from agent.daemon.http.requests import Query
 from agent.errors import SourceError
 from agent.formats.units import parse_count, parse_since
 from agent.history.keeper import Keeper
-from agent.history.runs import run_of
 from agent.history.store import Search, Steps, Store
-from agent.jobs.names import as_written
 from agent.jobs.view import Workload
 from agent.monitor import queries
 from agent.records import JobRecord, JobSample, Run, StepRecord
+from agent.runs.ids import as_written
+from agent.runs.run import run_of
 
 JOBS_A_PAGE = 500
 RUNS_A_PAGE = 100

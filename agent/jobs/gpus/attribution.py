@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from agent.gpus.health import is_hardware
+from agent.formats.xids import is_hardware
 from agent.gpus.inventory import Inventory
 from agent.gpus.messages import GpuId, Xid
-from agent.gpus.totals import Figures
 from agent.jobs.gpus.meter import GpuMeter, Share
 from agent.jobs.gpus.owners import Owners
 from agent.jobs.gpus.shares import Occupancy
 from agent.jobs.lifecycle import Phase
 from agent.jobs.model import Job, Step
+from agent.runs.gpu_totals import Figures
 
 
 class Tenancy(NamedTuple):

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from agent.gpus.messages import GpuId, Xid, in_pci_order
-from agent.gpus.totals import Figures, Track
-from agent.jobs.readings import highest
 from agent.records import GpuTotals, GpuUse
+from agent.runs.figures import highest
+from agent.runs.gpu_totals import Figures, Track
 
 _MOST_XIDS = 8
 

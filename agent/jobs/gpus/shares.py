@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from agent.gpus.messages import Device, Process
-from agent.gpus.totals import Figures
 from agent.jobs.gpus.meter import Share
 from agent.jobs.model import Job, Step, job_of
+from agent.runs.gpu_totals import Figures
 
 
 class Occupancy:

@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from agent.gpus.health import Health, is_hardware, meaning, unreadable
+from agent.formats.xids import is_hardware, meaning
+from agent.gpus.health import Health, unreadable
 from agent.gpus.inventory import Inventory, completed
 from agent.gpus.messages import Device, GpuId, Reading, Xid
-from agent.gpus.totals import Figures, Track
 from agent.jobs.allocation import Allocation
 from agent.jobs.gpus.attribution import Tenancy
 from agent.jobs.tracker import Tracker
 from agent.records import Emit, GpuError, GpuSample
+from agent.runs.gpu_totals import Figures, Track
 from agent.runtime.sources import Sources
 
 REPEAT_SECONDS = 60.0  # an Xid can come thousands of times, and gets one line in this time

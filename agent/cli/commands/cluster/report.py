@@ -9,13 +9,13 @@ import asyncio
 
 from msgspec.structs import replace
 
+from agent.advice.report import report_of, run_from
 from agent.cli import complain, options
 from agent.cli.commands.cluster import reach
 from agent.cli.commands.report import parse_job, print_report
 from agent.cluster.answers import folded
 from agent.cluster.outcomes import check_host
 from agent.errors import AgentError
-from agent.history.report import report_of, run_from
 from agent.records import Run
 from agent.schedulers.slurm.placement import nodes_of
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from statistics import median_high
 
+from agent.advice.advice import WAIT_PERCENT, WAIT_WORDS
 from agent.formats.words import percent
-from agent.history.advice import WAIT_PERCENT, WAIT_WORDS
-from agent.history.figures import active_seconds, cpus_busy
 from agent.records import JobEnded, Run
+from agent.runs.efficiency import active_seconds, busy_percent
 
 FEWEST_SECONDS = 10.0
 IDLE_PERCENT = 5.0
@@ -32,11 +32,6 @@ def imbalances(runs: Sequence[Run]) -> Iterator[tuple[Run, str]]:
         elif IDLE_PERCENT <= typical < LAG_SHARE * busy and busy - typical >= LEAST_GAP_PERCENT:
             others = f"a typical node's {percent(typical)}; the others may be waiting for it"
             yield run, f"has more work: its CPUs were {percent(busy)} busy, and {others}"
-
-
-def busy_percent(job: JobEnded) -> float | None:
-    busy = cpus_busy(job)
-    return 100 * busy / job.exact_cpus if busy is not None and job.exact_cpus else None
 
 
 def _wait(job: JobEnded) -> str:

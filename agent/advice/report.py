@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from agent.history import advice, gpu_advice
-from agent.history.advice import Advice
-from agent.history.balance import imbalances
-from agent.history.figures import attempts_of, is_another_job, wall_seconds
-from agent.history.runs import record_of
+from agent.advice import advice
+from agent.advice import gpus as gpu_advice
+from agent.advice.advice import Advice
+from agent.advice.balance import imbalances
 from agent.records import Run
+from agent.runs.efficiency import wall_seconds
+from agent.runs.figures import attempts_of, is_another_job
+from agent.runs.run import record_of
 
 _A_PART_IS_MISSING = "a part of the job is missing, such as another node's"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.jobs.closing import close_job
+from agent.runs.unseen_end import close_job
 from tests.support.records import HOUR, record
 
 

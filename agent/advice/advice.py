@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from agent.formats.units import MIB
 from agent.formats.words import amount, counted, duration, percent, size
-from agent.history.figures import active_seconds, cpus_busy, periods_of
 from agent.records import JobEnded, Run, StepEnded
+from agent.runs.efficiency import active_seconds, cpus_busy
+from agent.runs.figures import periods_of
 
 FEWEST_SECONDS = 60.0
 FEWEST_SAMPLED_SECONDS = 300.0  # to go by samples of memory, which can miss a spike

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent.advice.report import report_of
 from agent.formats.units import parse_size
-from agent.history.report import report_of
 from tests.support.nodes import GIB, MIB
 from tests.support.records import HOUR, START, record, run
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.history import usage as usage_module
-from agent.history.reader import MAX_LINE_BYTES, Tally, read_lines
-from agent.history.usage import JobLine, usage_of
+from agent.runs import usage as usage_module
+from agent.runs.log_reader import MAX_LINE_BYTES, Tally, read_lines
+from agent.runs.usage import JobLine, usage_of
 from tests.support.nodes import GIB
 from tests.support.records import HOUR, START, fields, text_of
 from tests.support.running import node_agent, on_terminal, pick

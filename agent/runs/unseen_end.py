@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from agent.jobs.gpus.fields import of_whole_life
 from agent.records import JobEnded, JobRecord, StepEnded, StepRecord, UseRecord
+from agent.runs.efficiency import cpu_efficiency, mem_efficiency, seconds_between
+from agent.runs.gpu_fields import of_whole_life
 
 
 def close_job(last: JobRecord) -> JobEnded:
@@ -16,26 +17,19 @@ def close_step(last: StepRecord) -> StepEnded:
     return StepEnded(**fields, cpu_wait_percent=None, mem_wait_percent=None, io_wait_percent=None)
 
 
-def seconds_seen(record: UseRecord) -> float | None:
-    """From its start to its last reading: the least that its wall time can be."""
-    if record.start_time is None or record.read_time is None:
-        return None
-    return max(0.0, record.read_time - record.start_time)
-
-
-def percent(part: float | None, whole: float | None) -> float | None:
-    return round(100 * part / whole, 1) if part is not None and whole and whole > 0 else None
-
-
 def _fields(last: UseRecord, kind: type[UseRecord]) -> dict[str, Any]:
-    active = (seconds_seen(last) or 0) - (last.suspended_seconds or 0)
+    seconds = seconds_between(last.start_time, last.read_time)
     return {
         **{name: getattr(last, name) for name in kind.__struct_fields__},
         **of_whole_life(last.gpu_use, is_job=kind is JobRecord),
         "oom_kills": last.oom_kills or None,  # a kill may be the very reason that it ended
         "end_time": None,
         "wall_seconds": None,
-        "cpu_efficiency_percent": percent(last.cpu_seconds, active * (last.exact_cpus or 0)),
-        "mem_efficiency_percent": percent(last.mem_peak_bytes, last.mem_allocated_bytes),
+        "cpu_efficiency_percent": cpu_efficiency(
+            last.cpu_seconds, last.exact_cpus, seconds, last.suspended_seconds
+        ),
+        "mem_efficiency_percent": mem_efficiency(
+            last.mem_needed_peak_bytes, last.mem_allocated_bytes
+        ),
         "complete": False,
     }

@@ -4,7 +4,7 @@ import time
 import msgspec
 import pytest
 
-from agent.history.balance import imbalances
+from agent.advice.balance import imbalances
 from tests.support.nodes import GIB, MIB
 from tests.support.records import HOUR, START, fields, lines_of, record, run, text_of
 from tests.support.running import node_agent, pick

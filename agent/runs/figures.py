@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from agent.jobs.closing import seconds_seen
-from agent.records import JobEnded, Point, Run, StepEnded
+from agent.records import JobEnded, Point, Run
+from agent.runs.efficiency import active_seconds, cpus_busy
 
 _SHORTEST_PERIOD = 1.0  # seconds; between closer readings, a rate is mostly noise
 
@@ -18,26 +18,6 @@ class Period(NamedTuple):
     cpus_busy: float | None
     mem_needed_bytes: int | None
     gpus_busy: float | None = None
-
-
-def wall_seconds(record: JobEnded | StepEnded) -> float | None:
-    """Up to the last reading, if the end is still to come or was not seen."""
-    return seconds_seen(record) if record.wall_seconds is None else record.wall_seconds
-
-
-def active_seconds(job: JobEnded) -> float | None:
-    wall = wall_seconds(job)
-    return None if wall is None else round(max(0.0, wall - (job.suspended_seconds or 0)), 3)
-
-
-def cpus_busy(job: JobEnded) -> float | None:
-    """On average, while it was not suspended."""
-    if job.exact_cpus and job.cpu_efficiency_percent is not None and not job.complete:
-        # With no final reading, the efficiency is of the time that was read, not the whole life.
-        return job.exact_cpus * job.cpu_efficiency_percent / 100
-    active = active_seconds(job)
-    is_whole = job.complete or job.wall_seconds is None
-    return job.cpu_seconds / active if job.cpu_seconds is not None and active and is_whole else None
 
 
 def span_of(run: Run) -> tuple[float, float] | None:
@@ -112,3 +92,8 @@ def total(figures: Iterable[float | None]) -> float | None:
     """None if any of them is."""
     listed: Sequence[float | None] = list(figures)
     return None if None in listed else sum(filter(None, listed))
+
+
+def highest(first: int | None, second: int | None) -> int | None:
+    """None only if both are."""
+    return first if second is None or (first is not None and first > second) else second

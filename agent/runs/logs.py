@@ -1,19 +1,19 @@
 """The runs of one job, put together from the lines of any number of nodes."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, replace
 
-from agent.history.reader import Tally, read_lines, time_of
-from agent.history.runs import KINDS, is_end, key_of, rank, record_of, run_of
-from agent.history.timeline import Timeline
-from agent.jobs.closing import close_job
-from agent.jobs.names import job_names
 from agent.records import JobEnded, JobRecord, Run, StepRecord
+from agent.runs.ids import matches
+from agent.runs.log_reader import Tally, read_lines, time_of
+from agent.runs.run import KINDS, is_end, key_of, preferred, record_of, run_of
+from agent.runs.timeline import Timeline
+from agent.runs.unseen_end import close_job
 
 MOST_RECORDS = 100_000  # the jobs and steps that are held for one report
 
@@ -30,11 +30,11 @@ class _Lines:
 
     def add(self, record: JobRecord | StepRecord) -> None:
         key = key_of(record)
-        self.best[key] = max(self.best.get(key, record), record, key=_rank)
+        self.best[key] = preferred(self.best.get(key, record), record)
         if isinstance(record, JobRecord):
             self.timeline.add_reading(record)
         if isinstance(record, JobEnded):
-            self.end = max(self.end or record, record, key=_rank)
+            self.end = preferred(self.end or record, record)
 
     def run(self, host: str | None, job_key: str) -> Run | None:
         """An end that a restarted agent wrote can have older figures than the last sample."""
@@ -48,18 +48,20 @@ class _Lines:
 
 
 def runs_in(
-    paths: Sequence[str], job: str, tally: Tally, advance: Callable[[int], None] | None = None
+    paths: Sequence[str],
+    ids: Collection[str],
+    tally: Tally,
+    advance: Callable[[int], None] | None = None,
 ) -> list[Run]:
-    """Each run of `job` on each node, oldest first. One whose end is in no line is `running`.
+    """Each run of the jobs with these ids on each node, oldest first.
 
-    Raises `ValueError` if there is too much of it.
+    One whose end is in no line is `running`. Raises `ValueError` if there are too many records.
     """
     parsers = {event.encode(): _parse for event in KINDS}
-    needle = b'"' + re.split(r"[^\w.-]", job, flags=re.ASCII)[0].encode()
     found: dict[tuple[str | None, str], _Lines] = {}
     held = 0
-    for host, record in read_lines(paths, parsers, tally, advance, needle):
-        if job in job_names(record):
+    for host, record in read_lines(paths, parsers, tally, advance, _in_each_line(ids)):
+        if matches(record, ids):
             lines = found.setdefault((host, record.job_key), _Lines())
             if (held := held + (key_of(record) not in lines.best)) > MOST_RECORDS:
                 raise ValueError(f"its runs and steps are over the limit of {MOST_RECORDS:,}")
@@ -68,14 +70,17 @@ def runs_in(
     return sorted(runs, key=lambda run: (run.job.start_time or 0, run.host or ""))
 
 
+def _in_each_line(ids: Collection[str]) -> bytes:
+    """A text that every line of these jobs has, by which the others are skipped unparsed."""
+    first, last = (re.split(r"[^\w.-]", end(ids), flags=re.ASCII)[0] for end in (min, max))
+    while not last.startswith(first):
+        first = first[:-1]
+    return f'"{first}'.encode()
+
+
 def _parse(text: bytes) -> tuple[str | None, JobRecord | StepRecord]:
     fields = msgspec.json.decode(text, type=dict[str, Any])
     record = record_of(fields)
     if record.read_time is None and not is_end(record):  # such as a job that is only declared
         record = replace(record, read_time=time_of(fields.get("timestamp")))
     return msgspec.convert(fields.get("host"), str | None), record
-
-
-def _rank(record: JobRecord | StepRecord) -> float:
-    complete, wall = getattr(record, "complete", False), getattr(record, "wall_seconds", None)
-    return rank(is_end=is_end(record), complete=complete, wall=wall, read_time=record.read_time)

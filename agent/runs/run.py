@@ -1,12 +1,11 @@
 """Puts together one run of a job on one node, from its records."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import asdict
 
-from agent.jobs.closing import close_job, close_step
 from agent.records import (
     JobEnded,
     JobRecord,
@@ -19,12 +18,15 @@ from agent.records import (
     StepSample,
     StepStarted,
 )
+from agent.runs.unseen_end import close_job, close_step
 
 KINDS: dict[str, type[JobRecord | StepRecord]] = {
     str(kind.__struct_config__.tag): kind
     for kind in (JobStarted, JobSample, JobEnded, StepStarted, StepSample, StepEnded)
 }
 MOST_OF_ANYTHING = 1e21  # above any sum of a few of the kernel's counters
+
+R = TypeVar("R", bound=JobRecord | StepRecord)
 
 _LATEST_TIME = 1e11
 _HALF_A_MILLISECOND = 0.0005  # times are in whole ones, so this puts an end after its last sample
@@ -43,13 +45,23 @@ def record_of(fields: dict[str, Any]) -> JobRecord | StepRecord:
 
 
 def rank(*, is_end: bool, complete: bool, wall: float | None, read_time: float | None) -> float:
-    """Of the lines with one key, the highest counts.
+    """Of the records with one key, the highest counts: in a log, in a sum and in the history.
 
     That is a complete end, or else the longest that was seen, or else the latest reading.
     """
     if wall is not None:
         return (3 if complete else 2) * _LATEST_TIME + wall
     return (read_time or 0) + is_end * _HALF_A_MILLISECOND
+
+
+def preferred(earlier: R, later: R) -> R:
+    """Which of two records with one key counts. Of two that rank the same, the earlier does."""
+    return max(earlier, later, key=_rank_of)
+
+
+def _rank_of(record: JobRecord | StepRecord) -> float:
+    complete, wall = getattr(record, "complete", False), getattr(record, "wall_seconds", None)
+    return rank(is_end=is_end(record), complete=complete, wall=wall, read_time=record.read_time)
 
 
 def key_of(record: JobRecord | StepRecord) -> str:

@@ -4,9 +4,9 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from agent.history.report import as_record, report_of
-from agent.jobs.gpus.fields import of_whole_life
+from agent.advice.report import as_record, report_of
 from agent.records import GpuTotals, GpuUse
+from agent.runs.gpu_fields import of_whole_life
 from tests.support.nodes import GIB
 from tests.support.nvml import ADDRESSES
 from tests.support.records import HOUR, lines_of, run, text_of

@@ -13,8 +13,9 @@ from msgspec import Meta, Struct
 
 from agent.errors import AgentError
 from agent.formats.units import MIB
-from agent.history.reader import time_of
-from agent.history.runs import MOST_OF_ANYTHING, rank
+from agent.runs.efficiency import active_seconds, cpus_busy, wall_seconds
+from agent.runs.log_reader import time_of
+from agent.runs.run import MOST_OF_ANYTHING, rank
 
 Grouping = Literal["user", "account", "partition"]
 
@@ -48,11 +49,14 @@ class JobLine(Struct, kw_only=True, gc=False):
     cpu_efficiency_percent: _Amount = None
     mem_allocated_bytes: _Amount = None
     mem_needed_peak_bytes: _Amount = None
-    mem_peak_bytes: _Amount = None
     gpus: _Amount = None
     gpu_seconds: _Amount = None
     gpu_seen_seconds: _Amount = None
     complete: bool = False
+
+    @property
+    def exact_cpus(self) -> float | None:
+        return self.millicpus / 1000 if self.millicpus else self.cpus
 
 
 class Group(Struct, frozen=True):
@@ -155,20 +159,14 @@ def _without_outdated_samples(lines: Iterable[JobLine]) -> list[JobLine]:
 
 
 def _row(line: JobLine, by: Grouping, since: float | None) -> tuple[object, ...]:
-    is_end, seconds = line.event == "job_ended", line.wall_seconds
-    last_seen = line.end_time or line.read_time
-    place = rank(is_end=is_end, complete=line.complete, wall=seconds, read_time=last_seen)
-    if seconds is None and line.start_time and last_seen:
-        seconds = max(0.0, last_seen - line.start_time)
+    is_end, last_seen = line.event == "job_ended", line.end_time or line.read_time
+    place = rank(
+        is_end=is_end, complete=line.complete, wall=line.wall_seconds, read_time=line.read_time
+    )
     # A suspended job gives up its CPUs, and keeps its memory and its GPUs.
-    active = None if seconds is None else max(0.0, seconds - (line.suspended_seconds or 0))
-    held = _hours(line.millicpus / 1000 if line.millicpus else line.cpus, active)
-    busy = used = _hours(1, line.cpu_seconds)
-    if line.wall_seconds is not None and not line.complete:
-        # The CPU time after its last reading is unknown, and must not count as unused.
-        share = line.cpu_efficiency_percent
-        busy = None if held is None or share is None else held * share / 100
-    needed = line.mem_needed_peak_bytes or line.mem_peak_bytes
+    seconds, active = wall_seconds(line), active_seconds(line)
+    held, busy = _hours(line.exact_cpus, active), _hours(cpus_busy(line), active)
+    used, needed = _hours(1, line.cpu_seconds), line.mem_needed_peak_bytes
     is_recent = True
     if since is not None:
         noticed = time_of(line.timestamp) if is_end and not line.end_time else None

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from agent.advice.advice import BUSY_SHARE, FEWEST_SECONDS, Advice, asking
 from agent.formats.words import gpus_named, percent
-from agent.gpus.health import is_hardware, meaning
-from agent.history.advice import BUSY_SHARE, FEWEST_SECONDS, Advice, asking
-from agent.history.figures import cpus_busy
+from agent.formats.xids import is_hardware, meaning
 from agent.records import GpuUse, JobEnded, Run
+from agent.runs.efficiency import cpus_busy
 
 LOW_PERCENT = 30.0
 LOW_SM_SHARE = 0.25  # of the time that it was busy

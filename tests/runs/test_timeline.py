@@ -3,8 +3,8 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.history.timeline import MOST_POINTS, Timeline
 from agent.records import Point
+from agent.runs.timeline import MOST_POINTS, Timeline
 
 
 def points_of(points):

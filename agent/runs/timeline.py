@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from agent.jobs.readings import highest
 from agent.records import JobRecord, Point
+from agent.runs.figures import highest
 
 MOST_POINTS = 120
 

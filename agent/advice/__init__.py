@@ -1,0 +1,1 @@
+"""What the runs of a job say about its next submission."""
