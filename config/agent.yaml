@@ -26,8 +26,9 @@ schedulers:              # the others need no setting
   kubernetes:
     enabled: false       # report each pod as a job
 
-controller:              # ask slurmctld for allocations that Slurm does not constrain with cgroups
-  enabled: false
+controller:              # ask slurmctld what a job asked for, and how it ended
+  enabled: auto          # at most two calls a job, and none under a minute; true also asks for what
+                         # Slurm does not constrain with cgroups; false never asks
   scontrol: scontrol     # the program, by name or path
   node_name: null        # Slurm's name for this node; null is from the cgroup path, else the short host name
   calls_per_minute: 60   # the limit on scontrol calls from this node

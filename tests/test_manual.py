@@ -44,6 +44,7 @@ def test_the_tables_of_fields_are_those_of_the_schema():
     definitions = line_schema()["$defs"]
     expected = {"Every line": {"event", *definitions["Envelope"]["properties"]}}
     expected["An entry of gpu_use"] = set(records.GpuUse.__struct_fields__)
+    expected["A job's request"] = set(records.Request.__struct_fields__)
     for event, record in events().items():
         expected[event] = definitions[record.__name__]["properties"].keys() - {"event"}
     assert described == expected

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from agent.cgroups import memory_stat
+from agent.cgroups.memory_stat import MemoryKinds
 from agent.cgroups.mounts import UNIFIED
 from agent.errors import quoted
 from agent.node.cpus import parse_cpu_list
@@ -36,14 +38,6 @@ class Figure(NamedTuple):
 
 
 Table = Mapping[str, Figure]  # by the name of the field that each figure fills
-
-
-class MemoryKinds(Struct, frozen=True, gc=False):
-    anon: int | None = None
-    shared: int | None = None
-    cache: int | None = None
-    swap: int | None = None  # only v1 has it in memory.stat
-    huge: int | None = None  # only v2, from Linux 6.13, if mounted with memory_hugetlb_accounting
 
 
 class Pressure(Struct, frozen=True, gc=False):
@@ -92,17 +86,16 @@ def _keyed(key: str) -> Callable[[str], int | None]:
     return parse
 
 
-def _memory_kinds(**keys: str) -> Callable[[str], MemoryKinds]:
-    """A parser of memory.stat, given the key of each kind."""
-    readers = {kind: _keyed(key) for kind, key in keys.items()}
+def _memory_stat(
+    keys: Iterable[str], kinds_of: Callable[[Mapping[str, int]], MemoryKinds]
+) -> Callable[[str], MemoryKinds]:
+    find_all = re.compile(
+        rf"\n({'|'.join(keys)}) (?:([0-9]{{1,20}})\r?$|(.*))", re.MULTILINE
+    ).findall
 
     def parse(text: str) -> MemoryKinds:
-        kinds = {kind: read(text) for kind, read in readers.items()}
-        shared, file_backed = kinds["shared"], kinds.pop("file_backed")
-        if shared is None or file_backed is None:
-            return MemoryKinds(**kinds)
-        # The kernel counts shared memory among the file-backed pages too.
-        return MemoryKinds(**kinds, cache=max(0, file_backed - shared))
+        found = find_all("\n" + text)
+        return kinds_of({key: int(n) if n else parse_number(junk) for key, n, junk in found})
 
     return parse
 
@@ -111,12 +104,9 @@ parse_populated = _keyed("populated")
 parse_oom_kills = _keyed("oom_kill")
 _frozen = _keyed("frozen")
 _usage_usec = _keyed("usage_usec")
-_parse_v1_memory_stat = _memory_kinds(
-    anon="total_rss", shared="total_shmem", file_backed="total_cache", swap="total_swap"
-)
-_parse_v2_memory_stat = _memory_kinds(
-    anon="anon", shared="shmem", file_backed="file", huge="hugetlb"
-)
+parse_system_usec = _keyed("system_usec")
+_parse_v1_memory_stat = _memory_stat(memory_stat.V1_KEYS, memory_stat.of_v1)
+_parse_v2_memory_stat = _memory_stat(memory_stat.V2_KEYS, memory_stat.of_v2)
 
 
 def _parse_frozen(text: str) -> bool | None:
@@ -216,12 +206,6 @@ class Usage(Struct, frozen=True, gc=False):
     # v1 counts a kill only in the victim's own cgroup. These are the children's, by identity.
     oom_kills_below: Mapping[int, int] = {}
     error: str | None = None
-
-    @property
-    def mem_needed(self) -> int | None:
-        """What the kernel cannot drop."""
-        kinds = self.mem_kinds or MemoryKinds()
-        return None if kinds.anon is None or kinds.shared is None else kinds.anon + kinds.shared
 
     @property
     def swap(self) -> int | None:

@@ -47,6 +47,19 @@ def all_pids_in(cgroup: Cgroup) -> Iterator[int]:
     return pids_in(cgroup, MAX_CGROUPS_CHECKED, parse_all_pids)
 
 
+def pids_by_directory(cgroup: Cgroup) -> dict[str, list[int]]:
+    """Every process at or below this cgroup in one hierarchy, by the directory that has it."""
+    names = (name for name in (*_WITHOUT_SUPERVISOR, *cgroup.mounts) if name in cgroup.mounts)
+    for mount in dict.fromkeys(cgroup.mounts[name] for name in names):
+        found = {}
+        with suppress(SourceError):
+            for path in islice(_walk(cgroup.root, f"{mount}/{cgroup.path}"), MAX_CGROUPS_CHECKED):
+                found[path] = _read(cgroup.root, f"{path}/cgroup.procs", parse_all_pids) or []
+        if any(found.values()):
+            return found
+    return {}
+
+
 def are_stopped(cgroup: Cgroup) -> bool | None:
     """Whether a signal has stopped its processes. None if none of them can be seen."""
     stopped = None

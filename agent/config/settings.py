@@ -21,10 +21,9 @@ from agent.formats.units import (
     parse_duration,
     parse_positive,
     parse_size,
+    parse_switch,
 )
 from agent.scaling import Bounds
-
-_SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
 def _text(text: str) -> str:
@@ -33,10 +32,11 @@ def _text(text: str) -> str:
     return text
 
 
-def _switch(text: str) -> bool:
-    if text.lower() not in _SWITCH:
-        raise ValueError(f"expected true or false, found {quoted(text)}")
-    return _SWITCH[text.lower()]
+def _switch_or_auto(text: str) -> bool | str:
+    try:
+        return "auto" if text.lower() == "auto" else parse_switch(text)
+    except ValueError:
+        raise ValueError(f"expected auto, true or false, found {quoted(text)}") from None
 
 
 def _one_of(*words: str) -> Callable[[str], str]:
@@ -128,6 +128,7 @@ def _cgroup_pattern(text: str) -> str:
 
 Text = Annotated[str, _text]
 OptionalText = Annotated[str | None, _text]
+Switch = Annotated[bool, parse_switch]
 Count = Annotated[int, parse_count]
 Positive = Annotated[int, parse_positive]
 Seconds = Annotated[float, parse_duration]
@@ -160,7 +161,7 @@ class StepSettings(Section, frozen=True):
 
 
 class OptionalScheduler(Section, frozen=True):
-    enabled: Annotated[bool, _switch] = False
+    enabled: Switch = False
 
 
 class SchedulerSettings(Section, frozen=True):
@@ -171,7 +172,7 @@ class SchedulerSettings(Section, frozen=True):
 
 
 class ControllerSettings(Section, frozen=True):
-    enabled: Annotated[bool, _switch] = False
+    enabled: Annotated[bool | str, _switch_or_auto] = "auto"
     scontrol: Text = "scontrol"
     node_name: OptionalText = None
     calls_per_minute: Positive = 60
@@ -210,7 +211,7 @@ class Expectations(Section, frozen=True):
 
 
 class GpuUseSettings(Section, frozen=True):
-    enabled: Annotated[bool, _switch] = True
+    enabled: Switch = True
     interval: Seconds = 5.0
     timeout: Seconds = 10.0
     nvml_library: OptionalText = None
@@ -232,7 +233,7 @@ class OutputSettings(Section, frozen=True):
 
 class HistorySettings(Section, frozen=True):
     file: OptionalText = None
-    on_disk: Annotated[bool, _switch] = True
+    on_disk: Switch = True
     keep: Seconds = 30 * 86400.0
     max_size: Annotated[int, _history_size] = 256
 
@@ -244,7 +245,7 @@ class SocketSettings(Section, frozen=True):
 
 class MetricsSettings(Section, frozen=True):
     listen: Annotated[str | None, _address] = None
-    steps: Annotated[bool, _switch] = True
+    steps: Switch = True
 
 
 class LsfSettings(Section, frozen=True):
@@ -253,11 +254,11 @@ class LsfSettings(Section, frozen=True):
     interval: Seconds = 5.0
     timeout: Seconds = 30.0
     keep_gaps: Seconds = 30 * 86400.0
-    this_host_only: Annotated[bool, _switch] = False
+    this_host_only: Switch = False
     host: OptionalText = None
     site: OptionalText = None
     machine: OptionalText = None
-    scale_host_factor: Annotated[bool, _switch] = False
+    scale_host_factor: Switch = False
     service_level: Annotated[str | None, _service_level] = None
 
 
@@ -265,7 +266,7 @@ class Config(Section, frozen=True):
     root: Text = "/"
     host: OptionalText = None
     interval: Seconds = 30.0
-    align: Annotated[bool, _switch] = False
+    align: Switch = False
     scaling: ScalingSettings = ScalingSettings()
     steps: StepSettings = StepSettings()
     schedulers: SchedulerSettings = SchedulerSettings()

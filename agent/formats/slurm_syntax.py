@@ -27,6 +27,7 @@ Load = Callable[[str], str]
 _PHYSICAL_LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 _INCLUDE = re.compile(r"include\s+(?![\s=])(.+)", re.IGNORECASE)
 _PAIR = re.compile(r'\s*([A-Za-z0-9_.]+)\s*[-+*/]?=\s*(?:"([^"]*)"(?!\S)|(\S*))')
+_TIME = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,9})(?::([0-9]{1,9}))?(?::([0-9]{1,9}))?")
 _NUMBER = re.compile(r"\+?(?:0x([0-9a-f]{1,16})|(0[0-7]{0,22})|([1-9][0-9]{0,19}))(k?)")
 
 
@@ -143,3 +144,18 @@ def pairs_of(line: str) -> dict[str, str]:
             raise ValueError(f"over the limit of {MAX_KEYS} keys on a line")
         position = pair.end()
     return pairs
+
+
+def parse_time(text: str) -> int | None:
+    """The seconds of ``30``, ``30:00``, ``0:30:00`` or ``1-12``; None for ``UNLIMITED`` or junk."""
+    if not (match := _TIME.fullmatch(text)):
+        return None
+    days, *parts = (int(part or 0) for part in match.groups())
+    hours, minutes, seconds = parts if match[1] or match[4] else (0, *parts[:2])
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def format_time(minutes: int) -> str:
+    """As `--time` takes it: ``0:30:00`` or ``1-12:00:00``."""
+    days, hours = divmod(minutes // 60, 24)
+    return (f"{days}-{hours:02}" if days else str(hours)) + f":{minutes % 60:02}:00"

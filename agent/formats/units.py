@@ -19,9 +19,16 @@ _MEBIBYTES = {"": 1.0} | {
     for power, prefix in enumerate("kmgt", start=-1)
     for suffix in ("", "b", "ib")
 }
+_SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _MAX_MEBIBYTES = 2**40
 _MIN_SECONDS, _MAX_SECONDS = 0.01, 366 * 86400
 _EARLIEST_TIME = 1e8  # 1973; in epoch seconds, an earlier time could pass for a duration
+
+
+def parse_switch(text: str) -> bool:
+    if text.lower() not in _SWITCH:
+        raise ValueError(f"expected true or false, found {quoted(text)}")
+    return _SWITCH[text.lower()]
 
 
 def parse_count(text: str) -> int:

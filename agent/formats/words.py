@@ -80,15 +80,9 @@ def memory_share(record: Mapping[str, Any]) -> str:
     return percent(record["mem_scaling"], record["mem_clamped"]) if has_limit else UNKNOWN
 
 
-def needed_bytes(record: Mapping[str, Any]) -> int | None:
-    """The memory of a job or a step that the kernel cannot drop: all but its cached files."""
-    anon, shared = record["mem_anon_bytes"], record["mem_shared_bytes"]
-    return None if anon is None or shared is None else int(anon + shared)
-
-
 def needed_size(record: Mapping[str, Any]) -> str:
     """Where the cache cannot be told apart, all that is in use is an upper bound: ``<2G``."""
-    needed, used = needed_bytes(record), record["mem_used_bytes"]
+    needed, used = record.get("mem_needed_bytes"), record["mem_used_bytes"]
     return f"<{size(used)}" if needed is None and used else size(needed)
 
 

@@ -19,12 +19,18 @@ EVERY_SAMPLE_SECONDS = 600.0
 STORE_SECONDS = 300.0
 
 _lasting_figures = attrgetter(
-    *("uid", "cpus", "oom_kills", "suspended"),
-    *("mem_needed_peak_bytes", "mem_swap_peak_bytes", "mem_huge_peak_bytes", "gpu_mem_peak_bytes"),
+    *("uid", "cpus", "oom_kills", "suspended", "array_id"),
+    *(
+        "mem_uncharged_bytes",
+        "mem_needed_peak_bytes",
+        "mem_swap_peak_bytes",
+        "mem_huge_peak_bytes",
+        "gpu_mem_peak_bytes",
+    ),
 )
 _use = attrgetter("cpu_seconds", "mem_used_bytes", "gpu_use")
 # A lookup, a declaration or the controller can give these after the step has started.
-_learned_late = attrgetter("job", "array_id", "user", "mem_allocated_bytes", "gpus", "gpu_ids")
+_learned_late = attrgetter("job", "user", "mem_allocated_bytes", "gpus", "gpu_ids")
 
 
 @dataclass(slots=True)
@@ -43,6 +49,7 @@ class _Followed:
             (now - self.since < EVERY_SAMPLE_SECONDS and not self._is_idle_step(record))
             or now - self.stored_at >= STORE_SECONDS
             or _lasting_figures(record) != _lasting_figures(self.latest)
+            or getattr(record, "nodes", None) != getattr(self.latest, "nodes", None)
             or bool(record.mem_peak_sampled and record.mem_peak_bytes != self.latest.mem_peak_bytes)
         )
 

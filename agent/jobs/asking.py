@@ -14,6 +14,7 @@ _ANSWER_POLL_SECONDS = 0.1
 
 def about_step(step: Step, inquiries: Inquiries, now: float) -> float | None:
     job = step.job
+    step.srun_options = inquiries.srun_options(step)
     has_controller = _ask_controller(job, inquiries)
     given = step.allocation
     asks_for_step = has_controller and step.kind.has_own_allocation and given.needs_controller
@@ -47,6 +48,8 @@ def about_job(job: Job, inquiries: Inquiries) -> float | None:
 def about_outcome(job: Job, inquiries: Inquiries) -> float | None:
     answer = inquiries.outcome(job)
     job.outcome = answer.value or job.outcome
+    if answer.value and job.was_absent:  # the same call told what it had asked for
+        _ask_controller(job, inquiries)
     return _ANSWER_POLL_SECONDS if answer.is_awaited else None
 
 

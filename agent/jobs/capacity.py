@@ -18,6 +18,7 @@ class Capacity(NamedTuple):
     online: frozenset[int] | None = None
     mem_total_kb: int | None = None
     bounds: Bounds = Bounds()
+    threads_per_core: int | None = None
 
     @property
     def cpus(self) -> int | None:

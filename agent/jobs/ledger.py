@@ -101,7 +101,7 @@ class Ledger:
             unit.sample, succeeded = None, False
             with self._sources.isolate(unit.source):
                 if isinstance(unit, Step):
-                    meter.read_step(unit, self._clock(), changes)
+                    meter.sample_step(unit, self._clock(), changes)
                     self._sample_step(unit, node, epoch)
                 else:
                     meter.read_job(unit, self._clock(), changes)
@@ -121,7 +121,7 @@ class Ledger:
     def _read_first(self, step: Step, now: float) -> None:
         if step.life.phase is not Phase.ENDED:
             meter.read_limits(step.job)
-            meter.read_step(step, now)
+            meter.sample_step(step, now)
             meter.discard_early_readings(step)
 
     def _sample_step(self, step: Step, node: Capacity, epoch: float) -> None:
@@ -144,7 +144,8 @@ class Ledger:
     def _end_job(self, job: Job, node: Capacity) -> JobEnded:
         if job.was_absent:
             assert isinstance(job.remembered, JobRecord)
-            return replace(close_job(job.remembered), **records.outcome_fields(job))
+            learned = records.told_fields(job) | records.outcome_fields(job)
+            return replace(close_job(job.remembered), **learned)
         self._tally_cpu(job, is_exact=job.measured.life.complete)
         meter.discard_readings_of_no_work(job.measured)
         return records.job_ended(job, node, self._epoch())

@@ -16,7 +16,9 @@ from agent.schedulers.grant import UNKNOWN
 from agent.schedulers.scheduler import Identity
 
 # A step is read at each of these ages, in seconds, so that it has a peak even if no tick finds it.
-YOUNG_AGES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+# They go on to four minutes, so that a job of a minute or two is seen well enough for advice.
+YOUNG_AGES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, *(16 * 1.15**power for power in range(20)))
+OWNER_SEARCH_SECONDS = 16.0
 
 _FINAL_READING = Read(populated=False, is_whole=True, seen_live=True)
 
@@ -45,6 +47,7 @@ class Lives:
             case seen.Found(place, key):
                 step = roster.add_cgroup(place, key, timing, now)
                 self.seek_id(step.job)
+                self._inquiries.srun_options(step)  # a short step's srun is soon gone
                 self._read_state(step, seen_live=seen_live)
             case seen.Changed(path, key, tasks_moved, job_key):
                 step = roster.step_at(path)
@@ -205,7 +208,7 @@ class Lives:
             with self._sources.isolate(step.source):
                 if not step.life.has_had_tasks and self._has_tasks(step):
                     self.advance(step, Signal.TASKS_FOUND)
-                meter.read_step(step, self._clock())
+                meter.sample_step(step, self._clock())
                 meter.read_job(step.job, self._clock())
             self._plan_reading(step)
 
@@ -218,7 +221,7 @@ class Lives:
         """On a busy node, a task can take its owner's uid later than its start line can wait."""
         now, job = self._clock(), step.job
         age = now - max(step.life.first_in or step.life.found_at, step.changed_at)
-        if age >= YOUNG_AGES[-1] or step.life.written is not Line.START:
+        if age >= OWNER_SEARCH_SECONDS or step.life.written is not Line.START:
             return
         self.seek_id(job)
         pause = None

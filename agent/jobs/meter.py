@@ -5,11 +5,13 @@ A tick gives the `changes` since the last one. Without those, every file is read
 
 from msgspec.structs import replace
 
+from agent.cgroups.census import Census, take_census
 from agent.cgroups.files import LIMITS, Usage
 from agent.cgroups.polling import Changes, Poller
 from agent.cgroups.tasks import are_stopped
 from agent.jobs.lifecycle import Line, Phase
 from agent.jobs.model import Job, Step, job_of
+from agent.jobs.needs import FileUse, together
 from agent.jobs.readings import Readings
 from agent.runs.figures import highest
 
@@ -19,7 +21,17 @@ def read_limits(job: Job, changes: Changes | None = None) -> None:
         job.limits = job.cgroup.read_limits(job.limits)
 
 
-def read_step(step: Step, now: float, changes: Changes | None = None) -> None:
+def sample_step(step: Step, now: float, changes: Changes | None = None) -> None:
+    """Read a step that has tasks, with a census of their processes if one is due."""
+    census = None
+    if step.cgroup and step.has_directory and step.censuses.is_due(step.first_in, now):
+        census = take_census(step.cgroup)
+    read_step(step, now, changes, census)
+
+
+def read_step(
+    step: Step, now: float, changes: Changes | None = None, census: Census | None = None
+) -> None:
     """The counters come first, as the cgroup may be about to go."""
     if not (step.cgroup and step.has_directory):
         return
@@ -29,9 +41,11 @@ def read_step(step: Step, now: float, changes: Changes | None = None) -> None:
     if job.scheduler.suspends_by_signal and not usage.frozen:
         stopped = are_stopped(step.cgroup)
         usage = usage if stopped is None else replace(usage, frozen=stopped)
-    step.readings = step.readings.add(usage, now)
+    if census:
+        step.censuses = step.censuses.add(census, usage, now)
+    step.readings = step.readings.add(usage, now, step.censuses.files)
     job.kills_in_steps += (step.readings.known.oom_kills or 0) - kills_before
-    job.needed_in_steps = highest(job.needed_in_steps, step.readings.highest_mem_needed)
+    job.needed_in_steps = highest(job.needed_in_steps, step.readings.needs.peak)
     if not has_current_limits:
         step.limits = step.cgroup.read_limits(step.limits)
     if step.is_whole_job:
@@ -56,10 +70,11 @@ def read_job(job: Job, now: float, changes: Changes | None = None) -> bool:
         usage = replace(usage, oom_kills=job.kills_in_steps, oom_kills_below={})
     if not usage.frozen and (frozen := _are_steps_frozen(job)) not in (None, usage.frozen):
         usage = replace(usage, frozen=frozen)
-    job.readings = job.readings.add(usage, now)
-    if usage.mem_needed is not None:  # a step may have been read at a better moment
-        needed = highest(job.readings.highest_mem_needed, job.needed_in_steps)
-        job.readings = replace(job.readings, highest_mem_needed=needed)
+    job.readings = job.readings.add(usage, now, _file_use(job))
+    needs = job.readings.needs
+    # A step may have been read at a better moment.
+    if needs.latest is not None and (job.needed_in_steps or 0) > (needs.peak or 0):
+        job.readings = replace(job.readings, needs=replace(needs, peak=job.needed_in_steps))
     return job.readings.is_whole
 
 
@@ -85,6 +100,12 @@ def close_files(unit: Job | Step) -> None:
 
 def is_sampled(job: Job) -> bool:
     return any(step.life.written is Line.START for step in job.steps)
+
+
+def _file_use(job: Job) -> FileUse | None:
+    running = (step for step in job.steps if step.life.phase is Phase.RUNNING)
+    uses = [step.censuses.files for step in running if step.censuses.files]
+    return together(uses) if uses or job.readings.needs.files.at else None
 
 
 def _read_usage(unit: Job | Step, now: float, changes: Changes | None) -> Usage:

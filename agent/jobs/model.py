@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import Struct, field
 
@@ -11,6 +11,7 @@ from agent.cgroups.mounts import UNIFIED
 from agent.cgroups.polling import Poller
 from agent.cgroups.reader import Cgroup
 from agent.jobs.allocation import Allocation, JobClaims, StepClaims, allocation_of
+from agent.jobs.censuses import Censuses
 from agent.jobs.gpus.meter import GpuMeter
 from agent.jobs.lifecycle import Life
 from agent.jobs.readings import Readings
@@ -80,6 +81,7 @@ class Job(Unit, kw_only=True):
     steps: "dict[Step, None]" = {}
     first_step: "Step | None" = None
     has_several_steps: bool = False  # now or earlier
+    is_on_first_node: bool = False  # as one of its steps shows
     kills_in_steps: int = 0
     needed_in_steps: int | None = None  # the highest that any of its steps has needed
     cpu_tallied: float = 0.0
@@ -120,6 +122,7 @@ class Job(Unit, kw_only=True):
         step.job, self.steps[step] = self, None
         self.has_several_steps = self.first_step is not None
         self.first_step = self.first_step or step
+        self.is_on_first_node |= step.kind.marks_first_node
 
     def claims(self, uid: int | None) -> JobClaims:
         told = self.controller
@@ -127,10 +130,11 @@ class Job(Unit, kw_only=True):
             self.limits, self.declared, told.value, told.is_pending, self.scheduler, uid
         )
 
-    def told(self, fact: Literal["account", "partition", "array_id"]) -> str | None:
+    def told(self, fact: str) -> Any:
+        """A field of `Grant`, by the controller, a declaration or the agent's previous run."""
         for source in (self.controller.value, self.declared, self.remembered):
             if source and (value := getattr(source, fact, None)):
-                return str(value)
+                return value
         return None
 
     def found_with(self, declared: "Job | Step") -> None:
@@ -147,6 +151,8 @@ class Step(Unit, kw_only=True):
     exit_read_at: float | None = None  # its totals were read as its watched task exited
     is_populated: bool = False  # when it was last read on an event or an exit
     kills_tallied: int = 0
+    censuses: Censuses = Censuses()
+    srun_options: tuple[str, ...] | None = None
     sample: StepSample | None = None  # its latest record
 
     @property
@@ -210,6 +216,9 @@ class Inquiries(Protocol):
 
     def grant(self, unit: Job | Step) -> Answer[Grant]:
         """What the scheduler's controller says that it has on this node."""
+
+    def srun_options(self, step: Step) -> tuple[str, ...] | None:
+        """The resources that its launcher may have asked for by itself; None while unknown."""
 
     def outcome(self, job: Job) -> Answer[Outcome]:
         """How a job has ended. Its end waits for as long as this is awaited, up to a limit."""

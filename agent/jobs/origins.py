@@ -60,7 +60,7 @@ def _restore(unit: Job | Step, last: JobRecord | StepRecord, epoch: float) -> No
     measured, readings = unit.measured, unit.measured.readings
     if last.start_time is not None:
         unit.start_time, measured.began_at = last.start_time, last.start_time - epoch
-    suspension = readings.suspension
+    suspension, needs = readings.suspension, readings.needs
     if last.suspended_seconds is not None:
         since = suspension.since if suspension else None
         if since and last.suspended and last.read_time:  # it was frozen all the while
@@ -73,7 +73,11 @@ def _restore(unit: Job | Step, last: JobRecord | StepRecord, epoch: float) -> No
         readings,
         known=known,
         highest_mem_used=highest(readings.highest_mem_used, last.mem_peak_bytes),
-        highest_mem_needed=highest(readings.highest_mem_needed, last.mem_needed_peak_bytes),
+        needs=replace(
+            needs,
+            peak=highest(needs.peak, last.mem_needed_peak_bytes),
+            foreign_mapped=highest(needs.foreign_mapped, last.mem_uncharged_bytes),
+        ),
         highest_swap=highest(readings.highest_swap, last.mem_swap_peak_bytes),
         highest_huge=highest(readings.highest_huge, last.mem_huge_peak_bytes),
         suspension=suspension,

@@ -4,6 +4,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from agent.cgroups.files import Usage
+from agent.jobs.needs import FileUse, Needs
 from agent.runs.figures import highest
 
 
@@ -33,7 +34,7 @@ class Readings(Struct, frozen=True, kw_only=True, gc=False):
     at: float | None = None  # the time of the last reading that had any figure
     is_whole: bool = False  # no part of the cgroup had been removed at the latest reading
     highest_mem_used: int | None = None
-    highest_mem_needed: int | None = None
+    needs: Needs = Needs()
     highest_swap: int | None = None
     highest_huge: int | None = None
     suspension: Suspension | None = None
@@ -44,10 +45,10 @@ class Readings(Struct, frozen=True, kw_only=True, gc=False):
     def shows_no_work(self) -> bool:
         """Whether all of them are from before its tasks did anything."""
         if self.known.cpu_seconds is None:
-            return not (self.known.mem_peak or self.highest_mem_used or self.highest_mem_needed)
+            return not (self.known.mem_peak or self.highest_mem_used or self.needs.peak)
         return not self.known.cpu_seconds
 
-    def add(self, usage: Usage, now: float) -> "Readings":
+    def add(self, usage: Usage, now: float, files: FileUse | None = None) -> "Readings":
         usage = self._with_earlier_kills(usage)
         pairs = zip(astuple(usage), astuple(self.known), strict=True)
         has_figures = usage.cpu_seconds is not None or usage.mem_used is not None
@@ -61,8 +62,7 @@ class Readings(Struct, frozen=True, kw_only=True, gc=False):
             at=now if has_figures else self.at,
             is_whole=self._is_whole(usage),
             highest_mem_used=highest(self.highest_mem_used, usage.mem_used),
-            # No task needs nothing, so 0 is a reading from before or after them all.
-            highest_mem_needed=highest(self.highest_mem_needed, usage.mem_needed or None),
+            needs=self.needs.add(usage.mem_kinds, files, now),
             highest_swap=highest(self.highest_swap, usage.swap),
             highest_huge=highest(self.highest_huge, usage.huge),
             suspension=suspension,

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from agent.cgroups.files import MemoryKinds, Pressure, Usage
+from agent.cgroups.files import Pressure, Usage
+from agent.cgroups.memory_stat import MemoryKinds
 from agent.jobs.allocation import Allocation
 from agent.jobs.capacity import Capacity
 from agent.jobs.gpus import fields as gpu_fields
@@ -11,6 +12,11 @@ from agent.jobs.readings import Readings
 from agent.records import JobEnded, JobSample, JobStarted, StepEnded, StepSample, StepStarted
 from agent.runs.efficiency import cpu_efficiency, mem_efficiency, percent
 from agent.schedulers.grant import Outcome
+
+_TOLD = (
+    *("account", "partition", "name", "nodes"),
+    *("time_limit_seconds", "mem_per_cpu_bytes", "cpus_per_task"),
+)
 
 # `epoch` is the time of day at which the tracker's clock read 0.
 
@@ -32,7 +38,7 @@ def started(unit: Job | Step, node: Capacity, epoch: float) -> JobStarted | Step
 
 
 def step_ended(step: Step, node: Capacity, epoch: float) -> StepEnded:
-    return StepEnded(**_closing_fields(step, node, epoch), **_waits(step))
+    return StepEnded(**_closing_fields(step, node, epoch), **_waits(step), **_processes(step))
 
 
 def job_ended(job: Job, node: Capacity, epoch: float) -> JobEnded:
@@ -45,7 +51,12 @@ def outcome_fields(job: Job) -> dict[str, Any]:
         "state": outcome.state,
         "exit_code": outcome.exit_code,
         "exit_signal": outcome.exit_signal,
+        "request": job.told("request"),
     }
+
+
+def told_fields(job: Job) -> dict[str, Any]:
+    return {fact: job.told(fact) for fact in _TOLD}
 
 
 def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str, Any]:
@@ -71,8 +82,9 @@ def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str,
         "wall_seconds": None if wall is None else round(wall, 3),
         "cpu_efficiency_percent": efficiency,
         "mem_efficiency_percent": mem_efficiency(
-            readings.highest_mem_needed, fields["mem_allocated_bytes"]
+            readings.needs.peak, fields["mem_allocated_bytes"]
         ),
+        "mem_needed_bound_bytes": readings.needs.bound if measured.life.complete else None,
         "complete": measured.life.complete,
     }
 
@@ -91,7 +103,7 @@ def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dic
         # With no start, `read_time` gives no age, and would only make a saved root's lines vary.
         read_at = None if unit.start_time is None else read_at
     else:
-        own = {"account": job.told("account"), "partition": job.told("partition"), **_waits(job)}
+        own = {**told_fields(job), "threads_per_core": node.threads_per_core, **_waits(job)}
     if unit.gpus:
         own |= gpu_fields.since_tick(unit.gpus, is_job=unit is job)
     return own | {
@@ -99,6 +111,7 @@ def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dic
         "job": job.id,
         "job_key": job.key,
         "array_id": job.told("array_id") or job.scheduler.array_id(job.id),
+        "het_id": job.told("het_id"),
         "pod": job.pod,
         "uid": None if given.uid is None else str(given.uid),
         "user": unit.user,
@@ -126,13 +139,28 @@ def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dic
         "mem_huge_bytes": usage.huge,
         "mem_peak_bytes": peak,
         "mem_peak_sampled": None if peak is None else usage.mem_peak is None,
-        "mem_needed_peak_bytes": readings.highest_mem_needed,
+        "mem_needed_bytes": readings.needs.latest if usage.mem_kinds else None,
+        "mem_needed_peak_bytes": readings.needs.peak,
+        "mem_uncharged_bytes": readings.needs.uncharged,
         "mem_swap_peak_bytes": readings.highest_swap,
         "mem_huge_peak_bytes": readings.highest_huge,
         "mem_pressure_percent": usage.mem_pressure and usage.mem_pressure.recent_percent,
         "oom_kills": usage.oom_kills,
         "suspended": usage.frozen,
         "suspended_seconds": suspension and round(suspension.seconds_until(readings.at or 0), 3),
+    }
+
+
+def _processes(step: Step) -> dict[str, Any]:
+    seen = step.censuses
+    busy = seen.threads.busy(step.readings.known.cpu_seconds, step.life.last_out)
+    return {
+        "tasks": seen.tasks,
+        "busy_threads": busy and busy[0],
+        "busy_threads_cpu_seconds": busy and busy[1],
+        "program_copies": None if step.life.already_running else seen.program_copies,
+        "process_peak_bytes": seen.process_peak_bytes,
+        "srun_options": step.srun_options,
     }
 
 

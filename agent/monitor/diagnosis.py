@@ -14,8 +14,10 @@ from agent.records import Finding, StepSample
 from agent.schedulers.registry import BUILT_IN
 from agent.schedulers.scheduler import Evidence, Service
 
+_COSTS = {"controller": "a job's state, array, name, nodes and time limit, and so most advice"}
 _FIXES = {
-    "controller": "controller.scontrol, controller.node_name or controller.timeout",
+    "controller": "see that the agent's user can run `scontrol show job` for any job; "
+    "or set controller.scontrol, controller.node_name or controller.timeout",
     "gpus": "`node-agent gpus --check` shows each call",
 }
 _FIND_JOBS = "name the jobs' cgroups in steps.patterns, or use `node-agent declare`"
@@ -36,9 +38,9 @@ def examine(snapshot: Snapshot) -> Iterator[Finding]:
     for scheduler in BUILT_IN:
         if scheduler.name in snapshot.coverage.homes:
             own = [step for step in steps if step.scheduler == scheduler.name]
-            asks_controller = snapshot.config.controller.enabled
+            controller = snapshot.config.controller
             yield from scheduler.checks.examine(
-                Evidence(setup.scheduler_files, own, asks_controller)
+                Evidence(setup.scheduler_files, own, controller, setup.is_this_machine)
             )
     yield from examine_gpus(snapshot)
     yield _processes(setup)
@@ -46,7 +48,12 @@ def examine(snapshot: Snapshot) -> Iterator[Finding]:
     yield _inotify(setup)
     for source, error in snapshot.failures.items():
         if source not in _SOURCES_WITH_A_CHECK:
-            yield Finding(source, "gap", error, "the figures of this source", _FIXES.get(source))
+            yield Finding(source, "gap", error, *cost_and_fix(source))
+
+
+def cost_and_fix(source: str) -> tuple[str, str | None]:
+    """What is lost while a source fails, and what may mend it."""
+    return _COSTS.get(source, "the figures of this source"), _FIXES.get(source)
 
 
 def _node(snapshot: Snapshot) -> Finding:
@@ -77,7 +84,8 @@ def _cgroups(snapshot: Snapshot, setup: Setup) -> Finding:
         "cgroups",
         "note",
         f"{kind} at {place}, with {', '.join(name for name in mounts if name != UNIFIED)}",
-        "pressure, the waits, and now and then a step's final counters (complete)",
+        "pressure, the waits, advice to ask for fewer CPUs, and now and then a step's final "
+        "counters (complete)",
         None if needs_v1 else "systemd.unified_cgroup_hierarchy=1 on the kernel's command line",
     )
 
@@ -138,7 +146,7 @@ def _accounting(steps: list[StepSample], *, has_v1: bool) -> Iterator[Finding]:
         yield Finding("peak", "note", "the kernel keeps none", costs, "Linux 5.19 or later")
     if not has_v1 and all(step.cpu_pressure_percent is None for step in steps):
         fix = "psi=1 on the kernel's command line"
-        costs = "cpu_pressure_percent, mem_pressure_percent, and the waits in a report"
+        costs = "the pressure figures, the waits in a report, and advice to ask for fewer CPUs"
         yield Finding("pressure", "note", "the kernel measures none", costs, fix)
 
 

@@ -4,6 +4,7 @@ import asyncio
 from functools import partial
 from weakref import WeakKeyDictionary
 
+from agent.jobs.lifecycle import Phase
 from agent.jobs.model import Answer, Job, Step
 from agent.monitor.controller import Controller
 from agent.node.accounts import Lookup, user_name
@@ -18,13 +19,20 @@ _RETRY_SECONDS = 0.05  # before another search for a job's id
 
 
 class BackgroundInquiries:
-    def __init__(self, root: Root, controller: Controller, sources: Sources) -> None:
+    def __init__(
+        self, root: Root, controller: Controller, sources: Sources, *, watch: bool
+    ) -> None:
+        self._watch = watch  # a command sees no step's end, which alone has srun's options
         self._root = root
         self._controller = controller
         self._sources = sources
         self._names = Lookup(partial(user_name, root))
         self._id_pool = ThreadPool(threads=4)
         self._id_searches: WeakKeyDictionary[Job, asyncio.Task[Identity | None]] = (
+            WeakKeyDictionary()
+        )
+        self._srun_pool = ThreadPool(threads=2)
+        self._srun_reads: WeakKeyDictionary[Step, asyncio.Task[tuple[str, ...] | None]] = (
             WeakKeyDictionary()
         )
 
@@ -46,6 +54,13 @@ class BackgroundInquiries:
     def grant(self, unit: Job | Step) -> Answer[Grant]:
         return self._controller.grant(unit)
 
+    def srun_options(self, step: Step) -> tuple[str, ...] | None:
+        if read := self._srun_reads.get(step):
+            return read.result() if read.done() else None
+        if self._watch and step.job.is_on_first_node and step.kind.has_own_allocation:
+            self._srun_reads[step] = asyncio.create_task(self._read_srun_options(step))
+        return None
+
     def outcome(self, job: Job) -> Answer[Outcome]:
         told = self._declared_outcome(job)
         if (told and told.state) or job.is_alias or job.scheduler.ask_controller is None:
@@ -59,6 +74,22 @@ class BackgroundInquiries:
             return None
         last_seen = (last.read_time or last.start_time or 0) if last else None
         return self._sources.read("outcomes", partial(outcomes.read, self._root, job.id, last_seen))
+
+    async def _read_srun_options(self, step: Step) -> tuple[str, ...] | None:
+        """They count only if the step outlasts the read, since its srun may be gone otherwise."""
+        job = step.job
+        script = next((each.cgroup for each in job.steps if each.kind.marks_first_node), None)
+
+        def is_alive() -> bool:
+            return step.life.phase in (Phase.PENDING, Phase.RUNNING)
+
+        def read() -> tuple[str, ...] | None:
+            return job.scheduler.launch_options(script) if script and is_alive() else None
+
+        with self._sources.isolate(step.source):
+            options = await self._srun_pool.call(read)
+            return options if is_alive() else None
+        return None
 
     async def _search_id(self, job: Job, *, is_retry: bool) -> Identity | None:
         assert job.cgroup

@@ -1,6 +1,7 @@
 """Runs every collector on one root: for the daemon, and for the commands that need no daemon."""
 
 import asyncio
+import math
 import time
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -64,12 +65,17 @@ class Monitor:
 
         # A command has no later sample in which to give the controller's answer.
         patience = PATIENCE_SECONDS
-        if config.controller.enabled and not watch:
+        if config.controller.enabled is True and not watch:
             patience += config.controller.timeout
         self._controller = Controller(
-            config.controller, sources, lambda: self.host, lambda: self._gpu_count, spread=watch
+            config.controller,
+            self.root,
+            sources,
+            lambda: self.host,
+            lambda: self._gpu_count,
+            spread=watch,
         )
-        inquiries = BackgroundInquiries(self.root, self._controller, sources)
+        inquiries = BackgroundInquiries(self.root, self._controller, sources, watch=watch)
         survey = Survey(self.root) if watch else None
         self._tracker = Tracker(inquiries, sources, time.monotonic, patience, survey=survey)
         self._tracker.keep_ended(config.steps.keep_ended)
@@ -125,6 +131,13 @@ class Monitor:
         topology = self._inspector.topology
         return topology.gpus if topology else None
 
+    @property
+    def _threads_per_core(self) -> int | None:
+        topology = self._inspector.topology
+        if topology and topology.threads and topology.cores:
+            return math.ceil(topology.threads / topology.cores)
+        return None
+
     def configure(self, config: Config) -> None:
         self.config = config
         self._discovery.configure(config.steps, config.schedulers.enabled())
@@ -142,7 +155,8 @@ class Monitor:
         self._cpu_used, self._cpu_times = cpus.busy_percent(self._cpu_times, times), times
         self._mem_available_kb = memory.available_kb if memory else None
         total_kb = memory.total_kb if memory else None
-        self._rounds.node = Capacity(online, total_kb, self.config.scaling.bounds())
+        bounds = self.config.scaling.bounds()
+        self._rounds.node = Capacity(online, total_kb, bounds, self._threads_per_core)
 
     def remember(
         self, running: Iterable[JobRecord | StepRecord], ended: Iterable[StepEnded] = ()

@@ -4,16 +4,25 @@ import re
 from typing import NamedTuple
 
 from agent.errors import quoted
+from agent.formats.units import KIB
 from agent.node.root import Root
 
 _LINE = re.compile(r"^[ \t]*(MemTotal|MemAvailable)[ \t]*:(.*)", re.MULTILINE | re.IGNORECASE)
 _SWAP = re.compile(r"^SwapTotal: *([0-9]{1,15}) kB\s+SwapFree: *([0-9]{1,15}) kB", re.MULTILINE)
+_CACHE = re.compile(r"^(Cached|Mapped|Shmem): *([0-9]{1,15}) kB", re.MULTILINE)
 _KIBIBYTES = re.compile(r"([0-9]{1,15})[ \t]*kB", re.IGNORECASE)
 
 
 class Meminfo(NamedTuple):
     total_kb: int
     available_kb: int | None
+
+
+class PageCache(NamedTuple):
+    """The node's cached files, in bytes."""
+
+    cached: int | None = None
+    mapped: int | None = None
 
 
 def parse_meminfo(text: str) -> Meminfo:
@@ -44,3 +53,13 @@ def parse_swapped_kb(text: str) -> int | None:
 
 def swapped_kb(root: Root) -> int | None:
     return root.poll("proc/meminfo", parse_swapped_kb)
+
+
+def _parse_page_cache(text: str) -> PageCache:
+    sizes = {key: int(kibibytes) * KIB for key, kibibytes in _CACHE.findall(text)}
+    cached = max(0, sizes["Cached"] - sizes.get("Shmem", 0)) if "Cached" in sizes else None
+    return PageCache(cached, sizes.get("Mapped"))
+
+
+def page_cache(root: Root) -> PageCache:
+    return root.poll("proc/meminfo", _parse_page_cache)

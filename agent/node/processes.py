@@ -7,7 +7,17 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from agent.errors import SourceError
+from agent.formats.units import KIB
 from agent.node.root import Root
+
+_FOOTPRINT = re.compile(r"^(VmHWM|RssFile|Threads):[ \t]*([0-9]{1,15})\b", re.MULTILINE)
+
+
+class Footprint(NamedTuple):
+    name: str
+    mapped_bytes: int  # the resident pages of the files that it maps, whoever was charged for them
+    peak_bytes: int
+    threads: int
 
 
 class Process(NamedTuple):
@@ -30,6 +40,41 @@ def _parse_status(text: str) -> Process:
         raise ValueError("has no Uid line")
     parent = re.search(r"^PPid:\s*([0-9]{1,10})\b", text, re.MULTILINE)
     return Process(name[1] if name else "", int(uid[1]), int(parent[1]) if parent else None)
+
+
+def footprint(root: Root, pid: int) -> Footprint | None:
+    """None if the process is gone or hidden."""
+    try:
+        return root.read(f"proc/{pid}/status", _parse_footprint, head=True)
+    except SourceError:
+        return None
+
+
+def _parse_footprint(text: str) -> Footprint:
+    """A process that has exited, and is not yet reaped, has no lines on memory."""
+    name = re.search(r"^Name:[ \t]*(.*)", text, re.MULTILINE)
+    figures = {key: int(value) for key, value in _FOOTPRINT.findall(text)}
+    mapped, peak = (figures.get(key, 0) * KIB for key in ("RssFile", "VmHWM"))
+    return Footprint(name[1] if name else "", mapped, peak, figures.get("Threads", 1))
+
+
+def thread_seconds(root: Root, pid: int, threads: int, most: int) -> dict[int, float]:
+    """The CPU time of each of the first `most` of a process's `threads`, by id."""
+    seconds = {}
+    with suppress(SourceError):
+        ids = root.names(f"proc/{pid}/task") if threads > 1 else [str(pid)]
+        for thread in filter(str.isdecimal, ids[:most]):
+            with suppress(SourceError):
+                path = f"proc/{pid}/task/{thread}/stat"
+                seconds[int(thread)] = root.read(path, _parse_cpu_seconds, head=True)
+    return seconds
+
+
+def _parse_cpu_seconds(text: str) -> float:
+    times = re.match(r"(?: \S+){11} ([0-9]{1,20}) ([0-9]{1,20})\b", text.rpartition(")")[2])
+    if not times:
+        raise ValueError("has no CPU times")
+    return (int(times[1]) + int(times[2])) / os.sysconf("SC_CLK_TCK")
 
 
 def state(root: Root, pid: int) -> str | None:
@@ -87,5 +132,13 @@ def title(root: Root, pid: int) -> str | None:
     """What `ps` shows for a process. Blocks for as long as the process's memory is locked."""
     try:
         return root.read(f"proc/{pid}/cmdline", str, head=True).replace("\0", " ").strip()
+    except SourceError:
+        return None
+
+
+def arguments(root: Root, pid: int) -> list[str] | None:
+    """Those after the program's name; None if they cannot be read. Blocks as `title` does."""
+    try:
+        return root.read(f"proc/{pid}/cmdline", str, head=True).split("\0")[1:] or None
     except SourceError:
         return None

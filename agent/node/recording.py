@@ -24,7 +24,7 @@ _OF_EVERY_NODE = (
     Excerpt("proc/mounts", rb"^\S+ /proc proc .*"),
     Excerpt("proc/stat", rb"^(?:cpu|btime) .*"),
     Excerpt("proc/[0-9]+/stat", rb"\)(?: [^\s)]+){20}(?=[^)]*\Z)"),  # after its name, to its start
-    Excerpt("proc/[0-9]+/status", rb"^Uid:.*"),
+    Excerpt("proc/[0-9]+/status", rb"^(?:Uid|RssFile):.*"),
 )
 
 

@@ -2,11 +2,32 @@
 
 from typing import Literal
 
+from msgspec import Struct
+
 from agent.records.base import Audience, Record
 from agent.records.gpus import GpuUse
 
 CpusSource = Literal["declared", "step", "job", "controller", "declared_job", "none"]
 MemSource = CpusSource | Literal["unlimited"]
+
+
+class Request(Struct, frozen=True, kw_only=True, gc=False):
+    """The details of what a job asked Slurm for, by which advice is put in the same terms."""
+
+    cpus: int | None = None  # on all its nodes, as Slurm counts them
+    tasks: int | None = None
+    tasks_per_node: int | None = None
+    min_nodes: int | None = None
+    exclusive: bool | None = None
+    mem_per_node_bytes: int | None = None
+    mem_per_gpu_bytes: int | None = None
+    mem_is_default: bool | None = None
+    cpus_per_gpu: int | None = None
+    gpu_option: str | None = None  # up to its count, such as --gres=gpu:a100:
+    min_time_seconds: int | None = None
+    max_time_seconds: int | None = None  # that of its partition
+    restarts: int | None = None  # before this run
+    array_tasks: int | None = None  # only the last task of an array can be told this
 
 
 class _Named(Record, frozen=True):
@@ -49,7 +70,9 @@ class UseRecord(_Named, frozen=True, kw_only=True):
     mem_huge_bytes: int | None
     mem_peak_bytes: int | None
     mem_peak_sampled: bool | None
+    mem_needed_bytes: int | None = None
     mem_needed_peak_bytes: int | None
+    mem_uncharged_bytes: int | None = None
     mem_swap_peak_bytes: int | None
     mem_huge_peak_bytes: int | None
     mem_pressure_percent: float | None
@@ -89,12 +112,25 @@ class StepEnded(StepRecord, frozen=True, kw_only=True, tag="step_ended"):
     wall_seconds: float | None
     cpu_efficiency_percent: float | None
     mem_efficiency_percent: float | None
+    mem_needed_bound_bytes: int | None = None
     complete: bool
+    tasks: int | None = None
+    busy_threads: int | None = None
+    busy_threads_cpu_seconds: float | None = None
+    program_copies: int | None = None
+    process_peak_bytes: int | None = None
+    srun_options: tuple[str, ...] | None = None
 
 
 class JobRecord(UseRecord, frozen=True, kw_only=True):
     account: str | None
     partition: str | None
+    name: str | None = None
+    nodes: int | None = None
+    time_limit_seconds: int | None = None
+    mem_per_cpu_bytes: int | None = None
+    cpus_per_task: int | None = None
+    threads_per_core: int | None = None
     cpu_wait_percent: float | None
     mem_wait_percent: float | None
     io_wait_percent: float | None
@@ -117,7 +153,9 @@ class JobEnded(JobRecord, frozen=True, kw_only=True, tag="job_ended"):
     wall_seconds: float | None
     cpu_efficiency_percent: float | None
     mem_efficiency_percent: float | None
+    mem_needed_bound_bytes: int | None = None
     complete: bool
     state: str | None
     exit_code: int | None
     exit_signal: int | None
+    request: Request | None = None

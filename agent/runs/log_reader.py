@@ -109,6 +109,8 @@ def _objects(batches: Iterator[list[bytes]], containing: bytes) -> Iterator[tupl
                 yield number, line
             elif start > 0 and line.find(b"{") == start:
                 yield number, line[start:]
+            elif start > 0 and line.rfind(_LINE_START) == 0:  # it only has objects within it
+                yield number, line
             elif start > 0:
                 for text in _untangled(line):
                     yield number, text

@@ -26,8 +26,10 @@ class Timeline:
 
     def add_reading(self, record: JobRecord) -> None:
         if record.read_time is not None:
+            needed = record.mem_needed_bytes
             anon, shared = record.mem_anon_bytes, record.mem_shared_bytes
-            needed = None if anon is None or shared is None else anon + shared
+            if needed is None and anon is not None and shared is not None:
+                needed = anon + shared  # all that the logs of older releases say of it
             of_gpus = record.gpu_seconds, record.gpu_seen_seconds
             self.add([Point(record.read_time, record.cpu_seconds, needed, *of_gpus)])
 

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from agent.records import Request
+
 MAX_LABEL = 256
 
 
@@ -16,8 +18,20 @@ class Grant(Struct, frozen=True, kw_only=True, gc=False):
     gpu_ids: tuple[str, ...] | None = None
     gpu_uuids: tuple[str, ...] | None = None  # of the same GPUs, or MIG instances
     array_id: str | None = None
+    het_id: str | None = None
     account: str | None = None
     partition: str | None = None
+    name: str | None = None
+    nodes: int | None = None
+    time_limit_seconds: int | None = None
+    mem_per_cpu_bytes: int | None = None
+    cpus_per_task: int | None = None
+    request: Request | None = None
+
+    @property
+    def alias(self) -> str | None:
+        """The job's id within its array or its heterogeneous job."""
+        return self.array_id or self.het_id
 
 
 class Outcome(Struct, frozen=True, kw_only=True, gc=False):

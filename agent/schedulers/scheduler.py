@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, field
 
@@ -14,6 +14,9 @@ from agent.node.root import Root
 from agent.records import Finding, StepSample
 from agent.schedulers.questions import AskController
 
+if TYPE_CHECKING:
+    from agent.config.settings import ControllerSettings
+
 
 class StepKind(Struct, frozen=True, kw_only=True):
     """How a step behaves. The defaults suit a job that is its own only step."""
@@ -21,6 +24,7 @@ class StepKind(Struct, frozen=True, kw_only=True):
     runs_once: bool = False  # it is over once its tasks have left; others can be given new tasks
     is_supporting: bool = False  # it may rightly be idle while its job's other steps work
     is_placeholder: bool = False  # it only holds the job's place, and root's tasks are normal in it
+    marks_first_node: bool = False  # only one of its job's nodes has such a step
     has_own_allocation: bool = False  # the controller has figures for it, apart from its job's
     # If its limits and its owner come with its first task, how long its start may wait for that.
     first_task_seconds: float | None = None
@@ -38,7 +42,8 @@ class Evidence(NamedTuple):
 
     files: Mapping[str, str]  # what `Checks.read_files` returned
     steps: Sequence[StepSample]  # the scheduler's running steps
-    asks_controller: bool
+    controller: "ControllerSettings"
+    is_this_machine: bool
 
 
 class Service(NamedTuple):
@@ -91,6 +96,8 @@ class Scheduler(Struct, frozen=True, kw_only=True, eq=False):
     gives_cgroup_to_owner: bool = False
 
     ask_controller: AskController | None = None
+    # Given the cgroup of a job's script: the resources that its launchers ask for. It may block.
+    launch_options: Callable[[Cgroup], tuple[str, ...] | None] = lambda script: None
     # How many GPUs its config gives the node of this name, if it says. It too may block.
     count_gpus: Callable[[Root, str], int | None] = lambda root, node: None
     checks: Checks = Checks()

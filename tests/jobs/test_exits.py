@@ -59,7 +59,7 @@ def test_a_v1_job_is_read_when_its_last_task_exits(v1, track, spawn):
     agent.wait(0.3)
     first, second = spawn(), spawn()
     enter(job, first, second)
-    agent.wait(30)
+    agent.wait(300)
     assert agent.tracker.wakeup is None
     leave(first, job, second)
     assert is_woken(agent)
@@ -71,7 +71,7 @@ def test_a_v1_job_is_read_when_its_last_task_exits(v1, track, spawn):
     job.remove()
     agent.wait()
     for event in ("step_ended", "job_ended"):
-        assert [pick(end, *FINAL) for end in agent.lines(event)] == [(7, 100 * MIB, 1, 40, True)]
+        assert [pick(end, *FINAL) for end in agent.lines(event)] == [(7, 100 * MIB, 1, 310, True)]
 
 
 @pytest.mark.parametrize("lack", ["kernel", "python", "descriptors"])
@@ -86,7 +86,7 @@ def test_without_a_pidfd_the_tasks_are_polled(v1, track, spawn, monkeypatch, lac
     agent = track(v1, descriptors=0 if lack == "descriptors" else 100)
     job = v1.cgroup_at(PBS_JOB, peak=MIB)
     enter(job, task := spawn())
-    agent.wait(30.1)
+    agent.wait(300.1)
     job.set(cpu_seconds=7, peak=100 * MIB, oom_kills=1)
     leave(task, job)
     agent.wait(exits.POLL_SECONDS)
@@ -94,7 +94,7 @@ def test_without_a_pidfd_the_tasks_are_polled(v1, track, spawn, monkeypatch, lac
     job.remove()
     agent.wait()
     assert [pick(end, *FINAL) for end in agent.lines("step_ended")] == [
-        (7, 100 * MIB, 1, 30.5, True)
+        (7, 100 * MIB, 1, 300.5, True)
     ]
 
 

@@ -210,7 +210,7 @@ def test_a_short_step_has_a_peak_without_a_tick_and_the_cache_is_no_part_of_it(a
 def test_an_older_step_is_read_only_at_ticks(node, track):
     agent = track(node)
     node.job(7).step(0)
-    agent.wait(20)
+    agent.wait(240)
     assert agent.tracker.wakeup is None
 
 

@@ -306,20 +306,20 @@ def test_a_cpu_time_that_goes_down_gives_no_rate(node, track):
     assert agent.tick()["7.0"]["cpu_used_percent"] is None
 
 
-@pytest.mark.parametrize(("read_after", "efficiency"), [(60, 25), (40, None)])
+@pytest.mark.parametrize(("read_after", "efficiency"), [(600, 25), (400, None)])
 def test_efficiency_needs_a_reading_of_at_least_half_of_the_step(
     node, track, read_after, efficiency
 ):
     agent = track(node)
     step = node.job(7, cpus="0-1").step(0)
     agent.wait(read_after)
-    step.set(cpu_seconds=30)
+    step.set(cpu_seconds=300)
     agent.tick()
-    agent.wait(100 - read_after)
+    agent.wait(1000 - read_after)
     step.remove()
     agent.wait()
     (ended,) = agent.lines("step_ended")
-    assert pick(ended, "wall_seconds", "cpu_efficiency_percent") == (100, efficiency)
+    assert pick(ended, "wall_seconds", "cpu_efficiency_percent") == (1000, efficiency)
 
 
 def test_nothing_is_kept_of_steps_whose_ends_an_overflow_hid(node, track):

@@ -41,7 +41,7 @@ def outcome_after(slurm, monkeypatch):
     async def life(running, ended):
         settings = ControllerSettings(enabled=True, scontrol=str(slurm.program))
         asker = controller.Controller(
-            settings, Sources(discard), lambda: "n1", lambda: 0, spread=False
+            settings, Root("/nonexistent"), Sources(discard), lambda: "n1", lambda: 0, spread=False
         )
         life = Life(runs_once=False, found_at=0, already_running=False)
         job = Job(

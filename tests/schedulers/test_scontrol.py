@@ -57,7 +57,7 @@ def or_refusal(parse, *arguments, **options):
 def test_no_name_or_comment_can_change_a_figure_of_a_job(name, comment, node, shares):
     job = or_refusal(job_on, node, name=name, comment=comment, shares=shares)
     assert job == job_on(node, shares=shares) or (job is None and "\n" in name + comment)
-    assert scontrol.id_in_listing(job_text(name=name, comment=comment), "7") is None
+    assert scontrol.ids_in_listing(job_text(name=name, comment=comment), "7") is None
 
 
 @given(FORGERIES, st.sampled_from(["n1", "n2"]))

@@ -43,6 +43,9 @@ class Inquiries:
     def grant(self, unit):
         return Answer(is_awaited="grant" in self.awaited)
 
+    def srun_options(self, step):
+        return None
+
     def outcome(self, job):
         return Answer(self.outcomes.get(job.id), is_awaited="outcome" in self.awaited)
 

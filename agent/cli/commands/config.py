@@ -86,7 +86,7 @@ def _missing_here(config: Config) -> Iterator[tuple[str, str]]:
         yield "topology.switches", f"file {topology.switches}"
     if topology.lstopo and not shutil.which(topology.lstopo):
         yield "topology.lstopo", f"program {topology.lstopo}"
-    if controller.enabled and not shutil.which(controller.scontrol):
+    if controller.enabled is True and not shutil.which(controller.scontrol):
         yield "controller.scontrol", f"program {controller.scontrol}"
     if config.lsf.file and not os.path.exists(config.lsf.file):
         yield "lsf.file", f"file {config.lsf.file}"

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from agent.cli import options
 from agent.errors import SourceError, UsageError
-from agent.formats.units import parse_count
+from agent.formats.units import parse_count, parse_positive
 from agent.node.root import Root
 from agent.schedulers.declared import files as declarations
 from agent.schedulers.declared import outcomes
@@ -36,6 +36,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     a_label = options.checked(declarations.parse_label)
     parser.add_argument("--account", metavar="A", type=a_label, default="", help="the job's")
     parser.add_argument("--partition", metavar="P", type=a_label, default="", help="or its queue")
+    parser.add_argument(
+        "--name", metavar="TEXT", type=declarations.parse_name, default="", help="the job's name"
+    )
+    parser.add_argument(
+        "--nodes",
+        metavar="N",
+        type=options.checked(parse_positive),
+        default=0,
+        help="how many the job has",
+    )
+    parser.add_argument(
+        "--time-limit",
+        metavar="DURATION",
+        type=options.checked(declarations.parse_time_limit),
+        default=0,
+        help="the job's, such as 90m, 8h or 8:00:00",
+    )
     parser.add_argument(
         "--slurm-prolog",
         action="store_true",
@@ -98,8 +115,9 @@ def _outcome(args: argparse.Namespace) -> Outcome:
 
 def _from_flags(args: argparse.Namespace) -> declarations.Declaration:
     options.check_step_size(args)
-    if args.step and (args.account or args.partition):
-        raise UsageError("--account and --partition are a job's, and cannot go with --step")
+    if args.step and any((args.account, args.partition, args.name, args.nodes, args.time_limit)):
+        flags = "--account, --partition, --name, --nodes and --time-limit"
+        raise UsageError(f"{flags} are a job's, and cannot go with --step")
     return declarations.Declaration(
         cpus=args.cpus or 0,
         node_tasks=args.tasks or 0,
@@ -109,6 +127,9 @@ def _from_flags(args: argparse.Namespace) -> declarations.Declaration:
         gpus=args.gpus,
         account=args.account,
         partition=args.partition,
+        name=args.name,
+        nodes=args.nodes,
+        time_limit_seconds=args.time_limit,
     )
 
 

@@ -24,7 +24,7 @@ from agent.daemon import descriptors
 from agent.errors import AgentError, SourceError, UsageError, printable
 from agent.formats.words import counted, duration
 from agent.history.keeper import file_of
-from agent.monitor.diagnosis import examine
+from agent.monitor.diagnosis import cost_and_fix, examine
 from agent.monitor.monitor import Monitor
 from agent.records import Finding
 from agent.runtime.threads import ThreadPool
@@ -106,7 +106,7 @@ def _of_daemon(path: str) -> Iterator[Finding]:
     yield Finding("daemon", "ok", found)
     # The daemon has another user and a sandbox, so it can fail where this command does not.
     for source, failure in status["failed_sources"].items():
-        yield gap(f"{source}: {failure}", "the figures of this source")
+        yield gap(f"{source}: {failure}", *cost_and_fix(source))
     if "history_file" in daemon:  # an older daemon has no history
         yield _history(daemon["history_file"], is_sure=True)
     if refusal := daemon["config_error"]:

@@ -15,7 +15,6 @@ from agent.formats.words import (
     CLAMPED,
     duration,
     memory_share,
-    needed_bytes,
     needed_size,
     number,
     outcome,
@@ -102,7 +101,7 @@ def _notes(records: Sequence[Fields]) -> Iterator[str]:
             yield f"{name}: {words}"
         if has_ended and (seconds := record.get("suspended_seconds")):
             yield f"{name} was suspended for {duration(seconds)}, which its efficiency leaves out"
-        shown = record.get("mem_needed_peak_bytes") if has_ended else needed_bytes(record)
+        shown = record.get("mem_needed_peak_bytes" if has_ended else "mem_needed_bytes")
         for kind, place in (("swap", "swap"), ("huge", "huge pages")):
             field = f"mem_{kind}_peak_bytes" if has_ended else f"mem_{kind}_bytes"
             if (record.get(field) or 0) > _WORTH_A_NOTE * (shown or 0):

@@ -29,7 +29,9 @@ class Occupancy:
 
     @property
     def is_shared(self) -> bool:
-        return len(self.jobs) + bool(self._strangers) > 1
+        """A process that is known to be idle, such as an X server, takes nothing from a job."""
+        has_stranger = any(process.busy_percent != 0 for process in self._strangers)
+        return len(self.jobs) + has_stranger > 1
 
     @property
     def unattributed_bytes(self) -> int | None:

@@ -3,6 +3,7 @@
 Users store these files, so a later release must go on reading every version of this format.
 """
 
+import math
 import os
 import re
 from contextlib import suppress
@@ -14,7 +15,8 @@ from msgspec import Meta, Struct
 from agent.cgroups.files import NO_LIMIT
 from agent.errors import AgentError, SourceError, cause, quoted
 from agent.formats.json_text import json_line
-from agent.formats.units import MIB
+from agent.formats.slurm_syntax import parse_time
+from agent.formats.units import MIB, parse_duration
 from agent.node.root import Root
 from agent.runtime.files import write_atomically
 from agent.scaling import step_cpus
@@ -27,7 +29,7 @@ _ID = r"[A-Za-z0-9][A-Za-z0-9_.+\[\]-]{0,99}"
 _FILE = re.compile(rf"({_ID})(?:@({_ID}))?\.json")
 _GPU_ID = r"[A-Za-z0-9_.:/-]{1,64}"
 
-_NEWER_KEYS = ("account", "partition", "gpu_uuids")
+_NEWER_KEYS = ("account", "partition", "gpu_uuids", "name", "nodes", "time_limit_seconds")
 
 _Count = Annotated[int, Meta(ge=0, lt=2**32)]
 _Label = Annotated[str, Meta(max_length=MAX_LABEL)]
@@ -57,6 +59,9 @@ class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     gpu_uuids: Annotated[tuple[_GpuId, ...], Meta(max_length=MAX_GPUS)] = ()  # one for each
     account: _Label = ""
     partition: _Label = ""
+    name: _Label = ""
+    nodes: _Count = 0
+    time_limit_seconds: _Count = 0
 
     def __post_init__(self) -> None:
         if self.node_tasks * self.cpus_per_task >= 2**32:
@@ -73,6 +78,9 @@ class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
             gpu_uuids=tuple(dict.fromkeys(self.gpu_uuids)) or None,
             account=label(self.account),
             partition=label(self.partition),
+            name=self.name or None,
+            nodes=self.nodes or None,
+            time_limit_seconds=self.time_limit_seconds or None,
         )
 
 
@@ -90,6 +98,17 @@ def parse_label(text: str) -> str:
     if text and not label(text):
         raise ValueError(f"expected one line of up to {MAX_LABEL} characters, found {quoted(text)}")
     return text
+
+
+def parse_name(text: str) -> str:
+    """A job's name is its owner's text, so none is refused: a long one is cut."""
+    return os.fsencode(text).decode(errors="replace")[:MAX_LABEL]
+
+
+def parse_time_limit(text: str) -> int:
+    """The seconds of a duration such as ``90m``, or of ``1:30:00`` or ``2-00:00:00``."""
+    seconds = parse_time(text.strip()) if text.count(":") == 2 else None
+    return math.ceil(parse_duration(text if seconds is None else str(seconds)))
 
 
 def parse_gpu_ids(text: str) -> tuple[str, ...]:

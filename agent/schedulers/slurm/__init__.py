@@ -10,7 +10,7 @@ from agent.node import processes
 from agent.node.recording import Excerpt
 from agent.node.root import Root
 from agent.schedulers.scheduler import Identity, Scheduler, StepKind
-from agent.schedulers.slurm import controller, doctor, gres
+from agent.schedulers.slurm import controller, doctor, gres, srun
 from agent.schedulers.slurm.config_files import gres_of, read_excerpts
 
 _SLUID = r"s[0-9A-HJKMNP-TV-Z]{13}"  # from 26.05, a job's directory has this in place of its id
@@ -50,6 +50,7 @@ def _step_kind(step: str | None) -> StepKind:
         runs_once=step != "extern",
         is_supporting=step in ("batch", "extern", "interactive"),
         is_placeholder=step == "extern",
+        marks_first_node=step in ("batch", "interactive"),
         has_own_allocation=(step or "")[:1].isdigit(),
     )
 
@@ -77,6 +78,7 @@ SCHEDULER = Scheduler(
     supervisor="slurmstepd",
     identify=_job_id_behind_sluid,
     ask_controller=controller.ask,
+    launch_options=srun.options_in,
     count_gpus=_count_gpus,
     checks=doctor.CHECKS,
     excerpts=(

@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 from agent.errors import SourceError
 from agent.formats import hostlist
-from agent.formats.slurm_syntax import escaped, lines_of, logical_lines
+from agent.formats.slurm_syntax import Line, escaped, lines_of, logical_lines
 from agent.node.root import Root
 
 _LOCAL = "etc/slurm"
@@ -23,9 +23,14 @@ _DIRECTORIES = (
 )
 _NEEDED = re.compile(
     r"include\s+\S+"
-    r"|(?:ClusterName|TaskPlugin|PrologFlags|ConstrainCores|ConstrainRAMSpace)"
+    r"|(?:ClusterName|TaskPlugin|PrologFlags|ConstrainCores|ConstrainRAMSpace|PrivateData"
+    r"|Epilog(?:Slurmctld)?|MinJobAge|DefMemPer(?:CPU|Node|GPU))"
     r'\s*=\s*(?:"[^"]*"(?!\S)|\S*)'
     r"|NodeName\s*=.*?\sGres\s*=\s*\S*",
+    re.IGNORECASE,
+)
+_OF_PARTITION = re.compile(
+    r'(?<!\S)(?:PartitionName|MaxTime|DefMemPer(?:CPU|Node|GPU))\s*=\s*(?:"[^"]*"(?!\S)|\S*)',
     re.IGNORECASE,
 )
 
@@ -76,7 +81,7 @@ def settings_of(name: str, files: Mapping[str, str]) -> Settings:
 
     try:
         for line in lines_of(path, load):
-            values |= line.pairs
+            values |= {} if "partitionname" in line.pairs else line.pairs
     except SourceError as error:
         errors.append(str(error))
     return Settings(_key(path) in files, values, errors[0] if errors else None)
@@ -86,12 +91,28 @@ def gres_of(node: str, files: Mapping[str, str]) -> str | None:
     """The node's own `Gres=` in slurm.conf, or else that of `NodeName=DEFAULT`."""
     default = None
     with suppress(SourceError, ValueError):
-        for line in lines_of(f"/{_directory(files)}/slurm.conf", lambda f: files.get(_key(f), "")):
+        for line in _slurm_conf(files):
             if (names := line.pairs.get("nodename", "")).upper() == "DEFAULT":
                 default = line.pairs.get("gres")
             elif names and hostlist.contains(names, node):
                 return line.pairs.get("gres")
     return default
+
+
+def partition_settings(partition: str, files: Mapping[str, str]) -> dict[str, str]:
+    """Those on the partition's own line of slurm.conf, over those of `PartitionName=DEFAULT`."""
+    defaults: dict[str, str] = {}
+    with suppress(SourceError):
+        for line in _slurm_conf(files):
+            if (name := line.pairs.get("partitionname", "")).upper() == "DEFAULT":
+                defaults |= line.pairs
+            elif name == partition:
+                return defaults | line.pairs
+    return {}
+
+
+def _slurm_conf(files: Mapping[str, str]) -> Iterator[Line]:
+    return lines_of(f"/{_directory(files)}/slurm.conf", lambda file: files.get(_key(file), ""))
 
 
 def _directory(files: Mapping[str, str]) -> str:
@@ -113,6 +134,12 @@ def _key(path: str) -> str:
 
 def _excerpt(text: str) -> str:
     """Each needed line keeps its number, and the rest are blank."""
-    matches = ((number, _NEEDED.match(line)) for number, line in logical_lines(text))
-    kept = {number: escaped(match[0]) for number, match in matches if match}
+    parts = ((number, _needed_part(line)) for number, line in logical_lines(text))
+    kept = {number: escaped(part) for number, part in parts if part}
     return "".join(f"{kept.get(number, '')}\n" for number in range(1, max(kept, default=0) + 1))
+
+
+def _needed_part(line: str) -> str:
+    if line.lower().startswith("partitionname"):
+        return " ".join(_OF_PARTITION.findall(line))
+    return match[0] if (match := _NEEDED.match(line)) else ""

@@ -6,13 +6,17 @@ how many nodes are about to ask, so that they can spread their calls.
 """
 
 import re
+import time
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from agent.errors import SourceError
+from agent.records import Request
+from agent.schedulers.grant import Grant
 from agent.schedulers.questions import Question, Reply, Run, UnknownJobError
-from agent.schedulers.slurm import gres, scontrol
+from agent.schedulers.slurm import gres, request, scontrol
+from agent.schedulers.slurm.config_files import settings_of
 
 if TYPE_CHECKING:
     from agent.config.settings import ControllerSettings
@@ -43,17 +47,37 @@ async def ask(question: Question, settings: "ControllerSettings", run: Run) -> R
 
 async def _ask_job(question: Question, command: list[str], run: Run) -> Reply:
     if (earlier := question.earlier) and earlier.ask_again_as:
-        text = await run([*command, "--details", "show", "job", earlier.ask_again_as])
-        reply = _with_share(scontrol.parse_job(text, question.job, question.node), question)
+        details = [] if question.is_brief else ["--details"]
+        text = await run([*command, *details, "show", "job", earlier.ask_again_as])
+        reply = _with_share(_parse(text, question), question)
         return replace(reply, own_id=earlier.ask_again_as)
     if earlier:
-        text = await run([*command, "show", "job", earlier.own_id or question.job])
-        standing = scontrol.parse_job(text, question.job, question.node).standing
-        outcome = standing.outcome(earlier.restarts)
-        return replace(earlier, outcome=outcome, is_ending=standing.is_ending)
+        job = _parse(await run([*command, "show", "job", earlier.own_id or question.job]), question)
+        outcome, grant = job.standing.outcome(earlier.restarts), earlier.grant
+        if job.standing.restarts == earlier.restarts:  # an operator may have given it more time
+            grant = replace(grant, time_limit_seconds=job.grant.time_limit_seconds)
+        return replace(earlier, grant=grant, outcome=outcome, is_ending=job.standing.is_ending)
     if question.is_alone and _needs_details(question, may_have_gpus=question.node_gpus != 0):
         command = [*command, "--details"]
-    return _first_reply(await run([*command, "show", "job", question.job]), question)
+    text = await run([*command, "show", "job", question.alias or question.job])
+    reply = _first_reply(text, question)
+    return replace(reply, own_id=question.alias)
+
+
+def _parse(text: str, question: Question) -> scontrol.Job:
+    job = scontrol.parse_job(text, question.job, question.node)
+    grant = request.with_request(job, text, question.files)
+    earlier = question.earlier and question.earlier.grant.request
+    size = earlier.array_tasks if earlier else _array_size(grant, text, question)
+    return job._replace(
+        grant=replace(grant, request=replace(grant.request or Request(), array_tasks=size))
+    )
+
+
+def _array_size(grant: Grant, text: str, question: Question) -> int | None:
+    """Slurm lists an array's tasks only when it is asked by the id of the last of them."""
+    is_last = not question.alias and (grant.array_id or "").startswith(f"{question.job}_")
+    return request.array_size(text, question.files, time.time()) if is_last else None
 
 
 async def _ask_step(question: Question, command: list[str], run: Run) -> Reply:
@@ -70,17 +94,23 @@ async def _ask_step(question: Question, command: list[str], run: Run) -> Reply:
 
 
 def _first_reply(text: str, question: Question) -> Reply:
-    if own_id := scontrol.id_in_listing(text, question.job):
-        return Reply(nodes=scontrol.node_count(text), ask_again_as=own_id)
-    job = scontrol.parse_job(text, question.job, question.node)
-    if job.has_shares or not job.is_placed or question.is_late:
+    if ids := scontrol.ids_in_listing(text, question.job):
+        return Reply(
+            grant=replace(ids, request=Request(array_tasks=_array_size(ids, text, question))),
+            nodes=scontrol.node_count(text),
+            ask_again_as=ids.alias,
+            has_epilog=_has_epilog(question),
+        )
+    job = _parse(text, question)
+    if job.has_shares or not job.is_placed or question.is_late or question.is_brief:
         return _with_share(job, question)
     # An exclusive job gets all of a node's GPUs without asking for any.
     may_have_gpus = question.node_gpus != 0 or gres.is_requested_in(text)
+    own_id = question.alias or question.job
     return replace(
         _reply(job, question),
         grant=replace(job.grant, gpu_ids=None if may_have_gpus else ()),
-        ask_again_as=question.job if _needs_details(question, may_have_gpus) else None,
+        ask_again_as=own_id if _needs_details(question, may_have_gpus) else None,
     )
 
 
@@ -105,5 +135,11 @@ def _reply(job: scontrol.Job, question: Question) -> Reply:
         restarts=restarts,
         asks_outcome=job.is_first_node,
         outcome=job.standing.outcome(restarts) if job.is_placed or question.is_late else None,
+        has_epilog=_has_epilog(question),
         is_ending=job.standing.is_ending,
     )
+
+
+def _has_epilog(question: Question) -> bool:
+    settings = settings_of("slurm.conf", question.files).values
+    return bool(settings.get("epilog") or settings.get("epilogslurmctld"))

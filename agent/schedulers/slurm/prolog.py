@@ -19,7 +19,8 @@ _IMPLY_ALLOC = frozenset(
 def declaration(env: Mapping[str, str], root: Root, *, cores: int, threads: int) -> Declaration:
     """`cores` and `threads` are the node's, or 0. A figure that could be wrong is left out."""
     runs = _cpu_counts(env.get("SLURM_JOB_CPUS_PER_NODE", ""))
-    place = _place_in_job(env, root, job_nodes=sum(nodes for _, nodes in runs))
+    job_nodes = sum(nodes for _, nodes in runs)
+    place = _place_in_job(env, root, job_nodes)
     cpus = _cpus_at(runs, place)
     uid = env.get("SLURM_JOB_UID", "")
     gpus, uuids = (None, ()) if place is None else _gpus(env)
@@ -30,6 +31,7 @@ def declaration(env: Mapping[str, str], root: Root, *, cores: int, threads: int)
         gpu_uuids=uuids,
         account=label(env.get("SLURM_JOB_ACCOUNT")) or "",
         partition=label(env.get("SLURM_JOB_PARTITION")) or "",
+        nodes=min(job_nodes, 2**32 - 1),
     )
 
 
