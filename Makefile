@@ -72,7 +72,7 @@ install uninstall:
 dist:
 	@rm -rf $(DIST_DIR)/$(BUNDLE)
 	@PYTHON=$(PYTHON) DIST_ARCH=$(DIST_ARCH) packaging/environment.sh $(DIST_DIR)/$(BUNDLE)/environment
-	@cp -R README.md config docs packaging systemd $(DIST_DIR)/$(BUNDLE)
+	@cp -R CHANGELOG.md README.md config docs packaging systemd $(DIST_DIR)/$(BUNDLE)
 	@mv $(DIST_DIR)/$(BUNDLE)/systemd/install.sh $(DIST_DIR)/$(BUNDLE)
 	@tar -czf $(DIST_DIR)/$(BUNDLE).tar.gz --owner 0 --group 0 -C $(DIST_DIR) $(BUNDLE)
 	@rm -r $(DIST_DIR)/$(BUNDLE)

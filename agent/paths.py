@@ -9,3 +9,6 @@ MAX_SOCKET_BYTES = 107
 GPU_PAUSE = "run/node-agent-steps/gpus-paused"
 GPU_FORGET = "run/node-agent-steps/gpus-forgotten"
 SNAPSHOT_MARK = "node-agent-snapshot.json"  # at the top of a root that `snapshot` made
+
+# With this set, `report` asks no one but the daemon. `cluster report` sets it on each node.
+LOCAL_VARIABLE = "NODE_AGENT_LOCAL"

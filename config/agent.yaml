@@ -95,3 +95,31 @@ lsf:                     # a job_finished line for each job in LSF's accounting;
   machine: null
   scale_host_factor: false  # multiply wall and CPU times by the first host's CPU factor
   service_level: null    # the site's benchmark, for `lsf parse` to give APEL: hepscore23=12.5
+
+advice:                  # the rules of `report`; docs/report.md explains each and its thresholds
+  out_of_memory: {enabled: true}
+  time_limit_reached: {enabled: true}
+  gpu_error: {enabled: true}
+  over_allocation: {enabled: true, min_cpus_percent: 110, min_memory_percent: 105}
+  idle_nodes: {enabled: true, max_busy_percent: 2}
+  fewer_gpus: {enabled: true}
+  gpu_idle: {enabled: true}
+  gpu_starved: {enabled: true, max_busy_percent: 30}
+  too_many_threads: {enabled: true, min_wait_percent: 25}
+  waited_for_cpus: {enabled: true, min_wait_percent: 25}
+  waited_for_memory: {enabled: true, min_wait_percent: 10}
+  slow_storage: {enabled: true, min_wait_percent: 20}
+  gpu_too_large: {enabled: true, max_sm_percent: 25}
+  fewer_cpus: {enabled: true, max_slowdown_percent: 15, min_saving_percent: 30}
+  less_memory:
+    enabled: true
+    margin_percent: 20
+    sampled_margin_percent: 100
+    min_saving_percent: 30
+    min_saving: 400M
+  time_limit_too_long:
+    enabled: true
+    max_used_percent: 25
+    margin_percent: 100
+    min_margin: 15m
+    min_saving: 30m

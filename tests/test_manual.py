@@ -16,7 +16,7 @@ from agent.runs.usage import Group
 from tests.support.records import run
 from tests.support.shared import GPU_NODE, PROJECT
 
-PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted((PROJECT / "docs").glob("*.md"))]
 
 
 def page(name):

@@ -1,70 +1,48 @@
-"""What a job's use of its GPUs says about its next run. docs/report.md gives the rules."""
+"""The rules on a job's GPUs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from agent.advice.advice import BUSY_SHARE, FEWEST_SECONDS, Advice, asking
-from agent.formats.words import gpus_named, percent
+from agent.advice import evidence
+from agent.advice.rule import Percent, Rule, Thresholds, Wording
+from agent.advice.submission import Submission, may_ask_for
+from agent.advice.waits import BUSY_PERCENT
+from agent.formats.words import counted, gpus_named, percent
 from agent.formats.xids import is_hardware, meaning
 from agent.records import GpuUse, JobEnded, Run
-from agent.runs.efficiency import cpus_busy
-
-LOW_PERCENT = 30.0
-LOW_SM_SHARE = 0.25  # of the time that it was busy
+from agent.runs.efficiency import busy_percent
+from agent.runs.gpu_totals import IDLE_PERCENT
 
 # A GPU counts as never used only if it was watched for all but this much of the job's life.
-MOST_UNSEEN_SECONDS = 15.0
-MOST_UNSEEN_SHARE = 0.02
-
-_NUMBERS = ("none", "one", "two", "three", "four", "five", "six", "seven")
+MAX_UNSEEN_SECONDS = 15.0
+MAX_UNSEEN_SHARE = 0.02
 
 
-def to_ask_for_fewer(runs: Sequence[Run], provisos: Sequence[str] = ()) -> Iterator[Advice]:
-    """For all these runs together, and enough for the one that used the most."""
+def _named(uses: Sequence[GpuUse]) -> str:
+    return gpus_named([(use.address, use.instance) for use in uses])
+
+
+class FewerGpus(NamedTuple):
+    gpus: int  # on the node that used the most, as are the others
+    advised_gpus: int
+    unused: str
+    host: str | None
+
+
+def _find_fewer(submission: Submission, _: Thresholds) -> FewerGpus | None:
+    runs = submission.runs
     if not all(run.job.gpus and run.job.gpu_use for run in runs):
-        return
+        return None
     hungriest = max(runs, key=lambda run: _used(run.job))
     needed, unused = _used(hungriest.job), _never_used(hungriest.job)
     if not unused or needed >= min(run.job.gpus or 0 for run in runs):
-        return
-    has_nodes = len({run.host for run in runs}) > 1
-    place = f" on {hungriest.host}" * has_nodes
-    count = _NUMBERS[needed] if needed < len(_NUMBERS) else str(needed)
-    evidence = f"{_named(unused)}{place} {'was' if len(unused) == 1 else 'were'} never used"
-    ask = asking(provisos)
-    text = f"{evidence}: {ask[0].lower()}{ask[1:]} {count}{' on each node' * has_nodes}."
-    yield Advice("fewer_gpus", text, gpus=needed)
-
-
-def on_its_gpus(job: JobEnded) -> Iterator[Advice]:
-    uses = job.gpu_use or ()
-    if errors := [(use, xid) for use in uses for xid in use.xids]:
-        gpu, xid = max(errors, key=lambda error: is_hardware(error[1]))
-        whose = "That is the GPU's fault: tell an administrator." if is_hardware(xid) else ""
-        yield Advice("gpu_error", f"{_named([gpu])} reported {meaning(xid)}. {whose}".strip())
-    judged = [use for use in uses if use.opened and use.totals.seen_seconds >= FEWEST_SECONDS]
-    if idle := [use for use in judged if use.idle]:
-        held = f"{_named(idle)} {'was' if len(idle) == 1 else 'were'} held but idle"
-        yield Advice("gpu_idle", f"{held}: check that the program computes on every GPU it opens.")
-    if working := [use for use in judged if use.idle is False]:
-        yield from _on_efficiency(job, max(working, key=lambda use: use.busy_percent or 0))
-
-
-def _on_efficiency(job: JobEnded, busiest: GpuUse) -> Iterator[Advice]:
-    busy, name = busiest.busy_percent or 0, _named([busiest])
-    if busy < LOW_PERCENT and not busiest.shared:
-        cause = "it may be waiting for its input, or for work on the CPUs"
-        if job.exact_cpus and (cpus_busy(job) or 0) >= BUSY_SHARE * job.exact_cpus:
-            cause = "the job's CPUs were all busy, so more CPUs may feed it better"
-        yield Advice("gpu_low", f"{name}, its busiest, was only {percent(busy)} busy: {cause}.")
-    elif busiest.sm_percent is not None and busiest.sm_percent < LOW_SM_SHARE * busy:
-        found = f"{name} was {percent(busy)} busy, but with only {percent(busiest.sm_percent)}"
-        remedy = "larger batches would use it better, or a part of a GPU may do"
-        yield Advice("gpu_low", f"{found} of its SMs active: {remedy}.")
+        return None
+    return FewerGpus(needed + len(unused), needed, _named(unused), hungriest.host)
 
 
 def _never_used(job: JobEnded) -> list[GpuUse]:
     wall = job.wall_seconds or float("inf")
-    least = wall - max(MOST_UNSEEN_SECONDS, MOST_UNSEEN_SHARE * wall)
+    least = wall - max(MAX_UNSEEN_SECONDS, MAX_UNSEEN_SHARE * wall)
     unopened = (use for use in job.gpu_use or () if use.opened is False)
     return [use for use in unopened if use.totals.seen_seconds >= least]
 
@@ -73,5 +51,160 @@ def _used(job: JobEnded) -> int:
     return len(job.gpu_use or ()) - len(_never_used(job))
 
 
-def _named(uses: Sequence[GpuUse]) -> str:
-    return gpus_named([(use.address, use.instance) for use in uses])
+def _say_fewer(submission: Submission, fewer: FewerGpus) -> Wording:
+    details, count, has_nodes = (
+        submission.asked.details,
+        fewer.advised_gpus,
+        submission.has_several_nodes,
+    )
+    option = details.gpu_option or ""
+    # Fewer GPUs would take with them the CPUs and the memory that go by the GPU.
+    is_tied = details.cpus_per_gpu or details.mem_per_gpu_bytes or may_ask_for(submission, "--gpus")
+    is_per_node = option.startswith("--gres") or not has_nodes
+    options = (f"{option}{count}",) if option and count and is_per_node and not is_tied else ()
+    wanted = (
+        " ".join(options)
+        or (counted(count, "GPU") if count else "no GPU") + " on each node" * has_nodes
+    )
+    were = "was" if fewer.gpus - count == 1 else "were"
+    return Wording(
+        f"Ask for {wanted}: {fewer.unused}{f' on {fewer.host}' * has_nodes} {were} never used.",
+        options,
+    )
+
+
+class _Load(NamedTuple):
+    """Of a GPU that the job opened, over the time that the job was not suspended."""
+
+    use: GpuUse
+    busy_percent: float
+    sm_percent: float | None
+
+
+def _loads(job: JobEnded) -> list[_Load]:
+    loads = []
+    for use in job.gpu_use or ():
+        awake = use.totals.seen_seconds - (job.suspended_seconds or 0)
+        if use.opened and use.busy_percent is not None and awake >= evidence.MIN_SECONDS:
+            scale = use.totals.seen_seconds / awake
+            busy, sm = use.busy_percent * scale, use.sm_percent and round(use.sm_percent * scale, 1)
+            loads.append(_Load(use, round(min(100.0, busy), 1), sm))
+    return loads
+
+
+def _busiest(job: JobEnded) -> _Load | None:
+    working = (load for load in _loads(job) if load.busy_percent >= IDLE_PERCENT)
+    return max(working, key=lambda load: load.busy_percent, default=None)
+
+
+class IdleGpus(NamedTuple):
+    gpus_idle: int
+    gpus: str
+
+
+def _find_idle(_: Submission, run: Run, __: Thresholds) -> IdleGpus | None:
+    idle = [load.use for load in _loads(run.job) if load.busy_percent < IDLE_PERCENT]
+    return IdleGpus(len(idle), _named(idle)) if idle else None
+
+
+def _say_idle(_: Submission, idle: IdleGpus) -> Wording:
+    held = f"{idle.gpus} {'was' if idle.gpus_idle == 1 else 'were'} held but idle"
+    return Wording(f"{held}: check that the program computes on every GPU it opens.")
+
+
+class StarvedLimit(Thresholds, frozen=True):
+    max_busy_percent: Percent = 30.0
+
+
+class SmLimit(Thresholds, frozen=True):
+    max_sm_percent: Percent = 25.0  # of the time that it was busy
+
+
+class BusiestGpu(NamedTuple):
+    gpu: str
+    gpu_busy_percent: float
+    gpu_sm_percent: float | None
+    cpus_busy_percent: float | None
+
+
+def _figures(load: _Load, job: JobEnded) -> BusiestGpu:
+    return BusiestGpu(_named([load.use]), load.busy_percent, load.sm_percent, busy_percent(job))
+
+
+def _find_starved(_: Submission, run: Run, limits: StarvedLimit) -> BusiestGpu | None:
+    load = _busiest(run.job)
+    if load and load.busy_percent < limits.max_busy_percent and not load.use.shared:
+        return _figures(load, run.job)
+    return None
+
+
+def _say_starved(_: Submission, gpu: BusiestGpu) -> Wording:
+    cause = "it may be waiting for its input, or for work on the CPUs"
+    if (gpu.cpus_busy_percent or 0) >= BUSY_PERCENT:
+        cause = "the job's CPUs were all busy, so more CPUs may feed it better"
+    return Wording(
+        f"{gpu.gpu}, its busiest, was only {percent(gpu.gpu_busy_percent)} busy: {cause}."
+    )
+
+
+def _find_too_large(submission: Submission, run: Run, limits: SmLimit) -> BusiestGpu | None:
+    load = _busiest(run.job)
+    if not load or load.sm_percent is None or "gpu_starved" in submission.found:
+        return None
+    is_low = 100 * load.sm_percent < limits.max_sm_percent * load.busy_percent
+    return _figures(load, run.job) if is_low else None
+
+
+def _say_too_large(_: Submission, gpu: BusiestGpu) -> Wording:
+    return Wording(
+        f"{gpu.gpu} was {percent(gpu.gpu_busy_percent)} busy, but with only "
+        f"{percent(gpu.gpu_sm_percent)} of its SMs active: larger batches would use it better, "
+        "or a part of a GPU may do."
+    )
+
+
+class GpuFault(NamedTuple):
+    gpu: str
+    xid: int
+    hardware: bool
+
+
+def _find_error(_: Submission, run: Run, __: Thresholds) -> GpuFault | None:
+    uses = run.job.gpu_use or ()
+    faults = (GpuFault(_named([use]), xid, is_hardware(xid)) for use in uses for xid in use.xids)
+    return max(faults, key=lambda fault: fault.hardware, default=None)
+
+
+def _say_error(_: Submission, fault: GpuFault) -> Wording:
+    whose = " That is the GPU's fault: tell an administrator." * fault.hardware
+    return Wording(f"{fault.gpu} reported {meaning(fault.xid)}.{whose}")
+
+
+FEWER_GPUS = Rule(
+    id="fewer_gpus",
+    severity="warning",
+    needs=evidence.FOR_LESS_OF_A_NODE,
+    find=_find_fewer,
+    say=_say_fewer,
+    asks_for_less=True,
+)
+GPU_IDLE = Rule(id="gpu_idle", severity="warning", find=_find_idle, say=_say_idle, of_each_run=True)
+GPU_STARVED = Rule(
+    id="gpu_starved",
+    severity="warning",
+    thresholds=StarvedLimit,
+    find=_find_starved,
+    say=_say_starved,
+    of_each_run=True,
+)
+GPU_TOO_LARGE = Rule(
+    id="gpu_too_large",
+    severity="info",
+    thresholds=SmLimit,
+    find=_find_too_large,
+    say=_say_too_large,
+    of_each_run=True,
+)
+GPU_ERROR = Rule(
+    id="gpu_error", severity="error", find=_find_error, say=_say_error, of_each_run=True
+)

@@ -1,69 +1,114 @@
-"""The report of a job: its runs, each with its advice, and their form in JSON."""
+"""The report of a job: its runs, each with its findings, and their form in JSON."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple, get_args
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from agent.advice import advice
-from agent.advice import gpus as gpu_advice
-from agent.advice.advice import Advice
+from agent.advice import evidence
 from agent.advice.balance import imbalances
+from agent.advice.rule import Finding, Severity
+from agent.advice.rules import RULES, AdviceSettings, findings_of, lacking
+from agent.advice.submission import Attempt, Scope, Submission, asked_by
 from agent.records import Run
 from agent.runs.efficiency import wall_seconds
-from agent.runs.figures import attempts_of, is_another_job
+from agent.runs.figures import attempts_of, is_another_job, is_another_submission, span_of
 from agent.runs.run import record_of
 
-_A_PART_IS_MISSING = "a part of the job is missing, such as another node's"
+_PLACES = {rule.id: place for place, rule in enumerate(RULES)}
 
 
 class Part(NamedTuple):
     run: Run
-    advice: list[Advice]
+    findings: list[Finding]  # the gravest first
     imbalance: str | None  # how it differs from the job's other nodes
-
-
-Attempt = list[Part]  # one run of a job, on each of its nodes
+    withheld: str | None  # why it cannot be told whether less would do
 
 
 class Report(NamedTuple):
-    jobs: dict[str, list[Attempt]]  # oldest first; there are several jobs in an array's report
-    why_no_less: str | None  # why it cannot be told whether less would do
+    # The attempts of each job, oldest first. There are several jobs in an array's report.
+    jobs: dict[str, list[list[Part]]]
+    current: list[str]  # those of the latest submission, since an array's id can come again
+    scope: Scope
 
 
-def report_of(
-    runs: Sequence[Run], *, is_at_its_end: bool = False, is_whole: bool | None = True
-) -> Report:
-    """`is_whole` is whether these are all of the job's runs, or None if it may have other nodes.
-
-    A job that asks about itself `is_at_its_end`: it is taken to have done its work.
-    """
+def report_of(runs: Sequence[Run], scope: Scope | None = None, settings: Any = None) -> Report:
+    """`settings` is the config's section `advice`."""
     of_job = defaultdict(list)
     for run in runs:
         of_job[run.job.job].append(run)
     attempts = {job: attempts_of(own) for job, own in of_job.items()}
-    judged: list[Run] = []
-    requeued: list[Run] = []
-    for *earlier, last in attempts.values():
-        judged += [_as_finished(run) if run.running and is_at_its_end else run for run in last]
-        for attempt in (each for each in earlier if not is_another_job(each, last)):
-            # A requeue is no failure. But the job may have done most of its work before it.
-            is_requeued = any(run.job.state == "REQUEUED" for run in attempt)
-            (requeued if is_requeued else judged).extend(attempt)
-    obstacle = _A_PART_IS_MISSING if is_whole is False else advice.obstacle(judged)
-    provisos = ["it has done its work"] * is_at_its_end
-    provisos += ["this was its only node"] * (is_whole is None)
-    less: list[Advice] = []
-    if not obstacle:
-        less += gpu_advice.to_ask_for_fewer(judged + requeued, provisos)
-        less += advice.to_ask_for_less(judged + requeued, provisos)
+    current = _latest_submission(attempts)
+    scope = scope or Scope()
+    judged = [
+        _as_finished(attempt) if scope.is_inside else attempt
+        for job in current
+        for attempt in _of_latest_job(attempts[job])
+    ]
+    submission = Submission(
+        attempts=judged,
+        asked=asked_by([run for attempt in judged for run in attempt]),
+        scope=scope,
+        thresholds=asdict(settings or AdviceSettings()),
+    )
+    of_all, with_figures = findings_of(submission)
+    withheld = next(lacking(with_figures, evidence.FOR_LESS_OF_A_NODE), None)
+
+    def parts_of(attempt: Attempt, *, is_judged: bool) -> list[Part]:
+        alone = replace(submission, attempts=[attempt], asked=asked_by(attempt))
+        notes = {id(run): note for run, note in imbalances(attempt)}
+        return [
+            Part(
+                run,
+                in_order([*findings_of(alone, run)[0], *(of_all if is_judged else ())]),
+                notes.get(id(run)),
+                withheld if is_judged else None,
+            )
+            for run in attempt
+        ]
+
+    latest = {id(attempts[job][-1]) for job in current}
     jobs = {
-        job: [_attempt(each, less if each is own[-1] else []) for each in own]
+        job: [parts_of(attempt, is_judged=id(attempt) in latest) for attempt in own]
         for job, own in attempts.items()
     }
-    return Report(jobs, obstacle)
+    return Report(jobs, current, scope)
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda f: (get_args(Severity).index(f.severity), _PLACES[f.rule]))
+
+
+def _latest_submission(attempts: dict[str, list[list[Run]]]) -> list[str]:
+    """Its jobs, in the order of their last starts."""
+    jobs = sorted(attempts, key=lambda job: span_of(attempts[job][-1][0]) or (0, 0))
+    for index in range(len(jobs) - 1, 0, -1):
+        if is_another_submission(attempts[jobs[index - 1]][-1], attempts[jobs[index]][-1]):
+            return jobs[index:]
+    return jobs
+
+
+def _of_latest_job(attempts: list[list[Run]]) -> list[list[Run]]:
+    """The last attempt, and those before it from which it was requeued."""
+    breaks = (at for at, pair in enumerate(pairwise(attempts), 1) if is_another_job(*pair))
+    return attempts[max(breaks, default=0) :]
+
+
+def _as_finished(attempt: Attempt) -> Attempt:
+    """For a job that asks about itself. Slurm will know how it ended, so there it has to wait."""
+    return [
+        replace(
+            run,
+            running=False,
+            job=replace(run.job, wall_seconds=wall_seconds(run.job), complete=True),
+        )
+        if run.running and run.job.scheduler != "slurm"
+        else run
+        for run in attempt
+    ]
 
 
 def as_record(part: Part) -> dict[str, Any]:
@@ -75,10 +120,13 @@ def as_record(part: Part) -> dict[str, Any]:
         "steps": [_fields(s) | {"running": s.step_key in run.running_steps} for s in run.steps],
         "steps_left_out": run.steps_left_out,
         "timeline": msgspec.to_builtins(run.timeline),
-        "advice": [each.text for each in part.advice],
-        "advised_cpus": next(filter(None, (each.cpus for each in part.advice)), None),
-        "advised_mem_bytes": next(filter(None, (each.mem_bytes for each in part.advice)), None),
-        "advised_gpus": next((each.gpus for each in part.advice if each.gpus is not None), None),
+        "findings": msgspec.to_builtins(part.findings),
+        "advice": [finding.text for finding in part.findings],
+        **{
+            name: _advised(part, name)
+            for name in ("advised_cpus", "advised_mem_bytes", "advised_gpus")
+        },
+        "advice_withheld": part.withheld,
         "imbalance": part.imbalance,
     }
 
@@ -94,21 +142,9 @@ def run_from(record: dict[str, Any]) -> Run:
     return msgspec.convert(record | parts, Run)
 
 
-def _as_finished(run: Run) -> Run:
-    job = replace(run.job, wall_seconds=wall_seconds(run.job), complete=True)
-    return replace(run, running=False, job=job)
-
-
-def _attempt(runs: list[Run], less: Iterable[Advice]) -> Attempt:
-    notes = {id(run): note for run, note in imbalances(runs)}
-    return [
-        Part(
-            run,
-            [*advice.on_what_went_wrong(run), *gpu_advice.on_its_gpus(run.job), *less],
-            notes.get(id(run)),
-        )
-        for run in runs
-    ]
+def _advised(part: Part, name: str) -> int | None:
+    amounts = (finding.evidence.get(name) for finding in part.findings)
+    return next((amount for amount in amounts if amount is not None), None)
 
 
 def _fields(record: msgspec.Struct) -> dict[str, Any]:

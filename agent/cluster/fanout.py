@@ -15,6 +15,7 @@ from agent.cluster.outcomes import ANSWER_MARKER, Outcome, Transport, outcome_of
 from agent.cluster.routing import Tree, depth_of, hosts_in
 from agent.errors import UsageError
 from agent.formats.units import MIB
+from agent.paths import LOCAL_VARIABLE
 
 MAX_ANSWER_BYTES = 16 * MIB
 
@@ -47,7 +48,11 @@ def fan_out(
         ) from None
     shell = Shell(transport)
     socket = [f"--socket={transport.socket}"] if transport.socket else []
-    commands = (shell.quote([transport.program, *query, *socket]) for query in queries)
+    local = {"report": ["env", f"{LOCAL_VARIABLE}=1"]}  # or every node would ask sacct
+    commands = (
+        shell.quote([*local.get(query[0], ()), transport.program, *query, *socket])
+        for query in queries
+    )
     script = "; ".join([f"echo {ANSWER_MARKER}", *commands])
     relay_command = shell.quote([transport.program, "cluster", "relay"])
 

@@ -11,6 +11,7 @@ from typing import Annotated
 from msgspec import Struct
 
 from agent import paths
+from agent.advice.rules import AdviceSettings
 from agent.errors import quoted
 from agent.formats import hostlist
 from agent.formats.cron import parse_cron
@@ -279,3 +280,4 @@ class Config(Section, frozen=True):
     socket: SocketSettings = SocketSettings()
     metrics: MetricsSettings = MetricsSettings()
     lsf: LsfSettings = LsfSettings()
+    advice: AdviceSettings = AdviceSettings()

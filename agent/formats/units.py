@@ -45,6 +45,14 @@ def parse_positive(text: str) -> int:
     return count
 
 
+def parse_percent(text: str) -> float:
+    """Of ``25`` or ``25%``."""
+    percent = _amount(text.strip().removesuffix("%"), {"": 1})
+    if percent is None or percent > 1000:
+        raise ValueError(f"expected a percentage from 0 to 1000, found {quoted(text)}")
+    return percent
+
+
 def parse_size(text: str) -> int:
     """The MiB, rounded up, of a size as Slurm writes it: ``512`` (MiB), ``8G``."""
     mebibytes = _amount(text, _MEBIBYTES)

@@ -192,11 +192,12 @@ class Tracker:
     def workload(self) -> view.Workload:
         """The same object for as long as nothing changes."""
         if self._workload is None:
-            steps = self.steps()
+            steps, jobs = self.steps(), self.jobs()
             self._workload = view.Workload(
                 steps=view.of_steps(steps),
                 step_count=len(steps),
-                jobs=view.of_jobs(self.jobs()),
+                jobs=view.of_jobs(jobs),
+                ending=frozenset(job.key for job in jobs if job.life.due is Line.END),
                 held=view.held_by(self._roster.jobs()),
                 ended=tuple(self._ledger.ended),
                 tally=self._ledger.tally,

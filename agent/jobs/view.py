@@ -55,6 +55,7 @@ class Workload(Struct, frozen=True, kw_only=True):
     jobs: tuple[JobView, ...] = ()
     held: tuple[Allocation, ...] = ()  # by each job that counts in the node's totals
     ended: tuple[StepEnded, ...] = ()
+    ending: frozenset[str] = frozenset()  # the keys of the jobs that wait to be told how they ended
     tally: Tally = Tally()
 
     @property

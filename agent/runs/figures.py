@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from agent.records import JobEnded, Point, Run
+from agent.records import JobEnded, Point, Run, StepEnded
 from agent.runs.efficiency import active_seconds, cpus_busy
 
+MAX_PAUSE_SECONDS = 30 * 86400  # between the runs of one submission
+
+_FINAL_STATES = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY")
 _SHORTEST_PERIOD = 1.0  # seconds; between closer readings, a rate is mostly noise
 
 
@@ -61,12 +64,27 @@ def attempts_of(runs: Iterable[Run]) -> list[list[Run]]:
     return attempts
 
 
-def is_another_job(earlier: Sequence[Run], last: Sequence[Run]) -> bool:
+def is_another_job(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
+    """Whether two attempts with one id are of different jobs, and not of one that was requeued."""
+    jobs = [run.job for run in earlier]
+    was_final = any(job.state in _FINAL_STATES for job in jobs)
+    is_first_run = any(run.job.request and run.job.request.restarts == 0 for run in later)
+    return (was_final and is_first_run) or is_another_submission(earlier, later)
+
+
+def is_another_submission(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
     """An id comes again when the scheduler's counter wraps, and on another cluster."""
-    if len({earlier[0].job.scheduler, last[0].job.scheduler} - {"declared"}) > 1:
-        return True
-    owners, later = ({run.job.uid for run in runs} - {None} for runs in (earlier, last))
-    return bool(owners and later) and owners.isdisjoint(later)
+    for field in ("scheduler", "uid", "name"):
+        before, after = (
+            {getattr(run.job, field) for run in runs} - {None, "declared"}
+            for runs in (earlier, later)
+        )
+        if before and after and before.isdisjoint(after):
+            return True
+    ends, starts = (list(filter(None, map(span_of, runs))) for runs in (earlier, later))
+    return (
+        bool(ends and starts) and min(starts)[0] - max(end for _, end in ends) > MAX_PAUSE_SECONDS
+    )
 
 
 def held_at_once(runs: Sequence[Run], figure: Callable[[JobEnded], float | None]) -> float | None:
@@ -97,3 +115,14 @@ def total(figures: Iterable[float | None]) -> float | None:
 def highest(first: int | None, second: int | None) -> int | None:
     """None only if both are."""
     return first if second is None or (first is not None and first > second) else second
+
+
+def most_at_once(steps: Iterable[tuple[StepEnded, float]]) -> float:
+    """The highest sum of the amounts of steps that ran together. An unknown time may be any."""
+    changes = [(0.0, False, 0.0)]
+    for step, amount in steps:
+        changes += [
+            (step.start_time or 0, True, amount),
+            (step.end_time or math.inf, False, -amount),
+        ]
+    return max(accumulate(change for *_, change in sorted(changes)))

@@ -4,9 +4,10 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from agent.advice.report import as_record, report_of
+from agent.advice.report import as_record
 from agent.records import GpuTotals, GpuUse
 from agent.runs.gpu_fields import of_whole_life
+from tests.support.advice import findings, job, last_part, options
 from tests.support.nodes import GIB
 from tests.support.nvml import ADDRESSES
 from tests.support.records import HOUR, lines_of, run, text_of
@@ -30,24 +31,35 @@ def gpu(index, busy, *, sm=None, seen=HOUR, **changes):
 
 def run_on(*gpus, busy=(8,) * 10, **changes):
     fields = msgspec.to_builtins(of_whole_life(gpus, is_job=True))
-    return run(busy=busy, gpus=len(gpus), **fields | changes)
+    return job(busy=busy, gpus=len(gpus), **fields | changes)
 
 
 def advice_on(*runs):
-    *_, attempts = report_of(runs).jobs.values()
-    return [each.text for each in attempts[-1][-1].advice if "gpu" in each.kind]
+    return [each.text for each in findings(*runs).values() if "gpu" in each.rule]
 
 
 def test_a_gpu_that_was_never_used_is_named():
     ran = run_on(gpu(0, 80), gpu(2, None))
-    assert advice_on(ran) == ["GPU 0000:65:00.0 was never used: ask for one."]
-    ((part,),) = report_of([ran]).jobs["7"]
-    assert as_record(part)["advised_gpus"] == 1
+    assert advice_on(ran) == ["Ask for 1 GPU: GPU 0000:65:00.0 was never used."]
+    assert as_record(last_part(ran))["advised_gpus"] == 1
+
+
+@pytest.mark.parametrize(
+    ("request_", "expected"),
+    [
+        ({"gpu_option": "--gres=gpu:a100:"}, "--gres=gpu:a100:1"),
+        ({"gpu_option": "--gpus="}, "--gpus=1"),
+        ({"gpu_option": "--gpus=", "mem_per_gpu_bytes": 8 * GIB}, ""),
+        ({"gpu_option": "--gpus=", "cpus_per_gpu": 4}, ""),
+    ],
+)
+def test_the_option_is_the_one_that_was_used_unless_more_goes_with_it(request_, expected):
+    assert options(run_on(gpu(0, 80), gpu(2, None), request=request_))["fewer_gpus"] == expected
 
 
 def test_gpus_that_cannot_be_named_are_counted():
     assert advice_on(run_on(gpu(None, None), gpu(None, None))) == [
-        "2 GPUs were never used: ask for none."
+        "Ask for no GPU: 2 GPUs were never used."
     ]
 
 
@@ -55,10 +67,14 @@ def test_every_node_gets_as_many_as_the_one_that_used_most():
     first = run_on(gpu(0, 80), gpu(1, None), gpu(2, None))
     second = run_on(gpu(0, 80), gpu(1, 80), gpu(2, None), host="n2")
     assert advice_on(first, second) == [
-        "GPU 0000:65:00.0 on n2 was never used: ask for two on each node."
+        "Ask for 2 GPUs on each node: GPU 0000:65:00.0 on n2 was never used."
     ]
     assert advice_on(first, run_on(*(gpu(index, 80) for index in range(3)), host="n2")) == []
     assert advice_on(first, run(busy=[8] * 10, gpus=3, host="n2")) == []
+
+
+def test_a_gpu_is_not_starved_by_the_time_that_its_job_was_suspended():
+    assert advice_on(run_on(gpu(0, 19), suspended_seconds=0.8 * HOUR, busy=[1] * 10)) == []
 
 
 @pytest.mark.parametrize(
@@ -108,4 +124,4 @@ def test_the_report_has_a_summary_and_a_chart(save):
         "        0000:65:00.0 was never opened\n"
     ) in out
     assert f"0 ┤{' ' * 13}{'▁' * 19}▆{'█' * 20}" in out  # not read at first, and then idle
-    assert out.endswith("Advice  GPU 0000:65:00.0 was never used: ask for one.\n")
+    assert out.endswith("Advice  Ask for 1 GPU: GPU 0000:65:00.0 was never used.\n")

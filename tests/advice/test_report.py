@@ -10,8 +10,8 @@ from tests.support.records import HOUR, START, fields, lines_of, record, run, te
 from tests.support.running import node_agent, pick
 
 SCREEN = """\
-Job 7 of alice on n1, account physics, partition main
-Time    1h00m, from Sep 21 14:13 to Sep 21 15:13
+Job 7 (train) of alice on n1, account physics, partition main
+Time    1h00m, from Sep 21 14:13 to Sep 21 15:13; its limit was 8h00m
 Result  It completed (COMPLETED).
 CPUs    8 given, 2.5 busy on average (31%), 2h30m of CPU time
 Memory  16G given, 1G needed (6%), peak 2G with cached files
@@ -34,9 +34,9 @@ STEP   TIME  CPUS  BUSY  CPU TIME  MEMORY  NEEDED  PEAK
 19    1h00m     8     -       19s     16G     12G   12G
 and 14 other steps
 
-Advice  Ask for fewer CPUs, such as 5: it kept 2.5 of its 8 busy on average, and
-        4 at its busiest.
-        Ask for --mem=2500M: its peak was 2G of the 16G that it had.
+Advice  Ask for --mem=2500M: its peak was 2G of the 16G that it had.
+        Ask for --time=2:00:00: it ran for 1h00m of its 8h00m, and a shorter job
+        can start sooner.
 """
 
 
@@ -48,6 +48,7 @@ def log(save):
 def test_it_is_one_screen(log):
     steps = [record("step_ended", step=str(step), cpu_seconds=step) for step in range(20)]
     told = {"account": "physics", "partition": "main", "state": "COMPLETED", "exit_code": 0}
+    told |= {"name": "train", "time_limit_seconds": 8 * HOUR, "cpus_per_task": 8}
     memory = {"mem_peak_bytes": 2 * GIB, "mem_needed_peak_bytes": GIB, "mem_anon_bytes": GIB}
     path = log(run(busy=[1] * 5 + [4] * 5, steps=steps, **told, **memory))
     env = {"TZ": "UTC", "PYTHONUTF8": "1", "COLUMNS": "80"}
@@ -55,9 +56,9 @@ def test_it_is_one_screen(log):
 
 
 def test_an_ascii_terminal_gets_a_chart_of_the_same_width_and_no_control_character(log):
-    path = log(run(busy=[1, 2, 3, 5, 8], user="\x1b[31m[red]", account="a\nb"))
+    path = log(run(busy=[1, 2, 3, 5, 8], user="\x1b[31m[red]", name="a\nb[b]"))
     out = node_agent("report", "7", "--from", path, env={"PYTHONIOENCODING": "ascii"}).stdout
-    assert out.startswith(r"Job 7 of \x1b[31m[red] on n1, account a\nb")
+    assert out.startswith(r"Job 7 (a\nb[b]) of \x1b[31m[red] on n1")
     assert max(map(len, out.splitlines())) == 80
     assert "####" in out
 
@@ -104,9 +105,42 @@ def test_an_array_is_a_table_of_its_tasks_with_the_failed_ones_among_them(cli, l
     path = log(*tasks, run(4, array_id="4_99", state="OUT_OF_MEMORY", oom_kills=1))
     out = " ".join(cli("report", 4, "--from", path).out.split())
     assert out.startswith("Array 4, 41 tasks: 40 COMPLETED, 1 OUT_OF_MEMORY")
+    assert "1d17h in all; a task ran 1h00m CPUs 13d16h of CPU time in all, of 13d16h given" in out
     assert "1 OOM kill and 29 other tasks" in out
     assert out.endswith("(Task 4_99)")
     assert len(cli("report", "4_1", "--json", "--from", path).records) == 1
+
+
+def test_an_array_has_the_spread_of_its_tasks(cli, log):
+    tasks = (
+        run(
+            n + 10,
+            array_id=f"4_{n}",
+            seconds=n * HOUR,
+            cpu_seconds=2 * n * n * HOUR,
+            mem_needed_peak_bytes=n * GIB,
+        )
+        for n in (1, 2, 4)
+    )
+    out = " ".join(cli("report", 4, "--from", log(*tasks)).out.split())
+    assert "a task ran 1h00m to 4h00m (median 2h00m)" in out
+    assert "(75%); a task was 25% to 100% busy (median 50%)" in out
+    assert "16G given to each; a task needed 1G to 4G (median 2G)" in out
+
+
+def test_a_job_says_how_many_of_its_nodes_the_report_has(cli, log):
+    out = cli("report", 7, "--from", log(run(nodes=20, state="COMPLETED"))).out
+    assert out.startswith("Job 7 of alice on n1 (1 of its 20 nodes)")
+
+
+def test_a_tasks_lines_from_before_its_alias_was_known_are_its_own(cli, save):
+    lines = [
+        fields("step_ended", 5),
+        fields("job_ended", 5, host="n2"),
+        fields(job=5, array_id="4_1"),
+    ]
+    records = cli("report", "4_1", "--json", "--from", save("log", text_of(lines))).records
+    assert [(each["host"], len(each["steps"])) for each in records] == [("n1", 1), ("n2", 0)]
 
 
 def test_nodes_are_joined_and_the_state_is_that_of_the_one_that_was_told(cli, log):
@@ -138,21 +172,15 @@ def test_a_figure_out_of_bounds_makes_a_bad_line_and_then_nothing_less_is_advise
     assert "None: a part of the job is missing" in outcome.out
 
 
-@pytest.mark.parametrize(
-    ("nodes", "advice"),
-    [
-        ("1", "If it has done its work, ask for fewer CPUs"),
-        ("4", "None: a part of the job is missing"),
-    ],
-)
-def test_a_job_that_reports_on_itself_knows_whether_it_has_other_nodes(
-    cli, monkeypatch, nodes, advice
-):
-    page = {"runs": [msgspec.to_builtins(run(cpu_seconds=1))], "problem": None}
-    monkeypatch.setattr("agent.cli.commands.report.ask_pages", lambda *_, **__: [page])
-    monkeypatch.setattr(os, "environ", {"SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": nodes})
-    assert advice in cli("report").out
-    assert "If this was its only node, ask for fewer CPUs" in cli("report", 7).out
+def test_the_report_waits_for_a_job_that_is_ending_and_takes_the_daemons_settings(cli, monkeypatch):
+    def page(**changes):
+        ran = run(mem_peak_bytes=GIB, mem_needed_peak_bytes=GIB, **changes)
+        settings = {"less_memory": {"margin_percent": 200}}
+        return {"runs": [msgspec.to_builtins(ran)], "problem": None, "advice": settings}
+
+    pages = iter([page(event="job_sample") | {"ending": True}, page(state="COMPLETED", nodes=1)])
+    monkeypatch.setattr("agent.cli.commands.report.ask_pages", lambda *_, **__: [next(pages)])
+    assert "Ask for 3G of memory" in cli("report", 7).out
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@
   MEM SHARE     the same of its memory; a dash if it has no limit
   BUSY          how much of its CPUs it has used since the last sample
   CPU TIME      all that it has used
-  NEEDED        its memory now, without cached files
+  NEEDED        its memory now, without the caches that it could do without
   GPUS          how many it was given
   GPU BUSY      the mean over all the GPUs that it was given or uses
   GPU MEM       what its processes hold on them
@@ -15,7 +15,7 @@
 With --ended:
   ENDED, WALL   when its last task left, and how long it ran
   CPU EFF       its CPU time, as a part of CPUS times WALL
-  NEEDED        its highest reading of memory without cached files
+  NEEDED        its highest reading of that
   MEM EFF       NEEDED as a part of MEMORY
   PEAK          its highest memory with cached files
   GPU PEAK      its highest reading of GPU memory

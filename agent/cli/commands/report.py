@@ -2,37 +2,47 @@
 
 With no JOB it takes the job that it runs in, so it can be the last line of a batch script.
 It covers the job's part on this node; `cluster report` and --from join all its nodes.
+What the agent was not told of a Slurm job, it asks of sacct.
 
   STEP          or in the report of several, a NODE or a TASK
   TIME          how long it ran
   CPUS, MEMORY  what it was given
   BUSY          its CPU TIME, as a part of CPUS times TIME
-  NEEDED, PEAK  its highest memory without cached files, and with them
+  NEEDED, PEAK  its highest memory without the caches that it could do without, and with them
 """
 
 import argparse
 import os
 import re
-from typing import NamedTuple
+import time
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import msgspec
 
 from agent.advice.report import Report, as_record, report_of
-from agent.cli import complain, logs, options
+from agent.advice.rules import AdviceSettings
+from agent.advice.submission import Scope
+from agent.cli import complain, job_runs, logs, options
 from agent.cli.query import ask_pages, print_json
+from agent.client import Fields
 from agent.errors import AgentError, UsageError, quoted
 from agent.records import Run
 from agent.runs.ids import as_written
 
 EXAMPLE = "node-agent report 812"
 
+ENDING_SECONDS = 20.0  # how long to wait for the daemon to learn how a job has just ended
+
+_IDS_AT_ONCE = 200
 _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
 
 
 class _Found(NamedTuple):
     runs: list[Run]
+    scope: Scope
     status: int
-    is_whole: bool | None  # None if the job may have other nodes
+    settings: Any = None  # the daemon's section `advice`
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,13 +61,15 @@ def parse_job(text: str) -> str:
 
 def run(args: argparse.Namespace) -> int:
     job = as_written(args.job or _own_job(args))
-    runs, status, is_whole = _read(args, job) if args.files else _ask(args, job)
+    runs, scope, status, settings = _read(args, job) if args.files else _ask(args, job)
     if not args.job:  # the last task of an array has the array's own id
         runs = [run for run in runs if run.job.job == job] or runs
+        scope = scope._replace(is_inside=not args.files)
     if not runs:
         raise AgentError(f"no line of job {job} is in the files")
-    report = report_of(runs, is_at_its_end=not (args.job or args.files), is_whole=is_whole)
-    print_report(report, as_json=args.json)
+    if settings is None or args.config:
+        settings = options.origin(args).load().advice
+    print_report(report_of(runs, scope, settings), as_json=args.json)
     return status
 
 
@@ -80,22 +92,39 @@ def _own_job(args: argparse.Namespace) -> str:
 
 
 def _read(args: argparse.Namespace, job: str) -> _Found:
+    from agent.runs.log_reader import Tally
     from agent.runs.logs import runs_in
 
-    with logs.reading(args) as (tally, advance):
-        try:
+    def find_more(ids: Collection[str]) -> list[Run]:
+        return runs_in(args.files, ids, Tally())
+
+    can_read_again = all(map(os.path.isfile, args.files))  # unlike a pipe
+    try:
+        with logs.reading(args) as (tally, advance):
             runs = runs_in(args.files, [job], tally, advance)
-        except ValueError as error:
-            raise AgentError(f"job {job}: {error}; ask for one task or one node") from None
-    return _Found(runs, 1 if tally.file_errors else 0, not (tally.file_errors or tally.bad_lines))
+        runs, tasks = job_runs.gather(
+            job, runs, find_more if can_read_again else None, asks_sacct=True
+        )
+    except ValueError as error:
+        raise AgentError(f"job {job}: {error}; ask for one task or one node") from None
+    is_whole = not (tally.file_errors or tally.bad_lines)
+    return _Found(runs, Scope(is_whole, tasks), 1 if tally.file_errors else 0)
 
 
 def _ask(args: argparse.Namespace, job: str) -> _Found:
-    pages = list(ask_pages(args, "runs", job=job))
-    try:
-        runs = [run for page in pages for run in msgspec.convert(page["runs"], list[Run])]
-    except msgspec.ValidationError:
-        raise AgentError("the daemon is of another release; restart it") from None
+    pages: list[Fields] = []
+
+    def find(ids: Collection[str]) -> list[Run]:
+        listed, runs = sorted(ids), dict[str, Run]()
+        for start in range(0, len(listed), _IDS_AT_ONCE):
+            pages.extend(more := _pages(args, ",".join(listed[start : start + _IDS_AT_ONCE])))
+            found = _decoded([run for page in more for run in page["runs"]], list[Run])
+            runs |= {run.job.job_key: run for run in found}
+        return list(runs.values())
+
+    runs, tasks = job_runs.gather(
+        job, find([job]), find, asks_sacct=bool(args.job and not args.root)
+    )
     error = next(filter(None, (page["problem"] for page in pages)), None)
     if not runs:
         whose = " of yours" if pages[0]["filtered"] else ""
@@ -104,6 +133,22 @@ def _ask(args: argparse.Namespace, job: str) -> _Found:
         raise AgentError(f"no job {job}{whose} {where}{f': {error}' if error else hint}")
     if error:
         complain(f"part of its history may be missing: {error}")
-        return _Found(runs, 1, is_whole=False)
-    nodes = None if args.job else os.environ.get("SLURM_JOB_NUM_NODES")
-    return _Found(runs, 0, is_whole=nodes == "1" if nodes else None)
+    settings = _decoded(pages[-1].get("advice", {}), AdviceSettings)
+    return _Found(runs, Scope(False if error else None, tasks), 1 if error else 0, settings)
+
+
+def _pages(args: argparse.Namespace, ids: str) -> list[Fields]:
+    """`cluster report` gives a node 15 s by default, so there the wait is halved."""
+    deadline = time.monotonic() + ENDING_SECONDS / (2 if job_runs.is_local() else 1)
+    while True:
+        pages = list(ask_pages(args, "runs", job=ids))
+        if not pages[-1].get("ending") or time.monotonic() > deadline:
+            return pages
+        time.sleep(0.5)
+
+
+def _decoded(answer: object, kind: Any) -> Any:
+    try:
+        return msgspec.convert(answer, kind)
+    except msgspec.ValidationError:
+        raise AgentError("the daemon is of another release; restart it") from None

@@ -14,7 +14,7 @@
 With --ended:
   ENDED, WALL   when its last task left, and how long it ran
   CPU EFF       its CPU time, as a part of CPUS times WALL
-  NEEDED        its highest reading of memory without cached files
+  NEEDED        its highest memory without the caches that it could do without
   MEM EFF       NEEDED as a part of MEMORY
   PEAK          its highest memory with cached files
   GPU PEAK      its highest reading of GPU memory

@@ -2,16 +2,18 @@
 
 import shutil
 import textwrap
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import asdict
 from rich.console import RenderableType
 from rich.text import Text
 
-from agent.advice.advice import Advice, has_failed
-from agent.advice.report import Part, Report
-from agent.cli.render import summary
+from agent.advice.evidence import has_failed
+from agent.advice.report import Part, Report, in_order
+from agent.advice.rule import Finding
+from agent.advice.rules import RULES
+from agent.cli.render import arrays, summary
 from agent.cli.render.chart import chart
 from agent.cli.render.display import Cell, Heading, show, table, text
 from agent.cluster.answers import folded
@@ -32,21 +34,25 @@ _FIGURES = (
 
 def show_report(report: Report) -> None:
     width = max(40, min(_WIDEST, shutil.get_terminal_size().columns))
-    parts = [part for attempts in report.jobs.values() for part in attempts[-1]]
+    parts = [part for job in report.current for part in report.jobs[job][-1]]
+    runs = [part.run for part in parts]
     sections: list[list[RenderableType]]
-    if len(report.jobs) > 1:
-        sections = [[text(summary.of_array([part.run for part in parts]), "bold")], _tasks(parts)]
+    if len(report.current) > 1:
+        title = arrays.title(runs, report.scope.array_tasks)
+        sections = [_heading(title, arrays.facts(runs), width), _tasks(parts)]
     else:
-        (attempts,) = report.jobs.values()
-        runs = [part.run for part in parts]
-        heading = [*_wrapped("", summary.title(runs), width, "bold")]
-        for label, sentence in summary.facts(runs, [[p.run for p in a] for a in attempts[:-1]]):
-            heading += _wrapped(label, sentence, width)
+        earlier = [[part.run for part in each] for each in report.jobs[report.current[0]][:-1]]
+        heading = _heading(summary.title(runs), summary.facts(runs, earlier), width)
         details = _nodes(parts, width) if len(parts) > 1 else _steps(parts[0])
-        sections = [[*heading], [*chart(runs, width)], details]
-    sections.append([*_advice(parts, report.why_no_less, width)])
+        sections = [heading, [*chart(runs, width)], details]
+    sections.append([*_advice(parts, width)])
     spaced = [line for section in sections if section for line in [Text(), *section]]
     show(*spaced[1:])
+
+
+def _heading(title: str, facts: Iterable[tuple[str, str]], width: int) -> list[RenderableType]:
+    lines = (line for label, sentence in facts for line in _wrapped(label, sentence, width))
+    return [*_wrapped("", title, width, "bold"), *lines]
 
 
 def _wrapped(label: str, sentence: str, width: int, style: str = "") -> Iterator[Text]:
@@ -56,22 +62,28 @@ def _wrapped(label: str, sentence: str, width: int, style: str = "") -> Iterator
         yield Text.assemble(((label * (index == 0)).ljust(indent), "bold"), (line, style))
 
 
-def _advice(parts: Sequence[Part], why_no_less: str | None, width: int) -> Iterator[Text]:
-    """One sentence of each kind: that of the run which asks for most, or else of the first."""
-    of_kind: dict[str, tuple[Advice, Part]] = {}
+def _advice(parts: Sequence[Part], width: int) -> Iterator[Text]:
+    """One finding of each rule: that of the run which asks for most, or else of the first."""
+    of_rule: dict[str, list[tuple[Finding, Part]]] = defaultdict(list)
     for part in parts:
-        for each in part.advice:
-            earlier, _ = of_kind.setdefault(each.kind, (each, part))
-            if (each.mem_bytes or 0) > (earlier.mem_bytes or 0):
-                of_kind[each.kind] = each, part
-    counts = Counter(each.kind for part in parts for each in part.advice)
+        for finding in part.findings:
+            of_rule[finding.rule].append((finding, part))
+    chosen = {
+        rule: max(found, key=lambda each: each[0].evidence.get("advised_mem_bytes") or 0)
+        for rule, found in of_rule.items()
+    }
+    of_each_run = {rule.id for rule in RULES if rule.of_each_run and len(parts) > 1}
     sentences = []
-    for each, part in of_kind.values():
-        is_of_all = len(parts) == 1 or each.kind in ("fewer_cpus", "less_memory", "fewer_gpus")
-        others = f" and {counts[each.kind] - 1} more" if counts[each.kind] > 1 else ""
-        sentences.append(each.text + ("" if is_of_all else f" ({_place(part, parts)}{others})"))
-    none = f"None: {why_no_less or 'nothing that was measured calls for a change'}."
-    for index, sentence in enumerate(sentences or [none]):
+    for finding in in_order(finding for finding, _ in chosen.values()):
+        more = len(of_rule[finding.rule]) - 1
+        place = f" ({_place(chosen[finding.rule][1], parts)}{f' and {more} more' * bool(more)})"
+        sentences.append(finding.text + place * (finding.rule in of_each_run))
+    withheld = parts[0].withheld
+    if not sentences:
+        sentences = [f"None: {withheld or 'nothing that was measured calls for a change'}."]
+    elif withheld and all(finding.severity == "info" for finding, _ in chosen.values()):
+        sentences.append(f"None on its CPUs and memory: {withheld}.")
+    for index, sentence in enumerate(sentences):
         yield from _wrapped(" " if index else "Advice", sentence, width)
 
 

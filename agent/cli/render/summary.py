@@ -1,12 +1,13 @@
 """The sentences at the top of a report: what a job was given, what it used, and how it ended."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 from msgspec import to_builtins
 
-from agent.advice.advice import WAIT_WORDS
+from agent.advice.submission import told
+from agent.advice.waits import WAIT_WORDS, wait_percent
 from agent.cli.render.gpus import idle_gpus
 from agent.formats import hostlist
 from agent.formats.words import (
@@ -27,7 +28,6 @@ from agent.runs.figures import (
     is_another_job,
     total,
 )
-from agent.runs.ids import array_of
 
 _MOST_EARLIER = 3
 _MOST_IDLE = 3
@@ -48,30 +48,20 @@ _ENDINGS = {
 
 def title(runs: Sequence[Run]) -> str:
     def known(name: str) -> str | None:
-        return next(filter(None, (getattr(run.job, name) for run in runs)), None)
+        return cast("str | None", told(runs, name))
 
     owner = known("user") or (known("uid") and f"uid {known('uid')}")
-    hosts = hostlist.fold(hostlist.in_order({run.host for run in runs if run.host}))
+    seen = {run.host for run in runs if run.host}
+    hosts, nodes = hostlist.fold(hostlist.in_order(seen)), told(runs, "nodes") or 0
     words = (
-        f"Job {known('array_id') or known('job')}",
+        f"Job {known('array_id') or known('het_id') or known('job')}",
+        known("name") and f"({known('name')})",
         known("pod") and f"(pod {known('pod')})",
         owner and f"of {owner}",
-        hosts and f"on {hosts}",
+        hosts and f"on {hosts}" + f" ({len(seen)} of its {nodes} nodes)" * (len(seen) < nodes),
     )
     labels = (f", {name} {known(name)}" for name in ("account", "partition") if known(name))
     return " ".join(filter(None, words)) + "".join(labels)
-
-
-def of_array(runs: Sequence[Run]) -> str:
-    """The title of an array. A task is running while it runs on any of its nodes."""
-    states = {run.job.job: "ended" for run in runs}
-    states |= {run.job.job: "running" for run in runs if run.running}
-    states |= {run.job.job: run.job.state for run in runs if run.job.state}
-    counts = ", ".join(
-        f"{count} {state}" for state, count in Counter(states.values()).most_common()
-    )
-    name = array_of(runs[0].job.array_id or runs[0].job.job.partition(".")[0])
-    return f"Array {name}, {counted(len(states), 'task')}: {counts}"
 
 
 def facts(runs: Sequence[Run], earlier: Sequence[Sequence[Run]]) -> Iterator[tuple[str, str]]:
@@ -113,7 +103,8 @@ def _life(runs: Sequence[Run]) -> str:
     suspended = (
         f", suspended for {duration(job.suspended_seconds)}" if job.suspended_seconds else ""
     )
-    return words + suspended
+    limit = told(runs, "time_limit_seconds")
+    return words + suspended + (f"; its limit was {duration(limit)}" if limit else "")
 
 
 def _result(runs: Sequence[Run]) -> str:
@@ -208,7 +199,7 @@ def _gpus(runs: Sequence[Run]) -> str:
 
 def _waits(jobs: Sequence[JobEnded]) -> str:
     worst = {
-        words: max(getattr(job, f"{what}_wait_percent") or 0 for job in jobs)
+        words: max(wait_percent(job, what) or 0 for job in jobs)
         for what, words in WAIT_WORDS.items()
     }
     waits = [

@@ -66,7 +66,13 @@ async def runs(keeper: Keeper | None, read_again: ReadAgain | None, query: Query
 
     have_ended = {run.job.job_key for run in ended}  # which one may have, during the read
     live = [so_far(job) for job in running if after is None and job.job_key not in have_ended]
-    return {"runs": ended + live, "next": after, "problem": error}
+    return {
+        "runs": ended + live,
+        "next": after,
+        "problem": error,
+        "ending": any(run.job.job_key in workload.ending for run in live),
+        "advice": query.snapshot.config.advice,
+    }
 
 
 def _stored_runs(

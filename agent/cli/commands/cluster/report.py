@@ -10,7 +10,8 @@ import asyncio
 from msgspec.structs import replace
 
 from agent.advice.report import report_of, run_from
-from agent.cli import complain, options
+from agent.advice.submission import Scope
+from agent.cli import complain, job_runs, options
 from agent.cli.commands.cluster import reach
 from agent.cli.commands.report import parse_job, print_report
 from agent.cluster.answers import folded
@@ -42,7 +43,8 @@ def run(args: argparse.Namespace) -> int:
         if outcome.error:  # less the node's hint to run this very command
             errors.append((outcome.host, outcome.error.partition("; `node-agent cluster")[0]))
     if runs:
-        report = report_of(list(runs.values()), is_whole=not errors)
+        found, tasks = job_runs.gather(args.job, list(runs.values()), None, asks_sacct=True)
+        report = report_of(found, Scope(not errors, tasks), options.origin(args).load().advice)
         print_report(report, as_json=args.json)
     for line in folded(errors):
         complain(line)

@@ -1,0 +1,153 @@
+"""What a rule can need to know. Each function returns what is lacking, in words, or None.
+
+Advice to ask for less must never break the next run. So it needs runs that went their whole
+course, and all of them: every task, attempt, node and step.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from agent.advice.rule import Need
+from agent.advice.submission import Attempt, Submission, launched_steps, told
+from agent.formats.words import counted
+from agent.records import Run
+from agent.runs.efficiency import active_seconds
+from agent.runs.ids import array_of
+
+MIN_SECONDS = 60.0
+MAX_SHARE_OF_TIME_LIMIT = 0.9
+
+
+def ran_out_of_memory(run: Run) -> bool:
+    return run.job.state == "OUT_OF_MEMORY" or any(r.oom_kills for r in (run.job, *run.steps))
+
+
+def has_failed(run: Run) -> bool:
+    job = run.job
+    has_status = bool(job.exit_code or job.exit_signal)
+    return job.state not in (None, "COMPLETED") or has_status or ran_out_of_memory(run)
+
+
+def seconds_of(attempt: Attempt) -> float:
+    return max(active_seconds(run.job) or 0 for run in attempt)
+
+
+def conditions(submission: Submission) -> list[str]:
+    """What the scheduler gave no way to know."""
+    found = []
+    if not all(map(_has_known_end, submission.last_attempts)):
+        found.append("it has done its work" if submission.scope.is_inside else "it completed")
+    if submission.scope.is_whole is None and submission.asked.nodes is None:
+        found.append("this was its only node")
+    return found
+
+
+def _has_known_end(attempt: Attempt) -> bool:
+    """Slurm also gives an Epilog the exit code 0 after a cancel or a time limit."""
+    is_slurm = attempt[0].job.scheduler == "slurm"
+    return bool(told(attempt, "state")) or (not is_slurm and told(attempt, "exit_code") == 0)
+
+
+def a_good_end(submission: Submission) -> str | None:
+    last = [run for attempt in submission.last_attempts for run in attempt]
+    if any(run.running for run in last):
+        return "what it needs is known only once it has ended"
+    if any(map(has_failed, last)) or any(map(ran_out_of_memory, submission.runs)):
+        return "a job that did not finish does not show what it needs"
+    if submission.asked.request and not all(map(_has_known_end, submission.last_attempts)):
+        return "Slurm has not told whether it completed"
+    return None
+
+
+def a_whole_life(submission: Submission) -> str | None:
+    if any(job.wall_seconds is None for job in submission.jobs):
+        return "the agent did not see all of its life"
+    longest = max(map(seconds_of, submission.attempts))
+    if longest < MIN_SECONDS:
+        return "it ran for too short a time to judge"
+    limit = submission.asked.time_limit_seconds
+    if limit and longest >= MAX_SHARE_OF_TIME_LIMIT * limit:
+        return "it ran up to its time limit, and with less it may not finish"
+    return None
+
+
+def all_tasks(submission: Submission) -> str | None:
+    ids = {
+        attempt[0].job.job: array_id
+        for attempt in submission.last_attempts
+        if (array_id := told(attempt, "array_id"))
+    }
+    if not ids:
+        return None
+    sizes = (job.request.array_tasks for job in submission.jobs if job.request)
+    size = submission.scope.array_tasks or next(filter(None, sizes), None)
+    if len(ids) >= size if size else _is_whole_array(ids):
+        return None
+    seen = f"{len(ids)} of the {size} tasks" if size else counted(len(ids), "task")
+    others = "the others" if size else "any others"
+    return f"this is {seen} of array {array_of(min(ids.values()))}, and {others} may need more"
+
+
+def _is_whole_array(ids: dict[str, str]) -> bool:
+    """Slurm starts an array's tasks in order. The last keeps the array's own id, and each of the
+    others takes the next free one. `ids` has the array id of each job.
+    """
+    array = array_of(min(ids.values()))
+    jobs = {array_id.removeprefix(f"{array}_"): job for job, array_id in ids.items()}
+    first = 0 if "0" in jobs else 1
+    in_order = [jobs.get(str(index)) for index in range(first, first + len(jobs))]
+    has_first = first == 0 or (array.isdecimal() and in_order[0] == str(int(array[:20]) + 1))
+    return all(in_order) and in_order[-1] == array and has_first
+
+
+def all_attempts(submission: Submission) -> str | None:
+    if submission.scope.is_whole is False:
+        return "a part of the job is missing, such as another node's"
+    seen = Counter(attempt[0].job.job for attempt in submission.attempts)
+    if any(job.request and (job.request.restarts or 0) >= seen[job.job] for job in submission.jobs):
+        return "it was requeued, and its earlier runs are missing"
+    return None
+
+
+def all_nodes(submission: Submission) -> str | None:
+    for attempt in submission.attempts:
+        seen = len({run.host for run in attempt})
+        if seen < (nodes := told(attempt, "nodes") or submission.asked.nodes or 0):
+            return f"only {seen} of its {nodes} nodes reported on it"
+    return None
+
+
+def all_steps(submission: Submission) -> str | None:
+    if all(map(_has_all_steps, submission.attempts)):
+        return None
+    return "the agent did not see all of its steps"
+
+
+def _has_all_steps(attempt: Sequence[Run]) -> bool:
+    ids = {(step.step or "").partition("+")[0] for run in attempt for step in launched_steps(run)}
+    is_slurm = attempt[0].job.scheduler == "slurm"  # which numbers them from 0
+    has_gap = is_slurm and ids != set(map(str, range(len(ids))))
+    return not (has_gap or any(run.steps_left_out for run in attempt))
+
+
+def a_request_of_its_own(submission: Submission) -> str | None:
+    if told(submission.runs, "het_id"):
+        return "it is one component of a heterogeneous job"
+    return None
+
+
+def shared_nodes(submission: Submission) -> str | None:
+    if submission.asked.details.exclusive:
+        return "it had its nodes to itself, whatever it asked for"
+    return None
+
+
+def use_within_allocation(submission: Submission) -> str | None:
+    return "it used more than it asked for" if "over_allocation" in submission.found else None
+
+
+FOR_LESS_TIME: tuple[Need, ...] = (
+    *(a_good_end, all_attempts, a_whole_life, all_tasks, a_request_of_its_own),
+)
+FOR_FEWER_NODES = (*FOR_LESS_TIME, all_nodes, all_steps)
+FOR_LESS_OF_A_NODE = (*FOR_FEWER_NODES, shared_nodes, use_within_allocation)

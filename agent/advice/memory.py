@@ -1,0 +1,146 @@
+"""The rules on a job's memory: too much of it, and too little."""
+
+from typing import NamedTuple
+
+from agent.advice import evidence
+from agent.advice.memory_need import FULL_SHARE, MemoryMargins, enough_memory, largest_process
+from agent.advice.options import memory_option, memory_per_unit, memory_words, rounded_up, written
+from agent.advice.rule import Rule, Wording
+from agent.advice.submission import Submission, srun_options
+from agent.formats.units import MIB
+from agent.formats.words import counted, size
+from agent.records import JobEnded, Run
+
+_BASES = {
+    "peak": "its peak was {measured} of the {had} that it had",
+    "samples": "beside cached files, it needed at most {measured} of its {had}",
+    "step": "its steps asked for {measured} of its {had} by srun's own --mem",
+    "nodes": "its nodes needed {measured} in all, and most of that may be on one next time",
+    "process": "its largest process had {measured}, and may be alone on a node next time",
+}
+
+
+class LessMemory(NamedTuple):
+    mem_allocated_bytes: int  # on one node, as are the others
+    measured_bytes: int
+    basis: str
+    advised_mem_bytes: int
+    cpus_share: float  # what advice to ask for fewer CPUs leaves, if memory goes by the CPU
+    needs_one_node: bool
+
+
+def _find_less(submission: Submission, limits: MemoryMargins) -> LessMemory | None:
+    asked = submission.asked
+    if asked.details.mem_is_default or not (need := enough_memory(submission)):
+        return None
+    fewer_cpus = submission.found.get("fewer_cpus")
+    cpus_share = fewer_cpus.cpus_share if fewer_cpus and asked.mem_per_cpu_bytes else 1.0
+    would_have, advised = need.had * cpus_share, rounded_up(need.enough)
+    least_saving = max(limits.min_saving * MIB, limits.min_saving_percent / 100 * would_have)
+    if would_have - advised < least_saving:
+        return None
+    one_node = needs_one_node(submission, advised / need.had)
+    return LessMemory(need.had, need.measured, need.basis, advised, cpus_share, one_node)
+
+
+def needs_one_node(submission: Submission, memory_share: float) -> bool:
+    """Whether its tasks, which now shared a node's memory, could not do with a part of it each."""
+    details = submission.asked.details
+    if submission.has_several_nodes or details.tasks_per_node or (details.tasks or 1) == 1:
+        return False
+    alone = filter(None, (largest_process(run, submission) for run in submission.runs))
+    is_cramped = any(each.enough > memory_share * each.had for each in alone)
+    return is_cramped and memory_per_unit(submission.asked) is not None
+
+
+def _say_less(submission: Submission, less: LessMemory) -> Wording:
+    had, wanted = less.mem_allocated_bytes, less.advised_mem_bytes / less.cpus_share
+    options = memory_option(submission.asked, wanted, had) + ("--nodes=1",) * less.needs_one_node
+    where = " on each node" * (submission.has_several_nodes and not options)
+    why = _BASES[less.basis].format(measured=size(less.measured_bytes), had=size(had))
+    return Wording(f"Ask for {memory_words(options, wanted)}{where}: {why}.", options)
+
+
+class OutOfMemory(NamedTuple):
+    oom_kills: int | None
+    mem_allocated_bytes: int | None
+    mem_peak_bytes: int | None
+    unused_bytes: int  # of the job's limit
+    step: str | None = None  # if the limit that it met was this step's own
+    step_mem_bytes: int | None = None
+    advised_mem_bytes: int | None = None
+    needs_larger_node: bool = False
+
+
+def _find_out_of_memory(submission: Submission, run: Run, _: object) -> OutOfMemory | None:
+    """Whose limit it met: a step's own, the job's, or one that the agent cannot see."""
+    job, limit = run.job, run.job.mem_allocated_bytes
+    if not evidence.ran_out_of_memory(run):
+        return None
+    kills = job.oom_kills or sum(step.oom_kills or 0 for step in run.steps) or None
+    found = OutOfMemory(kills, limit, job.mem_peak_bytes, _unused_bytes(job))
+    options, follows_job = srun_options(submission.attempts[0]), False
+    for step in (step for step in run.steps if step.oom_kills and step.mem_allocated_bytes):
+        is_smaller = limit is None or (step.mem_allocated_bytes or 0) < limit
+        has_option = not {"--mem", "--mem-per-cpu"}.isdisjoint(options.get(step.step) or ())
+        if has_option or (is_smaller and not memory_per_unit(submission.asked)):
+            return found._replace(
+                oom_kills=step.oom_kills, step=step.step, step_mem_bytes=step.mem_allocated_bytes
+            )
+        follows_job |= is_smaller
+    if limit is None or (found.unused_bytes and not follows_job):
+        return found
+    had_over_half_the_node = (job.mem_scaling or 0) > 50 and not job.mem_clamped
+    return found._replace(
+        advised_mem_bytes=rounded_up(2 * limit), needs_larger_node=had_over_half_the_node
+    )
+
+
+def _unused_bytes(job: JobEnded) -> int:
+    """Between its peak and its limit; 0 if it came close, or its peak may have been missed."""
+    peak, limit = job.mem_peak_bytes or 0, job.mem_allocated_bytes or 0
+    is_peak_exact = job.complete and job.mem_peak_sampled is False
+    return limit - peak if is_peak_exact and peak < FULL_SHARE * limit else 0
+
+
+def _say_out_of_memory(submission: Submission, found: OutOfMemory) -> Wording:
+    limit, doubled = found.mem_allocated_bytes, found.advised_mem_bytes
+    kills = f" ({counted(found.oom_kills, 'OOM kill')})" if found.oom_kills else ""
+    if own := found.step_mem_bytes:
+        text = f"Give step {found.step} more memory, such as {written(rounded_up(2 * own))}"
+        if limit and found.unused_bytes < own:
+            text += f", and the job {size(own)} more too"
+        return Wording(f"{text}: it ran out of its own {size(own)}{kills}.")
+    if limit is None:
+        return Wording(f"Ask for the memory that it needs: it ran out{kills}, with no known limit.")
+    if doubled is None:
+        killed = f"It was killed at a peak of {size(found.mem_peak_bytes)} of its {size(limit)}"
+        return Wording(
+            f"{killed}{kills}: a step's own limit, or the node itself, may have run out."
+        )
+    # Slurm refuses a job that no node can hold, and the agent knows only this node.
+    options = () if found.needs_larger_node else memory_option(submission.asked, doubled, limit)
+    where = " on a larger node" * found.needs_larger_node
+    return Wording(
+        f"Ask for more memory, such as {' '.join(options) or written(doubled)}{where}: "
+        f"it ran out of its {size(limit)}{kills}. How much it needs is not known.",
+        options,
+    )
+
+
+LESS_MEMORY = Rule(
+    id="less_memory",
+    severity="info",
+    thresholds=MemoryMargins,
+    needs=evidence.FOR_LESS_OF_A_NODE,
+    find=_find_less,
+    say=_say_less,
+    asks_for_less=True,
+)
+OUT_OF_MEMORY = Rule(
+    id="out_of_memory",
+    severity="error",
+    find=_find_out_of_memory,
+    say=_say_out_of_memory,
+    of_each_run=True,
+)

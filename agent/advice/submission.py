@@ -1,0 +1,98 @@
+"""What advice is about: all the runs that one submission of a job or an array led to."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from agent.records import JobEnded, Request, Run, StepEnded
+
+Attempt = Sequence[Run]  # one run of a job, on each of its nodes
+
+
+class Asked(NamedTuple):
+    """What the submission asked for. Often only one node of a job was told."""
+
+    nodes: int | None
+    time_limit_seconds: int | None
+    mem_per_cpu_bytes: int | None
+    cpus_per_task: int | None
+    request: Request | None
+
+    @property
+    def details(self) -> Request:
+        return self.request or Request()
+
+    @property
+    def has_form(self) -> bool:
+        """Whether it is known which options were used, so that advice can name the same ones."""
+        return bool(self.cpus_per_task or self.mem_per_cpu_bytes)
+
+
+class Scope(NamedTuple):
+    """What the caller knows of the runs that it has, beyond what they say themselves."""
+
+    is_whole: bool | None = True  # every source was read; None if only one node was asked
+    array_tasks: int | None = None  # by the scheduler's accounting
+    is_inside: bool = False  # the job asks about itself, as its last act
+
+
+class Submission(Struct, frozen=True, kw_only=True):
+    attempts: Sequence[Attempt]  # of every task, oldest first; with those before a requeue
+    asked: Asked
+    scope: Scope
+    thresholds: Mapping[str, Any]  # of each rule, by its id
+    found: Mapping[str, Any] = {}  # the figures of the rules that came earlier in the list
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for attempt in self.attempts for run in attempt]
+
+    @property
+    def jobs(self) -> list[JobEnded]:
+        return [run.job for run in self.runs]
+
+    @property
+    def last_attempts(self) -> list[Attempt]:
+        """That of each task."""
+        return list({attempt[0].job.job: attempt for attempt in self.attempts}.values())
+
+    @property
+    def is_slurm(self) -> bool:
+        return self.attempts[-1][0].job.scheduler == "slurm"
+
+    @property
+    def has_several_nodes(self) -> bool:
+        return any(len({run.host for run in attempt}) > 1 for attempt in self.attempts)
+
+
+def asked_by(runs: Sequence[Run]) -> Asked:
+    """As the latest of `runs` that knows says."""
+    return Asked(*(told(runs[::-1], field) for field in Asked._fields))
+
+
+def told(runs: Sequence[Run], field: str) -> Any:
+    return next((value for run in runs if (value := getattr(run.job, field)) is not None), None)
+
+
+def launched_steps(run: Run) -> list[StepEnded]:
+    """Those that srun started, as opposed to the batch script and the extern step."""
+    return [step for step in run.steps if (step.step or "")[:1].isdigit()]
+
+
+def srun_options(attempt: Attempt) -> dict[str | None, tuple[str, ...] | None]:
+    """For each launched step by id, what its srun asked for by itself; None if that is unknown.
+
+    Only the node of the script sees an srun. A job with no script was made by its own srun.
+    """
+    steps = [step for run in attempt for step in launched_steps(run)]
+    has_script = any(s.step in ("batch", "interactive") for run in attempt for s in run.steps)
+    unseen = None if has_script and told(attempt, "request") else ()
+    seen = {step.step: step.srun_options for step in steps if step.srun_options is not None}
+    return {step.step: seen.get(step.step, unseen) for step in steps}
+
+
+def may_ask_for(submission: Submission, option: str) -> bool:
+    """Whether the srun of any step has, or may have, this option of its own."""
+    of_steps = (own for attempt in submission.attempts for own in srun_options(attempt).values())
+    return any(own is None or option in own for own in of_steps)

@@ -1,0 +1,128 @@
+"""The rules on a job's time limit: far too long, and reached."""
+
+import math
+from collections import Counter
+from typing import NamedTuple
+
+from agent.advice import evidence
+from agent.advice.rule import Percent, Rule, Seconds, Thresholds, Wording
+from agent.advice.submission import Submission
+from agent.advice.waits import was_slowed
+from agent.formats.slurm_syntax import format_time
+from agent.formats.words import duration
+from agent.records import Run
+from agent.runs.efficiency import active_seconds
+from agent.runs.figures import periods_of
+
+IDLE_CPUS = 0.02  # with fewer CPUs or GPUs busy than this, a job does nothing
+MIN_IDLE_SHARE = 0.25  # of its time; a job that ends with so long a rest has stopped working
+
+
+class TimeMargins(Thresholds, frozen=True):
+    max_used_percent: Percent = 25.0
+    margin_percent: Percent = 100.0
+    min_margin: Seconds = 900.0
+    min_saving: Seconds = 1800.0
+
+
+class TooLong(NamedTuple):
+    time_limit_seconds: int
+    longest_seconds: float
+    advised_seconds: int
+
+
+def _find_too_long(submission: Submission, limits: TimeMargins) -> TooLong | None:
+    """A job that was requeued may next time do all its work in one run."""
+    seconds: Counter[str] = Counter()
+    for attempt in submission.attempts:
+        seconds[attempt[0].job.job] += math.ceil(evidence.seconds_of(attempt))
+    longest, limit = max(seconds.values()), submission.asked.time_limit_seconds
+    if not limit or 100 * longest >= limits.max_used_percent * limit:
+        return None
+    enough = longest + max(longest * limits.margin_percent / 100, limits.min_margin)
+    enough = max(enough, submission.asked.details.min_time_seconds or 0)
+    step = 900 if enough <= 7200 else 3600
+    advised = math.ceil(enough / step) * step
+    return TooLong(limit, longest, advised) if limit - advised >= limits.min_saving else None
+
+
+def _say_too_long(submission: Submission, found: TooLong) -> Wording:
+    options = _option(submission, found.advised_seconds)
+    wanted = " ".join(options) or f"a time limit of {duration(found.advised_seconds)}"
+    ran = "its longest task ran" if len(submission.last_attempts) > 1 else "it ran"
+    return Wording(
+        f"Ask for {wanted}: {ran} for {duration(found.longest_seconds)} of its "
+        f"{duration(found.time_limit_seconds)}, and a shorter job can start sooner.",
+        options,
+    )
+
+
+def _option(submission: Submission, seconds: int) -> tuple[str, ...]:
+    return (f"--time={format_time(math.ceil(seconds / 60))}",) if submission.is_slurm else ()
+
+
+class Reached(NamedTuple):
+    time_limit_seconds: int | None
+    active_seconds: float | None
+    idle_seconds: float  # at its end, if that was long enough to matter
+    advised_seconds: int | None
+
+
+def _find_reached(submission: Submission, run: Run, _: object) -> Reached | None:
+    if run.job.state != "TIMEOUT":
+        return None
+    limit, active = submission.asked.time_limit_seconds, active_seconds(run.job)
+    idle = min(map(_idle_seconds_at_end, submission.runs))
+    if idle >= max(evidence.MIN_SECONDS, MIN_IDLE_SHARE * (active or 0)):
+        return Reached(limit, active, round(idle), None)
+    doubled = limit and min(2 * limit, submission.asked.details.max_time_seconds or 2 * limit)
+    return Reached(limit, active, 0, doubled if doubled and doubled > (limit or 0) else None)
+
+
+def _idle_seconds_at_end(run: Run) -> float:
+    if was_slowed(run.job, "io") or was_slowed(run.job, "mem"):
+        return 0.0
+    seconds = 0.0
+    for period in reversed(periods_of(run)):
+        # The signal at the limit wakes it for a moment, so the first second of work is let pass.
+        work = max(period.cpus_busy or 0, period.gpus_busy or 0) * (period.end - period.start)
+        if period.cpus_busy is None or work > 1 + IDLE_CPUS * (period.end - period.start):
+            break
+        seconds += period.end - period.start
+    return seconds - (run.job.suspended_seconds or 0)
+
+
+def _say_reached(submission: Submission, found: Reached) -> Wording:
+    limit, after = found.time_limit_seconds, found.active_seconds
+    reached = f"reached its time limit{f' after {duration(after)}' if after else ''}"
+    if found.idle_seconds:
+        return Wording(
+            f"It {reached}, but did no work in the last {duration(found.idle_seconds)}: "
+            "find what it was waiting for, since more time may not help."
+        )
+    if limit and not found.advised_seconds:
+        return Wording(
+            f"It {reached}, the most that its partition allows: "
+            "have it save its work and resume, or use another partition."
+        )
+    options = _option(submission, found.advised_seconds) if found.advised_seconds else ()
+    example = f", such as {options[0]}" if options else ""
+    return Wording(f"Ask for more time{example}: it {reached}.", options)
+
+
+TIME_LIMIT_TOO_LONG = Rule(
+    id="time_limit_too_long",
+    severity="info",
+    thresholds=TimeMargins,
+    needs=evidence.FOR_LESS_TIME,
+    find=_find_too_long,
+    say=_say_too_long,
+    asks_for_less=True,
+)
+TIME_LIMIT_REACHED = Rule(
+    id="time_limit_reached",
+    severity="error",
+    find=_find_reached,
+    say=_say_reached,
+    of_each_run=True,
+)

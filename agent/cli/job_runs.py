@@ -1,0 +1,66 @@
+"""Gathers all the runs of one job for its report, and completes them from Slurm's accounting."""
+
+import os
+from collections.abc import Callable, Collection, Sequence
+
+from agent.paths import LOCAL_VARIABLE
+from agent.records import Run
+from agent.runs.accounted import Accounted, array_size, completed, entry_of
+from agent.runs.figures import attempts_of
+from agent.runs.ids import array_of, job_names, matches
+
+# Gives the runs of the jobs with these ids.
+Find = Callable[[Collection[str]], list[Run]]
+
+
+def is_local() -> bool:
+    return bool(os.environ.get(LOCAL_VARIABLE))
+
+
+def gather(
+    job: str, runs: list[Run], find_more: Find | None, *, asks_sacct: bool
+) -> tuple[list[Run], int | None]:
+    """The runs of `job`, given those that answer to that id, and if known its array's size.
+
+    A task or a component answers to its alias only on a node that was told it, and from then on.
+    So the rest of its runs are sought by its own id.
+    """
+    entries = _accounting(job) if asks_sacct and not is_local() and _lacks_details(runs) else []
+    named = (entry for entry in entries if job in _names(entry))
+    ids = {run.job.job for run in runs} | {entry.job for entry in named}
+    if find_more and any(job not in job_names(each) for each in ids):
+        runs = [run for run in find_more(ids | {job}) if run.job.job in ids]
+    by_job: dict[str, list[Accounted]] = {}
+    for entry in entries:
+        by_job.setdefault(entry.job, []).append(entry)
+    pairs = [(run, entry_of(run, by_job.get(run.job.job, ()))) for run in runs]
+    runs = [completed(run, entry) if entry else run for run, entry in pairs]
+    # An id of sacct's may have belonged to another job on this node.
+    own = {run.job.job for run in runs if matches(run.job, [job])}
+    latest = max(
+        filter(None, (entry for _, entry in pairs)), key=lambda e: e.submit_time, default=None
+    )
+    return [run for run in runs if run.job.job in own], array_size(
+        latest, entries
+    ) if latest else None
+
+
+def _accounting(job: str) -> list[Accounted]:
+    """Of a task's whole array, so that its size is known."""
+    from agent.schedulers.slurm.sacct import accounting_of
+
+    return accounting_of(array_of(job))
+
+
+def _names(entry: Accounted) -> set[str]:
+    details = entry.details
+    return job_names(entry.job, details.array_id, details.het_id, array_of(details.array_id or ""))
+
+
+def _lacks_details(runs: Sequence[Run]) -> bool:
+    of_slurm = [run for run in runs if run.job.scheduler == "slurm"]
+    latest = attempts_of(of_slurm)[-1] if of_slurm else []
+    is_told = any(run.job.name is not None and (run.job.state or run.running) for run in latest)
+    return not runs or (
+        bool(of_slurm) and (not is_told or any(run.job.array_id for run in of_slurm))
+    )

@@ -1,0 +1,75 @@
+"""The sentences at the top of an array's report: its totals, and the spread of its tasks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from statistics import median
+
+from agent.advice.evidence import seconds_of
+from agent.advice.submission import Attempt, told
+from agent.formats.words import counted, duration, percent, size
+from agent.records import Run
+from agent.runs import efficiency
+from agent.runs.efficiency import active_seconds
+from agent.runs.figures import cpus_busy_together, held_at_once, total
+from agent.runs.ids import array_of
+
+
+def title(runs: Sequence[Run], all_tasks: int | None) -> str:
+    """A task is running while it runs on any of its nodes."""
+    states = {run.job.job: "ended" for run in runs}
+    states |= {run.job.job: "running" for run in runs if run.running}
+    states |= {run.job.job: run.job.state for run in runs if run.job.state}
+    counts = ", ".join(
+        f"{count} {state}" for state, count in Counter(states.values()).most_common()
+    )
+    array = array_of(told(runs, "array_id") or runs[0].job.job.partition(".")[0])
+    name = f" ({name})" if (name := told(runs, "name")) else ""
+    tasks = counted(len(states), "task")
+    if all_tasks and all_tasks > len(states):
+        tasks = f"{len(states)} of its {all_tasks} tasks"
+    return f"Array {array}{name}, {tasks}: {counts}"
+
+
+def facts(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
+    """Each with its label."""
+    of_job = defaultdict(list)
+    for run in runs:
+        of_job[run.job.job].append(run)
+    tasks = list(of_job.values())
+    yield "Time", _time(tasks, told(runs, "time_limit_seconds"))
+    yield "CPUs", _cpus(tasks)
+    yield "Memory", _memory(tasks)
+
+
+def _time(tasks: Sequence[Attempt], limit: int | None) -> str:
+    seconds = [seconds_of(task) or None for task in tasks]
+    of_limit = f"; the limit was {duration(limit)}" if limit else ""
+    return f"{duration(total(seconds))} in all; a task ran {_spread(seconds, duration)}{of_limit}"
+
+
+def _cpus(tasks: Sequence[Attempt]) -> str:
+    jobs = [run.job for task in tasks for run in task]
+    used = total(job.cpu_seconds for job in jobs)
+    held = total(job.exact_cpus and job.exact_cpus * (active_seconds(job) or 0) for job in jobs)
+    in_all = f"{duration(used)} of CPU time in all, of {duration(held)} given"
+    given = (held_at_once(task, lambda job: job.exact_cpus) for task in tasks)
+    busy = map(efficiency.percent, map(cpus_busy_together, tasks), given)
+    share = percent(efficiency.percent(used, held))
+    return f"{in_all} ({share}); a task was {_spread(busy, percent, ' busy')}"
+
+
+def _memory(tasks: Sequence[Attempt]) -> str:
+    """On one node, since memory is asked for by the node."""
+    needed = (max(run.job.mem_needed_peak_bytes or 0 for run in task) or None for task in tasks)
+    given = max(run.job.mem_allocated_bytes or 0 for task in tasks for run in task)
+    return f"{size(given)} given to each; " * bool(given) + f"a task needed {_spread(needed, size)}"
+
+
+def _spread(
+    figures: Iterable[float | None], show: Callable[[float | None], str], unit: str = ""
+) -> str:
+    known = sorted(figure for figure in figures if figure is not None)
+    least, most = (show(known[index] if known else None) for index in (0, -1))
+    return (
+        least + unit if least == most else f"{least} to {most}{unit} (median {show(median(known))})"
+    )

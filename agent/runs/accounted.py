@@ -1,0 +1,77 @@
+"""What a scheduler's accounting knows of a job, and how that completes the job's runs."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from agent.records import Run
+from agent.runs.figures import MAX_PAUSE_SECONDS, span_of
+from agent.runs.ids import array_of
+
+MAX_CLOCK_SKEW_SECONDS = 10.0  # between the controller and a node
+
+
+class Details(Struct, frozen=True, kw_only=True):
+    """Fields of `job_ended`."""
+
+    array_id: str | None
+    het_id: str | None
+    name: str | None
+    nodes: int | None
+    time_limit_seconds: int | None
+    state: str | None  # None until it has ended
+    exit_code: int | None
+    exit_signal: int | None
+
+
+class Accounted(Struct, frozen=True, kw_only=True):
+    """One attempt of a job, or the tasks of an array that have not started."""
+
+    job: str
+    uid: str
+    submit_time: float
+    start_time: float | None
+    end_time: float | None
+    tasks: int = 1
+    details: Details
+
+
+def entry_of(run: Run, entries: Sequence[Accounted]) -> Accounted | None:
+    """The id alone does not tell, as it can come again, and the run may be of another cluster."""
+    job, span = run.job, span_of(run)
+    if job.scheduler != "slurm" or not span:
+        return None
+    middle = sum(span) / 2
+
+    def distance(entry: Accounted) -> float:
+        start = entry.start_time or float("inf")
+        return max(0.0, start - middle, middle - (entry.end_time or middle))
+
+    own = (each for each in entries if each.job == job.job and job.uid in (None, each.uid))
+    nearest = min(own, key=distance, default=None)
+    return nearest if nearest and distance(nearest) <= MAX_CLOCK_SKEW_SECONDS else None
+
+
+def completed(run: Run, entry: Accounted) -> Run:
+    """What the node was told itself stands, but for an exit status that came with no state."""
+    own, told = asdict(run.job), asdict(entry.details)
+    ending = ("state", "exit_code", "exit_signal")
+    if own["state"] or run.running or not told["state"]:
+        told = {name: value for name, value in told.items() if name not in ending}
+    new = {name: value for name, value in told.items() if name in ending or own[name] is None}
+    return replace(run, job=replace(run.job, **new))
+
+
+def array_size(entry: Accounted, entries: Sequence[Accounted]) -> int | None:
+    """How many tasks the array of `entry` has, by all the `entries` that its id gives."""
+    if not (array_id := entry.details.array_id):
+        return None
+    tasks = {
+        each.details.array_id: each.tasks
+        for each in entries
+        if each.uid == entry.uid
+        and array_of(each.details.array_id or "") == array_of(array_id)
+        and abs(each.submit_time - entry.submit_time) <= MAX_PAUSE_SECONDS
+    }
+    return sum(tasks.values())

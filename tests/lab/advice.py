@@ -1,0 +1,124 @@
+"""Follows the advice to the letter, with the stock package on stock Slurm: `make test-advice`.
+
+Each job runs, and is then submitted again with the `options` of its findings added to its own.
+"""
+
+import json
+import time
+from typing import NamedTuple
+
+import advice_jobs
+import guest
+import pytest
+from advice_jobs import FILES, JOBS
+from guest import MIB, sh, submit, until
+
+MAX_SLOWDOWN = 1.25
+ASKS_FOR_LESS = {"fewer_cpus", "less_memory", "fewer_gpus", "time_limit_too_long", "idle_nodes"}
+
+
+class Result(NamedTuple):
+    """Of a job, or of the worst of an array's tasks."""
+
+    states: set
+    seconds: float
+    held: dict
+    rules: list
+    options: list
+    text: str
+
+
+def run_all(more_options):
+    """Each job's result by name. Slurm's own word on how a job ended is taken while it has it."""
+    ids, states = {}, {}
+    for job in JOBS:
+        after = f"-d after:{':'.join(ids.values())}" if job.suspended_seconds else ""
+        options = " ".join([f"-J {job.name}", job.options, after, *more_options.get(job.name, ())])
+        ids[job.name] = submit("alice", options, job.script)
+    suspensions = {ids[job.name]: job.suspended_seconds for job in JOBS if job.suspended_seconds}
+
+    def is_over():
+        time.sleep(4)  # each look takes CPUs from the jobs
+        listed = [line.split() for line in sh("squeue -hr -t all -o '%F %i %T'").splitlines()]
+        states.update({(job, task): state for job, task, state in listed if job in ids.values()})
+        for job in [job for job in suspensions if states[job, job] == "RUNNING"]:
+            sh(f"sleep 10; scontrol suspend {job}")
+            sh(f"sleep {suspensions.pop(job)}; scontrol resume {job}")
+        return {"PENDING", "RUNNING", "COMPLETING"}.isdisjoint(states.values())
+
+    until(is_over, "the jobs to end", timeout=1800)
+    return {
+        name: result_of(id_, {state for (job, _), state in states.items() if job == id_})
+        for name, id_ in ids.items()
+    }
+
+
+def result_of(job, states):
+    runs = [json.loads(line) for line in sh(f"node-agent report {job} --json", "alice").split("\n")]
+    findings = [finding for run in runs for finding in run["findings"]]
+    fields = {"cpus": "cpus", "memory": "mem_allocated_bytes", "time": "time_limit_seconds"}
+    return Result(
+        states=states,
+        seconds=max(run["wall_seconds"] - (run["suspended_seconds"] or 0) for run in runs),
+        held={what: max(run[field] or 0 for run in runs) for what, field in fields.items()},
+        rules=list(dict.fromkeys(finding["rule"] for finding in findings)),
+        options=list(dict.fromkeys(each for finding in findings for each in finding["options"])),
+        text=f"job {job}: {json.dumps([run | {'timeline': None} for run in runs])}",
+    )
+
+
+def cell(result):
+    held = f"{result.held['cpus']} CPUs {result.held['memory'] // MIB:>4}M"
+    return f"{held} {result.seconds:4.0f}s {'/'.join(sorted(result.states)):<13}"
+
+
+@pytest.fixture(scope="module")
+def rounds():
+    sh(f"mkdir -p {FILES}")
+    for name in (*advice_jobs.CACHED_FILES, *advice_jobs.COLD_FILES):
+        sh(f"head -c {advice_jobs.FILE_MEBIBYTES}M /dev/zero >{FILES}/{name}")
+    drop_caches = "sync; echo 1 >/proc/sys/vm/drop_caches"
+    sh(f"{drop_caches}; cd {FILES}; cat {' '.join(advice_jobs.CACHED_FILES)} >/dev/null")
+    guest.forget_lines()
+    first = run_all({})
+    sh(drop_caches)
+    return first, run_all({name: result.options for name, result in first.items()})
+
+
+def test_the_table(rounds):
+    first, second = rounds
+    print(f"{'JOB':<22} {'FIRST RUN':<33} {'NEXT RUN':<33} {'TIME':>5}  FINDINGS AND OPTIONS")
+    for name, before in first.items():
+        ratio, advice = (
+            second[name].seconds / before.seconds,
+            " ".join(before.rules + before.options),
+        )
+        print(f"{name:<22} {cell(before):<33} {cell(second[name]):<33} {ratio:5.2f}  {advice}")
+    assert guest.lines("internal_error") + guest.lines("lines_dropped") == []
+
+
+@pytest.mark.parametrize("job", JOBS, ids=lambda job: job.name)
+def test_the_advice_is_safe_and_of_use(rounds, job):
+    first, second = (each[job.name] for each in rounds)
+    assert first.states == {job.state}, first.text
+    assert set(job.finds) <= set(first.rules), first.text
+    if job.state == "COMPLETED" or job.is_mended:
+        assert second.states == {"COMPLETED"}, first.text
+    if job.state == "COMPLETED":
+        assert second.seconds <= MAX_SLOWDOWN * first.seconds, first.text
+    else:
+        assert ASKS_FOR_LESS.isdisjoint(first.rules), first.text
+    if job.is_healthy:
+        assert first.rules == [], first.text
+    for what in job.wastes:
+        assert 0 < second.held[what] <= first.held[what] / 2, first.text
+
+
+def test_a_job_that_hangs_is_not_given_more_time(rounds):
+    assert rounds[0]["hangs"].options == []
+
+
+def test_a_trap_does_not_tell_a_failing_job_to_shrink(rounds):
+    outputs = sh("grep -l 'fails-with-a-trap' /tmp/job-*.out").split()
+    assert outputs
+    assert not any("Ask for" in sh(f"cat {output}") for output in outputs)

@@ -1,0 +1,116 @@
+"""The jobs whose advice is followed in advice.py. load.c explains what they run."""
+
+from typing import NamedTuple
+
+FILES = "/var/tmp/advice"
+# Root reads these just before the first round, so they are charged to no job. In the second round
+# nothing is cached.
+CACHED_FILES = ("mapped-warm", "read-warm")
+COLD_FILES = ("mapped-cold", "read-cold", "locked")
+FILE_MEBIBYTES = 350
+
+
+class Job(NamedTuple):
+    name: str
+    options: str
+    script: str
+    state: str = "COMPLETED"
+    is_healthy: bool = False
+    wastes: tuple[str, ...] = ()  # of "cpus", "memory" and "time": what it must halve
+    finds: tuple[str, ...] = ()  # rules that it must be told of
+    is_mended: bool = False  # it did not complete, and with its options it must
+    suspended_seconds: int = 0
+
+
+def _healthy(name, options, script, **more):
+    return Job(name, options, script, is_healthy=True, **more)
+
+
+JOBS = (
+    # Those that do not complete take longest, and so come first.
+    Job("hangs", "-c2 -t 3", "load burn 2 20 sleep 9999", "TIMEOUT", finds=("time_limit_reached",)),
+    Job(
+        "too-little-time",
+        "-c2 -t 1",
+        "load burn 2 105",
+        "TIMEOUT",
+        finds=("time_limit_reached",),
+        is_mended=True,
+    ),
+    Job(
+        "leaks",
+        "-c2 --mem=400M",
+        "sleep 999 & sleep 999 & load leak 5",
+        "OUT_OF_MEMORY",
+        finds=("out_of_memory",),
+    ),
+    Job(
+        "too-little-memory",
+        "-c2 --mem-per-cpu=100M",
+        "load burn 2 65 hold 300",
+        "OUT_OF_MEMORY",
+        finds=("out_of_memory",),
+        is_mended=True,
+    ),
+    Job("fails-early", "-c2 --mem=1G", "load burn 1 65; false && load hold 400", "FAILED"),
+    Job(
+        "fails-with-a-trap",
+        "-c4 --mem=1G",
+        "trap 'node-agent report' EXIT; load burn 1 65; exit 3",
+        "FAILED",
+    ),
+    # Plainly wasteful.
+    Job("serial", "-c8 -t 8:00:00", "load hold 100 burn 1 85", wastes=("cpus", "time")),
+    Job("serial-per-cpu", "-c4 --mem-per-cpu=150M", "load hold 400 burn 1 65", wastes=("cpus",)),
+    Job("serial-ranks", "-n2 -c4 --mem=200M", "srun load burn 1 65", wastes=("cpus",)),
+    Job("tasks-without-srun", "-n8 --mem=200M", "load burn 1 65", wastes=("cpus",)),
+    Job("too-much-memory", "-c2 --mem=2G", "load hold 200 burn 2 65", wastes=("memory",)),
+    Job(
+        "too-much-per-cpu",
+        "-c2 --mem-per-cpu=1G",
+        "srun load hold 200 burn 2 65",
+        wastes=("memory",),
+    ),
+    Job(
+        "wasteful-array",
+        "-a 1-3 -c1 --mem=1500M",
+        "load hold $((400 - 100 * SLURM_ARRAY_TASK_ID)) burn 1 65",
+        wastes=("memory",),
+    ),
+    Job(
+        "shared-memory",
+        "-c1 --mem=1G",
+        "f=/dev/shm/$SLURM_JOB_ID; head -c 250M /dev/zero >$f; load burn 1 65; rm $f",
+        wastes=("memory",),
+    ),
+    Job(
+        "one-rank-works",
+        "-n4 --mem-per-cpu=500M",
+        "srun -n4 sh -c '[ $SLURM_PROCID = 0 ] && exec load hold 240 burn 1 65; sleep 65'",
+        wastes=("memory",),
+    ),
+    # These look wasteful, and are not, or not by as much.
+    Job(
+        "uneven-array",
+        "-a 1-4 -c1 --mem=600M",
+        "load hold $((430 - 100 * SLURM_ARRAY_TASK_ID)) burn 1 65",
+    ),
+    Job("maps-a-file", "-c1 --mem=600M", f"load scan {FILES}/mapped-cold 60"),
+    Job("maps-a-cached-file", "-c1 --mem=1G", f"load scan {FILES}/mapped-warm 60"),
+    Job("rereads-a-file", "-c1 --mem=1G", f"load reread {FILES}/read-cold 30 burn 1 20"),
+    Job("rereads-a-cached-file", "-c1 --mem=1G", f"load reread {FILES}/read-warm 30 burn 1 20"),
+    Job("locks-a-file", "-c1 --mem=1G --propagate=NONE", f"load lock {FILES}/locked burn 1 65"),
+    Job("spikes", "-c1 --mem=1500M", "load burn 1 35 spike 500 burn 1 30"),
+    Job("bursts", "-c8", "load bursts 30 8 0.2 2"),
+    Job("srun-has-its-memory", "-c2 --mem=1G", "srun --mem=1G load hold 50 burn 2 65"),
+    Job("srun-has-its-cpus", "-c4", "srun -c4 load burn 1 65"),
+    Job("pinned", "-c4", "load pin burn 4 20", finds=("waited_for_cpus",)),
+    Job("too-many-threads", "-c2", "load burn 32 5", finds=("too_many_threads",)),
+    _healthy("two-threads", "-c2 --mem=300M -t 10", "load hold 200 burn 2 65"),
+    _healthy("four-threads", "-c4 --mem-per-cpu=150M", "load hold 450 burn 4 65"),
+    _healthy("two-ranks", "-n2 -c2", "srun load hold 100 burn 2 65"),
+    _healthy("whole-cores", "-c2 --hint=nomultithread", "load burn 2 65"),
+    _healthy("default-memory", "-c1", "load burn 1 65"),
+    # Slurm gives a suspended job's CPUs to others, so it starts after all of them.
+    _healthy("suspended", "-c2", "load burn 2 65", suspended_seconds=70),
+)
