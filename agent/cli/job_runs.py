@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from agent.paths import LOCAL_VARIABLE
 from agent.records import Run
-from agent.runs.accounted import Accounted, array_size, completed, entry_of
+from agent.runs.accounted import Accounted, array_size, with_accounting
 from agent.runs.figures import attempts_of
 from agent.runs.ids import array_of, job_names, matches
 
@@ -30,19 +30,13 @@ def gather(
     ids = {run.job.job for run in runs} | {entry.job for entry in named}
     if find_more and any(job not in job_names(each) for each in ids):
         runs = [run for run in find_more(ids | {job}) if run.job.job in ids]
-    by_job: dict[str, list[Accounted]] = {}
-    for entry in entries:
-        by_job.setdefault(entry.job, []).append(entry)
-    pairs = [(run, entry_of(run, by_job.get(run.job.job, ()))) for run in runs]
-    runs = [completed(run, entry) if entry else run for run, entry in pairs]
+    runs, latest = with_accounting(runs, entries)
     # An id of sacct's may have belonged to another job on this node.
     own = {run.job.job for run in runs if matches(run.job, [job])}
-    latest = max(
-        filter(None, (entry for _, entry in pairs)), key=lambda e: e.submit_time, default=None
-    )
-    return [run for run in runs if run.job.job in own], array_size(
-        latest, entries
-    ) if latest else None
+    # Asked by a task's own id, sacct lists only that task.
+    has_array = latest and array_of(latest.details.array_id or "") == array_of(job)
+    tasks = array_size(latest, entries) if latest and has_array else None
+    return [run for run in runs if run.job.job in own], tasks
 
 
 def _accounting(job: str) -> list[Accounted]:
@@ -58,9 +52,8 @@ def _names(entry: Accounted) -> set[str]:
 
 
 def _lacks_details(runs: Sequence[Run]) -> bool:
-    of_slurm = [run for run in runs if run.job.scheduler == "slurm"]
-    latest = attempts_of(of_slurm)[-1] if of_slurm else []
+    if not (of_slurm := [run for run in runs if run.job.scheduler == "slurm"]):
+        return not runs
+    latest = attempts_of(of_slurm)[-1]
     is_told = any(run.job.name is not None and (run.job.state or run.running) for run in latest)
-    return not runs or (
-        bool(of_slurm) and (not is_told or any(run.job.array_id for run in of_slurm))
-    )
+    return not is_told or any(run.job.array_id for run in of_slurm)

@@ -1,5 +1,6 @@
 """What a scheduler's accounting knows of a job, and how that completes the job's runs."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -37,7 +38,20 @@ class Accounted(Struct, frozen=True, kw_only=True):
     details: Details
 
 
-def entry_of(run: Run, entries: Sequence[Accounted]) -> Accounted | None:
+def with_accounting(
+    runs: Sequence[Run], entries: Sequence[Accounted]
+) -> tuple[list[Run], Accounted | None]:
+    """The runs, each with what its entry adds, and the latest of those entries."""
+    of_job = defaultdict(list)
+    for entry in entries:
+        of_job[entry.job].append(entry)
+    found = [_entry_of(run, of_job[run.job.job]) for run in runs]
+    latest = max(filter(None, found), key=lambda entry: entry.submit_time, default=None)
+    pairs = zip(runs, found, strict=True)
+    return [_completed(run, entry) if entry else run for run, entry in pairs], latest
+
+
+def _entry_of(run: Run, entries: Sequence[Accounted]) -> Accounted | None:
     """The id alone does not tell, as it can come again, and the run may be of another cluster."""
     job, span = run.job, span_of(run)
     if job.scheduler != "slurm" or not span:
@@ -48,12 +62,12 @@ def entry_of(run: Run, entries: Sequence[Accounted]) -> Accounted | None:
         start = entry.start_time or float("inf")
         return max(0.0, start - middle, middle - (entry.end_time or middle))
 
-    own = (each for each in entries if each.job == job.job and job.uid in (None, each.uid))
+    own = (each for each in entries if job.uid in (None, each.uid))
     nearest = min(own, key=distance, default=None)
     return nearest if nearest and distance(nearest) <= MAX_CLOCK_SKEW_SECONDS else None
 
 
-def completed(run: Run, entry: Accounted) -> Run:
+def _completed(run: Run, entry: Accounted) -> Run:
     """What the node was told itself stands, but for an exit status that came with no state."""
     own, told = asdict(run.job), asdict(entry.details)
     ending = ("state", "exit_code", "exit_signal")
@@ -63,15 +77,13 @@ def completed(run: Run, entry: Accounted) -> Run:
     return replace(run, job=replace(run.job, **new))
 
 
-def array_size(entry: Accounted, entries: Sequence[Accounted]) -> int | None:
-    """How many tasks the array of `entry` has, by all the `entries` that its id gives."""
-    if not (array_id := entry.details.array_id):
-        return None
+def array_size(entry: Accounted, entries: Sequence[Accounted]) -> int:
+    """How many tasks the array of `entry` has, by all the `entries` that the array's id gives."""
     tasks = {
         each.details.array_id: each.tasks
         for each in entries
         if each.uid == entry.uid
-        and array_of(each.details.array_id or "") == array_of(array_id)
+        and array_of(each.details.array_id or "") == array_of(entry.details.array_id or "")
         and abs(each.submit_time - entry.submit_time) <= MAX_PAUSE_SECONDS
     }
     return sum(tasks.values())

@@ -70,6 +70,11 @@ def test_it_finds_the_tasks_of_an_array_and_counts_those_that_are_elsewhere(repo
     assert [each["job"] for each in report("4_3", runs, rows)] == ["4"]
 
 
+def test_a_task_that_is_asked_for_by_its_own_id_is_not_its_whole_array(report):
+    (found,) = report("11", [untold(11, **SMALL)], row(11, "4_1"))
+    assert (found["findings"], "1 task of array 4" in found["advice_withheld"]) == ([], True)
+
+
 def test_it_is_not_asked_without_need_nor_for_cluster_report(report, tmp_path):
     report("7", [job(name="train"), untold(host="n2")], row())
     report("7", [untold()], row(), NODE_AGENT_LOCAL="1")

@@ -142,3 +142,19 @@ def test_it_tells_of_the_daemon_and_its_limits(doctor, cli, node, start, short_p
     assert f"pid {daemon.process.pid}" in findings["daemon"]["found"]
     assert set(gaps) == {"descriptors"}
     assert "fix: LimitNOFILE=" in cli("doctor", "--root", node, "--socket", daemon.socket).out
+
+
+def test_it_says_what_is_lost_where_slurm_will_not_be_asked_or_will_not_tell(doctor, node):
+    def details(settings):
+        return doctor(node, config=f"controller: {settings}")[0]["job_details"]
+
+    node.job(7, cpus="0", mem_mb=1).step(0)
+    assert details("{scontrol: /bin/true}")["verdict"] == "ok"
+    assert details("{enabled: false}")["setting"] == "controller: {enabled: auto}"
+    missing = details("{scontrol: /nowhere}")
+    assert ("state, array" in missing["costs"], "controller.scontrol" in missing["fix"]) == (
+        True,
+        True,
+    )
+    node.write("etc/slurm/slurm.conf", "privatedata=usage,Jobs")
+    assert "operator" in details("{scontrol: /bin/true}")["fix"]

@@ -103,6 +103,7 @@ def proc(directory):
     node = Node(directory)
     pid = node.process(1001, started=10, title="slurmstepd: [7.0]")
     node.write(f"proc/{pid}/cgroup", "4:memory:/slurm/uid_1\n0::/system.slice/a.scope")
+    node.write(f"proc/{pid}/task/{pid}/stat", f"{pid} (a) R{' 0' * 10} 70 7 0")
     node.write("proc/stat", "cpu  1 0 1 1 1 0 0 0 0 0\nbtime 1700000000")
     node.memory(4096, swapped_kb=1)
     node.oom_kills(2)
@@ -110,9 +111,12 @@ def proc(directory):
     def read(root):
         for of_process in (processes.process, processes.state, processes.cgroups, processes.title):
             of_process(root, pid)
+        processes.footprint(root, pid)
+        processes.thread_seconds(root, pid, 2, 8)
         return (
             processes.earliest_start(root, [pid]),
             meminfo.swapped_kb(root),
+            meminfo.page_cache(root),
             root.read("proc/vmstat", parse_oom_kills),
         )
 

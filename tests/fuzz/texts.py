@@ -29,7 +29,7 @@ from agent.runs.logs import runs_in
 from agent.runs.usage import JobLine, usage_of
 from agent.schedulers.declared.files import parse_declaration
 from agent.schedulers.registry import BUILT_IN
-from agent.schedulers.slurm import scontrol
+from agent.schedulers.slurm import request, sacct, scontrol, srun
 from agent.topology.files import read_file
 from agent.topology.pbs_counting import PbsCount
 from tests.support.hwloc import document, pci
@@ -60,7 +60,8 @@ JOB = """JobId=7 ArrayJobId=4 ArrayTaskId=1 JobName=a\n   UserId=bob(1002) Group
    Priority=1 Nice=0 Account=a QOS=b\n   Requeue=1 Restarts=0 ExitCode=0:0\n   BatchHost=n1
    JobState=RUNNING Reason=None\n   NumNodes=2 NumCPUs=10
      Nodes=n[1-2] CPU_IDs=0-3,8-11 Mem=16384 GRES=gpu:a100:2(IDX:0,2),shard:1(0/4,1/4)
-   MinCPUsNode=1\n   State=RUNNING NodeList=n1
+   RunTime=1 TimeLimit=1-02:00:00\n   SubmitTime=2026-12-01T10:00:00\n   TresPerNode=gres/gpu:a:2
+   MinCPUsNode=1 MinMemoryCPU=1G\n   State=RUNNING NodeList=n1
    TRES=cpu=2,mem=1G,node=1\n"""
 DROP_IN = "hosts: n[1-4],login\nexpect: {gpus: 4}\ngpus: {interval: 5s}\nhistory: {keep: 30d}\n"
 CGROUP_PATHS = [
@@ -159,7 +160,8 @@ def targets(directory):
     ]
     jobs = record(1) + record(2, command='a\n"b"', hosts=["4*n1", "n2"])
     answers = each_of(
-        partial(scontrol.parse_job, job="7", node="n1"),
+        lambda text: request.with_request(scontrol.parse_job(text, "7", "n1"), text, {}),
+        lambda text: request.array_size(text, {}, 0),
         partial(scontrol.parse_step, step="0", node="n1", threads_per_cpu=1),
     )
     return {
@@ -177,6 +179,8 @@ def targets(directory):
         "cgroup paths": (matched, CGROUP_PATHS),
         "declared": (declared, [DECLARATION]),
         "scontrol": (answers, [JOB]),
+        "sacct": (sacct.parse_accounting, ["4|4_[5-9:2%3]|1|99|100|Unknown|FAILED|3:0|1|20|a\n"]),
+        "srun": (lambda text: srun.kinds_in(text.split()), ["-lc 2 --mem=1G : --gres gpu app -c"]),
         "config": (
             of_file("agent.yaml", lambda file: Origin(file).load()),
             [dump(Config(), {}), "topology: {cron: 1 * * * sun}"],

@@ -147,6 +147,14 @@ class TestSharing:
         assert pick(agent.jobs["7"], *USE) == (30.0, GIB)
         assert pick(agent.gpus[0], "shared", "mem_unattributed_bytes") == (True, 3 * GIB)
 
+    def test_an_idle_stranger_does_not_make_it_shared(self, node, nvidia, watch):
+        gpus = nvidia(1)
+        own = process_in(gpu_job(node, 7, [0]).step(0))
+        gpus.set(*working(0, {own: (30, GIB), stranger(node): (0, 3 * GIB)}))
+        agent = watch().read(3).tick()
+        assert pick(agent.jobs["7"], *USE) == (30.0, GIB)
+        assert pick(agent.gpus[0], "shared", "mem_unattributed_bytes") == (False, 3 * GIB)
+
 
 class TestProcesses:
     @pytest.fixture

@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import time
+from collections import Counter
 from pathlib import Path
 
 CONFIG = Path("/etc/node-agent/agent.yaml")
@@ -87,6 +88,13 @@ def clear():
     sh("squeue -ah -o %A | xargs -r scancel")
     until(lambda: not sh("squeue -ah"), "the queue to empty")
     until(lambda: not get("steps")["steps"] + get("jobs")["jobs"], "every job and step to end")
+
+
+def calls():
+    """The controller's count of each request that scontrol makes, by `sdiag`."""
+    found = re.findall(r"REQUEST_(\w+) +\( *\d+\) count:(\d+)", sh("sdiag"))
+    kinds = ("JOB_INFO_SINGLE", "NODE_INFO", "JOB_STEP_INFO", "FED_INFO")
+    return Counter({kind: int(count) for kind, count in found if kind in kinds})
 
 
 def slurm_figures(job, step):

@@ -4,12 +4,10 @@ One agent sees the cgroups of both nodes, so a step that is on both has two reco
 """
 
 import json
-import re
-from collections import Counter
 from pathlib import Path
 
 import pytest
-from guest import EXAMPLES, MIB, configure, get, lines, sh, submit, until
+from guest import EXAMPLES, MIB, calls, configure, get, lines, sh, submit, until
 
 NODES = ("n1", "n2")
 # Both nodes would write the same file, so each one's declaration is moved aside.
@@ -60,13 +58,6 @@ def occupy_n1(options):
     job = submit("bob", f"-w n1 --mem=50 {options}", "sleep 900")
     until(lambda: sh(f"squeue -h -j {job} -o %T") == "RUNNING", "the job that fills n1")
     return job
-
-
-def calls():
-    """The controller's count of each request that scontrol makes, by `sdiag`."""
-    found = re.findall(r"REQUEST_(\w+) +\( *\d+\) count:(\d+)", sh("sdiag"))
-    kinds = ("JOB_INFO_SINGLE", "NODE_INFO", "JOB_STEP_INFO", "FED_INFO")
-    return Counter({kind: int(count) for kind, count in found if kind in kinds})
 
 
 def test_a_job_with_unequal_shares_has_each_nodes_own(cluster):

@@ -179,3 +179,18 @@ def test_a_tick_reads_a_declaration_again_only_if_it_has_changed_or_expired(
     later = time.time() + StepSettings().declared_expire + 1
     monkeypatch.setattr(time, "time", lambda: later)
     assert agent.tick() == {}
+
+
+@pytest.mark.parametrize("limit", ["90m", "5400", "1:30:00", "0-01:30:00"])
+def test_a_job_can_be_declared_with_its_name_nodes_and_time_limit(node, cli, limit):
+    flags = ("--name", "a\n{b}" + "c" * 300, "--nodes", 3, "--time-limit", limit)
+    assert cli("declare", "--root", node, "--job", 7, *flags).status == 0
+    (job,) = cli("jobs", "--json", "--root", node).records
+    assert pick(job, "name", "nodes", "time_limit_seconds") == ("a\n{b}" + "c" * 251, 3, 5400)
+
+
+@pytest.mark.parametrize(
+    "flags", [("--time-limit", "1:30"), ("--nodes", 0), ("--step", 0, "--name", "a")], ids=str
+)
+def test_but_not_with_a_limit_that_is_ambiguous_nor_for_a_step(node, cli, flags):
+    assert cli("declare", "--root", node, "--job", 7, *flags).status == 2

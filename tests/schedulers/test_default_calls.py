@@ -16,7 +16,7 @@ from agent.records import discard
 from agent.runtime.sources import Sources
 from agent.schedulers.slurm import SCHEDULER
 from tests.support.records import record
-from tests.support.running import pick
+from tests.support.running import exchange, pick
 from tests.support.scontrol import Scontrol, job_text
 
 
@@ -119,7 +119,7 @@ def test_the_daemon_puts_it_in_the_lines_and_no_name_in_a_metric(node, start, sl
     job.step("batch", pid=node.process(1001, started=1))
     daemon = start(node, f"controller: {{scontrol: {slurm.program}}}")
     daemon.wait_for("job_sample", name="private {plan}", nodes=1, cpus_per_task=1)
-    metrics = str(daemon.ask("/metrics"))
+    metrics = str(exchange(daemon.socket, b"GET /metrics HTTP/1.0\r\n\r\n"))
     assert ("_job_" in metrics, "private" in metrics) == (True, False)
     slurm.knows("job-7", job_text(shares="", name="private {plan}", state="FAILED", exit="3:0"))
     job.remove()

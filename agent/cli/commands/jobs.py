@@ -15,7 +15,7 @@
 With --ended:
   ENDED, WALL   when its last task left, and how long it ran
   CPU EFF       its CPU time, as a part of CPUS times WALL
-  NEEDED        its highest reading of that
+  NEEDED        the highest reading of that memory
   MEM EFF       NEEDED as a part of MEMORY
   PEAK          its highest memory with cached files
   GPU PEAK      its highest reading of GPU memory

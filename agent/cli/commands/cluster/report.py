@@ -18,6 +18,7 @@ from agent.cluster.answers import folded
 from agent.cluster.outcomes import check_host
 from agent.errors import AgentError
 from agent.records import Run
+from agent.runs.ids import as_written
 from agent.schedulers.slurm.placement import nodes_of
 
 EXAMPLE = "node-agent cluster report 812"
@@ -43,7 +44,9 @@ def run(args: argparse.Namespace) -> int:
         if outcome.error:  # less the node's hint to run this very command
             errors.append((outcome.host, outcome.error.partition("; `node-agent cluster")[0]))
     if runs:
-        found, tasks = job_runs.gather(args.job, list(runs.values()), None, asks_sacct=True)
+        found, tasks = job_runs.gather(
+            as_written(args.job), list(runs.values()), None, asks_sacct=True
+        )
         report = report_of(found, Scope(not errors, tasks), options.origin(args).load().advice)
         print_report(report, as_json=args.json)
     for line in folded(errors):
