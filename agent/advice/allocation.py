@@ -1,17 +1,16 @@
 """The rule that a job used more than it was given, which it can where nothing constrains it."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from agent.advice.evidence import MIN_SECONDS
-from agent.advice.options import memory_option, rounded_up
+from agent.advice.options import MAX_NODE_PERCENT, memory_option, rounded_up
 from agent.advice.rule import Percent, Rule, Thresholds, Wording
 from agent.advice.submission import Asked, Submission
 from agent.formats.words import amount, size
 from agent.records import JobEnded
 from agent.runs.efficiency import active_seconds, cpus_busy
-
-MAX_SHARE_OF_NODE = 90  # in percent; Slurm keeps some of a node's memory back
 
 
 class Tolerances(Thresholds, frozen=True):
@@ -33,25 +32,25 @@ class OverAllocation(NamedTuple):
     cpus_busy: float | None = None
     mem_allocated_bytes: int | None = None
     mem_needed_peak_bytes: int | None = None
+    advised_cpus_per_task: int | None = None
     advised_mem_bytes: int | None = None
     fits_node: bool = True
 
 
 def _find(submission: Submission, limits: Tolerances) -> OverAllocation | None:
+    asked, found = submission.asked, OverAllocation()
     jobs = [job for job in submission.jobs if (active_seconds(job) or 0) >= MIN_SECONDS]
-    found = OverAllocation()
-    cpus = max(
-        filter(None, (_of_cpus(job, submission.asked) for job in jobs)), default=None, key=_ratio
-    )
+    cpus = _worst(_of_cpus(job, asked) for job in jobs)
     if cpus and 100 * cpus.ratio > limits.min_cpus_percent:
-        fits = (cpus.node_percent or 0) * cpus.ratio <= 100
-        found = found._replace(cpus=cpus.given, cpus_busy=round(cpus.used, 2), fits_node=fits)
-    memory = max(
-        filter(None, (_of_memory(job, submission.asked) for job in jobs)), default=None, key=_ratio
-    )
+        found = found._replace(cpus=cpus.given, cpus_busy=round(cpus.used, 2))
+        if asked.cpus_per_task and not asked.details.cpus_per_gpu:
+            per_task = math.ceil(round(asked.cpus_per_task * cpus.ratio, 1))
+            fits = (cpus.node_percent or 0) * per_task / asked.cpus_per_task <= 100
+            found = found._replace(advised_cpus_per_task=per_task, fits_node=fits)
+    memory = _worst(_of_memory(job, asked) for job in jobs)
     if memory and 100 * memory.ratio > limits.min_memory_percent:
         margin = 1 + submission.thresholds["less_memory"].margin_percent / 100
-        fits = (memory.node_percent or 0) * memory.ratio * margin <= MAX_SHARE_OF_NODE
+        fits = (memory.node_percent or 0) * memory.ratio * margin <= MAX_NODE_PERCENT
         found = found._replace(
             mem_allocated_bytes=int(memory.given),
             mem_needed_peak_bytes=int(memory.used),
@@ -61,8 +60,8 @@ def _find(submission: Submission, limits: Tolerances) -> OverAllocation | None:
     return None if found == OverAllocation() else found
 
 
-def _ratio(excess: _Excess) -> float:
-    return excess.ratio
+def _worst(excesses: Iterable[_Excess | None]) -> _Excess | None:
+    return max(filter(None, excesses), key=lambda excess: excess.ratio, default=None)
 
 
 def _of_cpus(job: JobEnded, asked: Asked) -> _Excess | None:
@@ -82,27 +81,29 @@ def _of_memory(job: JobEnded, asked: Asked) -> _Excess | None:
 
 
 def _say(submission: Submission, found: OverAllocation) -> Wording:
-    asked, excesses, options, cpus_ratio = submission.asked, [], list[str](), 1.0
+    excesses = []
     if found.cpus and found.cpus_busy:
         excesses.append(f"{amount(found.cpus_busy)} CPUs of the {amount(found.cpus)}")
-        if asked.cpus_per_task and not asked.details.cpus_per_gpu:
-            per_task = math.ceil(round(asked.cpus_per_task * found.cpus_busy / found.cpus, 1))
-            options.append(f"--cpus-per-task={per_task}")
-    if (had := found.mem_allocated_bytes) and found.advised_mem_bytes:
-        excesses.append(f"{size(found.mem_needed_peak_bytes)} of memory of the {size(had)}")
-        if options and asked.mem_per_cpu_bytes:  # more CPUs bring more memory
-            cpus_ratio = (
-                per_task * (asked.details.tasks or 1) / (asked.details.cpus or found.cpus or 1)
-            )
-        if (wanted := found.advised_mem_bytes / max(1.0, cpus_ratio)) > had:
-            options += memory_option(asked, wanted, had)
-    options = options if found.fits_node else []
-    ask = f"Ask for {' '.join(options)}" if options else "Ask for what it uses"
+    if found.mem_allocated_bytes:
+        needed, had = size(found.mem_needed_peak_bytes), size(found.mem_allocated_bytes)
+        excesses.append(f"{needed} of memory of the {had}")
+    options = _options(submission.asked, found) if found.fits_node else ()
     return Wording(
         f"It used more than it asked for, which can slow or kill other jobs: "
-        f"{' and '.join(excesses)} that it was given. {ask}, or have it use less.",
-        tuple(options),
+        f"{' and '.join(excesses)} that it was given. "
+        f"Ask for {' '.join(options) or 'what it uses'}, or have it use less.",
+        options,
     )
+
+
+def _options(asked: Asked, found: OverAllocation) -> tuple[str, ...]:
+    per_task, had = found.advised_cpus_per_task, found.mem_allocated_bytes or 1
+    options = (f"--cpus-per-task={per_task}",) if per_task else ()
+    wanted = found.advised_mem_bytes or had
+    if per_task and asked.cpus_per_task and asked.mem_per_cpu_bytes:
+        # More CPUs would bring more memory with them, perhaps more than the node has.
+        return options + memory_option(asked, wanted * asked.cpus_per_task / per_task, had)
+    return options + (memory_option(asked, wanted, had) if wanted > had else ())
 
 
 OVER_ALLOCATION = Rule(

@@ -7,8 +7,10 @@ an average would hide, so it is taken to have.
 
 import math
 
+from msgspec.structs import replace
+
 from agent.records import Run, StepEnded
-from agent.runs.efficiency import active_seconds
+from agent.runs.efficiency import active_seconds, cpus_busy
 from agent.runs.figures import most_at_once, periods_of
 
 MIN_BUSY_SHARE = 0.02  # of the job's time; the threads of a step with less need no core kept
@@ -19,8 +21,24 @@ def cores_of(run: Run, cpus: int | None) -> int:
     return math.ceil((cpus or 0) / (run.job.threads_per_core or 1))
 
 
-def busiest_cpus(run: Run) -> float | None:
-    return max((p.cpus_busy for p in periods_of(run) if p.cpus_busy is not None), default=None)
+def busiest_cpus(run: Run) -> float:
+    """In a period of its timeline, or with no timeline on average."""
+    return max([cpus_busy(run.job) or 0, *(period.cpus_busy or 0 for period in periods_of(run))])
+
+
+def as_tasks(run: Run, tasks: int) -> Run:
+    """With the work of its script divided among the job's `tasks` on this node.
+
+    A script's program may take its number of threads from the CPUs of one task, and so it is held
+    to those. Where there are several copies, as under mpirun, each is taken for a task.
+    """
+
+    def divided(step: StepEnded) -> StepEnded:
+        copies = min(tasks, step.program_copies or 1)
+        return replace(step, tasks=tasks, busy_threads=math.ceil((step.busy_threads or 0) / copies))
+
+    steps = (divided(s) if s.step in ("batch", "interactive") else s for s in run.steps)
+    return replace(run, steps=tuple(steps))
 
 
 def extra_seconds(run: Run, share: float, busiest: float) -> float:

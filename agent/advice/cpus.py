@@ -2,10 +2,11 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from agent.advice import evidence
-from agent.advice.cpu_need import busiest_cpus, cores_of, extra_seconds
+from agent.advice.cpu_need import as_tasks, busiest_cpus, cores_of, extra_seconds
 from agent.advice.memory import needs_one_node
 from agent.advice.memory_need import enough_memory
 from agent.advice.options import memory_option
@@ -15,6 +16,10 @@ from agent.advice.waits import WAIT_PERCENT, was_slowed
 from agent.formats.words import amount, counted
 from agent.records import Run
 from agent.runs.efficiency import active_seconds, cpus_busy
+
+# Of a script's CPU time, how much may be that of processes that no census saw, such as an mpirun's.
+MAX_UNSEEN_SECONDS = 2.0
+MAX_UNSEEN_SHARE = 0.002
 
 
 class CpuMargins(Thresholds, frozen=True):
@@ -34,65 +39,94 @@ class FewerCpus(NamedTuple):
     mem_share: float  # of its memory, which it has to keep
 
 
+class _Unit(NamedTuple):
+    """Something to ask for fewer of."""
+
+    name: str
+    asked: int
+    least: int
+    runs: Sequence[Run]  # as they are to be judged
+
+
 def _calm_cpus(submission: Submission) -> str | None:
     """Its CPUs may be busy once it no longer waits."""
     for job in submission.jobs:
-        if not (job.complete and job.cpus) or None in (job.cpu_seconds, job.cpu_wait_percent):
+        if not (job.complete and job.cpus) or job.cpu_seconds is None:
             return "it is not known how its CPUs were used"
+        if job.cpu_wait_percent is None:
+            return "with no pressure files, it is not known whether its CPUs waited"
         if any(was_slowed(job, resource) for resource in WAIT_PERCENT):
             return "it was slowed by waiting"
     return None
 
 
-def _unit(submission: Submission) -> tuple[str, int, int] | None:
-    """What to ask for fewer of, how many the submission had, and how many it must keep."""
-    asked, runs = submission.asked, submission.runs
-    copies = [step.program_copies for run in runs for step in run.steps if step.step != "extern"]
+def _units(submission: Submission) -> Iterator[_Unit]:
+    asked, runs, details = submission.asked, submission.runs, submission.asked.details
     if not asked.cpus_per_task:
+        copies = max((step.program_copies or 1 for run in runs for step in run.steps), default=1)
         threads = max(run.job.threads_per_core or 1 for run in runs)
-        return (
-            "cpus",
-            min(run.job.cpus or 0 for run in runs),
-            threads * max(filter(None, copies), default=1),
+        yield _Unit("cpus", min(run.job.cpus or 0 for run in runs), threads * copies, runs)
+    elif not details.cpus_per_gpu:
+        tasks = details.tasks or 1
+        shares = (
+            min(1.0, (run.job.cpus or 0) / details.cpus) if details.cpus else 1 for run in runs
         )
-    if asked.details.cpus_per_gpu:
-        return None
-    if asked.cpus_per_task > 1:
-        return "cpus_per_task", asked.cpus_per_task, 1
-    # A program that starts its own number of tasks fails if the job has fewer.
-    starts_tasks = any(map(launched_steps, runs)) or set(copies) != {1}
-    if starts_tasks or submission.has_several_nodes or not asked.details.tasks:
-        return None
-    return "tasks", asked.details.tasks, 1
+        by_task = [
+            as_tasks(run, math.ceil(tasks * share)) for run, share in zip(runs, shares, strict=True)
+        ]
+        yield _Unit("cpus_per_task", asked.cpus_per_task, 1, by_task)
+        is_simple = not (submission.has_several_nodes or details.mem_per_gpu_bytes)
+        if is_simple and all(_starts_no_tasks(run, tasks) for run in runs):
+            yield _Unit("tasks", tasks, 1, runs)
 
 
-def _find(submission: Submission, limits: CpuMargins) -> FewerCpus | None:
-    if not (found := _unit(submission)):
-        return None
-    unit, count, least = found
-    loads = [(run, max(busiest_cpus(run) or 0, cpus_busy(run.job) or 0)) for run in submission.runs]
+def _starts_no_tasks(run: Run, tasks: int) -> bool:
+    """A program that starts its own number of tasks fails if the job has fewer. So the script must
+    have run single processes, seen doing all of its work, and not with a thread for each task.
+    """
+    job, steps = run.job, [step for step in run.steps if step.step != "extern"]
+    if launched_steps(run) or job.gpus or job.gpu_use or len(steps) != 1:
+        return False
+    (script,) = steps
+    unseen = (script.cpu_seconds or 0) - (script.busy_threads_cpu_seconds or 0)
+    is_seen = unseen <= max(MAX_UNSEEN_SECONDS, MAX_UNSEEN_SHARE * (script.cpu_seconds or 0))
+    return is_seen and script.program_copies == 1 and script.busy_threads != tasks
 
-    def is_enough(fewer: int) -> bool:
+
+def _fewest(unit: _Unit, submission: Submission, limits: CpuMargins) -> int | None:
+    loads = [(run, busiest_cpus(run)) for run in unit.runs]
+
+    def is_enough(count: int) -> bool:
         return all(
-            extra_seconds(run, fewer / count, busiest) <= _spare_seconds(run, submission, limits)
+            extra_seconds(run, count / unit.asked, busiest)
+            <= _spare_seconds(run, submission, limits)
             for run, busiest in loads
         )
 
-    choices = range(least, min(count - 1, int(count * (1 - limits.min_saving_percent / 100))) + 1)
-    if (index := bisect_left(choices, True, key=is_enough)) == len(choices):
+    most = min(unit.asked - 1, int(unit.asked * (1 - limits.min_saving_percent / 100)))
+    choices = range(unit.least, most + 1)
+    index = bisect_left(choices, True, key=is_enough)
+    return choices[index] if index < len(choices) else None
+
+
+def _find(submission: Submission, limits: CpuMargins) -> FewerCpus | None:
+    ways = [
+        (unit, count) for unit in _units(submission) if (count := _fewest(unit, submission, limits))
+    ]
+    if not ways:
         return None
-    share = choices[index] / count
-    run, busiest = max(loads, key=lambda load: load[1])
+    unit, count = min(ways, key=lambda way: way[1] / way[0].asked)
+    share, run = count / unit.asked, max(submission.runs, key=busiest_cpus)
     cpus, cores = run.job.cpus or 0, cores_of(run, run.job.cpus)
     need = enough_memory(submission)
     return FewerCpus(
         cpus=cpus,
         cores=cores,
         cpus_busy=round(cpus_busy(run.job) or 0, 2),
-        cpus_busy_at_most=round(busiest, 2),
+        cpus_busy_at_most=round(busiest_cpus(run), 2),
         advised_cpus=math.ceil(round(cpus * share, 6)),
-        unit=unit,
-        advised_count=choices[index],
+        unit=unit.name,
+        advised_count=count,
         cpus_share=min(share, math.floor(round(cores * share, 6)) / cores),
         mem_share=min(1.0, need.enough / need.had) if need else 1.0,
     )

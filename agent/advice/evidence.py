@@ -147,7 +147,11 @@ def use_within_allocation(submission: Submission) -> str | None:
 
 
 FOR_LESS_TIME: tuple[Need, ...] = (
-    *(a_good_end, all_attempts, a_whole_life, all_tasks, a_request_of_its_own),
+    a_good_end,
+    all_attempts,
+    a_whole_life,
+    all_tasks,
+    a_request_of_its_own,
 )
 FOR_FEWER_NODES = (*FOR_LESS_TIME, all_nodes, all_steps)
 FOR_LESS_OF_A_NODE = (*FOR_FEWER_NODES, shared_nodes, use_within_allocation)

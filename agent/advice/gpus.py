@@ -60,8 +60,7 @@ def _say_fewer(submission: Submission, fewer: FewerGpus) -> Wording:
     option = details.gpu_option or ""
     # Fewer GPUs would take with them the CPUs and the memory that go by the GPU.
     is_tied = details.cpus_per_gpu or details.mem_per_gpu_bytes or may_ask_for(submission, "--gpus")
-    is_per_node = option.startswith("--gres") or not has_nodes
-    options = (f"{option}{count}",) if option and count and is_per_node and not is_tied else ()
+    options = (f"{option}{count}",) if option and count and not (has_nodes or is_tied) else ()
     wanted = (
         " ".join(options)
         or (counted(count, "GPU") if count else "no GPU") + " on each node" * has_nodes

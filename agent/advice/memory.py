@@ -3,10 +3,23 @@
 from typing import NamedTuple
 
 from agent.advice import evidence
-from agent.advice.memory_need import FULL_SHARE, MemoryMargins, enough_memory, largest_process
-from agent.advice.options import memory_option, memory_per_unit, memory_words, rounded_up, written
+from agent.advice.memory_need import (
+    FULL_SHARE,
+    MemoryMargins,
+    a_known_need,
+    enough_memory,
+    largest_process,
+)
+from agent.advice.options import (
+    MAX_NODE_PERCENT,
+    memory_option,
+    memory_per_unit,
+    memory_words,
+    rounded_up,
+    written,
+)
 from agent.advice.rule import Rule, Wording
-from agent.advice.submission import Submission, srun_options
+from agent.advice.submission import Submission
 from agent.formats.units import MIB
 from agent.formats.words import counted, size
 from agent.records import JobEnded, Run
@@ -16,6 +29,7 @@ _BASES = {
     "samples": "beside cached files, it needed at most {measured} of its {had}",
     "step": "its steps asked for {measured} of its {had} by srun's own --mem",
     "nodes": "its nodes needed {measured} in all, and most of that may be on one next time",
+    "java": "its java process had {measured}, and Java takes a quarter of the limit for its heap",
     "process": "its largest process had {measured}, and may be alone on a node next time",
 }
 
@@ -75,11 +89,12 @@ class OutOfMemory(NamedTuple):
 def _find_out_of_memory(submission: Submission, run: Run, _: object) -> OutOfMemory | None:
     """Whose limit it met: a step's own, the job's, or one that the agent cannot see."""
     job, limit = run.job, run.job.mem_allocated_bytes
-    if not evidence.ran_out_of_memory(run):
-        return None
     kills = job.oom_kills or sum(step.oom_kills or 0 for step in run.steps) or None
+    # The state is the whole job's, so it counts only if no node has seen the kill.
+    if not kills and (job.state != "OUT_OF_MEMORY" or submission.has_oom_kills):
+        return None
     found = OutOfMemory(kills, limit, job.mem_peak_bytes, _unused_bytes(job))
-    options, follows_job = srun_options(submission.attempts[0]), False
+    options, follows_job = submission.srun_options[0], False
     for step in (step for step in run.steps if step.oom_kills and step.mem_allocated_bytes):
         is_smaller = limit is None or (step.mem_allocated_bytes or 0) < limit
         has_option = not {"--mem", "--mem-per-cpu"}.isdisjoint(options.get(step.step) or ())
@@ -88,12 +103,10 @@ def _find_out_of_memory(submission: Submission, run: Run, _: object) -> OutOfMem
                 oom_kills=step.oom_kills, step=step.step, step_mem_bytes=step.mem_allocated_bytes
             )
         follows_job |= is_smaller
-    if limit is None or (found.unused_bytes and not follows_job):
+    if not limit or (found.unused_bytes and not follows_job):
         return found
-    had_over_half_the_node = (job.mem_scaling or 0) > 50 and not job.mem_clamped
-    return found._replace(
-        advised_mem_bytes=rounded_up(2 * limit), needs_larger_node=had_over_half_the_node
-    )
+    is_beyond_node = 2 * (job.mem_scaling or 0) > MAX_NODE_PERCENT
+    return found._replace(advised_mem_bytes=rounded_up(2 * limit), needs_larger_node=is_beyond_node)
 
 
 def _unused_bytes(job: JobEnded) -> int:
@@ -111,7 +124,7 @@ def _say_out_of_memory(submission: Submission, found: OutOfMemory) -> Wording:
         if limit and found.unused_bytes < own:
             text += f", and the job {size(own)} more too"
         return Wording(f"{text}: it ran out of its own {size(own)}{kills}.")
-    if limit is None:
+    if not limit:
         return Wording(f"Ask for the memory that it needs: it ran out{kills}, with no known limit.")
     if doubled is None:
         killed = f"It was killed at a peak of {size(found.mem_peak_bytes)} of its {size(limit)}"
@@ -120,7 +133,7 @@ def _say_out_of_memory(submission: Submission, found: OutOfMemory) -> Wording:
         )
     # Slurm refuses a job that no node can hold, and the agent knows only this node.
     options = () if found.needs_larger_node else memory_option(submission.asked, doubled, limit)
-    where = " on a larger node" * found.needs_larger_node
+    where = ", which may take a larger node" * found.needs_larger_node
     return Wording(
         f"Ask for more memory, such as {' '.join(options) or written(doubled)}{where}: "
         f"it ran out of its {size(limit)}{kills}. How much it needs is not known.",
@@ -132,7 +145,7 @@ LESS_MEMORY = Rule(
     id="less_memory",
     severity="info",
     thresholds=MemoryMargins,
-    needs=evidence.FOR_LESS_OF_A_NODE,
+    needs=(*evidence.FOR_LESS_OF_A_NODE, a_known_need),
     find=_find_less,
     say=_say_less,
     asks_for_less=True,

@@ -1,11 +1,11 @@
 """How much memory would surely have been enough for every run of a submission."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from agent.advice.options import memory_per_unit
 from agent.advice.rule import Mebibytes, Percent, Thresholds
-from agent.advice.submission import Attempt, Submission, launched_steps, srun_options
+from agent.advice.submission import Attempt, Submission, launched_steps
 from agent.advice.waits import was_slowed
 from agent.formats.units import MIB
 from agent.records import JobEnded, Run, StepEnded
@@ -13,6 +13,9 @@ from agent.runs.figures import most_at_once
 
 MIN_BYTES = 100 * MIB
 FULL_SHARE = 0.9  # of its limit; from here on, the kernel may have had to drop cached files
+JAVA_HEAP_SHARE = 0.25  # of the limit, unless the heap's size is given
+
+_SrunOptions = Mapping[str | None, tuple[str, ...] | None]
 
 
 class MemoryMargins(Thresholds, frozen=True):
@@ -28,20 +31,29 @@ class Enough(NamedTuple):
     enough: float
     had: int
     measured: int
-    basis: str  # "peak", "samples", "step", "nodes" or "process"
+    basis: str  # "peak", "samples", "step", "nodes", "process" or "java"
 
 
 def enough_memory(submission: Submission) -> Enough | None:
     """None unless it is known of every run."""
     margins = submission.thresholds["less_memory"]
-    found = [each for attempt in submission.attempts for each in _of(attempt, submission, margins)]
+    attempts = zip(submission.attempts, submission.srun_options, strict=True)
+    found = [each for attempt, own in attempts for each in _of(attempt, own, submission, margins)]
     if None in found:
         return None
     return max(filter(None, found), key=lambda each: each.enough / each.had)
 
 
-def _of(attempt: Attempt, submission: Submission, margins: MemoryMargins) -> list[Enough | None]:
-    asked, options = submission.asked, srun_options(attempt)
+def a_known_need(submission: Submission) -> str | None:
+    if any(own is None for of_attempt in submission.srun_options for own in of_attempt.values()):
+        return "it is not known what one of its sruns asked for"
+    return None if enough_memory(submission) else "nothing shows how little memory would do"
+
+
+def _of(
+    attempt: Attempt, options: _SrunOptions, submission: Submission, margins: MemoryMargins
+) -> list[Enough | None]:
+    asked = submission.asked
     goes_by_unit = memory_per_unit(asked) is not None
     of_nodes = [_of_record(run.job, margins) for run in attempt]
     found = [*of_nodes]
@@ -75,7 +87,7 @@ def largest_process(run: Run, submission: Submission) -> Enough | None:
 
 def _of_steps(
     run: Run,
-    options: dict[str | None, tuple[str, ...] | None],
+    options: _SrunOptions,
     margins: MemoryMargins,
     *,
     goes_by_unit: bool,
@@ -91,6 +103,10 @@ def _of_steps(
         elif limit < had:
             need = _of_record(step, margins)
             yield need and need._replace(enough=need.enough * had / limit, had=had)
+    for step in (step for step in run.steps if step.largest_program == "java" and had):
+        peak, limit = step.process_peak_bytes or had, step.mem_allocated_bytes or had
+        enough = peak / JAVA_HEAP_SHARE * (1 + margins.margin_percent / 100)
+        yield Enough(enough * had / limit, had, peak, "java")
     if own_limits and had:
         total = round(most_at_once(own_limits))
         yield Enough(total, had, total, "step")

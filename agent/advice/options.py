@@ -5,6 +5,8 @@ import math
 from agent.advice.submission import Asked
 from agent.formats.units import MIB
 
+MAX_NODE_PERCENT = 90  # of its memory, that a job can surely get; Slurm keeps some back
+
 
 def rounded_up(size_bytes: float) -> int:
     """To two digits of MiB, or from 10G to whole GiB. A whole number of GiB stays as it is."""
@@ -33,6 +35,8 @@ def memory_option(asked: Asked, wanted_bytes: float, had_bytes: int) -> tuple[st
     """
     if per_unit := memory_per_unit(asked):
         option, size_bytes = per_unit
+        if option == "--mem-per-gpu" and asked.details.mem_is_default:
+            return ()  # Slurm shows the site's default even for a job that has its own --mem
         return (f"{option}={written(rounded_up(size_bytes * wanted_bytes / had_bytes))}",)
     return (f"--mem={written(rounded_up(wanted_bytes))}",) if asked.has_form else ()
 

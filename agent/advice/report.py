@@ -8,10 +8,9 @@ from typing import Any, NamedTuple, get_args
 import msgspec
 from msgspec.structs import asdict, replace
 
-from agent.advice import evidence
 from agent.advice.balance import imbalances
 from agent.advice.rule import Finding, Severity
-from agent.advice.rules import RULES, AdviceSettings, findings_of, lacking
+from agent.advice.rules import RULES, AdviceSettings, findings_of, why_withheld
 from agent.advice.submission import Attempt, Scope, Submission, asked_by
 from agent.records import Run
 from agent.runs.efficiency import wall_seconds
@@ -55,7 +54,7 @@ def report_of(runs: Sequence[Run], scope: Scope | None = None, settings: Any = N
         thresholds=asdict(settings or AdviceSettings()),
     )
     of_all, with_figures = findings_of(submission)
-    withheld = next(lacking(with_figures, evidence.FOR_LESS_OF_A_NODE), None)
+    withheld = why_withheld(with_figures)
 
     def parts_of(attempt: Attempt, *, is_judged: bool) -> list[Part]:
         alone = replace(submission, attempts=[attempt], asked=asked_by(attempt))

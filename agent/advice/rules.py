@@ -50,7 +50,7 @@ def findings_of(submission: Submission, run: Run | None = None) -> tuple[list[Fi
         limits = submission.thresholds[rule.id]
         if rule.of_each_run != (run is not None) or not limits.enabled:
             continue
-        if any(lacking(submission, rule.needs)):
+        if any(_lacking(submission, rule.needs)):
             continue
         if figures := rule.find(submission, *([run] if run else []), limits):
             findings.append(_finding(rule, submission, figures))
@@ -58,7 +58,16 @@ def findings_of(submission: Submission, run: Run | None = None) -> tuple[list[Fi
     return findings, submission
 
 
-def lacking(submission: Submission, needs: Iterable[Need]) -> Iterator[str]:
+def why_withheld(submission: Submission) -> str | None:
+    """The first thing that is lacking for advice to ask for less."""
+    rules = (
+        rule for rule in RULES if rule.asks_for_less and submission.thresholds[rule.id].enabled
+    )
+    needs = dict.fromkeys(need for rule in rules for need in rule.needs)
+    return next(_lacking(submission, needs), None)
+
+
+def _lacking(submission: Submission, needs: Iterable[Need]) -> Iterator[str]:
     return filter(None, (need(submission) for need in needs))
 
 

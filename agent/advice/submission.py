@@ -1,6 +1,7 @@
 """What advice is about: all the runs that one submission of a job or an array led to."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -37,14 +38,14 @@ class Scope(NamedTuple):
     is_inside: bool = False  # the job asks about itself, as its last act
 
 
-class Submission(Struct, frozen=True, kw_only=True):
+class Submission(Struct, frozen=True, kw_only=True, dict=True):
     attempts: Sequence[Attempt]  # of every task, oldest first; with those before a requeue
     asked: Asked
     scope: Scope
     thresholds: Mapping[str, Any]  # of each rule, by its id
     found: Mapping[str, Any] = {}  # the figures of the rules that came earlier in the list
 
-    @property
+    @cached_property
     def runs(self) -> list[Run]:
         return [run for attempt in self.attempts for run in attempt]
 
@@ -56,6 +57,15 @@ class Submission(Struct, frozen=True, kw_only=True):
     def last_attempts(self) -> list[Attempt]:
         """That of each task."""
         return list({attempt[0].job.job: attempt for attempt in self.attempts}.values())
+
+    @cached_property
+    def srun_options(self) -> list[dict[str | None, tuple[str, ...] | None]]:
+        """For each attempt and each launched step's id, what its srun asked for by itself."""
+        return list(map(_srun_options, self.attempts))
+
+    @cached_property
+    def has_oom_kills(self) -> bool:
+        return any(each.oom_kills for run in self.runs for each in (run.job, *run.steps))
 
     @property
     def is_slurm(self) -> bool:
@@ -80,10 +90,9 @@ def launched_steps(run: Run) -> list[StepEnded]:
     return [step for step in run.steps if (step.step or "")[:1].isdigit()]
 
 
-def srun_options(attempt: Attempt) -> dict[str | None, tuple[str, ...] | None]:
-    """For each launched step by id, what its srun asked for by itself; None if that is unknown.
-
-    Only the node of the script sees an srun. A job with no script was made by its own srun.
+def _srun_options(attempt: Attempt) -> dict[str | None, tuple[str, ...] | None]:
+    """None where that is unknown. Only the node of the script sees an srun, and a job with no
+    script was made by its own.
     """
     steps = [step for run in attempt for step in launched_steps(run)]
     has_script = any(s.step in ("batch", "interactive") for run in attempt for s in run.steps)
@@ -94,5 +103,5 @@ def srun_options(attempt: Attempt) -> dict[str | None, tuple[str, ...] | None]:
 
 def may_ask_for(submission: Submission, option: str) -> bool:
     """Whether the srun of any step has, or may have, this option of its own."""
-    of_steps = (own for attempt in submission.attempts for own in srun_options(attempt).values())
+    of_steps = (own for of_attempt in submission.srun_options for own in of_attempt.values())
     return any(own is None or option in own for own in of_steps)

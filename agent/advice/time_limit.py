@@ -16,6 +16,7 @@ from agent.runs.figures import periods_of
 
 IDLE_CPUS = 0.02  # with fewer CPUs or GPUs busy than this, a job does nothing
 MIN_IDLE_SHARE = 0.25  # of its time; a job that ends with so long a rest has stopped working
+SIGNAL_SHARE = 1 / 24  # of its limit; a job may have asked for a signal so long before its end
 
 
 class TimeMargins(Thresholds, frozen=True):
@@ -39,7 +40,9 @@ def _find_too_long(submission: Submission, limits: TimeMargins) -> TooLong | Non
     longest, limit = max(seconds.values()), submission.asked.time_limit_seconds
     if not limit or 100 * longest >= limits.max_used_percent * limit:
         return None
-    enough = longest + max(longest * limits.margin_percent / 100, limits.min_margin)
+    enough = longest + max(
+        longest * limits.margin_percent / 100, limits.min_margin, SIGNAL_SHARE * limit
+    )
     enough = max(enough, submission.asked.details.min_time_seconds or 0)
     step = 900 if enough <= 7200 else 3600
     advised = math.ceil(enough / step) * step
@@ -69,7 +72,10 @@ class Reached(NamedTuple):
 
 
 def _find_reached(submission: Submission, run: Run, _: object) -> Reached | None:
-    if run.job.state != "TIMEOUT":
+    """It is said once, though sacct gives every node the state."""
+    if run.job.state != "TIMEOUT" or run is not next(
+        r for r in submission.runs if r.job.state == "TIMEOUT"
+    ):
         return None
     limit, active = submission.asked.time_limit_seconds, active_seconds(run.job)
     idle = min(map(_idle_seconds_at_end, submission.runs))

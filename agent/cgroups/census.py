@@ -24,7 +24,7 @@ class Census(Struct, frozen=True, kw_only=True):
     thread_seconds: list[dict[int, float]]  # for each task, the CPU time of each thread by its id
     has_seen_all: bool  # no process was hidden, or beyond the limit
     mapped_bytes: list[int]  # of each process
-    process_peak_bytes: int | None
+    largest: processes.Footprint | None  # by its peak
     program_copies: int | None  # the most processes of one name
     system_seconds: float | None
     page_cache: PageCache  # the node's
@@ -51,7 +51,7 @@ def take_census(cgroup: Cgroup) -> Census:
         thread_seconds=thread_seconds,
         has_seen_all=has_seen_all,
         mapped_bytes=[each.mapped_bytes for each in seen.values()],
-        process_peak_bytes=max((each.peak_bytes for each in seen.values()), default=0) or None,
+        largest=max(seen.values(), key=lambda each: each.peak_bytes, default=None),
         program_copies=max(copies.values(), default=None),
         system_seconds=_system_seconds(cgroup),
         page_cache=cache,

@@ -9,6 +9,7 @@ from agent.cgroups.files import Usage
 from agent.formats.units import MIB
 from agent.jobs.needs import FileUse
 from agent.jobs.threads import Threads
+from agent.node.processes import Footprint
 from agent.runs.figures import highest
 
 # A census is due when the step has grown older by a tenth, or else after the longest interval.
@@ -40,7 +41,7 @@ class Censuses(Struct, frozen=True, kw_only=True):
     threads: Threads = Threads()
     tasks: int | None = None
     program_copies: int | None = None
-    process_peak_bytes: int | None = None
+    largest: Footprint | None = None  # the process with the highest peak
     mark: _Mark | None = None
 
     def is_due(self, began_at: float | None, now: float) -> bool:
@@ -60,6 +61,7 @@ class Censuses(Struct, frozen=True, kw_only=True):
         threads = self.threads
         if usage.cpu_seconds is not None:
             threads = threads.add(census.thread_seconds, usage.cpu_seconds, now)
+        sized = (each for each in (self.largest, census.largest) if each and each.peak_bytes)
         return Censuses(
             files=FileUse(
                 at=now,
@@ -71,7 +73,7 @@ class Censuses(Struct, frozen=True, kw_only=True):
             threads=threads,
             tasks=highest(self.tasks, census.tasks),
             program_copies=highest(self.program_copies, census.program_copies),
-            process_peak_bytes=highest(self.process_peak_bytes, census.process_peak_bytes),
+            largest=max(sized, key=lambda each: each.peak_bytes, default=None),
             mark=mark,
         )
 

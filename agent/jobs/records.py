@@ -159,7 +159,8 @@ def _processes(step: Step) -> dict[str, Any]:
         "busy_threads": busy and busy[0],
         "busy_threads_cpu_seconds": busy and busy[1],
         "program_copies": None if step.life.already_running else seen.program_copies,
-        "process_peak_bytes": seen.process_peak_bytes,
+        "largest_program": seen.largest and seen.largest.name,
+        "process_peak_bytes": seen.largest and seen.largest.peak_bytes,
         "srun_options": step.srun_options,
     }
 

@@ -18,6 +18,7 @@ from agent.jobs.capacity import Capacity, Totals, totals
 from agent.jobs.discovery import Coverage, Discovery
 from agent.jobs.tracker import PATIENCE_SECONDS, Tracker
 from agent.jobs.view import Workload
+from agent.monitor.caller import Caller
 from agent.monitor.controller import Controller
 from agent.monitor.gpus.watch import GpuWatch
 from agent.monitor.inquiries import BackgroundInquiries
@@ -67,14 +68,8 @@ class Monitor:
         patience = PATIENCE_SECONDS
         if config.controller.enabled is True and not watch:
             patience += config.controller.timeout
-        self._controller = Controller(
-            config.controller,
-            self.root,
-            sources,
-            lambda: self.host,
-            lambda: self._gpu_count,
-            spread=watch,
-        )
+        caller = Caller(config.controller, self.root, lambda: self.host, lambda: self._gpu_count)
+        self._controller = Controller(caller, sources, spread=watch)
         inquiries = BackgroundInquiries(self.root, self._controller, sources, watch=watch)
         survey = Survey(self.root) if watch else None
         self._tracker = Tracker(inquiries, sources, time.monotonic, patience, survey=survey)

@@ -52,7 +52,7 @@ def footprint(root: Root, pid: int) -> Footprint | None:
 
 def _parse_footprint(text: str) -> Footprint:
     """A process that has exited, and is not yet reaped, has no lines on memory."""
-    name = re.search(r"^Name:[ \t]*(.*)", text, re.MULTILINE)
+    name = re.search(r"^Name:[ \t]*(.{0,64})", text, re.MULTILINE)
     figures = {key: int(value) for key, value in _FOOTPRINT.findall(text)}
     mapped, peak = (figures.get(key, 0) * KIB for key in ("RssFile", "VmHWM"))
     return Footprint(name[1] if name else "", mapped, peak, figures.get("Threads", 1))

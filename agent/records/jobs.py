@@ -23,7 +23,7 @@ class Request(Struct, frozen=True, kw_only=True, gc=False):
     mem_per_gpu_bytes: int | None = None
     mem_is_default: bool | None = None
     cpus_per_gpu: int | None = None
-    gpu_option: str | None = None  # up to its count, such as --gres=gpu:a100:
+    gpu_option: str | None = None  # up to its count, such as --gpus=a100:
     min_time_seconds: int | None = None
     max_time_seconds: int | None = None  # that of its partition
     restarts: int | None = None  # before this run
@@ -118,6 +118,7 @@ class StepEnded(StepRecord, frozen=True, kw_only=True, tag="step_ended"):
     busy_threads: int | None = None
     busy_threads_cpu_seconds: float | None = None
     program_copies: int | None = None
+    largest_program: str | None = None
     process_peak_bytes: int | None = None
     srun_options: tuple[str, ...] | None = None
 

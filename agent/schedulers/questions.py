@@ -21,7 +21,6 @@ class Reply(Struct, frozen=True, kw_only=True):
     restarts: int | None = None  # before this run of the job
     asks_outcome: bool = False  # this is the one node of the job that is to ask how it ended
     outcome: Outcome | None = None
-    has_epilog: bool = False  # so the controller is slower to know the outcome
     is_ending: bool = False  # the controller will soon know the outcome
 
 
@@ -35,11 +34,11 @@ class Question(Struct, frozen=True, kw_only=True):
     needs_size: bool  # the job's cgroups lack its CPUs or its memory
     needs_gpus: bool  # no declaration names the job's GPUs
     node_gpus: int | None
-    is_late: bool = False  # the run has ended unasked, and another may have followed
+    is_late: bool = False  # the run ended while the agent was down, and another may have followed
     is_brief: bool = False  # calls are scarce, so none is spent on the job's share of this node
     alias: str | None = None  # the job's id in its array or heterogeneous job, if that is known
     files: Mapping[str, str] = {}  # what the scheduler's `Checks.read_files` gives
-    is_alone: bool  # a command asks, so the job's other nodes are not asking the same
+    is_alone: bool = False  # a command asks, so the job's other nodes are not asking the same
 
 
 class UnknownJobError(SourceError):

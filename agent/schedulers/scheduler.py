@@ -96,6 +96,8 @@ class Scheduler(Struct, frozen=True, kw_only=True, eq=False):
     gives_cgroup_to_owner: bool = False
 
     ask_controller: AskController | None = None
+    # Given the files of its `checks`: whether a script runs after each job, and delays its state.
+    has_epilog: Callable[[Mapping[str, str]], bool] = lambda files: False
     # Given the cgroup of a job's script: the resources that its launchers ask for. It may block.
     launch_options: Callable[[Cgroup], tuple[str, ...] | None] = lambda script: None
     # How many GPUs its config gives the node of this name, if it says. It too may block.

@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tests.support.advice import SERIAL, SMALL, findings, job, options, serial, step
 from tests.support.nodes import GIB
@@ -67,10 +68,34 @@ def test_steps_that_ran_together_each_keep_theirs():
         ([step(), step(0, tasks=8, **SERIAL)], None),
         ([step(program_copies=8, **SERIAL)], None),  # such as mpirun -np 8
         ([step(program_copies=None, **SERIAL)], None),
+        ([step(**SERIAL | {"cpu_seconds": HOUR + 48})], None),  # an mpirun between two censuses
     ],
 )
 def test_fewer_tasks_are_advised_only_to_a_script_that_started_none(steps, expected):
     assert fewer(steps=steps, cpus_per_task=1, request={"tasks": 8}) == expected
+
+
+def test_nor_to_one_whose_gpus_may_go_by_the_task():
+    assert fewer(cpus_per_task=1, request={"tasks": 8}, gpus=8) is None
+
+
+@pytest.mark.parametrize(
+    ("tasks", "per_task", "script", "expected"),
+    [
+        (4, 4, threads(4), None),  # its threads may follow either option
+        (2, 8, threads(8), "--ntasks=1"),
+        (2, 8, threads(1), "--cpus-per-task=1"),
+        (4, 4, threads(4, program_copies=4), "--cpus-per-task=1"),
+    ],
+)
+def test_a_script_of_several_tasks_keeps_the_cpus_that_its_threads_may_follow(
+    tasks, per_task, script, expected
+):
+    script, busy = replace(script, cpus=16), [script.busy_threads] * 10
+    assert (
+        fewer(cpus=16, cpus_per_task=per_task, request={"tasks": tasks}, steps=[script], busy=busy)
+        == expected
+    )
 
 
 @pytest.mark.parametrize("own", [["--cpus-per-task"], ["--mem-per-cpu"], None])

@@ -45,6 +45,9 @@ def test_a_job_that_used_what_it_had_gets_nothing_and_a_wasteful_one_its_options
         ({"request": {"restarts": 1}}, "earlier runs are missing"),
         ({"request": {"exclusive": True}}, "nodes to itself"),
         ({"steps": [step(1, **SERIAL)]}, "all of its steps"),
+        ({"cpu_wait_percent": None, "mem_peak_sampled": True}, "no pressure files"),
+        ({"busy": [8], "mem_peak_sampled": True}, "how little memory would do"),
+        ({"busy": [8], "steps": [step(), step(0, srun_options=None)]}, "one of its sruns"),
     ],
     ids=str,
 )

@@ -47,7 +47,7 @@ def test_a_gpu_that_was_never_used_is_named():
 @pytest.mark.parametrize(
     ("request_", "expected"),
     [
-        ({"gpu_option": "--gres=gpu:a100:"}, "--gres=gpu:a100:1"),
+        ({"gpu_option": "--gpus=a100:"}, "--gpus=a100:1"),
         ({"gpu_option": "--gpus="}, "--gpus=1"),
         ({"gpu_option": "--gpus=", "mem_per_gpu_bytes": 8 * GIB}, ""),
         ({"gpu_option": "--gpus=", "cpus_per_gpu": 4}, ""),

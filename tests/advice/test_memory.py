@@ -36,6 +36,7 @@ def test_the_finding_has_its_figures_and_its_sentence():
         ({"mem_swap_peak_bytes": GIB, "mem_huge_peak_bytes": 3 * GIB}, "--mem=6G"),
         ({"mem_uncharged_bytes": 4 * GIB}, "--mem=6G"),
         ({"mem_needed_peak_bytes": 100 * MIB, "mem_peak_bytes": 5 * GIB}, "--mem=6G"),
+        ({"steps": [step(largest_program="java", process_peak_bytes=GIB)]}, "--mem=5000M"),
         (FULL, None),
         ({"mem_peak_sampled": True}, None),
         (FULL | {"mem_needed_bound_bytes": 3 * GIB}, "--mem=6G"),
@@ -100,7 +101,9 @@ IN_STEP = {"oom_kills": 1, "mem_allocated_bytes": 4 * GIB}
         ({"oom_kills": None, "complete": False}, "--mem=32G", "its 16G. How much"),
         (PER_CPU, "--mem-per-cpu=4G", "such as --mem-per-cpu=4G"),
         ({"mem_peak_bytes": 12 * GIB}, "", "12G of its 16G (1 OOM kill): a step's own limit, or"),
-        ({"mem_scaling": 94}, "", "32G on a larger node"),
+        ({"mem_scaling": 50}, "", "32G, which may take a larger node"),
+        (PER_CPU | {"mem_allocated_bytes": 0}, "", "no known limit"),
+        ({"request": {"mem_per_gpu_bytes": GIB, "mem_is_default": True}}, "", "such as 32G"),
         ({"mem_allocated_bytes": None}, "", "no known limit"),
         (
             {"steps": [step(0, **IN_STEP)]},

@@ -49,6 +49,7 @@ def test_it_is_one_screen(log):
     steps = [record("step_ended", step=str(step), cpu_seconds=step) for step in range(20)]
     told = {"account": "physics", "partition": "main", "state": "COMPLETED", "exit_code": 0}
     told |= {"name": "train", "time_limit_seconds": 8 * HOUR, "cpus_per_task": 8}
+    told["cpu_wait_percent"] = 0.0
     memory = {"mem_peak_bytes": 2 * GIB, "mem_needed_peak_bytes": GIB, "mem_anon_bytes": GIB}
     path = log(run(busy=[1] * 5 + [4] * 5, steps=steps, **told, **memory))
     env = {"TZ": "UTC", "PYTHONUTF8": "1", "COLUMNS": "80"}

@@ -19,6 +19,7 @@ DAY = 24 * HOUR
     [
         ({"seconds": 85, "time_limit_seconds": 8 * HOUR}, "--time=0:30:00"),
         ({"time_limit_seconds": DAY}, "--time=2:00:00"),
+        ({"seconds": 600, "time_limit_seconds": DAY}, "--time=1:15:00"),
         ({"seconds": 14 * HOUR, "time_limit_seconds": 7 * DAY}, "--time=1-04:00:00"),
         ({"time_limit_seconds": DAY, "request": {"min_time_seconds": 5 * HOUR}}, "--time=5:00:00"),
         ({"time_limit_seconds": DAY, "request": {"exclusive": True}, "nodes": 4}, "--time=2:00:00"),
@@ -82,7 +83,15 @@ UNCONSTRAINED = {"cpus": None, "mem_allocated_bytes": None}
         ({"cpu_seconds": 12 * HOUR}, "--cpus-per-task=12"),
         (GREEDY, "--mem=24G"),
         (GREEDY | {"mem_scaling": 80}, ""),
-        (GREEDY | {"cpu_seconds": 16 * HOUR, "mem_per_cpu_bytes": 2 * GIB}, "--cpus-per-task=16"),
+        (
+            GREEDY | {"cpu_seconds": 16 * HOUR, "mem_per_cpu_bytes": 2 * GIB},
+            "--cpus-per-task=16 --mem-per-cpu=1600M",
+        ),
+        (
+            {"cpu_seconds": 32 * HOUR, "mem_per_cpu_bytes": 2 * GIB},
+            "--cpus-per-task=32 --mem-per-cpu=520M",
+        ),
+        ({"cpu_seconds": 10 * HOUR, "cpus_per_task": 1, "cpu_scaling": 75}, ""),
         (GREEDY | UNCONSTRAINED | {"request": {"cpus": 8, "mem_per_node_bytes": GIB}}, "--mem=24G"),
         (GREEDY | UNCONSTRAINED, None),
         ({"mem_peak_bytes": 20 * GIB}, None),  # with cached files

@@ -60,7 +60,7 @@ JOB = """JobId=7 ArrayJobId=4 ArrayTaskId=1 JobName=a\n   UserId=bob(1002) Group
    Priority=1 Nice=0 Account=a QOS=b\n   Requeue=1 Restarts=0 ExitCode=0:0\n   BatchHost=n1
    JobState=RUNNING Reason=None\n   NumNodes=2 NumCPUs=10
      Nodes=n[1-2] CPU_IDs=0-3,8-11 Mem=16384 GRES=gpu:a100:2(IDX:0,2),shard:1(0/4,1/4)
-   RunTime=1 TimeLimit=1-02:00:00\n   SubmitTime=2026-12-01T10:00:00\n   TresPerNode=gres/gpu:a:2
+   RunTime=1 TimeLimit=1-02:00:00\n   SubmitTime=2026-12-01T10:00:00\n   TresPerJob=gres/gpu:a:2
    MinCPUsNode=1 MinMemoryCPU=1G\n   State=RUNNING NodeList=n1
    TRES=cpu=2,mem=1G,node=1\n"""
 DROP_IN = "hosts: n[1-4],login\nexpect: {gpus: 4}\ngpus: {interval: 5s}\nhistory: {keep: 30d}\n"

@@ -1,6 +1,6 @@
 """Follows the advice to the letter, with the stock package on stock Slurm: `make test-advice`.
 
-Each job runs, and is then submitted again with the `options` of its findings added to its own.
+Each job runs. If its findings have `options`, it is submitted again with those added to its own.
 """
 
 import json
@@ -28,42 +28,42 @@ class Result(NamedTuple):
     text: str
 
 
-def run_all(more_options):
-    """Each job's result by name. Slurm's own word on how a job ended is taken while it has it."""
-    ids, states = {}, {}
-    for job in JOBS:
+def run_all(jobs, more_options):
+    """Each job's result by name. How it ended and how long it ran are as Slurm says."""
+    ids, listed = {}, {}
+    for job in jobs:
         after = f"-d after:{':'.join(ids.values())}" if job.suspended_seconds else ""
         options = " ".join([f"-J {job.name}", job.options, after, *more_options.get(job.name, ())])
         ids[job.name] = submit("alice", options, job.script)
-    suspensions = {ids[job.name]: job.suspended_seconds for job in JOBS if job.suspended_seconds}
+    suspensions = {ids[job.name]: job.suspended_seconds for job in jobs if job.suspended_seconds}
 
     def is_over():
         time.sleep(4)  # each look takes CPUs from the jobs
-        listed = [line.split() for line in sh("squeue -hr -t all -o '%F %i %T'").splitlines()]
-        states.update({(job, task): state for job, task, state in listed if job in ids.values()})
-        for job in [job for job in suspensions if states[job, job] == "RUNNING"]:
+        for line in sh("squeue -hr -t all -o '%F %i %T %M'").splitlines():
+            job, task, state, run_time = line.split()
+            listed.setdefault(job, {})[task] = state, run_time
+        for job in [job for job in suspensions if listed[job][job][0] == "RUNNING"]:
             sh(f"sleep 10; scontrol suspend {job}")
             sh(f"sleep {suspensions.pop(job)}; scontrol resume {job}")
-        return {"PENDING", "RUNNING", "COMPLETING"}.isdisjoint(states.values())
+        states = {state for job in ids.values() for state, _ in listed[job].values()}
+        return states.isdisjoint({"PENDING", "RUNNING", "COMPLETING"})
 
     until(is_over, "the jobs to end", timeout=1800)
-    return {
-        name: result_of(id_, {state for (job, _), state in states.items() if job == id_})
-        for name, id_ in ids.items()
-    }
+    return {name: result_of(job, listed[job].values()) for name, job in ids.items()}
 
 
-def result_of(job, states):
+def result_of(job, tasks):
     runs = [json.loads(line) for line in sh(f"node-agent report {job} --json", "alice").split("\n")]
     findings = [finding for run in runs for finding in run["findings"]]
     fields = {"cpus": "cpus", "memory": "mem_allocated_bytes", "time": "time_limit_seconds"}
+    run_times = (run_time.split(":") for _, run_time in tasks)
     return Result(
-        states=states,
-        seconds=max(run["wall_seconds"] - (run["suspended_seconds"] or 0) for run in runs),
+        states={state for state, _ in tasks},
+        seconds=max(60 * int(minutes) + int(seconds) for minutes, seconds in run_times),
         held={what: max(run[field] or 0 for run in runs) for what, field in fields.items()},
         rules=list(dict.fromkeys(finding["rule"] for finding in findings)),
         options=list(dict.fromkeys(each for finding in findings for each in finding["options"])),
-        text=f"job {job}: {json.dumps([run | {'timeline': None} for run in runs])}",
+        text=f"job {job}: {json.dumps(runs)}",
     )
 
 
@@ -80,20 +80,19 @@ def rounds():
     drop_caches = "sync; echo 1 >/proc/sys/vm/drop_caches"
     sh(f"{drop_caches}; cd {FILES}; cat {' '.join(advice_jobs.CACHED_FILES)} >/dev/null")
     guest.forget_lines()
-    first = run_all({})
+    first = run_all(JOBS, {})
     sh(drop_caches)
-    return first, run_all({name: result.options for name, result in first.items()})
+    options = {name: result.options for name, result in first.items() if result.options}
+    return first, first | run_all([job for job in JOBS if job.name in options], options)
 
 
 def test_the_table(rounds):
     first, second = rounds
     print(f"{'JOB':<22} {'FIRST RUN':<33} {'NEXT RUN':<33} {'TIME':>5}  FINDINGS AND OPTIONS")
     for name, before in first.items():
-        ratio, advice = (
-            second[name].seconds / before.seconds,
-            " ".join(before.rules + before.options),
-        )
-        print(f"{name:<22} {cell(before):<33} {cell(second[name]):<33} {ratio:5.2f}  {advice}")
+        after = second[name]
+        again = f"{cell(after):<33} {after.seconds / before.seconds:5.2f}" if before.options else ""
+        print(f"{name:<22} {cell(before):<33} {again:<39}  {' '.join(before.rules + before.options)}")
     assert guest.lines("internal_error") + guest.lines("lines_dropped") == []
 
 

@@ -89,6 +89,18 @@ JOBS = (
         "srun -n4 sh -c '[ $SLURM_PROCID = 0 ] && exec load hold 240 burn 1 65; sleep 65'",
         wastes=("memory",),
     ),
+    Job(
+        "short-srun-first",
+        "-c2 --mem=2G",
+        "srun hostname; srun true; load hold 200 burn 2 65",
+        wastes=("memory",),
+    ),
+    Job(
+        "one-program-after-another",
+        "-c8",
+        "for i in 1 2 3 4 5; do load burn 1 14; done",
+        wastes=("cpus",),
+    ),
     # These look wasteful, and are not, or not by as much.
     Job(
         "uneven-array",
@@ -104,6 +116,11 @@ JOBS = (
     Job("bursts", "-c8", "load bursts 30 8 0.2 2"),
     Job("srun-has-its-memory", "-c2 --mem=1G", "srun --mem=1G load hold 50 burn 2 65"),
     Job("srun-has-its-cpus", "-c4", "srun -c4 load burn 1 65"),
+    Job(
+        "threads-follow-cpus",
+        "-n2 -c4",
+        "load burn $SLURM_CPUS_PER_TASK $((260 / SLURM_CPUS_PER_TASK))",
+    ),
     Job("pinned", "-c4", "load pin burn 4 20", finds=("waited_for_cpus",)),
     Job("too-many-threads", "-c2", "load burn 32 5", finds=("too_many_threads",)),
     _healthy("two-threads", "-c2 --mem=300M -t 10", "load hold 200 burn 2 65"),

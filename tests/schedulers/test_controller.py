@@ -12,6 +12,7 @@ from agent.jobs.allocation import is_constrained
 from agent.jobs.lifecycle import Life, Line
 from agent.jobs.model import Answer, Job, Step, job_of
 from agent.monitor import controller
+from agent.monitor.caller import Caller
 from agent.node.root import Root
 from agent.records import discard
 from agent.runtime.sources import Sources
@@ -34,14 +35,8 @@ def answer_for(slurm, job, *steps):
 
     async def ask():
         settings = ControllerSettings(enabled=True, scontrol=str(slurm.program))
-        asker = controller.Controller(
-            settings,
-            Root("/nonexistent"),
-            Sources(discard),
-            lambda: "n1",
-            lambda: None,
-            spread=True,
-        )
+        caller = Caller(settings, Root("/nonexistent"), lambda: "n1", lambda: None)
+        asker = controller.Controller(caller, Sources(discard), spread=True)
         while True in [asker.grant(unit).is_awaited for unit in (job, *steps)]:
             await asyncio.sleep(0.01)
         return asker.grant(job)

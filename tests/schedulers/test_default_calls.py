@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from agent.config.settings import ControllerSettings
 from agent.jobs.lifecycle import Life
 from agent.jobs.model import Job, Step
-from agent.monitor import call_budget
+from agent.monitor import brief_calls
+from agent.monitor.caller import Caller
 from agent.monitor.controller import Controller
 from agent.node.root import Root
 from agent.records import discard
@@ -28,19 +29,18 @@ def slurm(tmp_path):
 @pytest.fixture
 def life_of(slurm, node, monkeypatch):
     """The job's grant and outcome, if Slurm's answers change to those of `ended` at its end."""
-    monkeypatch.setattr(call_budget, "END_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(brief_calls, "END_PAUSE_SECONDS", 0.01)
 
     async def live(ended, age=100, step="batch", enabled="auto", is_ticked=True, **fields):
         settings = ControllerSettings(enabled=enabled, scontrol=str(slurm.program))
         sources = Sources(discard)
-        asker = Controller(
-            settings, Root(str(node.path)), sources, lambda: "n1", lambda: 4, spread=True
-        )
+        caller = Caller(settings, Root(str(node.path)), lambda: "n1", lambda: 4)
+        asker = Controller(caller, sources, spread=True)
         began = time.monotonic() - age
         life = Life(runs_once=False, found_at=began, first_in=began, already_running=False)
         job = Job(scheduler=SCHEDULER, id="7", key="k", life=life, **fields)
         job.add(own := Step(job=job, id=step, key="s", life=life))
-        expects_call = is_ticked and call_budget.calls_for(job, time.monotonic()) > 1 and enabled
+        expects_call = is_ticked and (age, step, enabled, fields) == (100, "batch", "auto", {})
         while expects_call and not (answer := asker.grant(job)).value:
             assert not any((answer.is_awaited, answer.is_pending, asker.grant(own).is_awaited))
             await asyncio.sleep(0.01)
@@ -93,7 +93,9 @@ def test_the_last_task_of_an_array_spends_its_first_call_on_its_own_id(life_of, 
 
 
 def test_a_restarted_agent_makes_only_the_call_that_was_left(life_of, slurm):
-    assert life_of(ending("COMPLETED"), remembered=record("job_sample"))[1] == "COMPLETED"
+    assert (
+        life_of(ending("COMPLETED", restarts=1), remembered=record("job_sample"))[1] == "COMPLETED"
+    )
     assert len(slurm.calls()) == 1
 
 
@@ -102,14 +104,13 @@ def test_a_node_without_scontrol_has_no_failure(life_of, slurm):
     assert life_of(ending("COMPLETED"), is_ticked=False) == (None, None)
 
 
-def test_the_pause_grows_where_an_epilog_outlasts_it():
-    pause = call_budget.EndPause()
-    assert [pause.seconds(has_epilog=has) for has in (False, True)] == [5, 15]
-    pause.learn(15, was_too_early=True)
-    assert pause.seconds(has_epilog=True) == 45
-    for _ in range(100):
-        pause.learn(45, was_too_early=False)
-    assert pause.seconds(has_epilog=True) == 15
+def test_the_pause_is_longer_for_a_day_after_an_epilog_has_outlasted_it(node):
+    pause = brief_calls.EndPause()
+    assert [pause.seconds(0, has_epilog=has) for has in (False, True)] == [5, 15]
+    pause.was_too_short(15, now=0)
+    assert [pause.seconds(now, has_epilog=True) for now in (86000, 87000)] == [45, 15]
+    node.write("etc/slurm/slurm.conf", "Epilog=/etc/slurm/epilog.sh")
+    assert SCHEDULER.has_epilog(SCHEDULER.checks.read_files(Root(str(node.path))))
 
 
 def test_the_daemon_puts_it_in_the_lines_and_no_name_in_a_metric(node, start, slurm):

@@ -9,6 +9,7 @@ from agent.config.settings import ControllerSettings
 from agent.jobs.lifecycle import Life
 from agent.jobs.model import Job
 from agent.monitor import controller
+from agent.monitor.caller import Caller
 from agent.node.root import Root
 from agent.records import discard
 from agent.runtime.sources import Sources
@@ -40,9 +41,8 @@ def outcome_after(slurm, monkeypatch):
 
     async def life(running, ended):
         settings = ControllerSettings(enabled=True, scontrol=str(slurm.program))
-        asker = controller.Controller(
-            settings, Root("/nonexistent"), Sources(discard), lambda: "n1", lambda: 0, spread=False
-        )
+        caller = Caller(settings, Root("/nonexistent"), lambda: "n1", lambda: 0)
+        asker = controller.Controller(caller, Sources(discard), spread=False)
         life = Life(runs_once=False, found_at=0, already_running=False)
         job = Job(
             scheduler=slurm_package.SCHEDULER, id="7", key="k", life=life, was_absent=not running

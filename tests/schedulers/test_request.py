@@ -26,7 +26,7 @@ JobId=7 JobName=train
    Socks/Node=* NtasksPerN:B:S:C=2:0:*:* CoreSpec=*
    MinCPUsNode=8 MinMemoryCPU=500M MinTmpDiskNode=0
    OverSubscribe=OK Contiguous=0 Licenses=(null) Network=(null)
-   TresPerNode=gres/gpu:a100:2
+   TresPerJob=gres/gpu:a100:2
 
 """
 
@@ -51,11 +51,11 @@ def test_the_request_is_read():
         ("Subscribe=OK", "Subscribe=NO", "exclusive", True),
         ("Subscribe=OK", "Subscribe=NO Exclusive=NO", "exclusive", False),
         ("Subscribe=OK", "Subscribe=NO Exclusive=NODE", "exclusive", True),
-        ("a100:2", "a100:2", "gpu_option", "--gres=gpu:a100:"),
-        ("gres/gpu:a100:2", "gres:gpu:2", "gpu_option", "--gres=gpu:"),
-        ("a100:2", "1g.10gb:2", "gpu_option", "--gres=gpu:1g.10gb:"),
-        ("Node=gres/gpu:a100:2", "Job=gres/gpu:2", "gpu_option", "--gpus="),
-        ("Node=gres/gpu:a100:2", "Task=gres/gpu=1", "gpu_option", None),
+        ("a100:2", "a100:2", "gpu_option", "--gpus=a100:"),
+        ("gres/gpu:a100:2", "gres:gpu:2", "gpu_option", "--gpus="),
+        ("a100:2", "1g.10gb:2", "gpu_option", "--gpus=1g.10gb:"),
+        ("TresPerJob", "TresPerNode", "gpu_option", None),
+        ("Job=gres/gpu:a100:2", "Task=gres/gpu=1", "gpu_option", None),
         ("a100:2", "2,gres/nvme:1", "gpu_option", None),
         ("a100:2", "a$(reboot):2", "gpu_option", None),
         ("a100:2", "2\n   MemPerTres=gres/gpu:300", "mem_per_gpu_bytes", 300 * MIB),

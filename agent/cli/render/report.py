@@ -82,7 +82,7 @@ def _advice(parts: Sequence[Part], width: int) -> Iterator[Text]:
     if not sentences:
         sentences = [f"None: {withheld or 'nothing that was measured calls for a change'}."]
     elif withheld and all(finding.severity == "info" for finding, _ in chosen.values()):
-        sentences.append(f"None on its CPUs and memory: {withheld}.")
+        sentences.append(f"No other advice: {withheld}.")
     for index, sentence in enumerate(sentences):
         yield from _wrapped(" " if index else "Advice", sentence, width)
 

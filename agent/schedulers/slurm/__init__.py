@@ -1,6 +1,7 @@
 """Slurm, with proctrack/cgroup or task/cgroup, on cgroup v1 and v2."""
 
 import re
+from collections.abc import Mapping
 from itertools import islice
 
 from agent.cgroups.layout import Layout, anywhere, one
@@ -11,7 +12,7 @@ from agent.node.recording import Excerpt
 from agent.node.root import Root
 from agent.schedulers.scheduler import Identity, Scheduler, StepKind
 from agent.schedulers.slurm import controller, doctor, gres, srun
-from agent.schedulers.slurm.config_files import gres_of, read_excerpts
+from agent.schedulers.slurm.config_files import gres_of, read_excerpts, settings_of
 
 _SLUID = r"s[0-9A-HJKMNP-TV-Z]{13}"  # from 26.05, a job's directory has this in place of its id
 _STEP = one(r"step_(?P<step>(?:[0-9]+|batch|extern|interactive)(?:\+[0-9]+)?)")
@@ -71,6 +72,11 @@ def _count_gpus(root: Root, node: str) -> int | None:
     return None if configured is None else gres.gpu_count(configured)
 
 
+def _has_epilog(files: Mapping[str, str]) -> bool:
+    settings = settings_of("slurm.conf", files).values
+    return bool(settings.get("epilog") or settings.get("epilogslurmctld"))
+
+
 SCHEDULER = Scheduler(
     name="slurm",
     layouts=(_V2, _V1),
@@ -78,6 +84,7 @@ SCHEDULER = Scheduler(
     supervisor="slurmstepd",
     identify=_job_id_behind_sluid,
     ask_controller=controller.ask,
+    has_epilog=_has_epilog,
     launch_options=srun.options_in,
     count_gpus=_count_gpus,
     checks=doctor.CHECKS,

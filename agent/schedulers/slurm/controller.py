@@ -16,7 +16,6 @@ from agent.records import Request
 from agent.schedulers.grant import Grant
 from agent.schedulers.questions import Question, Reply, Run, UnknownJobError
 from agent.schedulers.slurm import gres, request, scontrol
-from agent.schedulers.slurm.config_files import settings_of
 
 if TYPE_CHECKING:
     from agent.config.settings import ControllerSettings
@@ -99,7 +98,6 @@ def _first_reply(text: str, question: Question) -> Reply:
             grant=replace(ids, request=Request(array_tasks=_array_size(ids, text, question))),
             nodes=scontrol.node_count(text),
             ask_again_as=ids.alias,
-            has_epilog=_has_epilog(question),
         )
     job = _parse(text, question)
     if job.has_shares or not job.is_placed or question.is_late or question.is_brief:
@@ -128,18 +126,13 @@ def _with_share(job: scontrol.Job, question: Question) -> Reply:
 
 def _reply(job: scontrol.Job, question: Question) -> Reply:
     restarts = None if question.is_late else job.standing.restarts
+    may_be_over = question.is_late or question.is_brief  # so PENDING means that it was requeued
     return Reply(
         grant=job.grant,
         nodes=job.nodes,
         threads_per_cpu=job.threads_per_cpu,
         restarts=restarts,
         asks_outcome=job.is_first_node,
-        outcome=job.standing.outcome(restarts) if job.is_placed or question.is_late else None,
-        has_epilog=_has_epilog(question),
+        outcome=job.standing.outcome(restarts) if job.is_placed or may_be_over else None,
         is_ending=job.standing.is_ending,
     )
-
-
-def _has_epilog(question: Question) -> bool:
-    settings = settings_of("slurm.conf", question.files).values
-    return bool(settings.get("epilog") or settings.get("epilogslurmctld"))

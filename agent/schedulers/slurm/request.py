@@ -29,7 +29,6 @@ _CPUS_PER_GPU = line(r" +CpusPerTres=\S*gpu[:=]([0-9]*)")
 _MEM_PER_GPU = line(r" +MemPerTres=\S*gpu[:=]([0-9]*)")
 _GPU_REQUESTS = line(r" +TresPer(Job|Node|Socket|Task)=(\S*gpu\S*)")
 _ONE_KIND_OF_GPU = re.compile(r"gres[/:]gpu(?::([0-9]*[A-Za-z][\w.-]{0,63}))?(?:[:=][0-9]+)?", re.A)
-_GPU_OPTIONS = {"Node": "--gres=gpu:", "Job": "--gpus="}
 
 
 def with_request(job: Job, text: str, files: Mapping[str, str]) -> Grant:
@@ -108,10 +107,10 @@ def _is_default(
 
 
 def _gpu_option(text: str) -> str | None:
-    """None unless one count says all that the job asked of GPUs, and nothing else goes with it."""
+    """Only `--gpus` can be told. `--gres` and `--gpus-per-node` look alike, and clash."""
     if len(found := _GPU_REQUESTS.findall(text)) != 1:
         return None
     ((per, resources),) = found
-    if per not in _GPU_OPTIONS or not (match := _ONE_KIND_OF_GPU.fullmatch(resources)):
+    if per != "Job" or not (match := _ONE_KIND_OF_GPU.fullmatch(resources)):
         return None
-    return _GPU_OPTIONS[per] + (f"{match[1]}:" if match[1] else "")
+    return f"--gpus={match[1]}:" if match[1] else "--gpus="
