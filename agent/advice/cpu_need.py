@@ -10,7 +10,7 @@ import math
 from msgspec.structs import replace
 
 from agent.records import Run, StepEnded
-from agent.runs.efficiency import active_seconds, cpus_busy
+from agent.runs.efficiency import active_seconds, cpus_busy, seconds_between
 from agent.runs.figures import most_at_once, periods_of
 
 MIN_BUSY_SHARE = 0.02  # of the job's time; the threads of a step with less need no core kept
@@ -49,6 +49,8 @@ def extra_seconds(run: Run, share: float, busiest: float) -> float:
     if left < max(1, BUSIEST_PERIOD_SHARE * busiest):
         return math.inf
     of_no_step = max(0.0, (job.cpu_seconds or 0) - sum(s.cpu_seconds or 0 for s in run.steps))
+    if not job.complete:  # all its cores may have been busy after the last reading
+        of_no_step += cores * (seconds_between(job.read_time, job.end_time) or 0)
     least = MIN_BUSY_SHARE * (active_seconds(job) or 0)
     busy = [step for step in run.steps if (step.busy_threads_cpu_seconds or 0) >= least]
     at_once = most_at_once((step, (step.tasks or 1) * (step.busy_threads or 0)) for step in busy)

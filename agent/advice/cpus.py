@@ -51,7 +51,7 @@ class _Unit(NamedTuple):
 def _calm_cpus(submission: Submission) -> str | None:
     """Its CPUs may be busy once it no longer waits."""
     for job in submission.jobs:
-        if not (job.complete and job.cpus) or job.cpu_seconds is None:
+        if not job.cpus or cpus_busy(job) is None:
             return "it is not known how its CPUs were used"
         if job.cpu_wait_percent is None:
             return "with no pressure files, it is not known whether its CPUs waited"
@@ -89,7 +89,9 @@ def _starts_no_tasks(run: Run, tasks: int) -> bool:
         return False
     (script,) = steps
     unseen = (script.cpu_seconds or 0) - (script.busy_threads_cpu_seconds or 0)
-    is_seen = unseen <= max(MAX_UNSEEN_SECONDS, MAX_UNSEEN_SHARE * (script.cpu_seconds or 0))
+    is_seen = script.complete and unseen <= max(
+        MAX_UNSEEN_SECONDS, MAX_UNSEEN_SHARE * (script.cpu_seconds or 0)
+    )
     return is_seen and script.program_copies == 1 and script.busy_threads != tasks
 
 

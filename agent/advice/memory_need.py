@@ -47,6 +47,8 @@ def enough_memory(submission: Submission) -> Enough | None:
 def a_known_need(submission: Submission) -> str | None:
     if any(own is None for of_attempt in submission.srun_options for own in of_attempt.values()):
         return "it is not known what one of its sruns asked for"
+    if not all(job.complete for job in submission.jobs):
+        return "its final counters were missed, and its peak may have come after the last reading"
     return None if enough_memory(submission) else "nothing shows how little memory would do"
 
 

@@ -99,15 +99,13 @@ def _of_latest_job(attempts: list[list[Run]]) -> list[list[Run]]:
 def _as_finished(attempt: Attempt) -> Attempt:
     """For a job that asks about itself. Slurm will know how it ended, so there it has to wait."""
     return [
-        replace(
-            run,
-            running=False,
-            job=replace(run.job, wall_seconds=wall_seconds(run.job), complete=True),
-        )
-        if run.running and run.job.scheduler != "slurm"
-        else run
-        for run in attempt
+        _finished(run) if run.running and run.job.scheduler != "slurm" else run for run in attempt
     ]
+
+
+def _finished(run: Run) -> Run:
+    job = replace(run.job, wall_seconds=wall_seconds(run.job), complete=True)
+    return replace(run, running=False, job=job)
 
 
 def as_record(part: Part) -> dict[str, Any]:
@@ -121,10 +119,9 @@ def as_record(part: Part) -> dict[str, Any]:
         "timeline": msgspec.to_builtins(run.timeline),
         "findings": msgspec.to_builtins(part.findings),
         "advice": [finding.text for finding in part.findings],
-        **{
-            name: _advised(part, name)
-            for name in ("advised_cpus", "advised_mem_bytes", "advised_gpus")
-        },
+        "advised_cpus": _advised(part, "advised_cpus"),
+        "advised_mem_bytes": _advised(part, "advised_mem_bytes"),
+        "advised_gpus": _advised(part, "advised_gpus"),
         "advice_withheld": part.withheld,
         "imbalance": part.imbalance,
     }

@@ -155,6 +155,11 @@ def parse_time(text: str) -> int | None:
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
+def time_limit(seconds: int | None) -> int | None:
+    """None for no limit. When the backfill scheduler starts such a job, it gives it a year."""
+    return seconds if seconds and seconds < 365 * 86400 else None
+
+
 def format_time(minutes: int) -> str:
     """As `--time` takes it: ``0:30:00`` or ``1-12:00:00``."""
     days, hours = divmod(minutes // 60, 24)

@@ -18,7 +18,7 @@ AGE_SHARE = 0.1
 MAX_INTERVAL_SECONDS = 300.0
 
 # No counter shows a read that hits the cache. What shows is time in the kernel, while hardly any
-# new page comes in.
+# new page comes in. Pages that came in just before may still be being mapped or freed.
 MIN_SPAN_SECONDS = 4.0
 MIN_SYSTEM_SHARE_OF_WORK = 0.05
 MIN_SYSTEM_SHARE_OF_TIME = 0.02
@@ -42,7 +42,7 @@ class Censuses(Struct, frozen=True, kw_only=True):
     tasks: int | None = None
     program_copies: int | None = None
     largest: Footprint | None = None  # the process with the highest peak
-    mark: _Mark | None = None
+    marks: tuple[_Mark, ...] = ()  # the last two
 
     def is_due(self, began_at: float | None, now: float) -> bool:
         age = float("inf") if began_at is None else now - began_at
@@ -52,12 +52,12 @@ class Censuses(Struct, frozen=True, kw_only=True):
 
     def add(self, census: Census, usage: Usage, now: float) -> "Censuses":
         """`usage` was read just after the census."""
-        mark, is_rereading = self.mark, bool(self.files and self.files.is_rereading)
-        if (latest := _mark(census, usage, now)) and (
-            not mark or now - mark.at >= MIN_SPAN_SECONDS
-        ):
+        marks, is_rereading = self.marks, bool(self.files and self.files.is_rereading)
+        latest = _mark(census, usage, now)
+        if latest and (not marks or now - marks[-1].at >= MIN_SPAN_SECONDS):
             cache = usage.mem_kinds.cache if usage.mem_kinds else None
-            mark, is_rereading = latest, bool(mark and _is_rereading(mark, latest, cache or 0))
+            is_rereading = bool(marks) and _is_rereading(marks, latest, cache or 0)
+            marks = (*marks[-1:], latest)
         threads = self.threads
         if usage.cpu_seconds is not None:
             threads = threads.add(census.thread_seconds, usage.cpu_seconds, now)
@@ -74,19 +74,20 @@ class Censuses(Struct, frozen=True, kw_only=True):
             tasks=highest(self.tasks, census.tasks),
             program_copies=highest(self.program_copies, census.program_copies),
             largest=max(sized, key=lambda each: each.peak_bytes, default=None),
-            mark=mark,
+            marks=marks,
         )
 
 
 def _mark(census: Census, usage: Usage, now: float) -> _Mark | None:
     if not (kinds := usage.mem_kinds) or usage.cpu_seconds is None:
         return None
-    new_bytes = (kinds.cache or 0) + kinds.reclaimed + (kinds.faulted or 0)
+    new_bytes = (kinds.cache or 0) + (kinds.shared or 0) + kinds.reclaimed + (kinds.faulted or 0)
     return _Mark(now, usage.cpu_seconds, census.system_seconds or 0, new_bytes, kinds.refaulted)
 
 
-def _is_rereading(before: _Mark, after: _Mark, cache_bytes: int) -> bool:
-    span, worked, system, new_bytes, refaulted = (b - a for a, b in zip(before, after, strict=True))
+def _is_rereading(marks: tuple[_Mark, ...], now: _Mark, cache_bytes: int) -> bool:
+    span, worked, system, _, refaulted = (b - a for a, b in zip(marks[-1], now, strict=True))
+    new_bytes = abs(now.new_bytes - marks[0].new_bytes)
     is_in_kernel = system >= max(MIN_SYSTEM_SHARE_OF_WORK * worked, MIN_SYSTEM_SHARE_OF_TIME * span)
-    hits_cache = is_in_kernel and abs(new_bytes) < MAX_NEW_BYTES_PER_SYSTEM_SECOND * system
+    hits_cache = is_in_kernel and new_bytes < MAX_NEW_BYTES_PER_SYSTEM_SECOND * system
     return hits_cache or refaulted > MIN_REFAULTED_SHARE * cache_bytes > 0

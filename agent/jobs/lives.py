@@ -16,9 +16,9 @@ from agent.schedulers.grant import UNKNOWN
 from agent.schedulers.scheduler import Identity
 
 # A step is read at each of these ages, in seconds, so that it has a peak even if no tick finds it.
-# They go on to four minutes, so that a job of a minute or two is seen well enough for advice.
-YOUNG_AGES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, *(16 * 1.15**power for power in range(20)))
-OWNER_SEARCH_SECONDS = 16.0
+YOUNG_AGES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
+# All but an extern step go on to four minutes, so that a short job is seen well enough for advice.
+ADVICE_AGES = tuple(16 * 1.15**power for power in range(1, 20))
 
 _FINAL_READING = Read(populated=False, is_whole=True, seen_live=True)
 
@@ -198,7 +198,11 @@ class Lives:
 
     def _plan_reading(self, step: Step) -> None:
         life, now = step.life, self._clock()
-        ages = () if life.already_running else YOUNG_AGES
+        ages = (
+            ()
+            if life.already_running
+            else YOUNG_AGES + ADVICE_AGES * (not step.kind.is_placeholder)
+        )
         times = ((life.first_in or life.found_at) + age for age in ages)
         if time := next((time for time in times if time > now), None):
             self.agenda.readings[step] = time
@@ -221,7 +225,7 @@ class Lives:
         """On a busy node, a task can take its owner's uid later than its start line can wait."""
         now, job = self._clock(), step.job
         age = now - max(step.life.first_in or step.life.found_at, step.changed_at)
-        if age >= OWNER_SEARCH_SECONDS or step.life.written is not Line.START:
+        if age >= YOUNG_AGES[-1] or step.life.written is not Line.START:
             return
         self.seek_id(job)
         pause = None

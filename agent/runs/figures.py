@@ -69,22 +69,24 @@ def is_another_job(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
     jobs = [run.job for run in earlier]
     was_final = any(job.state in _FINAL_STATES for job in jobs)
     is_first_run = any(run.job.request and run.job.request.restarts == 0 for run in later)
-    return (was_final and is_first_run) or is_another_submission(earlier, later)
+    is_renamed = _differ("name", earlier, later)
+    return (was_final and is_first_run) or is_renamed or is_another_submission(earlier, later)
 
 
 def is_another_submission(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
     """An id comes again when the scheduler's counter wraps, and on another cluster."""
-    for field in ("scheduler", "uid", "name"):
-        before, after = (
-            {getattr(run.job, field) for run in runs} - {None, "declared"}
-            for runs in (earlier, later)
-        )
-        if before and after and before.isdisjoint(after):
-            return True
-    ends, starts = (list(filter(None, map(span_of, runs))) for runs in (earlier, later))
-    return (
-        bool(ends and starts) and min(starts)[0] - max(end for _, end in ends) > MAX_PAUSE_SECONDS
+    if _differ("scheduler", earlier, later) or _differ("uid", earlier, later):
+        return True
+    ends = [span[1] for span in map(span_of, earlier) if span]
+    starts = [span[0] for span in map(span_of, later) if span]
+    return bool(ends and starts) and min(starts) - max(ends) > MAX_PAUSE_SECONDS
+
+
+def _differ(field: str, earlier: Sequence[Run], later: Sequence[Run]) -> bool:
+    before, after = (
+        {getattr(run.job, field) for run in runs} - {None, "declared"} for runs in (earlier, later)
     )
+    return bool(before and after) and before.isdisjoint(after)
 
 
 def held_at_once(runs: Sequence[Run], figure: Callable[[JobEnded], float | None]) -> float | None:

@@ -7,7 +7,7 @@ from agent.records import GpuTotals
 
 IDLE_PERCENT = 1.0
 # A figure is given only if no more than this share of the time is in doubt.
-MOST_IN_DOUBT = 0.1
+MAX_SHARE_IN_DOUBT = 0.1
 
 
 class Figures(Struct, frozen=True, kw_only=True, gc=False):
@@ -45,7 +45,7 @@ def between(before: GpuTotals, after: GpuTotals) -> Figures | None:
     span = GpuTotals(*(b - a for a, b in zip(astuple(before), astuple(after), strict=True)))
     if not (seconds := span.seen_seconds + span.unclear_seconds):
         return None
-    tolerated = MOST_IN_DOUBT * seconds
+    tolerated = MAX_SHARE_IN_DOUBT * seconds
     has_busy = span.unclear_seconds <= tolerated
     has_sm = seconds - span.sm_seen_seconds <= tolerated
     has_energy = span.energy_seen_seconds and span.shared_seconds <= tolerated

@@ -15,7 +15,7 @@ from agent.runs.run import KINDS, is_end, key_of, preferred, record_of, run_of
 from agent.runs.timeline import Timeline
 from agent.runs.unseen_end import close_job
 
-MOST_RECORDS = 100_000  # the jobs and steps that are held for one report
+MAX_RECORDS = 100_000  # the jobs and steps that are held for one report
 
 _OUTCOME = ("state", "exit_code", "exit_signal")
 
@@ -63,8 +63,8 @@ def runs_in(
     for host, record in read_lines(paths, parsers, tally, advance, _in_each_line(ids)):
         if matches(record, ids):
             lines = found.setdefault((host, record.job_key), _Lines())
-            if (held := held + (key_of(record) not in lines.best)) > MOST_RECORDS:
-                raise ValueError(f"its runs and steps are over the limit of {MOST_RECORDS:,}")
+            if (held := held + (key_of(record) not in lines.best)) > MAX_RECORDS:
+                raise ValueError(f"its runs and steps are over the limit of {MAX_RECORDS:,}")
             lines.add(record)
     runs = filter(None, (lines.run(*key) for key, lines in found.items()))
     return sorted(runs, key=lambda run: (run.job.start_time or 0, run.host or ""))

@@ -24,7 +24,7 @@ KINDS: dict[str, type[JobRecord | StepRecord]] = {
     str(kind.__struct_config__.tag): kind
     for kind in (JobStarted, JobSample, JobEnded, StepStarted, StepSample, StepEnded)
 }
-MOST_OF_ANYTHING = 1e21  # above any sum of a few of the kernel's counters
+MAX_FIGURE = 1e21  # above any sum of a few of the kernel's counters
 
 R = TypeVar("R", bound=JobRecord | StepRecord)
 
@@ -38,7 +38,7 @@ def record_of(fields: dict[str, Any]) -> JobRecord | StepRecord:
         raise ValueError("it is not a record of a job or a step")
     record = msgspec.convert(dict.fromkeys(kind.__struct_fields__) | fields, kind)
     for name, value in asdict(record).items():
-        most = _LATEST_TIME if name.endswith(("_time", "wall_seconds")) else MOST_OF_ANYTHING
+        most = _LATEST_TIME if name.endswith(("_time", "wall_seconds")) else MAX_FIGURE
         if isinstance(value, int | float) and not 0 <= value <= most:
             raise ValueError(f"{name} is not within 0 and {most:.3g}")
     return record

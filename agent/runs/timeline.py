@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from agent.records import JobRecord, Point
 from agent.runs.figures import highest
 
-MOST_POINTS = 120
+MAX_POINTS = 120
 
 
 class Timeline:
@@ -37,7 +37,7 @@ class Timeline:
         for point in points:
             period = int(point.time // self._period)
             self._points[period] = _merged(self._points.get(period, point), point)
-        if len(self._points) > MOST_POINTS:
+        if len(self._points) > MAX_POINTS:
             finer, self._points = self._points, {}
             self._period *= 2
             self.add(finer.values())

@@ -15,7 +15,7 @@ from agent.errors import AgentError
 from agent.formats.units import MIB
 from agent.runs.efficiency import active_seconds, cpus_busy, wall_seconds
 from agent.runs.log_reader import time_of
-from agent.runs.run import MOST_OF_ANYTHING, rank
+from agent.runs.run import MAX_FIGURE, rank
 
 Grouping = Literal["user", "account", "partition"]
 
@@ -23,7 +23,7 @@ _LINES_AT_ONCE = 100_000
 _HOUR = 3600
 _GIB = 1024 * MIB
 
-_Amount = Annotated[float, Meta(ge=0, le=MOST_OF_ANYTHING)] | None
+_Amount = Annotated[float, Meta(ge=0, le=MAX_FIGURE)] | None
 
 
 class JobLine(Struct, kw_only=True, gc=False):

@@ -5,7 +5,9 @@ from msgspec.structs import replace
 
 from tests.support.advice import SERIAL, SMALL, findings, job, options, serial, step
 from tests.support.nodes import GIB
-from tests.support.records import HOUR
+from tests.support.records import HOUR, START
+
+MISSED = {"complete": False, "cpu_efficiency_percent": 12.5}
 
 
 def fewer(**changes):
@@ -39,6 +41,8 @@ def test_the_finding_tells_cores_from_threads():
         ({"busy": [1.9] * 10, "steps": [step(cpu_seconds=1.9 * HOUR)]}, "--cpus-per-task=5"),
         ({"busy": [3] * 10, "steps": []}, None),
         ({"busy": [0.1] * 19 + [8]}, None),
+        (MISSED | {"read_time": START + HOUR - 30}, "--cpus-per-task=1"),
+        (MISSED | {"read_time": START + HOUR - 600}, "--cpus-per-task=5"),
         ({"cpu_wait_percent": None}, None),
         ({"cpu_wait_percent": 30.0}, None),
         ({"io_wait_percent": 15.0, "suspended_seconds": HOUR / 2}, None),

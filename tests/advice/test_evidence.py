@@ -148,3 +148,8 @@ def test_another_job_that_once_had_the_id_does_not_count(other):
 def test_nor_does_an_older_array():
     old = job(9, array_id="4_5", state="FAILED", start=START - 300 * 24 * HOUR)
     assert options(old, *tasks({5: 1, 4: 2})) == LESS
+
+
+def test_a_task_that_renamed_itself_is_still_of_its_array():
+    renamed = serial(5, array_id="4_1", name="sample 1", mem_peak_bytes=5 * GIB)
+    assert options(renamed, *tasks({4: 2}, name="all"))["less_memory"] == "--mem=6G"

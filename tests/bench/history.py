@@ -13,7 +13,7 @@ from agent.config.settings import Config
 from agent.history.backlog import Backlog
 from agent.history.store import Entry, Store
 from agent.records import Point
-from agent.runs.timeline import MOST_POINTS
+from agent.runs.timeline import MAX_POINTS
 from tests.bench.measure import Report, best_of
 from tests.support.nodes import GIB, MIB, Node
 from tests.support.records import record
@@ -45,7 +45,7 @@ def written_in_a_day(file, *, is_growing):
 def fill(file):
     """With short jobs, of which it holds the most. Returns how many, and one with a timeline."""
     start, jobs = int(time.time()) - DAY, count(1)
-    points = tuple(Point(start + 30 * n, 240.0 * n, GIB) for n in range(MOST_POINTS))
+    points = tuple(Point(start + 30 * n, 240.0 * n, GIB) for n in range(MAX_POINTS))
     job_end, step_end = record(start=start), record("step_ended", start=start)
     with closing(Store(str(file))) as store:
         while not file.exists() or file.stat().st_size < 0.94 * DEFAULTS.history.max_size * MIB:

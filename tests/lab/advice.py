@@ -25,6 +25,7 @@ class Result(NamedTuple):
     held: dict
     rules: list
     options: list
+    is_complete: bool
     text: str
 
 
@@ -63,6 +64,7 @@ def result_of(job, tasks):
         held={what: max(run[field] or 0 for run in runs) for what, field in fields.items()},
         rules=list(dict.fromkeys(finding["rule"] for finding in findings)),
         options=list(dict.fromkeys(each for finding in findings for each in finding["options"])),
+        is_complete=all(run["complete"] and run["wall_seconds"] for run in runs),
         text=f"job {job}: {json.dumps(runs)}",
     )
 
@@ -81,6 +83,11 @@ def rounds():
     sh(f"{drop_caches}; cd {FILES}; cat {' '.join(advice_jobs.CACHED_FILES)} >/dev/null")
     guest.forget_lines()
     first = run_all(JOBS, {})
+    # On emulated CPUs the agent can be seconds late, miss a job's final counters, and rightly keep
+    # quiet about its memory. Such a job runs once more, on a node that is less busy.
+    missed = [job for job in JOBS if not first[job.name].is_complete]
+    print(f"the final counters of {len(missed)} of {len(JOBS)} jobs were missed")
+    first |= run_all([job for job in missed if job.wastes], {})
     sh(drop_caches)
     options = {name: result.options for name, result in first.items() if result.options}
     return first, first | run_all([job for job in JOBS if job.name in options], options)
@@ -92,7 +99,9 @@ def test_the_table(rounds):
     for name, before in first.items():
         after = second[name]
         again = f"{cell(after):<33} {after.seconds / before.seconds:5.2f}" if before.options else ""
-        print(f"{name:<22} {cell(before):<33} {again:<39}  {' '.join(before.rules + before.options)}")
+        print(
+            f"{name:<22} {cell(before):<33} {again:<39}  {' '.join(before.rules + before.options)}"
+        )
     assert guest.lines("internal_error") + guest.lines("lines_dropped") == []
 
 

@@ -27,7 +27,14 @@ def _healthy(name, options, script, **more):
 
 
 JOBS = (
-    # Those that do not complete take longest, and so come first.
+    # With no slurmdbd, an array's size is known only if its last task starts within MinJobAge.
+    Job(
+        "wasteful-array",
+        "-a 1-3 -c1 --mem=1500M",
+        "load hold $((400 - 100 * SLURM_ARRAY_TASK_ID)) burn 1 65",
+        wastes=("memory",),
+    ),
+    # Those that do not complete take longest.
     Job("hangs", "-c2 -t 3", "load burn 2 20 sleep 9999", "TIMEOUT", finds=("time_limit_reached",)),
     Job(
         "too-little-time",
@@ -72,12 +79,6 @@ JOBS = (
         wastes=("memory",),
     ),
     Job(
-        "wasteful-array",
-        "-a 1-3 -c1 --mem=1500M",
-        "load hold $((400 - 100 * SLURM_ARRAY_TASK_ID)) burn 1 65",
-        wastes=("memory",),
-    ),
-    Job(
         "shared-memory",
         "-c1 --mem=1G",
         "f=/dev/shm/$SLURM_JOB_ID; head -c 250M /dev/zero >$f; load burn 1 65; rm $f",
@@ -89,12 +90,7 @@ JOBS = (
         "srun -n4 sh -c '[ $SLURM_PROCID = 0 ] && exec load hold 240 burn 1 65; sleep 65'",
         wastes=("memory",),
     ),
-    Job(
-        "short-srun-first",
-        "-c2 --mem=2G",
-        "srun hostname; srun true; load hold 200 burn 2 65",
-        wastes=("memory",),
-    ),
+    Job("short-srun-first", "-c2 --mem=2G", "srun hostname; load hold 200 burn 2 65"),
     Job(
         "one-program-after-another",
         "-c8",

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.records import Point
-from agent.runs.timeline import MOST_POINTS, Timeline
+from agent.runs.timeline import MAX_POINTS, Timeline
 
 
 def points_of(points):
@@ -18,7 +18,7 @@ def test_a_month_of_ticks_is_spread_evenly_and_keeps_its_one_spike():
     for tick in range(86_400):
         timeline.add([Point(1e9 + 30 * tick, tick, 999 if tick == 1234 else 1)])
     points = timeline.points
-    assert MOST_POINTS / 2 <= len(points) <= MOST_POINTS
+    assert MAX_POINTS / 2 <= len(points) <= MAX_POINTS
     gaps = [later.time - earlier.time for earlier, later in pairwise(points[:-1])]
     assert max(gaps) - min(gaps) <= 30
     assert [point.mem_needed_bytes for point in points].count(999) == 1

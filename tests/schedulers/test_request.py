@@ -48,6 +48,7 @@ def test_the_request_is_read():
     [
         ("MinMemoryCPU=500M", "MinMemoryNode=1.50G", "mem_per_node_bytes", 1.5 * GIB),
         ("1-02:00:00", "UNLIMITED", "time_limit_seconds", None),
+        ("1-02:00:00", "365-00:00:00", "time_limit_seconds", None),
         ("Subscribe=OK", "Subscribe=NO", "exclusive", True),
         ("Subscribe=OK", "Subscribe=NO Exclusive=NO", "exclusive", False),
         ("Subscribe=OK", "Subscribe=NO Exclusive=NODE", "exclusive", True),

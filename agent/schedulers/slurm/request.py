@@ -7,7 +7,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from agent.formats.slurm_syntax import parse_time
+from agent.formats.slurm_syntax import parse_time, time_limit
 from agent.formats.units import parse_count
 from agent.records import Request
 from agent.schedulers.grant import MAX_LABEL, Grant
@@ -62,7 +62,7 @@ def with_request(job: Job, text: str, files: Mapping[str, str]) -> Grant:
         job.grant,
         name=name[1][:MAX_LABEL] if name else None,
         nodes=_count(size.get("NumNodes")),
-        time_limit_seconds=parse_time(times.get("TimeLimit", "")),
+        time_limit_seconds=time_limit(parse_time(times.get("TimeLimit", ""))),
         mem_per_cpu_bytes=memory["cpu"],
         cpus_per_task=_count(size.get("CPUs/Task")),
         request=request,

@@ -5,6 +5,7 @@ import os
 import re
 
 from agent.errors import SourceError
+from agent.formats.slurm_syntax import time_limit
 from agent.runs.accounted import Accounted, Details
 from agent.runtime.programs import output_of
 from agent.runtime.threads import ThreadPool
@@ -48,7 +49,6 @@ def _entry(job: str, alias: str, uid: str, submit: str, *others: str) -> Account
     start, end, state, status, nodes, minutes, name = others
     outcome = Standing(state=state.partition(" ")[0], exit_status=status).outcome(0)
     has_ended = outcome is not None and state != "PENDING"
-    limit = _number(minutes)
     return Accounted(
         job=job,
         uid=uid,
@@ -61,7 +61,7 @@ def _entry(job: str, alias: str, uid: str, submit: str, *others: str) -> Account
             het_id=alias if "+" in alias else None,
             name=name[:MAX_LABEL],
             nodes=_number(nodes),
-            time_limit_seconds=limit and 60 * limit,
+            time_limit_seconds=time_limit(60 * (_number(minutes) or 0)),
             state=outcome.state if outcome and has_ended else None,
             exit_code=outcome.exit_code if outcome else None,
             exit_signal=outcome.exit_signal if outcome else None,
