@@ -20,6 +20,7 @@ ASKS_FOR_LESS = {"fewer_cpus", "less_memory", "fewer_gpus", "time_limit_too_long
 class Result(NamedTuple):
     """Of a job, or of the worst of an array's tasks."""
 
+    job: str
     states: set
     seconds: float
     held: dict
@@ -59,6 +60,7 @@ def result_of(job, tasks):
     fields = {"cpus": "cpus", "memory": "mem_allocated_bytes", "time": "time_limit_seconds"}
     run_times = (run_time.split(":") for _, run_time in tasks)
     return Result(
+        job=job,
         states={state for state, _ in tasks},
         seconds=max(60 * int(minutes) + int(seconds) for minutes, seconds in run_times),
         held={what: max(run[field] or 0 for run in runs) for what, field in fields.items()},
@@ -95,12 +97,12 @@ def rounds():
 
 def test_the_table(rounds):
     first, second = rounds
-    print(f"{'JOB':<22} {'FIRST RUN':<33} {'NEXT RUN':<33} {'TIME':>5}  FINDINGS AND OPTIONS")
+    print(f"{'JOB':<25} {'FIRST RUN':<33} {'NEXT RUN':<33} {'TIME':>5}  FINDINGS AND OPTIONS")
     for name, before in first.items():
         after = second[name]
         again = f"{cell(after):<33} {after.seconds / before.seconds:5.2f}" if before.options else ""
         print(
-            f"{name:<22} {cell(before):<33} {again:<39}  {' '.join(before.rules + before.options)}"
+            f"{name:<25} {cell(before):<33} {again:<39}  {' '.join(before.rules + before.options)}"
         )
     assert guest.lines("internal_error") + guest.lines("lines_dropped") == []
 
@@ -127,6 +129,8 @@ def test_a_job_that_hangs_is_not_given_more_time(rounds):
 
 
 def test_a_trap_does_not_tell_a_failing_job_to_shrink(rounds):
-    outputs = sh("grep -l 'fails-with-a-trap' /tmp/job-*.out").split()
-    assert outputs
-    assert not any("Ask for" in sh(f"cat {output}") for output in outputs)
+    job = rounds[0]["fails-with-a-trap"].job
+    output = sh(f"cat /tmp/job-{job}.out")
+    print(output)
+    assert f"Job {job}" in output
+    assert "Ask for" not in output
