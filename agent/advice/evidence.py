@@ -4,6 +4,7 @@ Advice to ask for less must never break the next run. So it needs runs that went
 course, and all of them: every task, attempt, node and step.
 """
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -100,6 +101,14 @@ def _is_whole_array(ids: dict[str, str]) -> bool:
     return all(in_order) and in_order[-1] == array and has_first
 
 
+def a_cluster_of_its_own(submission: Submission) -> str | None:
+    """HTCondor numbers the jobs of one submit file from 0, and tells no node how many there are."""
+    ids = (job.job for job in submission.jobs if job.scheduler == "htcondor")
+    if any(re.fullmatch(r"\d+\.[1-9]\d*", job) for job in ids):
+        return "its cluster may have more jobs, and those may need more"
+    return None
+
+
 def all_attempts(submission: Submission) -> str | None:
     if submission.scope.is_whole is False:
         return "a part of the job is missing, such as another node's"
@@ -151,6 +160,7 @@ FOR_LESS_TIME: tuple[Need, ...] = (
     all_attempts,
     a_whole_life,
     all_tasks,
+    a_cluster_of_its_own,
     a_request_of_its_own,
 )
 FOR_FEWER_NODES = (*FOR_LESS_TIME, all_nodes, all_steps)

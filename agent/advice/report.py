@@ -12,6 +12,7 @@ from agent.advice.balance import imbalances
 from agent.advice.rule import Finding, Severity
 from agent.advice.rules import RULES, AdviceSettings, findings_of, why_withheld
 from agent.advice.submission import Attempt, Scope, Submission, asked_by
+from agent.formats.hostlist import natural
 from agent.records import Run
 from agent.runs.efficiency import wall_seconds
 from agent.runs.figures import attempts_of, is_another_job, is_another_submission, span_of
@@ -37,7 +38,7 @@ class Report(NamedTuple):
 def report_of(runs: Sequence[Run], scope: Scope | None = None, settings: Any = None) -> Report:
     """`settings` is the config's section `advice`."""
     of_job = defaultdict(list)
-    for run in runs:
+    for run in sorted(runs, key=_by_start):
         of_job[run.job.job].append(run)
     attempts = {job: attempts_of(own) for job, own in of_job.items()}
     current = _latest_submission(attempts)
@@ -81,13 +82,18 @@ def in_order(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda f: (get_args(Severity).index(f.severity), _PLACES[f.rule]))
 
 
+def _by_start(run: Run) -> tuple[tuple[float, float], str]:
+    return span_of(run) or (0, 0), natural(run.job.job)
+
+
 def _latest_submission(attempts: dict[str, list[list[Run]]]) -> list[str]:
     """Its jobs, in the order of their last starts."""
-    jobs = sorted(attempts, key=lambda job: span_of(attempts[job][-1][0]) or (0, 0))
-    for index in range(len(jobs) - 1, 0, -1):
-        if is_another_submission(attempts[jobs[index - 1]][-1], attempts[jobs[index]][-1]):
-            return jobs[index:]
-    return jobs
+    *earlier, latest = sorted(attempts, key=lambda job: _by_start(attempts[job][-1][0]))
+    jobs = [latest]
+    for job in reversed(earlier):
+        if not is_another_submission(attempts[job][-1], attempts[jobs[-1]][-1]):
+            jobs.append(job)
+    return jobs[::-1]
 
 
 def _of_latest_job(attempts: list[list[Run]]) -> list[list[Run]]:

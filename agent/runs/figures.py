@@ -69,13 +69,15 @@ def is_another_job(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
     jobs = [run.job for run in earlier]
     was_final = any(job.state in _FINAL_STATES for job in jobs)
     is_first_run = any(run.job.request and run.job.request.restarts == 0 for run in later)
-    is_renamed = _differ("name", earlier, later)
-    return (was_final and is_first_run) or is_renamed or is_another_submission(earlier, later)
+    differs = _differ("name", earlier, later) or _differ("uid", earlier, later)
+    return (was_final and is_first_run) or differs or is_another_submission(earlier, later)
 
 
 def is_another_submission(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
     """An id comes again when the scheduler's counter wraps, and on another cluster."""
-    if _differ("scheduler", earlier, later) or _differ("uid", earlier, later):
+    # HTCondor can run each job of a cluster as its slot's own user.
+    has_one_owner = later[0].job.scheduler != "htcondor"
+    if _differ("scheduler", earlier, later) or (has_one_owner and _differ("uid", earlier, later)):
         return True
     ends = [span[1] for span in map(span_of, earlier) if span]
     starts = [span[0] for span in map(span_of, later) if span]

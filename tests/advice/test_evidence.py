@@ -150,6 +150,19 @@ def test_nor_does_an_older_array():
     assert options(old, *tasks({5: 1, 4: 2})) == LESS
 
 
+def test_another_owners_task_among_an_arrays_hides_none_of_them():
+    hungry = serial(5, array_id="4_1", mem_peak_bytes=5 * GIB)
+    stranger = job(9, array_id="4_5", uid="7", state="FAILED", start=START + 1)
+    assert options(hungry, stranger, *tasks({4: 2}))["less_memory"] == "--mem=6G"
+
+
+def test_a_job_of_htcondor_does_not_speak_for_the_rest_of_its_cluster():
+    first, second = (untold(id_, scheduler="htcondor", **SMALL) for id_ in ("5.0", "5.1"))
+    assert findings(first).keys() == {"less_memory"}
+    assert findings(second) == findings(first, second) == {}
+    assert "may have more jobs" in last_part(second).withheld
+
+
 def test_a_task_that_renamed_itself_is_still_of_its_array():
     renamed = serial(5, array_id="4_1", name="sample 1", mem_peak_bytes=5 * GIB)
     assert options(renamed, *tasks({4: 2}, name="all"))["less_memory"] == "--mem=6G"

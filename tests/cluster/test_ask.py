@@ -6,7 +6,8 @@ import os
 import pytest
 
 from agent.formats.units import MIB
-from tests.support.records import lines_of, run, text_of
+from tests.support.advice import serial
+from tests.support.records import lines_of, text_of
 from tests.support.running import COMMAND, limited_to, node_agent, on_terminal, parse_lines, program
 
 TOPOLOGY = """echo '{"sockets": 2, "gpus": 4}'"""
@@ -70,9 +71,9 @@ def test_a_report_joins_the_nodes_that_slurm_names(ask, agents, tmp_path):
 
 
 def test_a_node_that_gives_no_report_is_named_and_nothing_less_is_advised(ask, save):
-    lean = save("log", text_of(lines_of(run(busy=[1] * 10))))
+    lean = save("log", text_of(lines_of(serial())))
     n1 = f"exec {' '.join(COMMAND)} report 7 --json --from {lean}"
-    assert "Ask for fewer CPUs" in ask("report", "7", "-w", "n1", n1=n1).stdout
+    assert "Ask for --cpus-per-task=1" in ask("report", "7", "-w", "n1", n1=n1).stdout
     report = ask("report", "7", "-w", "n[1-3]", n1=n1, n2="echo '{}'")
     assert ("None: a part of the job is missing" in report.stdout, report.returncode) == (True, 1)
     assert "n2: garbled answer" in report.stderr
