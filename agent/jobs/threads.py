@@ -2,7 +2,9 @@
 
 In each interval the threads of a task are ranked by their work, and the work is added up by rank.
 So programs that run one after another count as one thread, and a pool that works in bursts counts
-in full. The work of threads that came and went between two censuses belongs to no rank.
+in full. The work of threads that came and went between two censuses belongs to no rank. Nor does
+that of a program's last interval, since the next census does not find the program. So for one
+interval, work that went on at its steady rate counts as that of the busy threads.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,6 +18,7 @@ MIN_STEADY_SHARE = 0.95  # of an interval's work, which the threads that were se
 
 class Threads(Struct, frozen=True, kw_only=True):
     seconds_by_rank: tuple[float, ...] = ()
+    continued_seconds: float = 0.0  # the most unseen work of an interval that kept a steady rate
     # As of the latest census:
     seconds_by_id: Mapping[int, float] = {}
     at: float | None = None
@@ -39,6 +42,7 @@ class Threads(Struct, frozen=True, kw_only=True):
             seconds_by_rank=tuple(
                 map(sum, zip_longest(self.seconds_by_rank, *ranked, fillvalue=0))
             ),
+            continued_seconds=max(self.continued_seconds, self._continued(cpu_seconds, now) - seen),
             seconds_by_id={id_: each for task in tasks for id_, each in task.items()},
             at=now,
             cpu_seconds=cpu_seconds,
@@ -46,14 +50,14 @@ class Threads(Struct, frozen=True, kw_only=True):
         )
 
     def busy(self, cpu_seconds: float | None, end: float | None) -> tuple[int, float] | None:
-        """How many threads of a task were busy, and the CPU time of those of all the tasks.
-
-        Work that went on at a steady rate after the last census counts as theirs.
-        """
+        """How many threads of a task were busy, and the CPU time of those of all the tasks."""
         ranks = self.seconds_by_rank
         if not (ranks and ranks[0] and self.at is not None and cpu_seconds is not None):
             return None
         busy = [seconds for seconds in ranks if seconds >= MIN_BUSY_SHARE * ranks[0]]
-        steady = self.steady_cpus * max(0.0, (end or self.at) - self.at)
-        since = min(steady, max(0.0, cpu_seconds - self.cpu_seconds))
-        return len(busy), round(min(cpu_seconds, sum(busy) + since), 2)
+        continued = max(self.continued_seconds, self._continued(cpu_seconds, end or self.at))
+        return len(busy), round(min(cpu_seconds, sum(busy) + continued), 2)
+
+    def _continued(self, cpu_seconds: float, until: float) -> float:
+        """The work since the latest census, as far as it kept to the steady rate."""
+        return min(self.steady_cpus * (until - (self.at or until)), cpu_seconds - self.cpu_seconds)

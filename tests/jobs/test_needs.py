@@ -171,3 +171,13 @@ def test_the_threads_that_did_the_work_are_counted(scene, threads, unseen, busy,
     _, step = scene.end()
     assert pick(step, "tasks", "busy_threads", "program_copies") == (1, busy, 1)
     assert step["busy_threads_cpu_seconds"] == pytest.approx(seconds, abs=1 + 15 * unseen)
+
+
+@pytest.mark.parametrize(("then", "most"), [(0, 80), (8, 95)], ids=["idle", "unseen work"])
+def test_a_program_that_ends_before_its_script_keeps_its_last_seconds(scene, then, most):
+    def work(age):
+        scene.process(threads=[age if age < 80 else 0])
+        return min(age, 80) + then * max(0, age - 80), 0
+
+    scene.work(120, work)
+    assert 80 <= scene.end()[1]["busy_threads_cpu_seconds"] <= most

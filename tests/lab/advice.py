@@ -26,6 +26,7 @@ class Result(NamedTuple):
     held: dict
     rules: list
     options: list
+    withheld: str | None
     is_complete: bool
     text: str
 
@@ -66,6 +67,7 @@ def result_of(job, tasks):
         held={what: max(run[field] or 0 for run in runs) for what, field in fields.items()},
         rules=list(dict.fromkeys(finding["rule"] for finding in findings)),
         options=list(dict.fromkeys(each for finding in findings for each in finding["options"])),
+        withheld=runs[-1]["advice_withheld"],
         is_complete=all(run["complete"] and run["wall_seconds"] for run in runs),
         text=f"job {job}: {json.dumps(runs)}",
     )
@@ -101,9 +103,8 @@ def test_the_table(rounds):
     for name, before in first.items():
         after = second[name]
         again = f"{cell(after):<33} {after.seconds / before.seconds:5.2f}" if before.options else ""
-        print(
-            f"{name:<25} {cell(before):<33} {again:<39}  {' '.join(before.rules + before.options)}"
-        )
+        said = " ".join(before.rules + before.options) or f"({before.withheld or 'none'})"
+        print(f"{name:<25} {cell(before):<33} {again:<39}  {said}")
     assert guest.lines("internal_error") + guest.lines("lines_dropped") == []
 
 

@@ -71,6 +71,7 @@ JOBS = (
     Job("serial-per-cpu", "-c4 --mem-per-cpu=150M", "load hold 400 burn 1 65", wastes=("cpus",)),
     Job("serial-ranks", "-n2 -c4 --mem=200M", "srun load burn 1 65", wastes=("cpus",)),
     Job("tasks-without-srun", "-n8 --mem=200M", "load burn 1 65", wastes=("cpus",)),
+    Job("lingers-after-its-work", "-n4 --mem=200M", "load burn 1 55; sleep 15", wastes=("cpus",)),
     Job("too-much-memory", "-c2 --mem=2G", "load hold 200 burn 2 65", wastes=("memory",)),
     Job(
         "too-much-per-cpu",
