@@ -35,6 +35,7 @@ install -D -m 644 "$here/deb/lintian-overrides" "$tree/usr/share/lintian/overrid
 maintainer=$(sed -n 's/^Maintainer: //p' "$here/deb/control")
 printf 'node-agent (%s-1) stable; urgency=medium\n\n  * Release %s.\n\n -- %s  %s\n' "$version" "$version" \
     "$maintainer" "$(date -R)" | gzip -9n >"$tree/usr/share/doc/node-agent/changelog.Debian.gz"
+gzip -9n <"$work/$name/CHANGELOG.md" >"$tree/usr/share/doc/node-agent/changelog.gz"
 size=$(du -sk "$tree" | cut -f1)
 # shellcheck disable=SC2016  # dpkg gives each script its $1 and $2
 {
