@@ -25,7 +25,7 @@ from agent.formats.words import counted, size
 from agent.records import JobEnded, Run
 
 _BASES = {
-    "peak": "its peak was {measured} of the {had} that it had",
+    "peak": "it used at most {measured} of the {had} that it had",
     "samples": "beside cached files, it needed at most {measured} of its {had}",
     "step": "its steps asked for {measured} of its {had} by srun's own --mem",
     "nodes": "its nodes needed {measured} in all, and most of that may be on one next time",

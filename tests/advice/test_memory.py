@@ -17,7 +17,7 @@ def less(*others, **changes):
 
 def test_the_finding_has_its_figures_and_its_sentence():
     finding = findings(job(**SMALL))["less_memory"]
-    assert finding.text == "Ask for --mem=1300M: its peak was 1G of the 16G that it had."
+    assert finding.text == "Ask for --mem=1300M: it used at most 1G of the 16G that it had."
     assert finding.evidence["measured_bytes"] == GIB
 
 

@@ -34,7 +34,7 @@ STEP   TIME  CPUS  BUSY  CPU TIME  MEMORY  NEEDED  PEAK
 19    1h00m     8     -       19s     16G     12G   12G
 and 14 other steps
 
-Advice  Ask for --mem=2500M: its peak was 2G of the 16G that it had.
+Advice  Ask for --mem=2500M: it used at most 2G of the 16G that it had.
         Ask for --time=2:00:00: it ran for 1h00m of its 8h00m, and a shorter job
         can start sooner.
 """

@@ -133,7 +133,7 @@ def test_a_site_can_turn_a_rule_off_or_change_its_thresholds(save):
     )
     log = save("log", text_of(lines_of(serial())))
     out = node_agent("report", "7", "--from", log, "--config", config).stdout
-    assert out.endswith("Advice  Ask for --mem=2G: its peak was 1G of the 16G that it had.\n")
+    assert out.endswith("Advice  Ask for --mem=2G: it used at most 1G of the 16G that it had.\n")
 
 
 @pytest.mark.parametrize(
