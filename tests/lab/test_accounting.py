@@ -92,11 +92,13 @@ def test_each_run_has_one_end_on_each_node_with_sacct_s_facts(results):
 
 
 def test_exit_codes_are_sacct_s(results):
+    """If SIGTERM reaches a script's program first, the script exits by itself, with 128 + 15."""
     for row, _, ends, *_ in results.runs(*KINDS):
-        has_exited = row.state in ("COMPLETED", "FAILED")
-        assert {end["exit_code"] for end in ends} - {None} == (
-            {row.exit[0]} if has_exited else set()
-        )
+        codes = {end["exit_code"] for end in ends} - {None}
+        if row.state in ("COMPLETED", "FAILED"):
+            assert codes == {row.exit[0]}
+        else:
+            assert codes <= {143}, row.state
     assert results.end("failure")["exit_code"] == 3
 
 
