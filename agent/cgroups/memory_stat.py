@@ -13,6 +13,8 @@ _NAMES = {
     "file_mapped": "total_mapped_file",
     "active_file": "total_active_file",
     "inactive_file": "total_inactive_file",
+    "file_dirty": "total_dirty",
+    "file_writeback": "total_writeback",
     "unevictable": "total_unevictable",
     "workingset_refault_file": "total_workingset_refault_file",
 }
@@ -53,11 +55,15 @@ def of_v2(counts: Mapping[str, int]) -> MemoryKinds:
 
 def _kinds(counts: Mapping[str, int], swap: int | None, faulted: int | None) -> MemoryKinds:
     get = counts.get
-    shared, file_backed, active = get("shmem"), get("file"), get("active_file", 0)
+    shared, file_backed = get("shmem"), get("file")
+    active, inactive = get("active_file", 0), get("inactive_file", 0)
     # The kernel counts shared memory among the file-backed pages too.
     cache = None if shared is None or file_backed is None else max(0, file_backed - shared)
     # `unevictable` also has locked heaps. A locked file is cached, and on neither list of files.
-    on_neither_list = max(0, (cache or 0) - active - get("inactive_file", 0))
+    on_neither_list = max(0, (cache or 0) - active - inactive)
+    # With no clean page left to drop, reclaim parks those that wait for storage on the active list.
+    unwritten = get("file_dirty", 0) + get("file_writeback", 0)
+    used_again = active if inactive > unwritten else max(0, active - unwritten)
     return MemoryKinds(
         anon=get("anon"),
         shared=shared,
@@ -66,7 +72,7 @@ def _kinds(counts: Mapping[str, int], swap: int | None, faulted: int | None) -> 
         huge=get("hugetlb"),
         kernel=sum(get(name, 0) for name in _KERNELS_OWN),
         mapped=get("file_mapped", 0),
-        active=active,
+        active=used_again,
         locked=min(get("unevictable", 0), on_neither_list),
         faulted=faulted,
         reclaimed=get("pgsteal", 0) * mmap.PAGESIZE,

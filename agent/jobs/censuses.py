@@ -23,6 +23,8 @@ MIN_SPAN_SECONDS = 4.0
 MIN_SYSTEM_SHARE_OF_WORK = 0.05
 MIN_SYSTEM_SHARE_OF_TIME = 0.02
 MAX_NEW_BYTES_PER_SYSTEM_SECOND = 16 * MIB
+# Reading or writing a file once brings in more than this. Between the two, a step may do both.
+MIN_STREAMED_BYTES_PER_SYSTEM_SECOND = 128 * MIB
 MIN_REFAULTED_SHARE = 0.1  # of its cache; a cache that is too small shows in this way
 
 
@@ -34,6 +36,7 @@ class _Mark(NamedTuple):
     system_seconds: float
     new_bytes: int
     refaulted_bytes: int
+    cache_bytes: int
 
 
 class Censuses(Struct, frozen=True, kw_only=True):
@@ -42,7 +45,7 @@ class Censuses(Struct, frozen=True, kw_only=True):
     tasks: int | None = None
     program_copies: int | None = None
     largest: Footprint | None = None  # the process with the highest peak
-    marks: tuple[_Mark, ...] = ()  # the last two
+    marks: tuple[_Mark, ...] = ()  # the last three
 
     def is_due(self, began_at: float | None, now: float) -> bool:
         age = float("inf") if began_at is None else now - began_at
@@ -52,12 +55,10 @@ class Censuses(Struct, frozen=True, kw_only=True):
 
     def add(self, census: Census, usage: Usage, now: float) -> "Censuses":
         """`usage` was read just after the census."""
-        marks, is_rereading = self.marks, bool(self.files and self.files.is_rereading)
-        latest = _mark(census, usage, now)
+        marks, latest = self.marks, _mark(census, usage, now)
         if latest and (not marks or now - marks[-1].at >= MIN_SPAN_SECONDS):
-            cache = usage.mem_kinds.cache if usage.mem_kinds else None
-            is_rereading = bool(marks) and _is_rereading(marks, latest, cache or 0)
-            marks = (*marks[-1:], latest)
+            marks = (*marks[-2:], latest)
+        new_cache = latest.cache_bytes - marks[-2].cache_bytes if latest and marks[1:] else 0
         threads = self.threads
         if usage.cpu_seconds is not None:
             threads = threads.add(census.thread_seconds, usage.cpu_seconds, now)
@@ -67,7 +68,9 @@ class Censuses(Struct, frozen=True, kw_only=True):
                 at=now,
                 largest_mapped=max(census.mapped_bytes, default=0),
                 total_mapped=sum(census.mapped_bytes) if census.has_seen_all else None,
-                is_rereading=is_rereading,
+                is_rereading=_is_rereading(marks, MAX_NEW_BYTES_PER_SYSTEM_SECOND),
+                may_be_rereading=_is_rereading(marks, MIN_STREAMED_BYTES_PER_SYSTEM_SECOND),
+                new_cache=max(0, new_cache),
                 page_cache=census.page_cache,
             ),
             threads=threads,
@@ -81,13 +84,18 @@ class Censuses(Struct, frozen=True, kw_only=True):
 def _mark(census: Census, usage: Usage, now: float) -> _Mark | None:
     if not (kinds := usage.mem_kinds) or usage.cpu_seconds is None:
         return None
-    new_bytes = (kinds.cache or 0) + (kinds.shared or 0) + kinds.reclaimed + (kinds.faulted or 0)
-    return _Mark(now, usage.cpu_seconds, census.system_seconds or 0, new_bytes, kinds.refaulted)
+    cache, system_seconds = kinds.cache or 0, census.system_seconds or 0
+    new_bytes = cache + (kinds.shared or 0) + kinds.reclaimed + (kinds.faulted or 0)
+    return _Mark(now, usage.cpu_seconds, system_seconds, new_bytes, kinds.refaulted, cache)
 
 
-def _is_rereading(marks: tuple[_Mark, ...], now: _Mark, cache_bytes: int) -> bool:
-    span, worked, system, _, refaulted = (b - a for a, b in zip(marks[-1], now, strict=True))
-    new_bytes = abs(now.new_bytes - marks[0].new_bytes)
+def _is_rereading(marks: tuple[_Mark, ...], max_new_bytes_per_system_second: int) -> bool:
+    """Between the last two marks."""
+    if len(marks) < 2:
+        return False
+    before, after = marks[-2:]
+    span, worked, system, _, refaulted, _ = (b - a for a, b in zip(before, after, strict=True))
+    new_bytes = abs(after.new_bytes - marks[0].new_bytes)
     is_in_kernel = system >= max(MIN_SYSTEM_SHARE_OF_WORK * worked, MIN_SYSTEM_SHARE_OF_TIME * span)
-    hits_cache = is_in_kernel and new_bytes < MAX_NEW_BYTES_PER_SYSTEM_SECOND * system
-    return hits_cache or refaulted > MIN_REFAULTED_SHARE * cache_bytes > 0
+    hits_cache = is_in_kernel and new_bytes < max_new_bytes_per_system_second * system
+    return hits_cache or refaulted > MIN_REFAULTED_SHARE * after.cache_bytes > 0

@@ -14,7 +14,10 @@ from agent.cgroups.memory_stat import MemoryKinds
 from agent.node.meminfo import PageCache
 from agent.runs.figures import highest
 
-MIN_REREADING_SHARE = 0.1  # of its life; from this on, it may live off files that others cached
+# A job may live off any cached file, its own or others', if for these shares of its life it was
+# rereading, or may have been.
+MIN_REREADING_SHARE = 0.1
+MIN_POSSIBLE_REREADING_SHARE = 0.5
 
 
 class FileUse(Struct, frozen=True, kw_only=True, gc=False):
@@ -24,6 +27,8 @@ class FileUse(Struct, frozen=True, kw_only=True, gc=False):
     largest_mapped: int = 0  # by one process
     total_mapped: int | None = 0  # counting a page once for each; None if some were not seen
     is_rereading: bool = False
+    may_be_rereading: bool = False  # also true where new pages explain only a part of its reading
+    new_cache: int = 0  # cached too lately for those two to speak of it
     page_cache: PageCache = PageCache()
 
 
@@ -35,6 +40,8 @@ def together(uses: Sequence[FileUse]) -> FileUse:
         largest_mapped=max((use.largest_mapped for use in uses), default=0),
         total_mapped=None if None in totals else sum(filter(None, totals)),
         is_rereading=any(use.is_rereading for use in uses),
+        may_be_rereading=any(use.may_be_rereading for use in uses),
+        new_cache=sum(use.new_cache for use in uses),
     )
 
 
@@ -43,21 +50,38 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
 
     latest: int | None = None
     peak: int | None = None
-    bound: int | None = None  # the most that it can have needed between two readings
+    peak_by_faults: int | None = None  # the most that it can have reached between two readings
+    peak_with_cache: int = 0  # of the readings at which it may have been rereading
     files: FileUse = FileUse()
-    foreign: int = 0  # what it surely mapped of others' cache, at the census of `files`
+    reread: int = 0  # of its own cache, at the census of `files`
+    foreign: int = 0  # what it surely mapped of others' cache, at that census
     foreign_mapped: int | None = None  # the most of others' cache that it can ever have mapped
-    foreign_cached: int | None = None  # the most that others had cached while it was rereading
+    foreign_cached: int | None = None  # the most that others had cached while it may have reread
     faulted: int = 0
     read_at: float | None = None
     seconds: float = 0.0
     rereading_seconds: float = 0.0
+    possible_rereading_seconds: float = 0.0
+
+    @property
+    def bound(self) -> int | None:
+        """The most that it can have needed of what was charged to it."""
+        if self.peak_by_faults is None or not self._may_live_off_cache:
+            return self.peak_by_faults
+        return max(self.peak_by_faults, self.peak_with_cache)
 
     @property
     def uncharged(self) -> int | None:
         """The most that it can have used of cached files that were charged to other cgroups."""
-        lives_off_cache = self.rereading_seconds >= MIN_REREADING_SHARE * self.seconds
-        return highest(self.foreign_mapped, self.foreign_cached if lives_off_cache else None)
+        cached = self.foreign_cached if self._may_live_off_cache else None
+        return highest(self.foreign_mapped, cached)
+
+    @property
+    def _may_live_off_cache(self) -> bool:
+        return (
+            self.rereading_seconds >= MIN_REREADING_SHARE * self.seconds
+            or self.possible_rereading_seconds >= MIN_POSSIBLE_REREADING_SHARE * self.seconds
+        )
 
     def add(self, kinds: MemoryKinds | None, files: FileUse | None, now: float) -> "Needs":
         if kinds is None or kinds.anon is None or kinds.shared is None:
@@ -66,32 +90,38 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
         # With no heap there is no task, and what is still cached is needed by no one.
         own = kinds.anon + kinds.shared
         needed = own and own + kinds.kernel + known._file_pages(kinds)
-        bound = None
+        by_faults = None
         if kinds.faulted is not None:
             grown = (self.latest or 0) + kinds.faulted - self.faulted
-            bound = max(self.bound or 0, needed, grown)
+            by_faults = max(self.peak_by_faults or 0, needed, grown)
+        may_reread = known.files.may_be_rereading
+        with_cache = own + kinds.kernel + (kinds.cache or 0) if may_reread else 0
         elapsed = 0 if self.read_at is None else now - self.read_at
         return replace(
             known,
             latest=needed,
             peak=highest(self.peak, needed or None),
-            bound=bound,
+            peak_by_faults=by_faults,
+            peak_with_cache=max(self.peak_with_cache, with_cache),
             faulted=kinds.faulted or 0,
             read_at=now,
             seconds=self.seconds + elapsed,
             rereading_seconds=self.rereading_seconds + elapsed * known.files.is_rereading,
+            possible_rereading_seconds=self.possible_rereading_seconds + elapsed * may_reread,
         )
 
     def _after_census(self, kinds: MemoryKinds, files: FileUse) -> "Needs":
         cached, mapped = files.page_cache
-        charged = min(kinds.mapped, kinds.cache or 0)
+        cache = kinds.cache or 0
+        charged = min(kinds.mapped, cache)
         most = min(
             (each for each in (files.total_mapped, mapped) if each is not None), default=None
         )
-        others = cached - (kinds.cache or 0) if files.is_rereading and cached else 0
+        others = cached - cache if files.may_be_rereading and cached else 0
         return replace(
             self,
             files=files,
+            reread=max(0, cache - files.new_cache) if files.is_rereading else 0,
             foreign=max(0, files.largest_mapped - charged),
             foreign_mapped=highest(self.foreign_mapped, most and max(0, most - charged)),
             foreign_cached=highest(self.foreign_cached, max(0, others) or None),
@@ -103,5 +133,5 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
         charged = min(kinds.mapped, cache)
         # `mapped` includes the shared memory that is mapped, which is counted already.
         mapped = max(kinds.mapped - (kinds.shared or 0), min(largest, charged))
-        own = cache if self.files.is_rereading else max(mapped, kinds.locked + kinds.active)
+        own = max(mapped, kinds.locked + kinds.active, self.reread)
         return min(cache, own) + min(self.foreign, max(0, largest - charged))

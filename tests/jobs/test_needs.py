@@ -8,6 +8,7 @@ from tests.support.nodes import MIB, write
 from tests.support.running import pick
 
 PAGES = MIB // os.sysconf("SC_PAGESIZE")  # in a MiB
+NEEDS = ("mem_needed_peak_bytes", "mem_needed_bound_bytes", "mem_uncharged_bytes")
 
 
 class Scene:
@@ -82,6 +83,10 @@ def mebibytes(record, field):
         ({"file": 900, "file_mapped": 300, "inactive_file": 900}, 300, 400),
         ({"file": 900, "active_file": 300, "inactive_file": 600}, 0, 400),
         ({"file": 900, "unevictable": 300, "inactive_file": 600}, 0, 400),
+        # Slow storage: reclaim has made active what it cannot drop yet.
+        ({"file": 58, "active_file": 40, "inactive_file": 18, "file_dirty": 58}, 0, 100),
+        ({"file": 57, "active_file": 25, "inactive_file": 32, "file_writeback": 50}, 0, 100),
+        ({"file": 900, "active_file": 300, "inactive_file": 600, "file_dirty": 200}, 0, 400),
         ({}, 300, 400),  # another job had cached the file
         ({"file": 100, "file_mapped": 100}, 300, 400),
         # Nothing counts twice.
@@ -123,11 +128,39 @@ def test_a_cache_that_is_read_again_and_again_is_needed_and_so_may_the_nodes_be(
 def test_a_file_that_is_read_once_is_not(scene):
     def stream(age):
         scene.memory(file=100 * age, inactive_file=100 * age)
-        return age, age / 2
+        return age, age / 5
 
     scene.node_cache(cached=5000, mapped=50)
     scene.work(30, stream)
-    assert pick(scene.end()[0], "mem_needed_peak_bytes", "mem_uncharged_bytes") == (100 * MIB, 0)
+    job, _ = scene.end()
+    assert [mebibytes(job, field) for field in NEEDS] == [100, 100, 0]
+
+
+@pytest.mark.parametrize("quiet_seconds", [0, 17], ids=["slowly", "after other system calls"])
+def test_a_file_that_is_written_once_is_not_taken_for_reread(scene, quiet_seconds):
+    def copy(age):
+        cache = max(0, age - quiet_seconds) * (200 if quiet_seconds else 8)
+        scene.memory(file=cache, inactive_file=cache)
+        return age, age
+
+    scene.work(quiet_seconds + 9, copy)
+    for record in scene.end():
+        assert mebibytes(record, "mem_needed_peak_bytes") <= 100 + 8
+
+
+@pytest.mark.parametrize(("seconds", "is_in_doubt"), [(60, True), (15, False)])
+def test_rereading_may_hide_behind_output_and_the_bound_allows_for_it(scene, seconds, is_in_doubt):
+    def work(age):
+        cache = 900 + 10 * min(age, seconds)
+        scene.memory(file=cache, inactive_file=cache)
+        return age, min(age, seconds) / 3
+
+    scene.node_cache(cached=5000, mapped=50)
+    scene.work(60, work)
+    job, _ = scene.end()
+    needed, bound, uncharged = (mebibytes(job, field) for field in NEEDS)
+    assert needed == 100
+    assert (bound >= 1000 and uncharged >= 3500) if is_in_doubt else (bound, uncharged) == (100, 0)
 
 
 def test_a_cache_that_keeps_being_dropped_and_read_back_is_needed(scene):

@@ -91,6 +91,7 @@ JOBS = (
         "srun -n4 sh -c '[ $SLURM_PROCID = 0 ] && exec load hold 240 burn 1 65; sleep 65'",
         wastes=("memory",),
     ),
+    Job("writes-a-file-once", "-c1 --mem=1G", "load write 500 burn 1 80", wastes=("memory",)),
     Job("short-srun-first", "-c2 --mem=2G", "srun hostname; load hold 200 burn 2 65"),
     Job(
         "one-program-after-another",
@@ -108,6 +109,7 @@ JOBS = (
     Job("maps-a-cached-file", "-c1 --mem=1G", f"load scan {FILES}/mapped-warm 60"),
     Job("rereads-a-file", "-c1 --mem=1G", f"load reread {FILES}/read-cold 30 burn 1 20"),
     Job("rereads-a-cached-file", "-c1 --mem=1G", f"load reread {FILES}/read-warm 30 burn 1 20"),
+    Job("rereads-and-writes", "-c1 --mem=1G", f"load sift {FILES}/read-warm 30 8 burn 1 10"),
     Job("locks-a-file", "-c1 --mem=1G --propagate=NONE", f"load lock {FILES}/locked burn 1 65"),
     Job("spikes", "-c1 --mem=1500M", "load burn 1 35 spike 500 burn 1 30"),
     Job("bursts", "-c8", "load bursts 30 8 0.2 2"),

@@ -11,6 +11,8 @@
  *   lock FILE                  keep a file in memory
  *   scan FILE PASSES           go over a mapped file, and work for a second after each pass
  *   reread FILE PASSES         the same with read()
+ *   sift FILE PASSES MIB       the same, and write that much to a temporary file in each pass
+ *   write MIB                  write that much to such a file
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -26,6 +28,7 @@
 enum { PAGE = 4096, MIB = 1 << 20, MAX_THREADS = 64 };
 
 static char **arguments;
+static char buffer[MIB];
 
 static const char *next_word(void) {
     if (!*arguments) errx(2, "an action lacks a value");
@@ -78,6 +81,17 @@ static char *map(int file, size_t *size) {
     return memory;
 }
 
+static void append(int mebibytes) {
+    static int file;
+    if (!file) file = open("/var/tmp", O_TMPFILE | O_WRONLY, 0600);
+    while (mebibytes--)
+        if (write(file, buffer, MIB) != MIB) err(1, "write");
+}
+
+static void read_whole(int file) {
+    for (lseek(file, 0, SEEK_SET); read(file, buffer, MIB) > 0;) continue;
+}
+
 static void act(const char *action) {
     size_t size;
     if (!strcmp(action, "burn")) {
@@ -109,10 +123,16 @@ static void act(const char *action) {
         for (int passes = next_number(); passes--; work(1))
             for (size_t at = 0; at < size; at += PAGE) (void)memory[at];
     } else if (!strcmp(action, "reread")) {
-        static char buffer[MIB];
         int file = next_file();
-        for (int passes = next_number(); passes--; work(1))
-            for (lseek(file, 0, SEEK_SET); read(file, buffer, MIB) > 0;) continue;
+        for (int passes = next_number(); passes--; work(1)) read_whole(file);
+    } else if (!strcmp(action, "sift")) {
+        int file = next_file();
+        for (int passes = next_number(), output = next_number(); passes--; work(1)) {
+            read_whole(file);
+            append(output);
+        }
+    } else if (!strcmp(action, "write")) {
+        append(next_number());
     } else {
         errx(2, "unknown action: %s", action);
     }
