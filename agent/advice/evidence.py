@@ -40,6 +40,8 @@ def conditions(submission: Submission) -> list[str]:
         found.append("it has done its work" if submission.scope.is_inside else "it completed")
     if submission.scope.is_whole is None and submission.asked.nodes is None:
         found.append("this was its only node")
+    if any(job.scheduler == "htcondor" for job in submission.jobs):
+        found.append("its cluster had no other job")
     return found
 
 

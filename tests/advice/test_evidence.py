@@ -159,6 +159,7 @@ def test_another_owners_task_among_an_arrays_hides_none_of_them():
 def test_a_job_of_htcondor_does_not_speak_for_the_rest_of_its_cluster():
     first, second = (untold(id_, scheduler="htcondor", **SMALL) for id_ in ("5.0", "5.1"))
     assert findings(first).keys() == {"less_memory"}
+    assert "its cluster had no other job, ask for" in findings(first)["less_memory"].text
     assert findings(second) == findings(first, second) == {}
     assert "may have more jobs" in last_part(second).withheld
 
