@@ -1,6 +1,6 @@
 """What the tracker has to come back to, and when: deadlines, readings, and lines that are due."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from agent.jobs.lifecycle import Line, Phase
@@ -39,10 +39,10 @@ class Agenda:
         """When each of the lines that these steps have due is next tried."""
         return [self.lines[step].retry_at for step in steps if step in self.lines]
 
-    def take_readings(self, now: float) -> list[Step]:
+    def take_readings(self, now: float) -> Iterator[Step]:
         return _take(self.readings, now)
 
-    def take_owner_checks(self, now: float) -> list[Step]:
+    def take_owner_checks(self, now: float) -> Iterator[Step]:
         return _take(self.owner_checks, now)
 
     def follow(self, unit: Job | Step, now: float) -> None:
@@ -60,8 +60,8 @@ class Agenda:
             self.lines[unit] = DueLine(life.due, retry_at=now)
 
 
-def _take(times: dict[Step, float], now: float) -> list[Step]:
-    steps = [step for step, time in times.items() if time <= now]
-    for step in steps:
+def _take(times: dict[Step, float], now: float) -> Iterator[Step]:
+    """The steps that are due. Each stays in `times` until the caller has come to it."""
+    for step in [step for step, time in times.items() if time <= now]:
         del times[step]
-    return steps
+        yield step

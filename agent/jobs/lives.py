@@ -19,6 +19,8 @@ from agent.schedulers.scheduler import Identity
 YOUNG_AGES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
 # All but an extern step go on to four minutes, so that a short job is seen well enough for advice.
 ADVICE_AGES = tuple(16 * 1.15**power for power in range(1, 20))
+# Those readings can wait for the next round. A step's final counters are gone within milliseconds.
+MAX_READING_SECONDS_PER_ROUND = 0.005
 
 _FINAL_READING = Read(populated=False, is_whole=True, seen_live=True)
 
@@ -103,6 +105,8 @@ class Lives:
             self._read_state(step, seen_live=True)
         for step in self.agenda.take_readings(now):
             self._read_young(step)
+            if self._clock() - now > MAX_READING_SECONDS_PER_ROUND:
+                break
         for step in self.agenda.take_owner_checks(now):
             self._seek_owner(step)
         for unit in [unit for unit, time in self.agenda.deadlines.items() if time <= now]:

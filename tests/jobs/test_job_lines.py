@@ -3,6 +3,7 @@
 import pytest
 
 from agent.gpus.inventory import Inventory
+from agent.jobs import meter
 from agent.jobs.capacity import totals
 from agent.jobs.tracker import OUTCOME_PATIENCE_SECONDS
 from agent.schedulers.grant import Outcome
@@ -96,6 +97,23 @@ def test_a_job_is_read_as_its_work_ends_and_is_complete_if_only_extern_is_then_k
     job.remove()
     agent.wait()
     assert pick(only(agent.lines("job_ended")), "cpu_seconds", "complete") == (117, complete)
+
+
+def test_slow_readings_of_young_steps_give_way_to_a_final_one(node, track, monkeypatch):
+    agent, sample_step = track(node), meter.sample_step
+    *_, last = (node.job(job).step("batch", cpu_seconds=1) for job in range(3))
+    agent.wait(10)
+    meanwhile = [lambda: last.finish(cpu_seconds=9), last.remove]
+
+    def sample_slowly(step, now):
+        sample_step(step, now)
+        agent.now += 0.1
+        if meanwhile:
+            meanwhile.pop(0)()
+
+    monkeypatch.setattr(meter, "sample_step", sample_slowly)
+    agent.wait(10)
+    assert pick(only(agent.lines("step_ended")), "cpu_seconds", "complete") == (9, True)
 
 
 def test_a_job_without_steps_has_the_figures_of_its_one_cgroup(node, track):
