@@ -37,6 +37,7 @@ class MemoryKinds(Struct, frozen=True, gc=False):
     mapped: int = 0  # cached files and shared memory that some process maps
     active: int = 0  # cached files that were used again lately
     locked: int = 0  # cached files that cannot be dropped
+    unwritten: int = 0  # cached files that must be written before they can be dropped
     # These count up from the cgroup's creation.
     faulted: int | None = None  # at most this much was touched for the first time; v2 only
     reclaimed: int = 0
@@ -74,6 +75,7 @@ def _kinds(counts: Mapping[str, int], swap: int | None, faulted: int | None) -> 
         mapped=get("file_mapped", 0),
         active=used_again,
         locked=min(get("unevictable", 0), on_neither_list),
+        unwritten=unwritten,
         faulted=faulted,
         reclaimed=get("pgsteal", 0) * mmap.PAGESIZE,
         refaulted=get("workingset_refault_file", 0) * mmap.PAGESIZE,

@@ -20,6 +20,7 @@ MAX_INTERVAL_SECONDS = 300.0
 # No counter shows a read that hits the cache. What shows is time in the kernel, while hardly any
 # new page comes in. Pages that came in just before may still be being mapped or freed.
 MIN_SPAN_SECONDS = 4.0
+STARTUP_SYSTEM_SECONDS = 1.0  # for launching a step and loading its program
 MIN_SYSTEM_SHARE_OF_WORK = 0.05
 MIN_SYSTEM_SHARE_OF_TIME = 0.02
 MAX_NEW_BYTES_PER_SYSTEM_SECOND = 16 * MIB
@@ -95,6 +96,8 @@ def _is_rereading(marks: tuple[_Mark, ...], max_new_bytes_per_system_second: int
         return False
     before, after = marks[-2:]
     span, worked, system, _, refaulted, _ = (b - a for a, b in zip(before, after, strict=True))
+    if len(marks) == 2:
+        system -= STARTUP_SYSTEM_SECONDS
     new_bytes = abs(after.new_bytes - marks[0].new_bytes)
     is_in_kernel = system >= max(MIN_SYSTEM_SHARE_OF_WORK * worked, MIN_SYSTEM_SHARE_OF_TIME * span)
     hits_cache = is_in_kernel and new_bytes < max_new_bytes_per_system_second * system

@@ -51,6 +51,7 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
     latest: int | None = None
     peak: int | None = None
     peak_by_faults: int | None = None  # the most that it can have reached between two readings
+    peak_unwritten: int = 0
     peak_with_cache: int = 0  # of the readings at which it may have been rereading
     files: FileUse = FileUse()
     reread: int = 0  # of its own cache, at the census of `files`
@@ -65,10 +66,14 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def bound(self) -> int | None:
-        """The most that it can have needed of what was charged to it."""
-        if self.peak_by_faults is None or not self._may_live_off_cache:
-            return self.peak_by_faults
-        return max(self.peak_by_faults, self.peak_with_cache)
+        """The most that it can have needed of what was charged to it.
+
+        A writer needs room for what storage has not taken yet, or the kernel makes it wait.
+        """
+        if self.peak_by_faults is None:
+            return None
+        with_cache = self.peak_with_cache if self._may_live_off_cache else 0
+        return max(self.peak_by_faults + self.peak_unwritten, with_cache)
 
     @property
     def uncharged(self) -> int | None:
@@ -102,6 +107,7 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
             latest=needed,
             peak=highest(self.peak, needed or None),
             peak_by_faults=by_faults,
+            peak_unwritten=max(self.peak_unwritten, kinds.unwritten),
             peak_with_cache=max(self.peak_with_cache, with_cache),
             faulted=kinds.faulted or 0,
             read_at=now,

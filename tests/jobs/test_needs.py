@@ -163,6 +163,22 @@ def test_rereading_may_hide_behind_output_and_the_bound_allows_for_it(scene, sec
     assert (bound >= 1000 and uncharged >= 3500) if is_in_doubt else (bound, uncharged) == (100, 0)
 
 
+def test_starting_a_step_is_not_rereading(scene):
+    scene.memory(file=900, inactive_file=900)
+    scene.node_cache(cached=5000, mapped=50)
+    scene.work(30, lambda age: (min(age, 4) / 5, min(age, 4) / 5))
+    job, _ = scene.end()
+    assert [mebibytes(job, field) for field in NEEDS] == [100, 100, 0]
+
+
+def test_the_bound_has_room_for_what_waited_to_be_written(scene):
+    scene.memory(file=900, inactive_file=900, file_dirty=150, file_writeback=30)
+    scene.work(3, lambda age: (age, 0))
+    scene.memory(file=900, inactive_file=900)
+    job, _ = scene.end()
+    assert [mebibytes(job, field) for field in NEEDS] == [100, 280, 0]
+
+
 def test_a_cache_that_keeps_being_dropped_and_read_back_is_needed(scene):
     def thrash(age):
         scene.memory(file=900, inactive_file=900, refaults=100 * age)
