@@ -59,7 +59,7 @@ class Censuses(Struct, frozen=True, kw_only=True):
         marks, latest = self.marks, _mark(census, usage, now)
         if latest and (not marks or now - marks[-1].at >= MIN_SPAN_SECONDS):
             marks = (*marks[-2:], latest)
-        new_cache = latest.cache_bytes - marks[-2].cache_bytes if latest and marks[1:] else 0
+        new_cache = latest.cache_bytes - marks[0].cache_bytes if latest else 0
         threads = self.threads
         if usage.cpu_seconds is not None:
             threads = threads.add(census.thread_seconds, usage.cpu_seconds, now)

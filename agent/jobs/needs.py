@@ -18,6 +18,7 @@ from agent.runs.figures import highest
 # rereading, or may have been.
 MIN_REREADING_SHARE = 0.1
 MIN_POSSIBLE_REREADING_SHARE = 0.5
+MAX_NEW_CACHE_SHARE = 0.1  # a cache that grows faster is still being filled, however slowly
 
 
 class FileUse(Struct, frozen=True, kw_only=True, gc=False):
@@ -28,7 +29,7 @@ class FileUse(Struct, frozen=True, kw_only=True, gc=False):
     total_mapped: int | None = 0  # counting a page once for each; None if some were not seen
     is_rereading: bool = False
     may_be_rereading: bool = False  # also true where new pages explain only a part of its reading
-    new_cache: int = 0  # cached too lately for those two to speak of it
+    new_cache: int = 0  # by how much its cache has grown of late
     page_cache: PageCache = PageCache()
 
 
@@ -124,10 +125,11 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
             (each for each in (files.total_mapped, mapped) if each is not None), default=None
         )
         others = cached - cache if files.may_be_rereading and cached else 0
+        is_reread = files.is_rereading and files.new_cache < MAX_NEW_CACHE_SHARE * cache
         return replace(
             self,
             files=files,
-            reread=max(0, cache - files.new_cache) if files.is_rereading else 0,
+            reread=cache if is_reread else 0,
             foreign=max(0, files.largest_mapped - charged),
             foreign_mapped=highest(self.foreign_mapped, most and max(0, most - charged)),
             foreign_cached=highest(self.foreign_cached, max(0, others) or None),

@@ -143,9 +143,9 @@ def test_a_file_that_is_written_once_is_not_taken_for_reread(scene, quiet_second
         scene.memory(file=cache, inactive_file=cache)
         return age, age
 
-    scene.work(quiet_seconds + 9, copy)
+    scene.work(quiet_seconds + 60, copy)
     for record in scene.end():
-        assert mebibytes(record, "mem_needed_peak_bytes") <= 100 + 8
+        assert mebibytes(record, "mem_needed_peak_bytes") == 100
 
 
 @pytest.mark.parametrize(("seconds", "is_in_doubt"), [(60, True), (15, False)])

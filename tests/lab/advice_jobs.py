@@ -106,7 +106,9 @@ JOBS = (
         "load hold $((430 - 100 * SLURM_ARRAY_TASK_ID)) burn 1 65",
     ),
     Job("maps-a-file", "-c1 --mem=600M", f"load scan {FILES}/mapped-cold 60"),
-    Job("maps-a-cached-file", "-c1 --mem=1G", f"load scan {FILES}/mapped-warm 60"),
+    # Its next run reads the file from disk once, with any advice or none. This one is long enough
+    # for that not to count as the advice's cost.
+    Job("maps-a-cached-file", "-c1 --mem=1G", f"load scan {FILES}/mapped-warm 100"),
     Job("rereads-a-file", "-c1 --mem=1G", f"load reread {FILES}/read-cold 30 burn 1 20"),
     Job("rereads-a-cached-file", "-c1 --mem=1G", f"load reread {FILES}/read-warm 30 burn 1 20"),
     Job("rereads-and-writes", "-c1 --mem=1G", f"load sift {FILES}/read-warm 30 8 burn 1 10"),
