@@ -128,7 +128,7 @@ def test_a_cache_that_is_read_again_and_again_is_needed_and_so_may_the_nodes_be(
 def test_a_file_that_is_read_once_is_not(scene):
     def stream(age):
         scene.memory(file=100 * age, inactive_file=100 * age)
-        return age, age / 5
+        return age, age / 2
 
     scene.node_cache(cached=5000, mapped=50)
     scene.work(30, stream)
