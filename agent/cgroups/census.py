@@ -22,6 +22,7 @@ MAX_THREADS = 512
 class Census(Struct, frozen=True, kw_only=True):
     tasks: int | None  # where its scheduler gives each task a cgroup
     thread_seconds: list[dict[int, float]]  # for each task, the CPU time of each thread by its id
+    fileless_threads: set[int]  # those of processes that have only their standard streams open
     has_seen_all: bool  # no process was hidden, or beyond the limit
     mapped_bytes: list[int]  # of each process
     largest: processes.Footprint | None  # by its peak
@@ -35,11 +36,14 @@ def take_census(cgroup: Cgroup) -> Census:
     pids = [pid for group in groups.values() for pid in group]
     seen = {pid: found for pid in pids[:MAX_PROCESSES] if (found := processes.footprint(root, pid))}
     has_seen_all = len(pids) <= MAX_PROCESSES and not _are_hidden(cgroup, set(pids) - set(seen))
-    thread_seconds, left = [], MAX_THREADS
+    thread_seconds, fileless_threads, left = [], set[int](), MAX_THREADS
     for group in filter(None, groups.values()):
         seconds: dict[int, float] = {}
         for pid in filter(seen.__contains__, group):
-            seconds |= processes.thread_seconds(root, pid, seen[pid].threads, left - len(seconds))
+            own = processes.thread_seconds(root, pid, seen[pid].threads, left - len(seconds))
+            seconds |= own
+            if processes.has_no_file_open(root, pid):
+                fileless_threads.update(own)
         thread_seconds.append(seconds)
         left -= len(seconds)
     copies = Counter(each.name for each in seen.values())
@@ -49,6 +53,7 @@ def take_census(cgroup: Cgroup) -> Census:
     return Census(
         tasks=sum(bool(re.search(r"/task_[0-9]+$", path)) for path in groups) or None,
         thread_seconds=thread_seconds,
+        fileless_threads=fileless_threads,
         has_seen_all=has_seen_all,
         mapped_bytes=[each.mapped_bytes for each in seen.values()],
         largest=max(seen.values(), key=lambda each: each.peak_bytes, default=None),

@@ -54,6 +54,7 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
     peak_by_faults: int | None = None  # the most that it can have reached between two readings
     peak_unwritten: int = 0
     peak_with_cache: int = 0  # of the readings at which it may have been rereading
+    earlier_bound: int = 0  # as an earlier run of the agent left it
     files: FileUse = FileUse()
     reread: int = 0  # of its own cache, at the census of `files`
     foreign: int = 0  # what it surely mapped of others' cache, at that census
@@ -74,7 +75,7 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
         if self.peak_by_faults is None:
             return None
         with_cache = self.peak_with_cache if self._may_live_off_cache else 0
-        return max(self.peak_by_faults + self.peak_unwritten, with_cache)
+        return max(self.peak_by_faults + self.peak_unwritten, with_cache, self.earlier_bound)
 
     @property
     def uncharged(self) -> int | None:
@@ -103,6 +104,7 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
         may_reread = known.files.may_be_rereading
         with_cache = own + kinds.kernel + (kinds.cache or 0) if may_reread else 0
         elapsed = 0 if self.read_at is None else now - self.read_at
+        may_have_reread = may_reread or self.files.may_be_rereading  # its step may have ended since
         return replace(
             known,
             latest=needed,
@@ -114,7 +116,7 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
             read_at=now,
             seconds=self.seconds + elapsed,
             rereading_seconds=self.rereading_seconds + elapsed * known.files.is_rereading,
-            possible_rereading_seconds=self.possible_rereading_seconds + elapsed * may_reread,
+            possible_rereading_seconds=self.possible_rereading_seconds + elapsed * may_have_reread,
         )
 
     def _after_census(self, kinds: MemoryKinds, files: FileUse) -> "Needs":

@@ -76,6 +76,7 @@ def _restore(unit: Job | Step, last: JobRecord | StepRecord, epoch: float) -> No
         needs=replace(
             needs,
             peak=highest(needs.peak, last.mem_needed_peak_bytes),
+            earlier_bound=last.mem_needed_bound_bytes or 0,
             foreign_mapped=highest(needs.foreign_mapped, last.mem_uncharged_bytes),
         ),
         highest_swap=highest(readings.highest_swap, last.mem_swap_peak_bytes),

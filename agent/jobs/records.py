@@ -84,7 +84,6 @@ def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str,
         "mem_efficiency_percent": mem_efficiency(
             readings.needs.peak, fields["mem_allocated_bytes"]
         ),
-        "mem_needed_bound_bytes": readings.needs.bound if measured.life.complete else None,
         "complete": measured.life.complete,
     }
 
@@ -141,6 +140,7 @@ def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dic
         "mem_peak_sampled": None if peak is None else usage.mem_peak is None,
         "mem_needed_bytes": readings.needs.latest if usage.mem_kinds else None,
         "mem_needed_peak_bytes": readings.needs.peak,
+        "mem_needed_bound_bytes": readings.needs.bound,
         "mem_uncharged_bytes": readings.needs.uncharged,
         "mem_swap_peak_bytes": readings.highest_swap,
         "mem_huge_peak_bytes": readings.highest_huge,

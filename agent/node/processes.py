@@ -10,6 +10,8 @@ from agent.errors import SourceError
 from agent.formats.units import KIB
 from agent.node.root import Root
 
+STANDARD_STREAMS = 3
+
 _FOOTPRINT = re.compile(r"^(VmHWM|RssFile|Threads):[ \t]*([0-9]{1,15})\b", re.MULTILINE)
 
 
@@ -75,6 +77,14 @@ def _parse_cpu_seconds(text: str) -> float:
     if not times:
         raise ValueError("has no CPU times")
     return (int(times[1]) + int(times[2])) / os.sysconf("SC_CLK_TCK")
+
+
+def has_no_file_open(root: Root, pid: int) -> bool:
+    """Beside its standard streams. False if that is unknown, as before Linux 6.2.
+
+    Only its owner may list a process's descriptors, but their count is the size of the directory.
+    """
+    return 0 < (root.size(f"proc/{pid}/fd") or 0) <= STANDARD_STREAMS
 
 
 def state(root: Root, pid: int) -> str | None:

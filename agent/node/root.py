@@ -128,6 +128,13 @@ class Root:
         except MissingError:
             return None
 
+    def size(self, path: str) -> int | None:
+        """Of a file or a directory, which need not be readable; None if it is gone or hidden."""
+        try:
+            return os.stat(self.full(path)).st_size
+        except OSError:
+            return None
+
     def stamp(self, path: str) -> object:
         """A value that changes when a file or a directory is replaced, grows, or loses an entry."""
         try:

@@ -72,6 +72,7 @@ class UseRecord(_Named, frozen=True, kw_only=True):
     mem_peak_sampled: bool | None
     mem_needed_bytes: int | None = None
     mem_needed_peak_bytes: int | None
+    mem_needed_bound_bytes: int | None = None
     mem_uncharged_bytes: int | None = None
     mem_swap_peak_bytes: int | None
     mem_huge_peak_bytes: int | None
@@ -112,7 +113,6 @@ class StepEnded(StepRecord, frozen=True, kw_only=True, tag="step_ended"):
     wall_seconds: float | None
     cpu_efficiency_percent: float | None
     mem_efficiency_percent: float | None
-    mem_needed_bound_bytes: int | None = None
     complete: bool
     tasks: int | None = None
     busy_threads: int | None = None
@@ -154,7 +154,6 @@ class JobEnded(JobRecord, frozen=True, kw_only=True, tag="job_ended"):
     wall_seconds: float | None
     cpu_efficiency_percent: float | None
     mem_efficiency_percent: float | None
-    mem_needed_bound_bytes: int | None = None
     complete: bool
     state: str | None
     exit_code: int | None

@@ -1,9 +1,12 @@
 """Needed memory and the census of a step's processes, on a generated root."""
 
 import os
+from subprocess import PIPE, Popen
 
 import pytest
 
+from agent.node.processes import has_no_file_open
+from agent.node.root import Root
 from tests.support.nodes import MIB, write
 from tests.support.running import pick
 
@@ -38,6 +41,10 @@ class Scene:
             self.node.write(
                 f"proc/{self.pid}/task/{id_}/stat", f"{id_} (a) b) R{' 0' * 10} {ticks} 0 0"
             )
+
+    def descriptors(self, count):
+        """The size of a directory cannot be set, so a file stands for it."""
+        (self.node.path / f"proc/{self.pid}/fd").write_bytes(bytes(count))
 
     def node_cache(self, cached, mapped):
         self.node.write(
@@ -125,7 +132,50 @@ def test_a_cache_that_is_read_again_and_again_is_needed_and_so_may_the_nodes_be(
     ]
 
 
-def test_a_file_that_is_read_once_is_not(scene):
+@pytest.mark.parametrize(
+    ("descriptors", "seen_share", "system_share", "is_rereading"),
+    [
+        pytest.param(lambda age: 3, 1, 0.1, False, id="no file"),
+        pytest.param(lambda age: 12 if age < 2 else 3, 1, 0.1, False, id="only at its launch"),
+        pytest.param(lambda age: 4, 1, 0.1, True, id="a file"),
+        pytest.param(lambda age: 4 if 7 < age < 10 else 3, 1, 0.1, True, id="a file at times"),
+        pytest.param(lambda age: 0, 1, 0.1, True, id="an old kernel"),
+        pytest.param(lambda age: 3, 0.9, 0.1, True, id="processes that come and go"),
+        pytest.param(lambda age: 3, 1, 0.3, True, id="standard input"),
+    ],
+)
+def test_system_calls_with_no_file_open_are_not_rereading(
+    scene, descriptors, seen_share, system_share, is_rereading
+):
+    def work(age):
+        scene.process(threads=[seen_share * (age - 1)])
+        scene.descriptors(descriptors(age))
+        return age - 1, system_share * (age - 1)
+
+    scene.memory(file=900, inactive_file=900)
+    scene.node_cache(cached=2000, mapped=50)
+    scene.work(100, work)
+    for record in scene.end():
+        needs = [mebibytes(record, field) for field in NEEDS]
+        assert needs == ([1000, 1000, 1100] if is_rereading else [100, 100, 0])
+
+
+def test_the_kernel_counts_a_processs_descriptors(tmp_path):
+    if os.stat("/proc/self/fd").st_size == 0:
+        pytest.skip("needs Linux 6.2")
+    command = {"args": ["sh", "-c", "echo; read line"], "stdin": PIPE, "stdout": PIPE}
+    with (
+        open(tmp_path / "data", "w") as file,
+        Popen(**command) as without,
+        Popen(**command, pass_fds=[file.fileno()]) as holder,
+    ):
+        assert [each.stdout.readline() for each in (without, holder)] == [b"\n", b"\n"]
+        found = [has_no_file_open(Root("/"), each.pid) for each in (without, holder)]
+    assert found == [True, False]
+    assert not has_no_file_open(Root("/"), without.pid)
+
+
+def test_a_file_that_is_read_once_is_not_needed(scene):
     def stream(age):
         scene.memory(file=100 * age, inactive_file=100 * age)
         return age, age / 2
@@ -163,12 +213,21 @@ def test_rereading_may_hide_behind_output_and_the_bound_allows_for_it(scene, sec
     assert (bound >= 1000 and uncharged >= 3500) if is_in_doubt else (bound, uncharged) == (100, 0)
 
 
-def test_starting_a_step_is_not_rereading(scene):
+@pytest.mark.parametrize("launch_seconds", [0.8, 4])
+def test_starting_a_step_is_not_rereading(scene, launch_seconds):
     scene.memory(file=900, inactive_file=900)
     scene.node_cache(cached=5000, mapped=50)
-    scene.work(30, lambda age: (min(age, 4) / 5, min(age, 4) / 5))
+    scene.work(60, lambda age: (age, min(age / 4, 1) * launch_seconds))
     job, _ = scene.end()
     assert [mebibytes(job, field) for field in NEEDS] == [100, 100, 0]
+
+
+def test_a_short_step_that_lives_in_the_kernel_may_be_rereading(scene):
+    scene.memory(file=900, inactive_file=900)
+    scene.node_cache(cached=2000, mapped=50)
+    scene.work(7, lambda age: (age, age))
+    job, _ = scene.end()
+    assert [mebibytes(job, field) for field in NEEDS] == [100, 1000, 1100]
 
 
 def test_the_bound_has_room_for_what_waited_to_be_written(scene):
@@ -177,6 +236,19 @@ def test_the_bound_has_room_for_what_waited_to_be_written(scene):
     scene.memory(file=900, inactive_file=900)
     job, _ = scene.end()
     assert [mebibytes(job, field) for field in NEEDS] == [100, 280, 0]
+
+
+def test_the_bound_outlasts_a_restart(scene, track):
+    scene.memory(file=900, inactive_file=900, file_dirty=500)
+    scene.work(30, lambda age: (age, 0))
+    scene.memory(file=900, inactive_file=900)
+    scene.agent.tick()
+    old, scene.agent = scene.agent, track(scene.node, tick=False)
+    scene.agent.now = old.now + 100
+    scene.agent.tracker.remember(old.last_records())
+    scene.agent.tick()
+    for record in scene.end():
+        assert mebibytes(record, "mem_needed_bound_bytes") == 600
 
 
 def test_a_cache_that_keeps_being_dropped_and_read_back_is_needed(scene):

@@ -12,7 +12,6 @@
  *   scan FILE PASSES           go over a mapped file, and work for a second after each pass
  *   reread FILE PASSES         the same with read()
  *   sift FILE PASSES MIB       the same, and write that much to a temporary file in each pass
- *   write MIB                  write that much to such a file
  */
 #define _GNU_SOURCE
 #include <err.h>
@@ -131,8 +130,6 @@ static void act(const char *action) {
             read_whole(file);
             append(output);
         }
-    } else if (!strcmp(action, "write")) {
-        append(next_number());
     } else {
         errx(2, "unknown action: %s", action);
     }
