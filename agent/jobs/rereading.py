@@ -5,6 +5,7 @@ page comes in. Other system calls look the same, unless their threads have no fi
 """
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -66,7 +67,7 @@ class Rereading(Struct, frozen=True, kw_only=True):
     ) -> "Rereading":
         """`seconds_before` has each thread's CPU time at the census before."""
         with_files, fileless_seconds = set(), self.fileless_seconds
-        for id_, seconds in (each for task in census.thread_seconds for each in task.items()):
+        for id_, seconds in chain.from_iterable(task.items() for task in census.thread_seconds):
             if id_ in census.fileless_threads and id_ not in self.threads_with_files:
                 fileless_seconds += max(0.0, seconds - seconds_before.get(id_, 0))
             elif seconds >= STARTUP_SECONDS:

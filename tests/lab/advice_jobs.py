@@ -91,10 +91,11 @@ JOBS = (
         "srun -n4 sh -c '[ $SLURM_PROCID = 0 ] && exec load hold 240 burn 1 65; sleep 65'",
         wastes=("memory",),
     ),
+    # In blocks of 4 KiB, emulation makes writing so slow that it can pass for rereading.
     Job(
         "writes-a-file-once",
         "-c1 --mem=1G",
-        "f=/var/tmp/$SLURM_JOB_ID; head -c 500M /dev/zero >$f; load burn 1 80; rm $f",
+        "f=/var/tmp/$SLURM_JOB_ID; dd if=/dev/zero of=$f bs=1M count=500; load burn 1 80; rm $f",
         wastes=("memory",),
     ),
     Job("short-srun-first", "-c2 --mem=2G", "srun hostname; load hold 200 burn 2 65"),
