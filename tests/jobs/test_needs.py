@@ -160,9 +160,8 @@ def test_system_calls_with_no_file_open_are_not_rereading(
         assert needs == ([1000, 1000, 1100] if is_rereading else [100, 100, 0])
 
 
-def test_the_kernel_counts_a_processs_descriptors(tmp_path):
-    if os.stat("/proc/self/fd").st_size == 0:
-        pytest.skip("needs Linux 6.2")
+def test_whether_a_real_process_has_a_file_open(tmp_path):
+    is_counted = os.stat("/proc/self/fd").st_size > 0  # from Linux 6.2 on
     command = {"args": ["sh", "-c", "echo; read line"], "stdin": PIPE, "stdout": PIPE}
     with (
         open(tmp_path / "data", "w") as file,
@@ -171,7 +170,7 @@ def test_the_kernel_counts_a_processs_descriptors(tmp_path):
     ):
         assert [each.stdout.readline() for each in (without, holder)] == [b"\n", b"\n"]
         found = [has_no_file_open(Root("/"), each.pid) for each in (without, holder)]
-    assert found == [True, False]
+    assert found == [is_counted, False]
     assert not has_no_file_open(Root("/"), without.pid)
 
 
