@@ -127,7 +127,8 @@ def _calls_for(job: Job) -> int:
     if job.was_absent:
         has_asked = isinstance(last, JobRecord) and (last.cpus_per_task or last.array_id)
         return 1 if has_asked else 0
-    start = job.life.found_at if job.first_in is None else job.first_in
+    start = job.life.found_at  # Slurm counts the launch too
+    start = start if job.first_in is None else min(start, job.first_in)
     age = (job.life.last_out or time.monotonic()) - start
     if not job.is_on_first_node or age < MIN_JOB_SECONDS:
         return 0

@@ -38,8 +38,8 @@ JOBS = (
     Job("hangs", "-c2 -t 3", "load burn 2 20 sleep 9999", "TIMEOUT", finds=("time_limit_reached",)),
     Job(
         "too-little-time",
-        "-c2 -t 1",
-        "load burn 2 105",
+        "-c2 -t 2",
+        "load burn 2 160",
         "TIMEOUT",
         finds=("time_limit_reached",),
         is_mended=True,

@@ -31,13 +31,15 @@ def life_of(slurm, node, monkeypatch):
     """The job's grant and outcome, if Slurm's answers change to those of `ended` at its end."""
     monkeypatch.setattr(brief_calls, "END_PAUSE_SECONDS", 0.01)
 
-    async def live(ended, age=100, step="batch", enabled="auto", is_ticked=True, **fields):
+    async def live(
+        ended, age=100, launch=0, step="batch", enabled="auto", is_ticked=True, **fields
+    ):
         settings = ControllerSettings(enabled=enabled, scontrol=str(slurm.program))
         sources = Sources(discard)
         caller = Caller(settings, Root(str(node.path)), lambda: "n1", lambda: 4)
         asker = Controller(caller, sources, spread=True)
         began = time.monotonic() - age
-        life = Life(runs_once=False, found_at=began, first_in=began, already_running=False)
+        life = Life(runs_once=False, found_at=began, first_in=began + launch, already_running=False)
         job = Job(scheduler=SCHEDULER, id="7", key="k", life=life, **fields)
         job.add(own := Step(job=job, id=step, key="s", life=life))
         expects_call = is_ticked and (age, step, enabled, fields) == (100, "batch", "auto", {})
@@ -70,6 +72,10 @@ def test_the_first_node_of_a_wide_job_asks_twice(life_of, slurm):
 def test_its_other_nodes_never_do_nor_does_any_about_a_short_job(life_of, slurm, case):
     assert life_of(ending("COMPLETED"), **case) == (None, None)
     assert slurm.calls() == []
+
+
+def test_a_jobs_launch_is_part_of_its_first_minute(life_of):
+    assert life_of(ending("TIMEOUT"), age=61, launch=2)[1] == "TIMEOUT"
 
 
 @pytest.mark.parametrize("is_ticked", [True, False])
