@@ -82,7 +82,7 @@ class Monitor:
             watch=watch,
             optional=config.schedulers.enabled(),
         )
-        self.gpus = GpuWatch(self.root, config.gpus, self._tracker, sources, emit, watch=watch)
+        self.gpus = GpuWatch(self.root, config, self._tracker, sources, emit, watch=watch)
         self._rounds = Rounds(
             self._discovery, self._tracker, self.gpus, sources, emit if watch else discard
         )

@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 
 from agent import paths
-from agent.config.settings import GpuUseSettings
+from agent.config.settings import Config, GpuUseSettings
 from agent.gpus import saved
 from agent.gpus.inventory import Inventory
 from agent.gpus.messages import Device, Reading, Request, in_pci_order
@@ -39,7 +39,7 @@ class GpuWatch:
     def __init__(
         self,
         root: Root,
-        settings: GpuUseSettings,
+        config: Config,
         tracker: Tracker,
         sources: Sources,
         emit: Emit,
@@ -47,12 +47,12 @@ class GpuWatch:
         watch: bool,
     ) -> None:
         self._root = root
-        self._settings = settings
+        self._settings = config.gpus
         self._tracker = tracker
         self._sources = sources
         self._watch = watch
         self._state = GpuState(tracker, sources, emit)
-        self._state.order_setting = settings.order
+        self._state.order_setting = config.gpus.order
         self._supervisor = Supervisor(self._wanted, self._state, sources)
         self._on_bus: Sequence[Gpu] = ()
         self._is_paused = False
