@@ -22,14 +22,21 @@ case $arch in
     *) versions=$("$work/venv/bin/python" -c 'import sys; print("%d.%d" % sys.version_info[:2])') ;;
 esac
 
+# pip judges a dependency's markers by its own Python, so each Python's libraries are named here.
+libraries=$(find "$work/wheels" -name '*.whl' -printf '%f\n' | cut -d- -f1 |
+    grep -vx -e node_agent -e backports_zstd -e typing_extensions)
+sed 's/ ; python_full_version < .3\.14.$//' "$project/requirements.lock" >"$work/constraints"
+
 mkdir -p "$target/bin" "$target/lib/site-packages"
 for version in ${DIST_PYTHONS:-$versions}; do
-    pip install --no-compile --no-warn-conflicts --root-user-action ignore \
-        --constraint "$project/requirements.lock" --find-links "$work/wheels" --only-binary :all: \
+    backports=typing-extensions
+    [ "$version" = 3.14 ] || backports="$backports backports-zstd"
+    # shellcheck disable=SC2086  # both are lists of words
+    pip install --no-deps --no-compile --no-warn-conflicts --root-user-action ignore \
+        --constraint "$work/constraints" --find-links "$work/wheels" --only-binary :all: \
         --python-version "$version" --platform "manylinux2014_$arch" --platform "manylinux_2_28_$arch" \
         --platform "linux_$arch" \
-        --target "$work/$version" "$(echo "$work"/wheels/node_agent-*.whl)[apel,cluster]" \
-        typing-extensions # for 3.10: pip judges a dependency's markers by its own Python
+        --target "$work/$version" "$work"/wheels/node_agent-*.whl $libraries $backports
     cp -R "$work/$version/." "$target/lib/site-packages"
     mkdir "$target/lib/python$version"
     ln -s ../site-packages "$target/lib/python$version/site-packages"

@@ -1,35 +1,36 @@
 """I/O on ordinary local files, as opposed to the node's files that are read through `Root`."""
 
-import gzip
 import os
 import tempfile
-import zlib
 from collections.abc import Iterator
 from io import BufferedReader
+from typing import cast
 
 from agent.formats.units import KIB
 
-_GZIP = b"\x1f\x8b"
-
 
 def unzipped(raw: BufferedReader) -> Iterator[bytes]:
-    """A plain or gzipped stream's bytes, in chunks. Raises `OSError` and `ValueError`."""
-    stream = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
+    """The bytes of a plain, gzip, xz, bzip2 or zstd stream, in chunks. Raises `ValueError`."""
+    from xopen import xopen  # imported lazily, to keep it out of the daemon's memory
+
     size = 0
     try:
-        while chunk := stream.read1(64 * KIB):
-            size += len(chunk)
-            yield chunk
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"damaged gzip data after {size} bytes: {error}") from None
+        with xopen(raw, "rb", threads=0) as stream:
+            while chunk := cast(BufferedReader, stream).read1(64 * KIB):
+                size += len(chunk)
+                yield chunk
+            if stream is not raw and raw.read(1):  # xz and bzip2 stop at whatever follows them
+                raise ValueError("there is more after the compressed data")
+    except Exception as error:  # each format's library has errors of its own
+        raise ValueError(f"damaged or unreadable after {size} bytes: {error}") from None
 
 
-def write_atomically(path: str, data: bytes) -> None:
-    """Replace a file atomically. The new file has mode 0644. Raises `OSError`."""
+def write_atomically(path: str, data: bytes, mode: int = 0o644) -> None:
+    """Raises `OSError`."""
     descriptor, temporary = tempfile.mkstemp(prefix=".", dir=os.path.dirname(path) or ".")
     try:
         with open(descriptor, "wb") as file:
-            os.fchmod(descriptor, 0o644)
+            os.fchmod(descriptor, mode)
             file.write(data)
             file.flush()
             os.fsync(descriptor)

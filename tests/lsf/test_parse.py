@@ -112,15 +112,16 @@ def test_a_file_as_people_save_it_is_the_clean_one(parse, saved):
 
 
 def test_standard_input_is_read_and_a_bad_file_costs_only_itself(tmp_path):
-    (tmp_path / "cut.gz").write_bytes(gzip.compress(record(2).encode())[:-4])
+    others = '"EVENT_ADRSV_FINISH" "10.1" 1\n' * 20_000
+    (tmp_path / "cut.gz").write_bytes(gzip.compress((record(2) + others).encode())[:-4])
     files = ("absent", "-", tmp_path / "cut.gz")
     done = node_agent("lsf", "parse", *files, "--config", os.devnull, input="junk\n" + record(1))
     assert (done.returncode, [line["job"] for line in parse_lines(done.stdout)]) == (1, ["1", "2"])
     absent, junk, cut, summary = done.stderr.splitlines()
     assert absent == "node-agent: absent: No such file or directory"
     assert junk == "node-agent: standard input: line 1: not a record: 'junk'"
-    assert "cut.gz: damaged gzip data" in cut
-    assert summary == "node-agent: 2 jobs, 2 unreadable files, 1 bad record"
+    assert "cut.gz: damaged or unreadable" in cut
+    assert summary.startswith("node-agent: 2 jobs, 2 unreadable files, 1 bad record, ")
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,9 @@ def test_a_file_as_people_save_it_is_the_clean_one(cli, save, content):
             "over 1,024 different names",
             id="attributes",
         ),
-        pytest.param(gzip.compress(CLEAN.encode(), mtime=0)[:-30], "damaged gzip data", id="gzip"),
+        pytest.param(
+            gzip.compress(CLEAN.encode(), mtime=0)[:-30], "damaged or unreadable", id="gzip"
+        ),
         pytest.param("<html/>", "line 1: expected <topology>", id="other-xml"),
         pytest.param("warning: x\n" + CLEAN * 100, "line 1: expected XML", id="preamble"),
         pytest.param("", "the file is empty", id="empty"),
