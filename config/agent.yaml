@@ -4,10 +4,11 @@
 #   node-agent config check FILE    says what is wrong with a file
 #   systemctl reload node-agent     applies it; a bad file changes nothing
 #
-# Durations are 0.5, 30s, 5m, 2h or 7d. Sizes are as in Slurm: 512 is MiB, or 8G.
+# Durations are 0.5, 30s, 5m, 2h, 7d or 4w. Sizes are as in Slurm: 512 is MiB, or 8G.
 
 root: /                  # where sys/ and proc/ are read; needs a restart
 host: null               # the name on every line; null is the kernel's host name under the root
+cluster: null            # the name on the lines of jobs and steps; null is the scheduler's own
 interval: 30s            # between samples
 align: false             # sample at wall-clock multiples of the interval, on all nodes at once
 
@@ -67,13 +68,14 @@ output:
   file: null             # append the lines here, reopened after rotation; null is standard output
   step_samples_every: 1  # write step_sample lines on every Nth tick; 0 is never
   job_samples_every: null  # likewise for job_sample lines; null follows step_samples_every
+  journal_lines: 8000    # in ten minutes; beyond that, the journal gets fewer samples; 0 is no limit
   buffer: 16M            # lines kept while the reader stalls; samples may fill half of it
 
 history:                 # ended jobs and steps, and what a restart must know of the running ones
   file: null             # null is /var/lib/node-agent/history.db if the root is /; needs a restart
   on_disk: true          # false keeps only a little, in memory; needs a restart
-  keep: 30d              # older ends are removed
-  max_size: 256M         # the oldest ends are removed to stay within this
+  keep: 30d              # older ends are removed; it needs its unit
+  max_size: 256M         # old steps, and then old jobs, are removed to stay within this
 
 socket:
   path: /run/node-agent/agent.sock  # needs a restart

@@ -12,7 +12,7 @@ import msgspec
 import pytest
 import yaml
 
-from agent.history.store import Search, Store
+from agent.history.store import Clocks, Search, Store
 from agent.node.root import Root
 from agent.schedulers.declared import outcomes
 from agent.schedulers.grant import Outcome
@@ -96,7 +96,6 @@ def test_a_log_of_jobs_fits_the_schema_and_gives_its_report(cli, stored):
 
 @each_with("history.db.gz")
 def test_the_history_has_its_jobs_steps_and_timelines(stored, save):
-    """No daemon opens it here, since that would remove the ends once they are old."""
     history = save("history.db", gzip.decompress((stored / "history.db.gz").read_bytes()))
     lines = parse_lines((stored / "job-lines.jsonl").read_text())
     (ended,) = matching(lines, "job_ended", job="811")
@@ -105,7 +104,7 @@ def test_the_history_has_its_jobs_steps_and_timelines(stored, save):
         assert pick(msgspec.to_builtins(entry.record), *FIGURES) == pick(ended, *FIGURES)
         assert entry.timeline[-1].cpu_seconds == ended["cpu_seconds"]
         assert [step.step for step in store.steps_of(ended["job_key"]).ended] == ["0"]
-        assert {each.record.job for each in store.recall(10).running} == {"812"}
+        assert {each.record.job for each in store.recall(10, Clocks(0, 0)).running} == {"812"}
         assert store.unreadable is None
 
 

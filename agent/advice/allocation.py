@@ -40,6 +40,7 @@ class OverAllocation(NamedTuple):
 def _find(submission: Submission, limits: Tolerances) -> OverAllocation | None:
     asked, found = submission.asked, OverAllocation()
     jobs = [job for job in submission.jobs if (active_seconds(job) or 0) >= MIN_SECONDS]
+    jobs = [job for job in jobs if not job.earlier_allocations]  # those may have been larger
     cpus = _worst(_of_cpus(job, asked) for job in jobs)
     if cpus and 100 * cpus.ratio > limits.min_cpus_percent:
         found = found._replace(cpus=cpus.given, cpus_busy=round(cpus.used, 2))

@@ -153,6 +153,12 @@ def shared_nodes(submission: Submission) -> str | None:
     return None
 
 
+def a_steady_allocation(submission: Submission) -> str | None:
+    if any(job.earlier_allocations for job in submission.jobs):
+        return "what it was given changed while it ran"
+    return None
+
+
 def use_within_allocation(submission: Submission) -> str | None:
     return "it used more than it asked for" if "over_allocation" in submission.found else None
 
@@ -166,4 +172,4 @@ FOR_LESS_TIME: tuple[Need, ...] = (
     a_request_of_its_own,
 )
 FOR_FEWER_NODES = (*FOR_LESS_TIME, all_nodes, all_steps)
-FOR_LESS_OF_A_NODE = (*FOR_FEWER_NODES, shared_nodes, use_within_allocation)
+FOR_LESS_OF_A_NODE = (*FOR_FEWER_NODES, shared_nodes, a_steady_allocation, use_within_allocation)

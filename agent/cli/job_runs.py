@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Sequence
 
+from agent.errors import AgentError, UsageError
 from agent.paths import LOCAL_VARIABLE
 from agent.records import Run
 from agent.runs.accounted import Accounted, array_size, with_accounting
@@ -37,6 +38,20 @@ def gather(
     has_array = latest and array_of(latest.details.array_id or "") == array_of(job)
     tasks = array_size(latest, entries) if latest and has_array else None
     return [run for run in runs if run.job.job in own], tasks
+
+
+def of_one_cluster(job: str, runs: list[Run], cluster: str | None) -> list[Run]:
+    """A run that names no cluster is taken to be of the only one, but of none that was chosen."""
+    found = sorted({run.job.cluster for run in runs if run.job.cluster})
+    if cluster is None and len(found) > 1:
+        raise UsageError(f"job {job} is on {' and '.join(found)}; choose one with --cluster")
+    if cluster is None or found == [cluster]:
+        return runs
+    if cluster not in found:
+        raise AgentError(
+            f"job {job} is not on {cluster}, but on {' and '.join(found) or 'no named cluster'}"
+        )
+    return [run for run in runs if run.job.cluster == cluster]
 
 
 def _accounting(job: str) -> list[Accounted]:

@@ -4,14 +4,22 @@ import argparse
 import sys
 
 from agent.cli import complain
+from agent.cli.options import parse_filter
 from agent.client import Fields
 from agent.errors import AgentError
 from agent.formats.words import ONLY_YOUR_JOBS, ONLY_YOUR_OWN, none_running
 
 
 def add_filters(parser: argparse.ArgumentParser, examples: str = "12, 4_1, all of array 4") -> None:
-    parser.add_argument("--job", metavar="J", help=f"only these: {examples}, or a list with commas")
-    parser.add_argument("--user", metavar="U", help="only this user's, by name or uid")
+    parser.add_argument(
+        "--job",
+        metavar="J",
+        type=parse_filter,
+        help=f"only these: {examples}, or a list with commas",
+    )
+    parser.add_argument(
+        "--user", metavar="U", type=parse_filter, help="only this user's, by name or uid"
+    )
 
 
 def conclude(args: argparse.Namespace, answer: Fields, nouns: str, *, is_empty: bool) -> None:
@@ -28,7 +36,7 @@ def conclude(args: argparse.Namespace, answer: Fields, nouns: str, *, is_empty: 
 def _why_none(args: argparse.Namespace, answer: Fields, nouns: str) -> str:
     which = f"matching {nouns}" if args.job or args.user else nouns
     if args.ended:
-        return f"No {which} have ended lately."
+        return f"No {which} have ended{'' if getattr(args, 'files', None) else ' lately'}."
     if answer["running"]:
         return f"No {which}{' of yours' * answer['filtered']}, of {answer['running']} on the node."
     sought, busy = answer.get("looked_for", ()), answer.get("cpus_outside_jobs")

@@ -11,7 +11,7 @@ from agent.errors import UsageError
 from agent.formats.words import counted
 
 if TYPE_CHECKING:
-    from agent.runs.log_reader import Tally
+    from agent.runs.log_files import Tally
 
 
 def add_from(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def add_from(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         nargs="+",
         action="extend",
-        help="read the lines of any nodes, plain or gzipped, and not ask the daemon; "
+        help="read the lines of any nodes, plain or compressed, and not ask the daemon; "
         "- is standard input",
     )
 
@@ -30,7 +30,7 @@ def add_from(parser: argparse.ArgumentParser) -> None:
 @contextmanager
 def reading(args: argparse.Namespace) -> Iterator[tuple["Tally", Callable[[int], None]]]:
     """Shows progress while the block reads the files, and then tells what it could not use."""
-    from agent.runs.log_reader import Tally
+    from agent.runs.log_files import BAD_LINES_NAMED, Tally
 
     if getattr(args, "root", None):
         raise UsageError("--from reads files and --root a node; give only one")
@@ -39,6 +39,10 @@ def reading(args: argparse.Namespace) -> Iterator[tuple["Tally", Callable[[int],
         yield tally, advance
     for message in (*tally.file_errors, *tally.first_bad_lines):
         complain(message)
+    if idle := tally.files_without_jobs:
+        others = len(idle) - BAD_LINES_NAMED
+        more = f", or in {counted(others, 'other file')}" if others > 0 else ""
+        complain(f"there is no line of a job in {', '.join(idle[:BAD_LINES_NAMED])}{more}")
     if tally.bad_lines:
         complain(f"left out {counted(tally.bad_lines, 'bad line')}")
     if tally.old_lines:

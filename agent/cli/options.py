@@ -2,13 +2,13 @@
 
 import argparse
 import os
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from agent import paths
-from agent.errors import UsageError, quoted
-from agent.formats.units import parse_count, parse_since, parse_size
+from agent.cli import complain
+from agent.errors import UsageError
+from agent.formats.units import parse_count, parse_size
 
 if TYPE_CHECKING:
     from agent.config import Origin
@@ -35,11 +35,11 @@ def _non_empty(text: str) -> str:
     return text
 
 
-def _past_time(text: str) -> float:
-    now = time.time()
-    if (since := parse_since(text, now)) > now:
-        raise ValueError(f"{quoted(text)} is in the future")
-    return since
+def parse_filter(text: str) -> str:
+    """An unset variable in a script must not select everything."""
+    if not text.replace(",", "").strip():
+        raise argparse.ArgumentTypeError("cannot be empty")
+    return text.strip()
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
@@ -72,16 +72,6 @@ def add_query(parser: argparse.ArgumentParser) -> None:
     add_config(parser)
 
 
-def add_since(parser: argparse.ArgumentParser, which: str) -> None:
-    """`args.since` is in seconds since the epoch."""
-    parser.add_argument(
-        "--since",
-        metavar="D",
-        type=checked(_past_time),
-        help=f"{which} in the last D, such as 2h or 7d, or since a date such as 2026-12-01",
-    )
-
-
 def add_step_size(parser: argparse.ArgumentParser) -> None:
     """The inputs of the scaling rule."""
     count = checked(parse_count)
@@ -109,7 +99,8 @@ def origin(args: argparse.Namespace) -> "Origin":
     from agent.config import Origin
 
     given = vars(args)
-    return Origin(args.config, given.get("root"), given.get("socket"), given.get("interval"))
+    flags = given.get("root"), given.get("socket"), given.get("interval")
+    return Origin(args.config, *flags, warn=complain)
 
 
 def root_to_write(args: argparse.Namespace) -> "Root":

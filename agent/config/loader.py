@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hint
 import msgspec
 import yaml
 
-from agent.config.settings import Config, Hostlists, Section
+from agent.config.settings import Config, Hostlists, Section, parse_history_size
 from agent.errors import UsageError, cause
 from agent.formats import hostlist
-from agent.formats.units import KIB
+from agent.formats.units import KIB, parse_retention
 
 MAX_BYTES = 256 * KIB
 ANY_HOST = "*"
@@ -27,6 +27,9 @@ _YAML_HINTS = {
     "but got '{'": "; quote a value that holds {",
     "but got '['": "; quote a value that holds [",
 }
+
+# Each of these parsers refuses some bare numbers.
+_UNITS: dict[Any, str] = {parse_retention: "s", parse_history_size: "M"}
 
 S = TypeVar("S", bound=Section)
 
@@ -110,8 +113,22 @@ def dump(config: Config, notes: Mapping[str, str], *, ascii_only: bool = False) 
         if key := re.match(r"( *)(\w+):", line):
             path[len(key[1]) // 2 :] = [key[2]]
             note = notes.get(".".join(path))
+            line += _unit_needed(path, line.partition(":")[2].strip())
         lines.append(f"{line:<38}  # {note}\n" if note else f"{line}\n")
     return "".join(lines)
+
+
+def _unit_needed(path: Sequence[str], value: str) -> str:
+    kind: Any = Config
+    for name in path:
+        kind = _kinds(kind)[name]
+    parse: Any = get_args(kind)[-1] if get_args(kind) else None
+    try:
+        if parse in _UNITS:
+            parse(value)
+    except ValueError:
+        return _UNITS[parse]
+    return ""
 
 
 def _compose(data: bytes) -> Any:
@@ -126,6 +143,8 @@ def _compose(data: bytes) -> Any:
     except yaml.MarkedYAMLError as error:
         hints = (hint for sign, hint in _YAML_HINTS.items() if sign in str(error))
         hint = next(hints, "")
+        if "\N{NO-BREAK SPACE}".encode() in data:
+            hint = "; the file has a no-break space, which YAML does not take for a space"
         reason = ", ".join(filter(None, (error.context, error.problem)))
         raise _ConfigError(f"not valid YAML: {reason}{hint}", error.problem_mark) from None
 
@@ -161,14 +180,17 @@ def _take_hosts(document: yaml.Node) -> tuple[str, ...]:
 
 
 def _is_for_others(data: bytes, host: str) -> bool:
-    """By its line of `hosts` alone, so that even bad YAML below that stops no other host."""
-    line = re.search(rb"(?im)^(?:\xef\xbb\xbf)?hosts:.*\n(?![ \t]+\S)", data)
+    """By its `hosts` alone, so that even bad YAML below that stops no other host."""
+    lines = re.findall(rb"(?im)^(?:\xef\xbb\xbf)?hosts:.*\n(?:(?:[ \t#].*|\r)?\n)*", data + b"\n")
     with suppress(_ConfigError):
-        return bool(line and not _is_among(host, _take_hosts(_compose(line[0]))))
+        hosts = _take_hosts(_compose(lines[0])) if len(lines) == 1 else ()
+        return bool(hosts) and not _is_among(host, hosts)
     return False
 
 
 def _is_among(host: str, lists: Sequence[str]) -> bool:
+    if not host:
+        raise _ConfigError("hosts: this node's name is unknown; set host in the main file")
     names = {host, host.partition(".")[0]}
     return host == ANY_HOST or any(
         hostlist.contains(each, name) for each in lists for name in names

@@ -1,6 +1,7 @@
 """Where a process's settings come from: a file, its drop-ins, and the flags that override them."""
 
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ class Origin(NamedTuple):
     root: str | None = None
     socket: str | None = None
     interval: float | None = None
+    warn: Callable[[str], None] = lambda message: None  # of a file that `load` does not read
 
     @property
     def drop_in_directory(self) -> str:
@@ -32,20 +34,25 @@ class Origin(NamedTuple):
 
     def load(self) -> Config:
         """Raises `UsageError`."""
-        return self.merged().config
+        merged = self.merged()
+        if merged.warning:
+            self.warn(merged.warning)
+        return merged.config
 
     def merged(self, host: str | None = None) -> Merged:
         """For this node, or as it would be for another `host`. Raises `UsageError`."""
         file = self.current_file()
         first = [layer] if file and (layer := read_layer(file)) else []
-        drop_ins = list(filter(layers.is_drop_in, layers.entries_beside(file or paths.CONFIG)))
+        entries = layers.entries_beside(file or paths.CONFIG)
+        drop_ins = list(filter(layers.is_drop_in, entries))
         if drop_ins and host is None:
             given = first[0].values if first else {}
             host = given.get("host") or kernel.host_name(
                 Root(self.root or given.get("root") or "/")
             )
         merged = layers.merge(first, drop_ins, host)
-        return merged._replace(config=self.with_flags(merged.config))
+        misnamed = list(filter(layers.is_misnamed, entries))
+        return merged._replace(config=self.with_flags(merged.config), misnamed=misnamed)
 
     def with_flags(self, config: Config) -> Config:
         """`config`, with its settings overridden by the flags."""

@@ -21,6 +21,7 @@ from agent.formats.units import (
     parse_count,
     parse_duration,
     parse_positive,
+    parse_retention,
     parse_size,
     parse_switch,
 )
@@ -57,9 +58,11 @@ def _buffer(text: str) -> int:
     return mebibytes
 
 
-def _history_size(text: str) -> int:
+def parse_history_size(text: str) -> int:
     if (mebibytes := parse_size(text)) == 0:
         raise ValueError("expected a size of 1M or more; for no file, set history.on_disk: false")
+    if mebibytes < 32 and not text[-1].isalpha():
+        raise ValueError(f"{quoted(text)} could be MiB or GiB; write it as {text}M or {text}G")
     return mebibytes
 
 
@@ -91,7 +94,7 @@ def _pci_id(text: str) -> str:
 
 
 def _hostlist(text: str) -> str:
-    if re.search(r"[*?;]", text) or not hostlist.count(_text(text)):
+    if re.search(r"[^\w.,\[\] -]", text, re.ASCII) or not hostlist.count(_text(text)):
         raise ValueError(f"expected a hostlist such as gpu[01-16], found {quoted(text)}")
     return text.lower()
 
@@ -133,6 +136,7 @@ Switch = Annotated[bool, parse_switch]
 Count = Annotated[int, parse_count]
 Positive = Annotated[int, parse_positive]
 Seconds = Annotated[float, parse_duration]
+Retention = Annotated[float, parse_retention]
 Hostlists = tuple[Annotated[str, _hostlist], ...]
 PciIds = tuple[Annotated[str, _pci_id], ...]
 
@@ -158,7 +162,7 @@ class StepSettings(Section, frozen=True):
     cgroup_mount: Text = "/sys/fs/cgroup"
     patterns: tuple[Annotated[str, _cgroup_pattern], ...] = ()
     keep_ended: Count = 1000
-    declared_expire: Seconds = 30 * 86400.0
+    declared_expire: Retention = 30 * 86400.0
 
 
 class OptionalScheduler(Section, frozen=True):
@@ -229,14 +233,15 @@ class OutputSettings(Section, frozen=True):
     file: OptionalText = None
     step_samples_every: Count = 1
     job_samples_every: Annotated[int | None, parse_count] = None
+    journal_lines: Count = 8000
     buffer: Annotated[int, _buffer] = 16
 
 
 class HistorySettings(Section, frozen=True):
     file: OptionalText = None
     on_disk: Switch = True
-    keep: Seconds = 30 * 86400.0
-    max_size: Annotated[int, _history_size] = 256
+    keep: Retention = 30 * 86400.0
+    max_size: Annotated[int, parse_history_size] = 256
 
 
 class SocketSettings(Section, frozen=True):
@@ -254,7 +259,7 @@ class LsfSettings(Section, frozen=True):
     checkpoint: Text = "/var/lib/node-agent/lsf.json"
     interval: Seconds = 5.0
     timeout: Seconds = 30.0
-    keep_gaps: Seconds = 30 * 86400.0
+    keep_gaps: Retention = 30 * 86400.0
     this_host_only: Switch = False
     host: OptionalText = None
     site: OptionalText = None
@@ -266,6 +271,7 @@ class LsfSettings(Section, frozen=True):
 class Config(Section, frozen=True):
     root: Text = "/"
     host: OptionalText = None
+    cluster: OptionalText = None
     interval: Seconds = 30.0
     align: Switch = False
     scaling: ScalingSettings = ScalingSettings()

@@ -6,7 +6,7 @@ import resource
 import signal
 import socket
 import time
-from collections.abc import Collection, Coroutine
+from collections.abc import Collection, Coroutine, Sequence
 from itertools import count
 
 import psutil
@@ -14,6 +14,7 @@ import psutil
 from agent import __version__, paths
 from agent.config import Config, Origin
 from agent.config.fixed import keep_fixed_settings
+from agent.config.layers import Merged
 from agent.daemon import descriptors
 from agent.daemon.accounting import LsfFollower
 from agent.daemon.http.access import Access
@@ -22,6 +23,7 @@ from agent.daemon.http.listener import listening
 from agent.daemon.http.routes import Routes
 from agent.daemon.http.server import Server
 from agent.daemon.output.destination import Destination
+from agent.daemon.output.journal import LineBudget, Samples, is_journal
 from agent.daemon.output.log import Log
 from agent.daemon.output.outbox import Outbox
 from agent.daemon.schedule import Aligned, Schedule
@@ -41,6 +43,7 @@ from agent.records import (
     ConfigRejected,
     ConfigReloaded,
     DaemonStatus,
+    JobSample,
     Record,
 )
 from agent.runtime.threads import ThreadPool
@@ -48,6 +51,7 @@ from agent.runtime.threads import ThreadPool
 FLUSH_SECONDS = 2.0
 RELOAD_SECONDS = 10.0
 
+_STDOUT = 1
 _FIRST_PROBE_SECONDS = 0.5  # how long the first tick waits to learn the number of GPUs
 _LAST_WRITE_SECONDS = 0.25  # of FLUSH_SECONDS, for a write that is under way to end
 _FOLLOWERS_SECONDS = 0.5  # after the flush, for the followers to read the last line
@@ -56,10 +60,10 @@ _FOLLOWERS_SECONDS = 0.5  # after the flush, for the followers to read the last 
 async def run(origin: Origin) -> None:
     """Run until SIGTERM or SIGINT. Raises `UsageError` if it cannot start."""
     signals = _Signals()
-    config = origin.load()
-    Root(config.root).require_node()
-    with listening(config.socket.path) as listener:
-        await _Service(origin, config).run(listener, signals)
+    merged = origin.merged()
+    Root(merged.config.root).require_node()
+    with listening(merged.config.socket.path) as listener:
+        await _Service(origin, merged).run(listener, signals)
 
 
 async def run_once(origin: Origin) -> None:
@@ -86,14 +90,15 @@ class _Signals:
 
 
 class _Service:
-    def __init__(self, origin: Origin, config: Config) -> None:
+    def __init__(self, origin: Origin, merged: Merged) -> None:
+        config, self._config_warning = merged.config, merged.warning
         self._origin = origin
         self._systemd = Systemd()
         barrier = Barrier()
         destination = Destination(config.output.file)
         self._outbox = Outbox(destination, config.output.buffer * MIB, barrier.wait)
         self._log = Log(self._outbox, host=lambda: self._monitor.host)
-        self._monitor: Monitor = Monitor(config, self._emit, watch=True)
+        self._monitor: Monitor = Monitor(config, self._emit, watch=True, store=self._store)
         self._monitor.root.descriptors = descriptors.raise_limit()
         self._access = Access(config.socket.group, self._monitor.sources)
         self._history = Keeper(config, self._monitor.sources, barrier, self._resume)
@@ -106,6 +111,8 @@ class _Service:
         self._exporter = Exporter(self._routes.answer, self._monitor.sources)
         self._lsf = LsfFollower(self._monitor, self._outbox, self._log.emit)
         self._schedule = Schedule()
+        self._has_journal = is_journal(_STDOUT)
+        self._budget = LineBudget(time.monotonic())
         self._config_pool = ThreadPool()
         self._config_file = origin.current_file()
         self._config_error: str | None = None
@@ -169,16 +176,22 @@ class _Service:
         is_all_logged = self._outbox.flush(deadline - FLUSH_SECONDS / 2 - time.monotonic())
         closing = self._history.close(is_all_logged=is_all_logged)
         await _at_most(FLUSH_SECONDS / 4, self._lsf.save(), closing)
+        self._history.report_unstored()
         self._log.emit_last(AgentStopped(signal=stop_signal, lines_dropped=self._outbox.dropped))
         self._outbox.flush(deadline - _LAST_WRITE_SECONDS - time.monotonic())
         self._outbox.close(_LAST_WRITE_SECONDS)
 
     def _emit(self, *records: Record) -> None:
         self._history.add_events(records)
+        self._budget.spend(len(records))
         self._log.emit(*records)
 
+    def _store(self, samples: Sequence[JobSample]) -> None:
+        self._history.add_samples(samples)
+
     def _resume(self, past: Past) -> None:
-        self._monitor.remember((entry.record for entry in past.running), past.ended_steps)
+        running = (entry.record for entry in past.running)
+        self._monitor.remember(running, past.ended_steps, past.unseen_ends)
         for end in past.unlogged:
             self._log.emit(end)
 
@@ -201,16 +214,22 @@ class _Service:
         steps_every, jobs_every = output.step_samples_every, output.job_samples_every
         jobs_every = steps_every if jobs_every is None else jobs_every
         self._monitor.sources.report("output", self._outbox.error)
+        self._monitor.sources.report("config", self._config_warning)
         self._access.check_group()
         with self._log.feed.tick():
             snapshot = await self._monitor.tick(
-                job_lines=jobs_every > 0 and tick % jobs_every == 0,
-                step_lines=steps_every > 0 and tick % steps_every == 0,
+                job_lines=jobs_every > 0 and tick % jobs_every == 0 and self._has_room("jobs"),
+                step_lines=steps_every > 0 and tick % steps_every == 0 and self._has_room("steps"),
             )
         self._history.add_samples([*snapshot.workload.job_samples, *snapshot.workload.samples])
         await self._exporter.listen_on(self._config.metrics.listen)
         if self._monitor.needs_probe:
             self._schedule.run("topology", self._monitor.probe)
+
+    def _has_room(self, samples: Samples) -> bool:
+        output = self._config.output
+        limit = output.journal_lines if self._has_journal and not output.file else 0
+        return self._budget.allows(samples, limit, time.monotonic())
 
     async def _reload_when(self, wanted: asyncio.Event) -> None:
         while await wanted.wait():
@@ -227,17 +246,17 @@ class _Service:
             self._systemd.ready(f"sampling{refusal}")
 
     async def _reload(self) -> None:
-        def read() -> tuple[str | None, Config, Destination | None]:
-            config = self._origin.load()
-            has_moved = config.output.file != self._config.output.file
-            destination = Destination(config.output.file) if has_moved else None
-            return self._origin.current_file(), config, destination
+        def read() -> tuple[str | None, Merged, Destination | None]:
+            merged = self._origin.merged()
+            log = merged.config.output.file
+            destination = Destination(log) if log != self._config.output.file else None
+            return self._origin.current_file(), merged, destination
 
         place = self._config_file or paths.CONFIG
         file, wanted, destination = await self._config_pool.within(RELOAD_SECONDS, place, read)
-        config, needs_restart = keep_fixed_settings(wanted, self._config)
+        config, needs_restart = keep_fixed_settings(wanted.config, self._config)
         await self._access.trust(config.socket.group)
-        self._config_file = file
+        self._config_file, self._config_warning = file, wanted.warning
         self._monitor.configure(config)
         self._history.config = config
         self._lsf.wake()

@@ -13,7 +13,12 @@ KIB = 1024
 MIB = 1024 * KIB
 
 _AMOUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{0,15})?|\.[0-9]{1,15}) ?([a-z]*)")
-_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_SECONDS |= {
+    word + plural: _SECONDS[word[0]]
+    for word in ("second", "minute", "hour", "day", "week")
+    for plural in ("", "s")
+}
 _MEBIBYTES = {"": 1.0} | {
     prefix + suffix: 1024.0**power
     for power, prefix in enumerate("kmgt", start=-1)
@@ -22,7 +27,6 @@ _MEBIBYTES = {"": 1.0} | {
 _SWITCH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _MAX_MEBIBYTES = 2**40
 _MIN_SECONDS, _MAX_SECONDS = 0.01, 366 * 86400
-_EARLIEST_TIME = 1e8  # 1973; in epoch seconds, an earlier time could pass for a duration
 
 
 def parse_switch(text: str) -> bool:
@@ -71,22 +75,14 @@ def parse_duration(text: str) -> float:
     return seconds
 
 
-def parse_since(text: str, now: float) -> float:
-    """The time of ``7d`` ago, of ``2026-12-01`` or ``2026-12-01T08:00``, or of epoch seconds."""
-    from datetime import datetime
-
-    with suppress(ValueError):
-        return now - parse_duration(text)
-    if re.fullmatch(r"[0-9]{9,12}(\.[0-9]*)?", text.strip()):
-        return float(text)
-    with suppress(ValueError, OverflowError):
-        if "-" in text:
-            moment = datetime.fromisoformat(text.strip().upper().replace("Z", "+00:00"))
-            return max(_EARLIEST_TIME, moment.timestamp())
-    raise ValueError(
-        f"expected a duration of up to 366d, such as 2h or 7d, or a date such as 2026-12-01, "
-        f"found {quoted(text)}"
-    )
+def parse_retention(text: str) -> float:
+    """A duration after which data is dropped. One that could be of days or months is refused."""
+    seconds, unit = parse_duration(text), text.strip().lstrip("0123456789. ").lower()
+    could_be_days = not unit and seconds % 1 == 0 and (seconds < 3600 or seconds % 365 == 0)
+    if unit == "m" or could_be_days:
+        meanings = "minutes or months" if unit else "seconds or days"
+        raise ValueError(f"{quoted(text)} could be {meanings}; write it as 90d, 12h, 30min or 60s")
+    return seconds
 
 
 def parse_address(text: str) -> tuple[str, int]:

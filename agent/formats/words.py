@@ -61,6 +61,14 @@ def duration(seconds: float | None) -> str:
     return f"{hours}h{minutes % 60:02}m" if hours else f"{minutes}m{rest:02}s"
 
 
+def hours(amount: float | None) -> str:
+    """Of CPUs or of GPUs: ``0.025``, ``8.0``, ``1,204``."""
+    if amount is None:
+        return UNKNOWN
+    decimals = 0 if amount >= 100 or not amount else 1 if amount >= 1 else 3
+    return f"{amount:,.{decimals}f}"
+
+
 def time_of_day(when: float | None, now: float) -> str:
     """In local time: ``14:05`` on the day of `now`, and ``Dec 24 14:05`` on any other."""
     if when is None:

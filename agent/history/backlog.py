@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from operator import attrgetter
 
-from agent.history.store import Entry, better_of
+from agent.history.store import MAX_SAMPLE_AGE_SECONDS, Entry, better_of
 from agent.records import JobRecord, Point, StepRecord, StepSample
 from agent.runs.run import is_end, key_of
 from agent.runs.timeline import Timeline
@@ -13,10 +13,9 @@ from agent.runs.timeline import Timeline
 MOST_WAITING = 10_000
 
 # To spare the disk, every sample is stored only in the first EVERY_SAMPLE_SECONDS, and only if it
-# is not of an idle step. Of the others, one is stored each STORE_SECONDS, and so is any that has
-# something new that a restarted agent could not read again.
+# is not of an idle step. Of the others, one is stored each MAX_SAMPLE_AGE_SECONDS, and so is any
+# that has something new that a restarted agent could not read again.
 EVERY_SAMPLE_SECONDS = 600.0
-STORE_SECONDS = 300.0
 
 _lasting_figures = attrgetter(
     *("uid", "cpus", "oom_kills", "suspended", "array_id"),
@@ -28,6 +27,7 @@ _lasting_figures = attrgetter(
         "gpu_mem_peak_bytes",
     ),
 )
+_of_job = attrgetter("nodes", "earlier_allocations", "cgroup_key", "cgroup_offsets")
 _use = attrgetter("cpu_seconds", "mem_used_bytes", "gpu_use")
 # A lookup, a declaration or the controller can give these after the step has started.
 _learned_late = attrgetter("job", "user", "mem_allocated_bytes", "gpus", "gpu_ids")
@@ -47,9 +47,9 @@ class _Followed:
     def is_news(self, record: JobRecord | StepRecord, now: float) -> bool:
         return (
             (now - self.since < EVERY_SAMPLE_SECONDS and not self._is_idle_step(record))
-            or now - self.stored_at >= STORE_SECONDS
+            or now - self.stored_at >= MAX_SAMPLE_AGE_SECONDS
             or _lasting_figures(record) != _lasting_figures(self.latest)
-            or getattr(record, "nodes", None) != getattr(self.latest, "nodes", None)
+            or (isinstance(record, JobRecord) and _of_job(record) != _of_job(self.latest))
             or bool(record.mem_peak_sampled and record.mem_peak_bytes != self.latest.mem_peak_bytes)
         )
 
@@ -69,6 +69,11 @@ class Backlog:
 
     def __len__(self) -> int:
         return len(self._waiting)
+
+    @property
+    def ends(self) -> int:
+        """How many of those that wait are ends."""
+        return sum(is_end(entry.record) for entry in self._waiting.values())
 
     def add(self, record: JobRecord | StepRecord, now: float) -> None:
         key = key_of(record)
@@ -94,6 +99,7 @@ class Backlog:
         entries = [entry for entry in running if not self._has_ended(key_of(entry.record))]
         for record, points in entries:
             followed = self._followed.setdefault(key_of(record), _Followed(record, now, now))
+            followed.timeline.follow_clock(record)
             followed.timeline.add(points)
         return entries
 

@@ -6,10 +6,12 @@ Users keep these files, so a later release must go on reading every version of t
 import fcntl
 import os
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from agent.errors import SourceError, cause
+from agent.history.gaps import add_gap
 
 VERSION = 1
 
@@ -45,6 +47,23 @@ _SCHEMA = f"""
     PRAGMA user_version = {VERSION};
     COMMIT;
 """
+# A file of an older release gets these when it is opened. They mean nothing to that release.
+_ADDITIONS = """
+    CREATE INDEX IF NOT EXISTS owners ON ends (nth_step > 0, uid);
+    -- How many ended steps a job has had, once any of them were removed for room.
+    CREATE TABLE IF NOT EXISTS step_counts (job_key TEXT PRIMARY KEY, count INTEGER NOT NULL);
+    -- The times of which jobs are missing. An empty uid is anyone's.
+    CREATE TABLE IF NOT EXISTS gaps (
+        cause TEXT, uid TEXT, user TEXT, since REAL, until REAL, PRIMARY KEY (cause, uid, since)
+    );
+    -- The history's own clock: the seconds for which agents have run on it.
+    CREATE TABLE IF NOT EXISTS life (began REAL, alive REAL, age REAL NOT NULL);
+    CREATE TABLE IF NOT EXISTS ages (age REAL NOT NULL, last_number INTEGER NOT NULL);
+"""
+_EARLIER_REMOVALS = """
+    INSERT INTO gaps SELECT 'age', '', NULL, 0, time FROM ends
+    WHERE number > 1 AND number = (SELECT min(number) FROM ends)
+"""
 
 
 class Database:
@@ -55,6 +74,7 @@ class Database:
 
     def __init__(self, path: str | None) -> None:
         self.name = path or "the history in memory"
+        self.is_anothers = False  # another agent has locked it
         self._path = path
         self._connection: sqlite3.Connection | None = None
         self._inode: int | None = None
@@ -69,6 +89,9 @@ class Database:
             self._connection = self._connection or self._open()
             with self._connection:
                 yield self._connection
+        except BlockingIOError:
+            self.is_anothers = True
+            raise SourceError(f"{self.name}: another agent is using it") from None
         except OSError as error:
             name = None if isinstance(error, FileNotFoundError) else error.filename
             raise SourceError(f"{name or self.name}: {cause(error)}") from None
@@ -85,6 +108,8 @@ class Database:
 
     def _open(self) -> sqlite3.Connection:
         with ExitStack() as resources:
+            self.is_anothers = False
+            has_existed = bool(self._path) and os.path.exists(f"{self._path}.lock")
             if self._path:
                 resources.callback(os.close, _lock(self._path))
                 os.close(_open_private(self._path))  # SQLite gives its own files this one's mode
@@ -94,7 +119,7 @@ class Database:
             resources.enter_context(closing(connection))
             # One garbled record would otherwise fail the whole query that finds it.
             connection.text_factory = lambda text: text.decode(errors="replace")
-            self._check_format(connection)
+            self._check_format(connection, has_existed)
             # A commit then survives the agent's death without waiting for the disk. A power cut
             # can undo the last commits, but does not ruin the file.
             connection.execute("PRAGMA journal_mode = WAL")
@@ -103,8 +128,8 @@ class Database:
             self._resources = resources.pop_all()
         return connection
 
-    def _check_format(self, connection: sqlite3.Connection) -> None:
-        if not connection.execute("SELECT 1 FROM sqlite_master").fetchall():
+    def _check_format(self, connection: sqlite3.Connection, has_existed: bool) -> None:
+        if is_new := not connection.execute("SELECT 1 FROM sqlite_master").fetchall():
             connection.executescript(_SCHEMA)
         if pragma(connection, "application_id") != _APPLICATION_ID:
             raise SourceError(f"{self.name}: it is another program's database; {_WAY_OUT}")
@@ -113,6 +138,14 @@ class Database:
                 f"{self.name}: it has format {version}, from a newer node-agent, "
                 f"and this one reads format {VERSION}; {_WAY_OUT}"
             )
+        connection.executescript(_ADDITIONS)
+        if not connection.execute("SELECT 1 FROM life").fetchall():
+            with connection:
+                began = time.time() if is_new else None
+                connection.execute("INSERT INTO life VALUES (?, ?, 0)", [began, began])
+                connection.execute(_EARLIER_REMOVALS)
+                if is_new and has_existed:
+                    add_gap(connection, "replaced", 0, time.time())
 
 
 def pragma(connection: sqlite3.Connection, name: str) -> int:
@@ -124,10 +157,9 @@ def _lock(path: str) -> int:
     descriptor = _open_private(f"{path}.lock")
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
+    except OSError:
         os.close(descriptor)
-        reason = "another agent is using it" if isinstance(error, BlockingIOError) else cause(error)
-        raise SourceError(f"{path}: {reason}") from None
+        raise
     return descriptor
 
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ from agent.formats.units import MIB
 from agent.formats.words import counted
 from agent.history.backlog import Backlog
 from agent.history.barrier import Barrier
-from agent.history.store import Past, Store
+from agent.history.store import Clocks, Past, Store
 from agent.node.root import Root
 from agent.records import JobRecord, Point, Record, StepRecord
 from agent.runtime.sources import Sources
@@ -57,6 +58,7 @@ class Keeper:
         self._has_news = asyncio.Event()
         self._has_stored = asyncio.Event()
         self._has_resumed = False
+        self._is_marked = False  # a file says that ends are waiting
         self._pruned_at = 0.0
         self._last_end = 0  # its number in the store
         self._newly_logged: int | None = None
@@ -90,7 +92,6 @@ class Keeper:
             await self.flush()
             if self.error:
                 await asyncio.sleep(RETRY_SECONDS)
-                self._has_news.set()
 
     async def follow_log(self, written: Callable[[], Awaitable[None]]) -> None:
         """Note which ends have reached the log. The next run writes the others' lines again."""
@@ -108,12 +109,16 @@ class Keeper:
                 count = self._barrier.count
                 await self._write()
                 self._barrier.stored(count)
+                if self._backlog.lost:
+                    await self._call(partial(self._store.note_loss, time.time()))
                 await self._prune()
                 if loss := unreadable or self._take_losses():
                     self._sources.report("history", None)  # so that the loss gets its own line
                     raise SourceError(loss)
             if self.error:
                 self._barrier.open()
+                self._has_news.set()
+            await self._note_waiting_ends()
 
     async def save(self) -> None:
         """Store the very last sample of all that is running. The log waits no more after this."""
@@ -130,6 +135,15 @@ class Keeper:
         async with self._flushing:
             await self._pool.call(self._store.close)
 
+    def report_unstored(self) -> None:
+        """As the agent's last act."""
+        if ends := self._backlog.ends:
+            self._sources.forget("history")  # so that the loss gets its own line
+            self._sources.report(
+                "history",
+                f"{self._store.name}: {counted(ends, 'end')} could not be stored before the stop",
+            )
+
     async def read(self, query: Callable[[Store], T]) -> tuple[T, str | None]:
         """The answer, and why it may lack something. Raises `SourceError`."""
 
@@ -144,10 +158,24 @@ class Keeper:
 
     async def _recall(self) -> str | None:
         """Returns why something of the past is missing."""
-        past = await self._call(partial(self._store.recall, self.config.steps.keep_ended))
+        past = await self._call(
+            partial(self._store.recall, self.config.steps.keep_ended, _clocks())
+        )
         self._has_resumed = True
+        self._is_marked |= past.has_lost_ends
         self._resume(past._replace(running=self._backlog.resume(past.running, time.monotonic())))
+        if past.has_lost_ends:
+            return (
+                f"{self._store.name}: it lacks the ends that were waiting for it at the last stop"
+            )
         return self._store.unreadable
+
+    async def _note_waiting_ends(self) -> None:
+        are_waiting = bool(self.error and self._backlog.ends)
+        if self.file and are_waiting != self._is_marked:
+            with suppress(SourceError):  # the disk hangs, which has been reported
+                await self._call(partial(self._store.note_waiting_ends, are_waiting=are_waiting))
+                self._is_marked = are_waiting
 
     async def _write(self) -> None:
         for _ in range(0, len(self._backlog) or 1, _ENTRIES_AT_ONCE):
@@ -166,7 +194,7 @@ class Keeper:
         max_bytes = settings.max_size * MIB
         if not self.file:
             max_bytes = min(max_bytes, MAX_BYTES_IN_MEMORY)
-        await self._call(partial(self._store.prune, time.time() - settings.keep, max_bytes))
+        await self._call(partial(self._store.prune, _clocks(), settings.keep, max_bytes))
         self._pruned_at = time.monotonic()
 
     def _take_losses(self) -> str | None:
@@ -176,3 +204,7 @@ class Keeper:
 
     async def _call(self, function: Callable[[], T]) -> T:
         return await self._pool.within(TIMEOUT_SECONDS, self._store.name, function)
+
+
+def _clocks() -> Clocks:
+    return Clocks(time.time(), time.monotonic())

@@ -9,16 +9,25 @@ from msgspec.structs import astuple
 
 from agent.formats.json_text import json_line
 from agent.formats.units import MIB
+from agent.history import retention
 from agent.history.database import Database, pragma
-from agent.records import JobRecord, Point, StepEnded, StepRecord
+from agent.history.gaps import add_gap, gaps_of, merge_older
+from agent.history.outage import OutageMark
+from agent.records import Gap, JobRecord, Point, StepEnded, StepRecord
 from agent.runs.ids import aliases_of, job_names
 from agent.runs.run import is_end, key_of, preferred, record_of
 from agent.runs.timeline import Timeline
 
 MOST_STEPS = 1000  # of one job, so that it cannot push everyone else's jobs out
 MOST_UNLOGGED = 10_000
+MAX_SAMPLE_AGE_SECONDS = 300.0  # of the stored sample of a job or a step that is running
+MAX_UNTOLD_DOWNTIME_SECONDS = 900.0  # an idle agent notes only every ten minutes that it runs
 
-_PRUNED_AT_ONCE = 64
+_ALIVE_SECONDS = 60.0
+_UNSEEN_ENDS = 1000
+_IS_UNSEEN_END = """
+    number > (SELECT max(number) FROM ends) - 5000 AND instr(record, '"end_time":null')
+"""
 _LARGEST_WAL_BYTES = 4 * MIB
 
 _SET_RUNNING = """
@@ -41,6 +50,13 @@ class Past(NamedTuple):
     running: list[Entry]
     ended_steps: list[StepEnded]
     unlogged: list[JobRecord | StepRecord]  # ends whose lines may not have been written
+    unseen_ends: list[JobRecord | StepRecord]
+    has_lost_ends: bool  # it stopped while they waited for the history
+
+
+class Clocks(NamedTuple):
+    time_of_day: float
+    uptime: float
 
 
 class Search(NamedTuple):
@@ -63,6 +79,8 @@ class Store:
         self._database = Database(path)
         self.name = self._database.name
         self.unreadable: str | None = None  # about the last record that had to be skipped
+        self._outage = OutageMark(path)
+        self._age_at_boot: float | None = None
 
     def close(self) -> None:
         self._database.close()
@@ -83,10 +101,25 @@ class Store:
                     _add_end(db, entry, now)
             return int(db.execute("SELECT max(number) FROM ends").fetchall()[0][0] or 0)
 
-    def prune(self, before: float, max_bytes: int) -> None:
-        """Remove the oldest ends, until the file and SQLite's log of it fit in `max_bytes`."""
+    def note_waiting_ends(self, *, are_waiting: bool) -> None:
+        """Whether any are held only in memory, since the history has failed. It raises nothing."""
+        if not are_waiting:
+            self._outage.clear()
+        elif not self._database.is_anothers:
+            self._outage.set()
+
+    def note_loss(self, now: float) -> None:
+        """Ends are missing since the history last worked."""
+        with self._database.transaction() as db:
+            add_gap(db, "outage", max(0, _last_alive(db) - MAX_SAMPLE_AGE_SECONDS), now)
+
+    def prune(self, clocks: Clocks, keep: float, max_bytes: int) -> None:
+        """Remove ends, until the file and SQLite's log of it fit in `max_bytes`."""
         wal_bytes = min(_LARGEST_WAL_BYTES, max_bytes // 8)
-        oldest = f"number IN (SELECT number FROM ends ORDER BY number LIMIT {_PRUNED_AT_ONCE})"
+        with self._database.transaction() as db:
+            age = self._age(db, clocks)
+            retention.note_age(db, age, keep)
+            merge_older(db, clocks.time_of_day - keep)
         removed = True
         while removed:
             with self._database.transaction() as db:
@@ -94,17 +127,32 @@ class Store:
                 pragma(db, f"wal_autocheckpoint = {wal_bytes // page_bytes}")
                 pragma(db, f"journal_size_limit = {wal_bytes}")
                 is_full = pragma(db, "page_count") * page_bytes > max_bytes - 3 * wal_bytes
-                deletion = f"DELETE FROM ends WHERE {oldest} AND (? OR time < ?)"
-                removed = db.execute(deletion, (is_full, before)).rowcount > 0
+                removed = retention.remove_older(db, age - keep)
+                removed = removed or (is_full and retention.make_room(db))
 
-    def recall(self, ended_steps: int) -> Past:
+    def recall(self, ended_steps: int, clocks: Clocks) -> Past:
+        """Also notes what the time since the last agent has cost."""
+        now = clocks.time_of_day
+        if has_lost_ends := self._outage.was_left:
+            self.note_loss(now)
+            self._outage.take_over()
         latest = "SELECT key, record, timeline FROM ends WHERE {} ORDER BY number DESC LIMIT ?"
         with self._database.transaction() as db:
+            down_since = max(_last_alive(db) or now, now - clocks.uptime)
+            if now - down_since > MAX_UNTOLD_DOWNTIME_SECONDS:
+                add_gap(db, "down", down_since, now)
             running = self._entries(db.execute("SELECT key, record, timeline FROM running"))
             steps = self._entries(db.execute(latest.format("nth_step > 0"), [ended_steps]))
             is_unlogged = "number > (SELECT number FROM logged)"
             unlogged = self._entries(db.execute(latest.format(is_unlogged), [MOST_UNLOGGED]))
-        return Past(running, _steps(steps[::-1]), [entry.record for entry in unlogged[::-1]])
+            unseen = self._entries(db.execute(latest.format(_IS_UNSEEN_END), [_UNSEEN_ENDS]))
+        return Past(
+            running, _steps(steps[::-1]), _records(unlogged), _records(unseen), has_lost_ends
+        )
+
+    def gaps(self, search: Search) -> list[Gap]:
+        with self._database.transaction() as db:
+            return gaps_of(db, search.owner, search.user)
 
     def ended_jobs(self, search: Search, most: int) -> tuple[list[Entry], int | None]:
         """A page, in order of their ends, and the `after` of the next page if there is one."""
@@ -137,13 +185,25 @@ class Store:
 
     def steps_of(self, job_key: str) -> Steps:
         query = """
-            SELECT nth_step, key, record, timeline FROM ends
+            SELECT key, record, timeline FROM ends
             WHERE job_key = ? AND nth_step > 0 ORDER BY nth_step DESC LIMIT ?
         """
         with self._database.transaction() as db:
             rows = db.execute(query, (job_key, MOST_STEPS)).fetchall()
-        steps = _steps(self._entries(row[1:] for row in rows))
-        return Steps(steps, left_out=rows[0][0] - len(steps) if rows else 0)
+            count = _steps_ended(db, job_key)
+        steps = _steps(self._entries(rows))
+        return Steps(steps, left_out=count - len(steps))
+
+    def _age(self, db: sqlite3.Connection, clocks: Clocks) -> float:
+        """Of the history. Now and then it notes that, and that an agent is running."""
+        [(alive, stored)] = db.execute("SELECT alive, age FROM life").fetchall()
+        if self._age_at_boot is None:
+            [(noted,)] = db.execute("SELECT max(age) FROM ages").fetchall()
+            self._age_at_boot = max(stored, noted or 0) - clocks.uptime
+        age: float = self._age_at_boot + clocks.uptime
+        if abs(clocks.time_of_day - (alive or 0)) >= _ALIVE_SECONDS:
+            db.execute("UPDATE life SET alive = ?, age = ?", (clocks.time_of_day, age))
+        return age
 
     def _end_again(self, db: sqlite3.Connection, stored: list[Any], entry: Entry) -> None:
         """A cgroup can outlast its end, and be found again."""
@@ -168,18 +228,19 @@ def better_of(earlier: Entry, later: Entry) -> Entry:
     if preferred(earlier.record, later.record) is earlier.record:
         return earlier
     timeline = Timeline()
-    timeline.add((*earlier.timeline, *later.timeline))
+    for record, points in (earlier, later):
+        timeline.follow_clock(record)
+        timeline.add(points)
     return Entry(later.record, timeline.points)
 
 
 def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:
     record, nth_step = entry.record, 0
     if isinstance(record, StepRecord):
-        of_job = "FROM ends WHERE job_key = ? AND nth_step > 0"
-        [(last,)] = db.execute(f"SELECT max(nth_step) {of_job}", [record.job_key]).fetchall()
-        nth_step = (last or 0) + 1
+        nth_step = _steps_ended(db, record.job_key) + 1
         db.execute(
-            f"DELETE {of_job} AND nth_step <= ? AND number <= (SELECT number FROM logged)",
+            "DELETE FROM ends WHERE job_key = ? AND nth_step > 0 AND nth_step <= ? "
+            "AND number <= (SELECT number FROM logged)",
             (record.job_key, nth_step - MOST_STEPS),
         )
     time = getattr(record, "end_time", None) or now
@@ -190,14 +251,34 @@ def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:
     )
 
 
+def _steps_ended(db: sqlite3.Connection, job_key: str) -> int:
+    query = """
+        SELECT max(nth_step) FROM ends WHERE job_key = :key AND nth_step > 0
+        UNION ALL SELECT count FROM step_counts WHERE job_key = :key
+    """
+    return int(max(count or 0 for (count,) in db.execute(query, {"key": job_key})))
+
+
+def _last_alive(db: sqlite3.Connection) -> float:
+    """When an agent last noted that it was running; 0 if none has."""
+    return float(db.execute("SELECT alive FROM life").fetchall()[0][0] or 0)
+
+
 def _point(figures: list[float | int | None]) -> Point:
     return msgspec.convert(dict(zip(Point.__struct_fields__, figures, strict=False)), Point)
 
 
 def _texts(entry: Entry) -> tuple[str, str]:
-    """The record and the timeline as JSON. A point without GPU time has only three figures."""
-    points = [astuple(p)[: 3 if p.gpu_seconds is None else None] for p in entry.timeline]
+    """The record and the timeline as JSON. Most points need only their first three figures."""
+    points = [
+        each if any(f is not None for f in each[3:]) else each[:3]
+        for each in map(astuple, entry.timeline)
+    ]
     return json_line(entry.record).decode().rstrip(), json_line(points).decode().rstrip()
+
+
+def _records(latest_first: Sequence[Entry]) -> list[JobRecord | StepRecord]:
+    return [entry.record for entry in reversed(latest_first)]
 
 
 def _steps(entries: Iterable[Entry]) -> list[StepEnded]:

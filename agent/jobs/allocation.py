@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from agent.cgroups.files import MEMORY_LIMITS, NO_LIMIT, Limits
 from agent.records import CpusSource, MemSource
 from agent.schedulers.grant import UNKNOWN, Grant
-from agent.schedulers.scheduler import Scheduler
+from agent.schedulers.scheduler import Scheduler, Slot
 
 _Grants = Sequence[tuple[CpusSource, Grant | None]]  # the most trusted first
 
@@ -56,6 +56,7 @@ class JobClaims(Claims, frozen=True):
     awaits_controller: bool
     scheduler: Scheduler
     uid: int | None
+    slot: Slot = Slot()
 
 
 class StepClaims(Claims, frozen=True):
@@ -127,7 +128,7 @@ def _enforced(limits: Limits) -> Grant:
 
 def _weighed(job: JobClaims, limits: Limits) -> Grant | None:
     """A weight or a quota says less than a cpuset, or a declaration, of what was asked for."""
-    millicpus = None if "cpuset" in limits.unreadable else job.scheduler.millicpus(limits)
+    millicpus = None if "cpuset" in limits.unreadable else job.scheduler.millicpus(limits, job.slot)
     return None if millicpus is None else Grant(cpus=whole_cpus(millicpus), millicpus=millicpus)
 
 

@@ -1,7 +1,8 @@
 """The node's size: a step's share of it, and what its jobs leave free."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from types import MappingProxyType
 from typing import NamedTuple
 
 from agent.cgroups.files import NO_LIMIT
@@ -19,6 +20,8 @@ class Capacity(NamedTuple):
     mem_total_kb: int | None = None
     bounds: Bounds = Bounds()
     threads_per_core: int | None = None
+    cluster: str | None = None  # the config's
+    scheduler_clusters: Mapping[str, str] = MappingProxyType({})  # by each scheduler's own config
 
     @property
     def cpus(self) -> int | None:

@@ -22,6 +22,7 @@ from agent.node.root import Root
 from agent.runtime.sources import Sources
 from agent.schedulers import patterns
 from agent.schedulers.declared import watcher as declarations
+from agent.schedulers.grant import label
 from agent.schedulers.registry import BUILT_IN
 from agent.schedulers.scheduler import Scheduler
 
@@ -68,7 +69,9 @@ class Discovery:
         self._watch = watch
         self._inotify = Inotify(root)
         self._cgroups = cgroups.CgroupWatcher(root, self._inotify)
-        self._declarations = declarations.DeclarationWatcher(root, self._inotify, sources)
+        self._declarations = declarations.DeclarationWatcher(
+            root, self._inotify, sources, is_daemon=watch
+        )
         self._leftovers = Leftovers()
         self._containers = Containers(lambda: (path for _, path in self._cgroups.homes()))
         self._patterns = _patterns_of(settings)
@@ -204,14 +207,15 @@ class Discovery:
 
     def _of_declaration(self, event: declarations.Event, timing: Timing) -> Iterator[Observation]:
         match event:
-            case declarations.Made(subject, declaration) if declaration:
-                key = self._key(subject.file, declaration.instance)
+            case declarations.Made(subject, declaration, identity, written) if declaration:
+                key = self._key(subject.file, identity)
                 job_key = self._key("job", key) if subject.step else key
-                yield seen.Declared(subject, declaration.grant(), key, job_key, timing=timing)
+                grant = declaration.grant()
+                yield seen.Declared(subject, grant, key, job_key, written, timing=timing)
             case declarations.Made(subject) if subject.step:
                 yield seen.MissedDeclaration(subject)
-            case declarations.Removed(subject):
-                yield seen.Withdrawn(subject, timing=timing)
+            case declarations.Removed(subject, has_expired):
+                yield seen.Withdrawn(subject, timing=Timing.LATE if has_expired else timing)
 
     def _of_cgroup(self, event: cgroups.Event, timing: Timing) -> Iterator[Observation]:
         match event:
@@ -256,6 +260,7 @@ class Discovery:
             step_id=ids.get("step"),
             uid=int(ids["uid"]) if "uid" in ids else None,
             node_name=ids.get("node"),
+            cluster=label(ids.get("cluster")),
         )
 
     def _job_key(self, job: Cgroup) -> str | None:

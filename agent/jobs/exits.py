@@ -58,8 +58,8 @@ class Exits:
         watch.pid, watch.second = pid, int(now)
         is_calm = watch.exits < MOST_EXITS_PER_SECOND
         if is_calm and (pidfd := step.cgroup.root.keep_process(pid)) is not None:
-            if not step.has_supervisor:
-                step.cgroup.read_totals()  # there will be no time to open their files
+            for cgroup in filter(None, {step.cgroup, step.job.cgroup}):
+                cgroup.read_totals()  # there will be no time to open their files
             watch.pidfd, self._steps[pidfd] = pidfd, step
             self._epoll = self._epoll or select.epoll()
             self._epoll.register(pidfd, select.EPOLLIN)

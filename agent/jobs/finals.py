@@ -3,7 +3,8 @@
 A reading is final if it is whole, and was taken while the cgroup had no task. Two kinds of cgroup
 can be removed too soon for that, and for them an earlier reading counts if it is recent enough:
 
-- A scope of systemd's goes with its last task, so it is read as each watched task exits.
+- A scope of systemd's goes with its last task, and a step on v1 soon after. So they are read as
+  each watched task exits.
 - A job goes with its placeholder step, so it is read once only that step is left.
 """
 
@@ -18,9 +19,9 @@ PLACEHOLDER_SECONDS = 2.0
 
 
 def read_at_exit(step: Step, now: float) -> None:
-    """This is needless under a supervisor, which keeps the cgroup until it has read it too."""
-    if not step.has_supervisor:
-        step.exit_read_at = now if meter.read_totals(step, now) else None
+    step.exit_read_at = now if meter.read_totals(step, now) else None
+    if not step.is_whole_job:
+        meter.read_totals(step.job, now)
 
 
 def was_read_at_exit(step: Step, now: float) -> bool:
@@ -30,7 +31,7 @@ def was_read_at_exit(step: Step, now: float) -> bool:
 def confirm_exit(step: Step, now: float) -> bool:
     """Whether the reading at a task's exit is final. It is forgotten if another task is left."""
     assert step.cgroup
-    if was_read_at_exit(step, now) and first_task(step.cgroup, has_supervisor=False):
+    if was_read_at_exit(step, now) and first_task(step.cgroup, has_supervisor=step.has_supervisor):
         step.exit_read_at = None
     return was_read_at_exit(step, now)
 

@@ -2,6 +2,7 @@
 
 This is only for schedulers with a supervisor, such as slurmstepd, which is in the job's cgroups for
 as long as the job runs. Another scheduler's job may rightly have no process on a node.
+On v1 Slurm makes only one try at a job's own directories, so those can remain with no step in them.
 """
 
 from collections.abc import Container, Iterable, Iterator
@@ -21,6 +22,8 @@ class Leftovers:
         self._watched: dict[str, Found] = {}  # the steps that the tracker knows, by path
         self._dormant: dict[str, Found] = {}  # the steps that were left behind
         self._empty_since: dict[str, float] = {}  # by the path of the job
+        self._jobs: dict[str, Cgroup] = {}  # those that the tracker knows, with or without steps
+        self._ended_jobs: set[str] = set()  # whose directories are still there
 
     def filter(self, observations: Iterable[Observation]) -> Iterator[Observation]:
         """Hide the steps that were left behind, until a process enters one."""
@@ -34,12 +37,20 @@ class Leftovers:
                     if is_from_before and is_job_empty[job.path]:
                         self._dormant[place.path] = observation
                         continue
-                    self._watched[place.path] = observation
+                    if job.path in self._ended_jobs:
+                        observation = replace(
+                            observation, place=replace(place, job_key=random_key())
+                        )
+                    self._watch(observation)
                     self._empty_since.pop(job.path, None)
                 case Changed(path) if path in self._dormant:
                     yield from self._revive(path)
                     continue
+                case Changed(path) if path.rpartition("/")[0] in self._ended_jobs:
+                    observation = replace(observation, job_key=None)  # which is the ended job's
                 case Gone(path):
+                    self._jobs.pop(path, None)
+                    self._ended_jobs.discard(path)
                     self._watched.pop(path, None)
                     self._dormant.pop(path, None)
             yield observation
@@ -51,17 +62,22 @@ class Leftovers:
         """
         for path in list(self._dormant):
             yield from self._revive(path)
-        jobs: dict[str, list[Found]] = {}
-        for found in self._watched.values():
-            if (path := found.place.job_cgroup.path) not in populated:
-                jobs.setdefault(path, []).append(found)
-        empty = (path for path, steps in jobs.items() if is_empty(steps[0].place.job_cgroup))
+        empty = (
+            path for path, job in self._jobs.items() if path not in populated and is_empty(job)
+        )
         self._empty_since = {path: self._empty_since.get(path, now) for path in empty}
         for path, since in self._empty_since.items():
             if now - since >= EMPTY_SECONDS:
-                yield from self._end(path, jobs[path])
+                yield from self._end(path)
 
-    def _end(self, job_path: str, steps: list[Found]) -> Iterator[Observation]:
+    def _watch(self, found: Found) -> None:
+        job = found.place.job_cgroup
+        self._watched[found.place.path], self._jobs[job.path] = found, job
+
+    def _end(self, job_path: str) -> Iterator[Observation]:
+        del self._jobs[job_path]
+        self._ended_jobs.add(job_path)
+        steps = [each for each in self._watched.values() if each.place.job_cgroup.path == job_path]
         job_key = random_key()
         for found in steps:
             path = found.place.path
@@ -78,5 +94,5 @@ class Leftovers:
         job = self._dormant[path].place.job_cgroup
         step = Cgroup(job.root, job.mounts, path)
         if is_populated(step) or any(pids_in(step)):
-            self._watched[path] = replace(self._dormant.pop(path), timing=Timing.LATE)
+            self._watch(replace(self._dormant.pop(path), timing=Timing.LATE))
             yield self._watched[path]

@@ -55,8 +55,8 @@ class Lives:
                 step = roster.step_at(path)
                 if step.life.is_settling and not step.life.written:
                     step.key = key
-                if job_key and not step.job.life.written:
-                    step.job.key = job_key
+                if job_key:
+                    step.job.take_cgroup_key(job_key)
                 self._read_state(step, seen_live=seen_live)
                 self._plan_owner_check(step, now)
                 was_read = step.readings.is_whole or finals.was_read_at_exit(step, now)
@@ -68,8 +68,10 @@ class Lives:
             case seen.Missed(place):
                 step = roster.add_missed_cgroup(place, seen.random_key(), now)
                 self._end(step, seen_live=seen_live)
-            case seen.Declared(subject, grant, key, job_key):
+            case seen.Declared(subject, grant, key, job_key, written_time):
                 unit = roster.declare(subject, grant, (key, job_key), timing, now)
+                for each in (unit, job_of(unit)):
+                    each.declared_time = each.declared_time or written_time
                 if not unit.cgroup:
                     self.advance(unit, Read(populated=True, seen_live=seen_live))
             case seen.Withdrawn(subject):
@@ -77,6 +79,10 @@ class Lives:
                 self.changed[unit] = None
                 if not unit.cgroup:
                     self._end(unit, seen_live=seen_live)
+                    if isinstance(unit, Job) and not (seen_live or unit.steps):
+                        self.advance(unit, Removed(seen_live=False))
+                elif isinstance(unit, Job) and unit.life.phase is Phase.EMPTY and seen_live:
+                    unit.released_at = now if unit.outlasts_cgroup else None
             case seen.MissedDeclaration(subject):
                 keys = seen.random_key(), seen.random_key()
                 unit = roster.add_stand_in(subject, UNKNOWN, keys, timing, now)
@@ -138,22 +144,25 @@ class Lives:
                 self.advance(job, Read(populated=True, seen_live=seen_live))
             if job.cgroup and job.life.phase is not Phase.PENDING:
                 self._follow_tasks(job, seen_live=seen_live)
-            is_held = job.has_directory or job.declared_as
-            if not is_held and all(step.life.phase is Phase.ENDED for step in job.steps):
+            if not job.has_directory and all(step.life.phase is Phase.ENDED for step in job.steps):
                 if seen_live and finals.was_read_without_work(job, self._clock()):
                     self.advance(job, _FINAL_READING)
-                self.advance(job, Removed(seen_live=seen_live))
+                if not job.declared_as:
+                    self.advance(job, Removed(seen_live=seen_live))
 
     def seek_id(self, job: Job) -> None:
-        if not job.is_alias:
+        if not job.lacks_identity:
             return
         with self._sources.isolate("job_ids"):
             answer = self._inquiries.identity(job)
-            job.awaits_id = answer.is_awaited
-            if found := answer.value or _remembered_identity(job):
+            job.awaits_id = answer.is_awaited and job.is_alias
+            if not (found := answer.value or _remembered_identity(job)):
+                return
+            job.pod, job.slot = found.pod, job.slot._replace(cpus=found.cpus)
+            job.lacks_identity = not found.is_final
+            if job.is_alias:
                 for source in (job.source, *(step.source for step in job.steps)):
                     self._sources.forget(source)
-                job.pod = found.pod
                 self.roster.rename(job, found.id or job.id)
 
     def _follow_tasks(self, job: Job, *, seen_live: bool) -> None:
@@ -213,6 +222,7 @@ class Lives:
 
     def _read_young(self, step: Step) -> None:
         if step.life.phase is Phase.RUNNING:
+            self.seek_id(step.job)
             with self._sources.isolate(step.source):
                 if not step.life.has_had_tasks and self._has_tasks(step):
                     self.advance(step, Signal.TASKS_FOUND)
@@ -256,4 +266,6 @@ class Lives:
 def _remembered_identity(job: Job) -> Identity | None:
     """What told of it to an earlier run of the agent, such as a log, may be gone by now."""
     last = job.remembered
-    return Identity(last.job, last.pod) if last and (last.job != job.id or last.pod) else None
+    if last and (last.job != job.id or last.pod):
+        return Identity(last.job, last.pod, last.cpus)
+    return None

@@ -52,11 +52,13 @@ def read_step(
         job.limits = step.limits
 
 
-def read_totals(step: Step, now: float) -> bool:
+def read_totals(unit: Job | Step, now: float) -> bool:
     """Returns whether it has read each counter that a closing record cannot do without."""
-    assert step.cgroup
-    known, usage = step.readings.known, step.cgroup.read_totals()
-    step.readings = step.readings.add(usage, now)
+    assert unit.cgroup
+    known, usage = unit.readings.known, unit.cgroup.read_totals()
+    unit.readings = unit.readings.add(usage, now)
+    if isinstance(unit, Step):
+        unit.job.kills_in_steps += (unit.readings.known.oom_kills or 0) - (known.oom_kills or 0)
     return usage.cpu_seconds is not None and (usage.mem_peak is not None or known.mem_peak is None)
 
 

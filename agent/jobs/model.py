@@ -15,10 +15,10 @@ from agent.jobs.censuses import Censuses
 from agent.jobs.gpus.meter import GpuMeter
 from agent.jobs.lifecycle import Life
 from agent.jobs.readings import Readings
-from agent.records import JobRecord, JobSample, StepRecord, StepSample
+from agent.records import JobRecord, JobSample, Offsets, StepRecord, StepSample
 from agent.schedulers.declared.files import Subject
 from agent.schedulers.grant import Grant, Outcome
-from agent.schedulers.scheduler import Identity, Scheduler, StepKind
+from agent.schedulers.scheduler import Identity, Scheduler, Slot, StepKind
 
 T = TypeVar("T")
 
@@ -50,13 +50,16 @@ class Unit(Struct, eq=False, kw_only=True, weakref=True):
         default_factory=lambda: lru_cache(maxsize=1)(allocation_of)
     )
 
-    start_time: float | None = None  # the time of day, which is fixed by its first record
+    start_time: float | None = None  # the time of day, which only a step of the clock changes
     began_at: float | None = None  # on the tracker's clock, if that was learned and not seen
     remembered: JobRecord | StepRecord | None = None  # its last record before the agent started
+    sampled_at: float | None = None
+    offsets: Offsets | None = None  # if its run did not begin with its cgroup
 
     has_directory: bool = False  # its cgroup still exists
     declared: Grant | None = None  # the figures outlast a withdrawal
     declared_as: Subject | None = None  # until the declaration is withdrawn
+    declared_time: float | None = None  # when its file was written, as a time of day
     is_merged: bool = False  # it was a stand-in, and the one with the cgroup has been found
 
     @property
@@ -73,7 +76,11 @@ class Job(Unit, kw_only=True):
     scheduler: Scheduler
     id: str
     is_alias: bool = False  # its scheduler has yet to identify it, so `id` may be a stand-in
+    lacks_identity: bool = False  # its scheduler may have more to tell of it
     pod: str | None = None
+    slot: Slot = Slot()
+    cgroup_key: str | None = None  # which is also its own key, unless it is declared
+    path_cluster: str | None = None
     awaits_id: bool = False
     node_name: str | None = None
     path_uid: int | None = None
@@ -88,7 +95,10 @@ class Job(Unit, kw_only=True):
     read_without_work_at: float | None = None  # it was read whole while only a placeholder ran
     outcome: Outcome | None = None
     was_absent: bool = False  # it ended while the agent was down, and is only `remembered`
+    was_sampled_with_cgroup: bool = False  # the last time
+    released_at: float | None = None  # its declaration was withdrawn, after its last task left
     sample: JobSample | None = None  # its latest record
+    previous: JobRecord | None = None  # the same, but it outlasts a sample that fails
 
     @property
     def uid(self) -> int | None:
@@ -103,6 +113,14 @@ class Job(Unit, kw_only=True):
     def measured(self) -> "Job | Step":
         """Whose readings and times are the job's. Its one step's, if they share their cgroup."""
         return self.first_step if self.first_step and self.first_step.is_whole_job else self
+
+    @property
+    def outlasts_cgroup(self) -> bool:
+        """Whether it may go on without its cgroup, as Slurm's does between steps on a node.
+
+        A job is over with its script, and one that has no steps with its cgroup.
+        """
+        return self.measured is self and not self.is_on_first_node
 
     @property
     def allocation(self) -> Allocation:
@@ -127,7 +145,7 @@ class Job(Unit, kw_only=True):
     def claims(self, uid: int | None) -> JobClaims:
         told = self.controller
         return JobClaims(
-            self.limits, self.declared, told.value, told.is_pending, self.scheduler, uid
+            self.limits, self.declared, told.value, told.is_pending, self.scheduler, uid, self.slot
         )
 
     def told(self, fact: str) -> Any:
@@ -136,6 +154,12 @@ class Job(Unit, kw_only=True):
             if source and (value := getattr(source, fact, None)):
                 return value
         return None
+
+    def take_cgroup_key(self, key: str) -> None:
+        """On v1 that changes until the cgroup is in every hierarchy."""
+        if self.key == self.cgroup_key and not self.life.written:
+            self.key = key
+        self.cgroup_key = key
 
     def found_with(self, declared: "Job | Step") -> None:
         """A Prolog runs before there is a cgroup, so an earlier agent had the declaration's key."""

@@ -31,6 +31,7 @@ class Place(Struct, frozen=True, kw_only=True):
     step_id: str | None
     uid: int | None
     node_name: str | None
+    cluster: str | None
 
 
 class Observation(Struct, frozen=True, kw_only=True):
@@ -72,6 +73,7 @@ class Declared(Observation, frozen=True):
     grant: Grant
     key: str
     job_key: str  # for the job, if this is the first that is known of it
+    written_time: float | None = None
 
 
 class MissedDeclaration(Observation, frozen=True):

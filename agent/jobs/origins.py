@@ -1,51 +1,59 @@
-"""When a job or a step began, and what an earlier run of the agent had learned of it."""
+"""When a job or a step began, and what it had used before its cgroup was first read."""
 
-from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from agent.cgroups.tasks import pids_in
+from agent.jobs import offsets
 from agent.jobs.gpus.meter import GpuMeter
 from agent.jobs.model import Job, Step, job_of
 from agent.jobs.readings import Suspension
 from agent.node.processes import earliest_start
 from agent.records import JobRecord, StepRecord
+from agent.runs.clock import step_between
 from agent.runs.figures import highest
 
 
-class Memory:
-    """The last records of the jobs and steps that were running when the agent last ran."""
+class Origin(NamedTuple):
+    """The record from which a job or a step carries on, if there is one."""
 
-    def __init__(self) -> None:
-        self._records: dict[str, JobRecord | StepRecord] = {}
+    last: JobRecord | StepRecord | None = None  # of the same run
+    earlier_end: JobRecord | StepRecord | None = None  # of an earlier run, in the same cgroup
 
-    def __bool__(self) -> bool:
-        return bool(self._records)
 
-    def add(self, records: Iterable[JobRecord | StepRecord]) -> None:
-        for record in records:
-            key = record.step_key if isinstance(record, StepRecord) else record.job_key
-            self._records[key] = record
+def resume(unit: Job | Step, origin: Origin, epoch: float, now: float) -> None:
+    last, end = origin
+    if last:
+        unit.remembered = last
+        _restore(unit, last, epoch - step_between(last.boot_time, epoch), now)
+    elif isinstance(unit, Job) and isinstance(end, JobRecord) and unit.cgroup and not unit.declared:
+        unit.measured.offsets = offsets.less(end)
+        if end.read_time is not None:
+            read_at = end.read_time - epoch + step_between(end.boot_time, epoch)
+            unit.measured.began_at = min(read_at, now)
 
-    def restore(self, unit: Job | Step, epoch: float) -> None:
-        """If `unit` is one of them, it gets back its key, its start and its peaks."""
-        if key := next((key for key in unit.keys if key in self._records), None):
-            unit.key, unit.remembered = key, self._records.pop(key)
-            _restore(unit, unit.remembered, epoch)
 
-    def take_absent(self, present: Iterable[Job | Step]) -> list[JobRecord | StepRecord]:
-        """Those that have ended meanwhile, given all that are on the node now."""
-        keys = {key for unit in present for key in unit.keys}
-        return [self._records.pop(key) for key in list(self._records) if key not in keys]
+def is_of_cgroup(last: JobRecord | StepRecord, job: Job) -> bool:
+    """Whether its offsets hold for the cgroup that the job has now.
+
+    A record names its cgroup only if the job could get another, and the offsets of one from between
+    two steps hold for any.
+    """
+    if not (job.cgroup and isinstance(last, JobRecord)) or last.cpu_seconds is None:
+        return False
+    return last.cgroup_key in (None, job.cgroup_key) or job.declared is None
 
 
 def find_start(unit: Job | Step, epoch: float) -> None:
-    """Unless its start was seen or is remembered, take that of its oldest task."""
+    """Unless its start was seen or is remembered, take its declaration's or its oldest task's."""
     if unit.start_time is not None:
         return
     measured = unit.measured
-    if measured.first_in is None and (time := _oldest_task(unit)) is not None:
-        measured.began_at = min(time - epoch, measured.life.found_at)
+    if measured.first_in is None:
+        declared = unit.declared_time and max(unit.declared_time, epoch)  # not before the boot
+        if times := list(filter(None, (declared, _oldest_task(unit)))):
+            measured.began_at = min(min(times) - epoch, measured.life.found_at)
     if measured.first_in is not None:
         unit.start_time = round(epoch + measured.first_in, 3)
 
@@ -56,7 +64,8 @@ def _oldest_task(unit: Job | Step) -> float | None:
     return earliest_start(unit.cgroup.root, pids) if unit.cgroup else None
 
 
-def _restore(unit: Job | Step, last: JobRecord | StepRecord, epoch: float) -> None:
+def _restore(unit: Job | Step, last: JobRecord | StepRecord, epoch: float, now: float) -> None:
+    """It gets back its start and its peaks. `epoch` is by the clock of the record."""
     measured, readings = unit.measured, unit.measured.readings
     if last.start_time is not None:
         unit.start_time, measured.began_at = last.start_time, last.start_time - epoch
@@ -66,12 +75,20 @@ def _restore(unit: Job | Step, last: JobRecord | StepRecord, epoch: float) -> No
         if since and last.suspended and last.read_time:  # it was frozen all the while
             since = last.read_time - epoch
         suspension = Suspension(last.suspended_seconds, since)
-    known = replace(readings.known, oom_kills=highest(readings.known.oom_kills, last.oom_kills))
-    if known.cpu_seconds is None:  # its cgroup is gone, and its declaration is left
+    known, kills = readings.known, last.oom_kills
+    if isinstance(unit, Job) and isinstance(last, JobRecord):
+        unit.previous, measured.offsets = last, last.cgroup_offsets
+        if not is_of_cgroup(last, unit):
+            unseen = now - (last.read_time - epoch) if last.read_time else 0
+            measured.offsets = offsets.of_record(last, unseen)
+        kills = kills and kills - (measured.offsets.oom_kills if measured.offsets else 0)
+    elif known.cpu_seconds is None and not measured.offsets:  # only its declaration is left
         known = replace(known, cpu_seconds=last.cpu_seconds)
+    elif measured.offsets:  # it is its job's only step, and the job has been restored
+        kills = None
     measured.readings = replace(
         readings,
-        known=known,
+        known=replace(known, oom_kills=highest(known.oom_kills, kills)),
         highest_mem_used=highest(readings.highest_mem_used, last.mem_peak_bytes),
         needs=replace(
             needs,
@@ -86,5 +103,6 @@ def _restore(unit: Job | Step, last: JobRecord | StepRecord, epoch: float) -> No
     if last.gpu_use:
         unit.gpus = GpuMeter.resumed(last.gpu_use, last.gpu_mem_peak_bytes)
     job = job_of(unit)
-    if job.task_uid is None and last.uid is not None:
+    is_declared = job.declared is not None and job.declared.uid is not None
+    if job.task_uid is None and last.uid is not None and not is_declared:
         job.task_uid = int(last.uid)

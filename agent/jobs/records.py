@@ -4,18 +4,27 @@ from typing import Any
 
 from agent.cgroups.files import Pressure, Usage
 from agent.cgroups.memory_stat import MemoryKinds
+from agent.jobs import offsets, resizes
 from agent.jobs.allocation import Allocation
 from agent.jobs.capacity import Capacity
 from agent.jobs.gpus import fields as gpu_fields
 from agent.jobs.model import Job, Step, job_of
 from agent.jobs.readings import Readings
 from agent.records import JobEnded, JobSample, JobStarted, StepEnded, StepSample, StepStarted
-from agent.runs.efficiency import cpu_efficiency, mem_efficiency, percent
+from agent.runs.allocations import held_for
+from agent.runs.clock import step_between
+from agent.runs.efficiency import cpu_efficiency, mem_efficiency, percent, seconds_between
+from agent.runs.gpu_fields import if_mostly_seen
+from agent.schedulers import declared
 from agent.schedulers.grant import Outcome
 
 _TOLD = (
     *("account", "partition", "name", "nodes"),
     *("time_limit_seconds", "mem_per_cpu_bytes", "cpus_per_task"),
+)
+_OF_CGROUP = (
+    *("scheduler", "cpus", "millicpus", "cpus_source", "cpu_scaling", "cpu_clamped"),
+    *("mem_allocated_bytes", "mem_source", "mem_scaling", "mem_clamped"),
 )
 
 # `epoch` is the time of day at which the tracker's clock read 0.
@@ -62,21 +71,27 @@ def told_fields(job: Job) -> dict[str, Any]:
 def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str, Any]:
     measured = unit.measured
     readings, first_in, last_out = measured.readings, measured.first_in, measured.life.last_out
+    if isinstance(unit, Job) and unit.released_at is not None:
+        last_out = unit.released_at
     fields = _fields(unit, readings.known, node, epoch)
-    fields |= gpu_fields.at_end(unit.gpus, is_job=isinstance(unit, Job))
+    is_job = isinstance(unit, Job)
+    seconds = seconds_between(first_in, last_out or _read_at(unit))
+    fields |= if_mostly_seen(gpu_fields.at_end(unit.gpus, is_job=is_job), seconds, is_job=is_job)
     wall = efficiency = None
     if last_out is not None and readings.suspension:
         fields["suspended_seconds"] = round(readings.suspension.seconds_until(last_out), 3)
-    # A stored start can be the later of the two, if the clock was set back during a restart.
+    unseen = offsets.unseen_seconds(measured)
     if first_in is not None and last_out is not None and first_in <= last_out:
         wall = last_out - first_in
         # If the final reading was missed, the CPU time covers only part of the life. Less than
         # half says too little about the whole.
-        if readings.cpu and (span := min(wall, readings.cpu.at - first_in)) >= wall / 2:
+        if (span := wall - unseen) >= wall / 2 and span > 0:
             suspension = readings.suspension
             suspended = suspension.seconds_until(first_in + span) if suspension else None
-            cpus = _usable_cpus(unit, unit.allocation, node)
-            efficiency = cpu_efficiency(readings.cpu.seconds, cpus, span, suspended)
+            cpus = _usable_cpus(unit, unit.allocation, node) if unit.cgroup else None
+            cpus = cpus or (fields["millicpus"] or 0) / 1000
+            held = held_for(span, "cpus", cpus, fields.get("earlier_allocations")) or 0
+            efficiency = cpu_efficiency(fields["cpu_seconds"], held / span, span, suspended)
     return fields | {
         "end_time": _time_of_day(last_out, epoch),
         "wall_seconds": None if wall is None else round(wall, 3),
@@ -84,38 +99,40 @@ def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str,
         "mem_efficiency_percent": mem_efficiency(
             readings.needs.peak, fields["mem_allocated_bytes"]
         ),
-        "complete": measured.life.complete,
+        "complete": not unseen and bool(measured.life.complete or measured.offsets),
     }
 
 
 def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dict[str, Any]:
     job, readings, given = job_of(unit), unit.measured.readings, unit.allocation
+    if usage.cpu_seconds is not None or not unit.has_directory:
+        usage = offsets.added(usage, unit.measured.offsets)
+    start_time = _start_time(unit, epoch)
     cpu_percent, cpu_clamped = node.cpu_share(given.millicpus)
     mem_percent, mem_clamped = node.mem_share(given.mem_bytes)
     kinds = usage.mem_kinds or MemoryKinds()
     peak = readings.highest_mem_used if usage.mem_peak is None else usage.mem_peak
     suspension = readings.suspension
     own: dict[str, Any]
-    read_at = readings.at
     if isinstance(unit, Step):
         own = {"step": unit.id, "step_key": unit.key}
-        # With no start, `read_time` gives no age, and would only make a saved root's lines vary.
-        read_at = None if unit.start_time is None else read_at
     else:
         own = {**told_fields(job), "threads_per_core": node.threads_per_core, **_waits(job)}
     if unit.gpus:
         own |= gpu_fields.since_tick(unit.gpus, is_job=unit is job)
-    return own | {
+    fields = own | {
         "scheduler": job.scheduler.name,
         "job": job.id,
         "job_key": job.key,
+        "cluster": _cluster(job, node),
         "array_id": job.told("array_id") or job.scheduler.array_id(job.id),
         "het_id": job.told("het_id"),
         "pod": job.pod,
         "uid": None if given.uid is None else str(given.uid),
         "user": unit.user,
-        "start_time": unit.start_time,
-        "read_time": _time_of_day(read_at, epoch),
+        "start_time": start_time,
+        "read_time": _time_of_day(_read_at(unit), epoch),
+        "boot_time": start_time and round(epoch, 1),
         "cpus": given.cpus,
         "millicpus": given.millicpus,
         "cpus_source": given.cpus_source,
@@ -149,6 +166,53 @@ def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dic
         "suspended": usage.frozen,
         "suspended_seconds": suspension and round(suspension.seconds_until(readings.at or 0), 3),
     }
+    return _across_cgroups(job, fields) if unit is job else fields
+
+
+def _across_cgroups(job: Job, fields: dict[str, Any]) -> dict[str, Any]:
+    """With what a job keeps from one cgroup or allocation to the next."""
+    if not job.cgroup and job.offsets and job.remembered:  # it was found between two steps
+        fields |= {name: getattr(job.remembered, name) for name in _OF_CGROUP}
+    is_between_steps = not job.has_directory and job.outlasts_cgroup
+    is_between_steps &= job.declared is not None
+    may_get_another = job.declared and (job.outlasts_cgroup or job.offsets)
+    return fields | {
+        "earlier_allocations": resizes.earlier_allocations(job.previous, fields),
+        "cgroup_key": job.cgroup_key if may_get_another and not is_between_steps else None,
+        "cgroup_offsets": offsets.for_next_cgroup(job)
+        if is_between_steps
+        else job.measured.offsets,
+    }
+
+
+def _cluster(job: Job, node: Capacity) -> str | None:
+    """A job that is only declared is taken to be of the node's scheduler."""
+    known = node.scheduler_clusters
+    of_scheduler = known.get(job.scheduler.name)
+    if job.scheduler is declared.SCHEDULER:
+        of_scheduler = next(iter(known.values()), None)
+    remembered = job.remembered.cluster if job.remembered else None
+    return node.cluster or job.path_cluster or of_scheduler or remembered
+
+
+def _start_time(unit: Job | Step, epoch: float) -> float | None:
+    """By the clock as it stands now, so that a step of the clock is no part of its age."""
+    start, first_in = unit.start_time, unit.measured.first_in
+    if start is None or first_in is None:
+        return start
+    return round(start + step_between(start - first_in, epoch), 3)
+
+
+def _read_at(unit: Job | Step) -> float | None:
+    """What has no cgroup to read is seen by its declaration."""
+    is_held = not unit.cgroup or (
+        isinstance(unit, Job) and unit.declared and unit.outlasts_cgroup and not unit.has_directory
+    )
+    if is_held and unit.start_time is not None:
+        return max(unit.sampled_at or 0, unit.readings.at or 0)
+    # With no start, a step's `read_time` gives no age, and would make a saved root's lines vary.
+    has_use = isinstance(unit, Job) or unit.start_time is not None
+    return unit.measured.readings.at if has_use else None
 
 
 def _processes(step: Step) -> dict[str, Any]:
@@ -167,7 +231,8 @@ def _processes(step: Step) -> dict[str, Any]:
 
 def _waits(unit: Job | Step) -> dict[str, Any]:
     measured = unit.measured
-    usage, first_in, read_at = measured.readings.known, measured.first_in, measured.readings.at
+    usage = offsets.added(measured.readings.known, measured.offsets)
+    first_in, read_at = measured.first_in, measured.readings.at
     span = None
     if first_in is not None and read_at is not None:
         span = min(read_at, measured.life.last_out or read_at) - first_in

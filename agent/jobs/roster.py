@@ -156,6 +156,7 @@ class Roster:
         is_latest = self._declared.get(_subject_of(holder), holder) is holder
         if not successor.declared_as:
             successor.declared = holder.declared or successor.declared
+            successor.declared_time = holder.declared_time
         if subject := holder.declared_as:
             holder.declared_as, successor.declared_as = None, subject
             self._declared[subject] = successor
@@ -174,7 +175,10 @@ class Roster:
             scheduler=place.scheduler,
             id=place.job_id,
             key=place.job_key,
+            cgroup_key=place.job_key,
             is_alias=place.is_alias,
+            lacks_identity=place.is_alias,
+            path_cluster=place.cluster,
             node_name=place.node_name,
             path_uid=place.uid,
             cgroup=place.job_cgroup,

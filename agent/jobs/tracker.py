@@ -25,7 +25,7 @@ from agent.jobs.meter import read_limits, read_step
 from agent.jobs.model import Inquiries, Job, Step, job_of
 from agent.jobs.observations import Observation, Tick
 from agent.jobs.roster import Handover, Moved, absent_job
-from agent.records import JobRecord, StepEnded, StepRecord, UseRecord
+from agent.records import JobRecord, JobSample, StepEnded, StepRecord, UseRecord
 from agent.runtime.sources import Sources
 
 PATIENCE_SECONDS = 1.0  # how long a line waits for ids, names and figures that are on their way
@@ -84,10 +84,13 @@ class Tracker:
         self._workload = None
 
     def remember(
-        self, running: Iterable[JobRecord | StepRecord], ended: Iterable[StepEnded] = ()
+        self,
+        running: Iterable[JobRecord | StepRecord],
+        ended: Iterable[StepEnded] = (),
+        unseen_ends: Iterable[JobRecord | StepRecord] = (),
     ) -> None:
         """Take what an earlier run of the agent left: the last record of each job and step that
-        was running, and the steps that had ended, oldest first.
+        was running, the steps that had ended, oldest first, and the ends that it did not see.
 
         Those that are no longer on the node get their ends after the next scan.
         """
@@ -95,7 +98,14 @@ class Tracker:
         ledger = self._ledger
         ledger.ended = deque([*ended, *ledger.ended], maxlen=ledger.ended.maxlen)
         ledger.memory.add(running)
+        for end in unseen_ends:
+            ledger.memory.add_unseen_end(end)
         ledger.recall(unit for unit in self._roster.units() if unit.life.written)
+
+    def take_samples_to_store(self) -> list[JobSample]:
+        """Those made between ticks, with figures that a restarted agent could not read again."""
+        samples, self._ledger.to_store = self._ledger.to_store, []
+        return samples
 
     def read_exits(self) -> None:
         """Each round must begin with this, even before the observations are gathered."""
@@ -111,12 +121,16 @@ class Tracker:
         for observation in observations:
             with self._sources.isolate("tracker"):
                 lives.observe(observation)
+        for job in map(job_of, lives.changed):
+            job.slot = job.slot._replace(node_cpus=node.cpus)
         lives.pass_time(now)
         for job in dict.fromkeys(map(job_of, due)):
             lives.seek_id(job)
         for change in self._roster.match():
             self._apply(change, node)
         lives.follow_steps(seen_live=all(each.seen_live for each in observations))
+        for job in dict.fromkeys(map(job_of, lives.changed)):
+            self._ledger.sample_if_between_steps(job, node)
         attribution.follow_rests(self._roster.jobs(), now)
         lines: list[UseRecord | None] = []
         for tick in (each for each in observations if isinstance(each, Tick)):
@@ -218,19 +232,21 @@ class Tracker:
             return
         holder, successor, is_latest = change
         lives.changed[holder] = lives.changed[successor] = None
-        if holder.cgroup:
+        if holder.cgroup and not _is_between_steps(holder, successor):
             return
         has_started = holder.life.written is Line.START
         if has_started and (successor.life.written or not is_latest):
             lives.advance(holder, Removed(seen_live=False))  # each start has to get its own end
             return
+        if holder.cgroup and not has_started:
+            return
         lives.advance(holder, Signal.MERGED)
         if has_started:
             lives.advance(successor, Signal.TOOK_OVER)
-            successor.key, successor.start_time = holder.key, holder.start_time
+            successor.key = holder.key
             with self._sources.isolate(successor.source):
                 self._ask(successor)
-                self._ledger.take_first_sample(successor, node)
+                self._ledger.take_over(holder, successor, node)
         elif not successor.life.written:
             successor.found_with(holder)
 
@@ -273,3 +289,10 @@ class Tracker:
         is_start = unit.life.due is Line.START
         self._lives.advance(unit, Signal.LINE_WRITTEN)
         return chain(first, [(self._ledger.start if is_start else self._ledger.end)(unit, node)])
+
+
+def _is_between_steps(holder: Job | Step, successor: Job | Step) -> bool:
+    """Whether a declared job has lost its cgroup, and `successor` has the one for its next step."""
+    if not (isinstance(holder, Job) and isinstance(successor, Job)) or holder.has_directory:
+        return False
+    return holder.outlasts_cgroup and holder.scheduler is successor.scheduler

@@ -115,7 +115,9 @@ def _held(job: Job) -> Allocation | None:
     running = running_steps(job)
     if job.cgroup and running:
         held = job.allocation
-        has_asked_for_none = held.cpus is None and job.scheduler.millicpus(job.limits) == 0
+        has_asked_for_none = (
+            held.cpus is None and job.scheduler.millicpus(job.limits, job.slot) == 0
+        )
         # The scheduler gives a suspended job's CPUs to others. Its memory stays where it is.
         is_suspended = job.measured.readings.known.frozen
         return held.on(frozenset()) if has_asked_for_none or is_suspended else held

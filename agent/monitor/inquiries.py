@@ -43,13 +43,14 @@ class BackgroundInquiries:
         search = self._id_searches.get(job)
         if search and not search.done():
             return Answer(is_awaited=True)
-        if search and (found := search.result()):
+        found = search.result() if search else None
+        if found and found.is_final:
             return Answer(found)
         if job.has_directory:
             self._id_searches[job] = asyncio.create_task(
                 self._search_id(job, is_retry=bool(search))
             )
-        return Answer(is_awaited=job.has_directory)
+        return Answer(found, is_awaited=job.has_directory)
 
     def grant(self, unit: Job | Step) -> Answer[Grant]:
         return self._controller.grant(unit)

@@ -23,7 +23,7 @@ from agent.monitor.controller import Controller
 from agent.monitor.gpus.watch import GpuWatch
 from agent.monitor.inquiries import BackgroundInquiries
 from agent.monitor.outside import OutsideJobs
-from agent.monitor.rounds import Rounds
+from agent.monitor.rounds import Rounds, Store
 from agent.monitor.setup import read_setup
 from agent.monitor.snapshot import Snapshot
 from agent.node import cpus, kernel
@@ -56,7 +56,13 @@ class Monitor:
     """With `watch`, the starts and ends of jobs and steps are emitted as they happen."""
 
     def __init__(
-        self, config: Config, emit: Emit = discard, *, watch: bool = False, root: Root | None = None
+        self,
+        config: Config,
+        emit: Emit = discard,
+        *,
+        watch: bool = False,
+        root: Root | None = None,
+        store: Store = lambda samples: None,
     ) -> None:
         self.config = config
         self.root = root or Root(config.root)
@@ -84,10 +90,12 @@ class Monitor:
         )
         self.gpus = GpuWatch(self.root, config, self._tracker, sources, emit, watch=watch)
         self._rounds = Rounds(
-            self._discovery, self._tracker, self.gpus, sources, emit if watch else discard
+            self._discovery, self._tracker, self.gpus, sources, emit if watch else discard, store
         )
         self._inspector = Inspector(self.root, sources, emit)
         self._switch_pool, self._gpu_pool = ThreadPool(), ThreadPool()
+        self._cluster_pool = ThreadPool()
+        self._clusters: dict[str, str] = {}  # by scheduler
 
         self._kernel_host = kernel.host_name(self.root)
         self._mem_available_kb: int | None = None
@@ -151,15 +159,18 @@ class Monitor:
         self._mem_available_kb = memory.available_kb if memory else None
         total_kb = memory.total_kb if memory else None
         bounds = self.config.scaling.bounds()
-        self._rounds.node = Capacity(online, total_kb, bounds, self._threads_per_core)
+        self._rounds.node = Capacity(
+            online, total_kb, bounds, self._threads_per_core, self.config.cluster, self._clusters
+        )
 
     def remember(
-        self, running: Iterable[JobRecord | StepRecord], ended: Iterable[StepEnded] = ()
+        self,
+        running: Iterable[JobRecord | StepRecord],
+        ended: Iterable[StepEnded] = (),
+        unseen_ends: Iterable[JobRecord | StepRecord] = (),
     ) -> None:
-        """Take the last record of each job and step that was running when the agent last ran, and
-        the steps that had ended. Those that are gone get their ends at the next tick.
-        """
-        self._tracker.remember(running, ended)
+        """As `Tracker.remember`. Those that are gone get their ends at the next tick."""
+        self._tracker.remember(running, ended, unseen_ends)
 
     def read_again(self, job_keys: Collection[str]) -> Workload:
         """Renew the samples of these jobs and their steps, for an answer that cannot wait."""
@@ -186,6 +197,7 @@ class Monitor:
 
     async def probe(self) -> None:
         """Take the topology."""
+        await self._read_clusters()
         address = await self._switch_address()
         await self._inspector.inspect(self.config.topology, self.config.expect, address)
         topology = self._inspector.topology
@@ -195,6 +207,7 @@ class Monitor:
 
     async def find_gpus(self) -> None:
         """In place of a probe, for a command that needs no more of the topology than these."""
+        await self._read_clusters()
         settings = self.config.topology
         read = partial(read_gpus, self.root, settings.gpus)
         with suppress(SourceError):  # `topology` and `doctor` tell why
@@ -277,6 +290,17 @@ class Monitor:
         if (now := self._health()) and now != self._reported_health:
             self._reported_health = now
             self._emit(now)
+
+    async def _read_clusters(self) -> None:
+        """A name stands while its file cannot be read."""
+
+        def read() -> dict[str, str]:
+            root = Root(self.root.path)  # a snapshot's root would save each config file whole
+            return {each.name: name for each in BUILT_IN if (name := each.read_cluster(root))}
+
+        with suppress(SourceError):
+            timeout = self.config.topology.timeout
+            self._clusters.update(await self._cluster_pool.within(timeout, "etc", read))
 
     async def _take_gpus(self, gpus: Sequence[Gpu]) -> None:
         def count() -> int | None:

@@ -9,13 +9,21 @@ from agent.jobs.discovery import Discovery
 from agent.jobs.observations import Observation
 from agent.jobs.tracker import Tracker
 from agent.monitor.gpus.watch import GpuWatch
-from agent.records import Emit
+from agent.records import Emit, JobSample
 from agent.runtime.sources import Sources
+
+Store = Callable[[Sequence[JobSample]], None]  # takes samples that get no line
 
 
 class Rounds:
     def __init__(
-        self, discovery: Discovery, tracker: Tracker, gpus: GpuWatch, sources: Sources, emit: Emit
+        self,
+        discovery: Discovery,
+        tracker: Tracker,
+        gpus: GpuWatch,
+        sources: Sources,
+        emit: Emit,
+        store: Store,
     ) -> None:
         self.node = Capacity()
         self._discovery = discovery
@@ -23,6 +31,7 @@ class Rounds:
         self._gpus = gpus
         self._sources = sources
         self._emit = emit
+        self._store = store
         self._descriptors: set[int] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._round_done = asyncio.Event()
@@ -61,6 +70,8 @@ class Rounds:
             self._tracker.read_exits()
             for record in self._tracker.update(observe(), self.node):
                 self._emit(record)
+            if samples := self._tracker.take_samples_to_store():
+                self._store(samples)
             if (wakeup := self._tracker.wakeup) is not None:
                 self._timer = loop.call_later(wakeup - time.monotonic(), self._poll)
         with self._sources.isolate("gpus"):

@@ -5,7 +5,15 @@ but never rename or remove. A record is in `node-agent schema` once it is import
 """
 
 from agent.records.accounting import AccountingGap, GapCause, JobFinished, RecordRejected
-from agent.records.answers import CgroupVersion, DaemonStatus, Finding, Share, Status
+from agent.records.answers import (
+    CgroupVersion,
+    DaemonStatus,
+    Finding,
+    Gap,
+    HistoryGapCause,
+    Share,
+    Status,
+)
 from agent.records.base import SCHEMA, Audience, Emit, Record, Viewer, discard
 from agent.records.daemon import (
     AgentStarted,
@@ -21,11 +29,13 @@ from agent.records.daemon import (
 from agent.records.gpus import GpuError, GpuSample, GpuTotals, GpuUse
 from agent.records.jobs import (
     CpusSource,
+    EarlierAllocation,
     JobEnded,
     JobRecord,
     JobSample,
     JobStarted,
     MemSource,
+    Offsets,
     Request,
     StepEnded,
     StepRecord,
@@ -56,8 +66,10 @@ __all__ = [
     "CpusSource",
     "DaemonStatus",
     "Domain",
+    "EarlierAllocation",
     "Emit",
     "Finding",
+    "Gap",
     "GapCause",
     "Gpu",
     "GpuError",
@@ -65,6 +77,7 @@ __all__ = [
     "GpuTotals",
     "GpuUse",
     "Health",
+    "HistoryGapCause",
     "InternalError",
     "JobEnded",
     "JobFinished",
@@ -74,6 +87,7 @@ __all__ = [
     "LinesDropped",
     "MemSource",
     "NodeSample",
+    "Offsets",
     "Point",
     "Record",
     "RecordRejected",

@@ -7,6 +7,15 @@ from msgspec import Struct
 from agent.records.node import NodeSample, Topology
 
 CgroupVersion = Literal["v1", "v2", "hybrid"]
+HistoryGapCause = Literal["new", "age", "size", "replaced", "outage", "down"]
+
+
+class Gap(Struct, frozen=True):
+    """A time of which the history may lack jobs. With no `since`, it is all the time before."""
+
+    cause: HistoryGapCause
+    since: float | None
+    until: float
 
 
 class Share(Struct, frozen=True, kw_only=True):

@@ -1,14 +1,20 @@
 """The records of a job's part on this node and of each of its steps, from start to end."""
 
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from agent.records.base import Audience, Record
 from agent.records.gpus import GpuUse
 
 CpusSource = Literal["declared", "step", "job", "controller", "declared_job", "none"]
-MemSource = CpusSource | Literal["unlimited"]
+MemSource = Literal[CpusSource, "unlimited"]
+
+# The schema names this release's values. A record takes any, since a newer node may have more.
+_CpusSource = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(CpusSource))})]
+_MemSource = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(MemSource))})]
+_Amount = Annotated[float, Meta(ge=0, le=1e21)]
+_Offset = Annotated[float, Meta(ge=-1e21, le=1e21)]
 
 
 class Request(Struct, frozen=True, kw_only=True, gc=False):
@@ -30,6 +36,27 @@ class Request(Struct, frozen=True, kw_only=True, gc=False):
     array_tasks: int | None = None  # only the last task of an array can be told this
 
 
+class EarlierAllocation(Struct, frozen=True, kw_only=True, gc=False):
+    """What a job held for some part of its life, before that changed."""
+
+    seconds: _Amount
+    cpus: _Amount | None = None
+    mem_bytes: _Amount | None = None
+    gpus: _Amount | None = None
+
+
+class Offsets(Struct, frozen=True, kw_only=True, gc=False):
+    """What is added to a cgroup's counters to give those of a run that began before or after it."""
+
+    cpu_seconds: _Offset = 0
+    cpu_wait_seconds: _Offset = 0
+    mem_wait_seconds: _Offset = 0
+    io_wait_seconds: _Offset = 0
+    oom_kills: int = 0
+    mem_peak_bytes: int | None = None
+    unseen_seconds: _Amount = 0  # in which tasks may have run that no counter has
+
+
 class _Named(Record, frozen=True):
     scheduler: str
     job: str
@@ -41,6 +68,7 @@ class UseRecord(_Named, frozen=True, kw_only=True):
     audience = Audience.OWNER
 
     job_key: str
+    cluster: str | None = None
     array_id: str | None
     het_id: str | None = None
     pod: str | None = None
@@ -48,13 +76,14 @@ class UseRecord(_Named, frozen=True, kw_only=True):
     user: str | None
     start_time: float | None
     read_time: float | None
+    boot_time: float | None = None
     cpus: int | None
     millicpus: int | None = None
-    cpus_source: CpusSource
+    cpus_source: _CpusSource
     cpu_scaling: int | None
     cpu_clamped: bool | None
     mem_allocated_bytes: int | None
-    mem_source: MemSource
+    mem_source: _MemSource
     mem_scaling: int | None
     mem_clamped: bool | None
     gpus: int | None
@@ -139,6 +168,9 @@ class JobRecord(UseRecord, frozen=True, kw_only=True):
     gpu_energy_joules: float | None = None
     gpu_seconds: float | None = None
     gpu_seen_seconds: float | None = None
+    earlier_allocations: tuple[EarlierAllocation, ...] | None = None
+    cgroup_key: str | None = None
+    cgroup_offsets: Offsets | None = None
 
 
 class JobSample(JobRecord, frozen=True, tag="job_sample"):

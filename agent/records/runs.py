@@ -13,6 +13,7 @@ class Point(Struct, frozen=True, gc=False):
     mem_needed_bytes: int | None  # the highest reading since the point before
     gpu_seconds: float | None = None  # since the job began
     gpu_seen_seconds: float | None = None
+    suspended_seconds: float | None = None
 
 
 class Run(Struct, frozen=True, kw_only=True):

@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from agent.runs.allocations import held_for
+
 
 class Measured(Protocol):
     """The fields of a closing record that its efficiency rests on."""
@@ -54,18 +56,27 @@ def active_seconds(record: Measured) -> float | None:
     return _awake(wall_seconds(record), record.suspended_seconds)
 
 
+def mean_cpus(record: Measured) -> float | None:
+    """How many CPUs it held on average. Only a job has earlier allocations."""
+    earlier, seconds = getattr(record, "earlier_allocations", None), wall_seconds(record)
+    if not (earlier and seconds):
+        return record.exact_cpus
+    held = held_for(seconds, "cpus", record.exact_cpus, earlier)
+    return held and held / seconds
+
+
 def cpus_busy(record: Measured) -> float | None:
     """How many CPUs it kept busy on average, while it was not suspended."""
     if record.wall_seconds is not None and not record.complete:
         # Its CPU time covers only a part of its length. Its efficiency is that of the same part.
-        cpus, share = record.exact_cpus, record.cpu_efficiency_percent
+        cpus, share = mean_cpus(record), record.cpu_efficiency_percent
         return cpus * share / 100 if cpus and share is not None else None
     active = active_seconds(record)
     return record.cpu_seconds / active if record.cpu_seconds is not None and active else None
 
 
 def busy_percent(record: Measured) -> float | None:
-    return percent(cpus_busy(record), record.exact_cpus)
+    return percent(cpus_busy(record), mean_cpus(record))
 
 
 def _awake(seconds: float | None, suspended: float | None) -> float | None:

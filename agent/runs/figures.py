@@ -52,16 +52,39 @@ def _rate(before: float | None, after: float | None, seconds: float) -> float | 
 
 
 def attempts_of(runs: Iterable[Run]) -> list[list[Run]]:
-    """The runs of one job, oldest first. Those that overlap are its parts on several nodes."""
-    attempts: list[list[Run]] = []
-    until = 0.0
+    """The runs with one id, oldest first. Those that overlap are a job's parts on several nodes,
+    unless they differ in their owner or their scheduler.
+    """
+    attempts: list[_Attempt] = []
+    current: list[_Attempt] = []
     for run in sorted(runs, key=lambda run: span_of(run) or (0, 0)):
         start, end = span_of(run) or (0, 0)
-        if not attempts or start > until > 0:
-            attempts.append([])
-        attempts[-1].append(run)
-        until = max(until, end)
-    return attempts
+        current = [each for each in current if not start > each.until > 0]
+        if (attempt := next((each for each in current if each.may_have(run)), None)) is None:
+            attempts.append(attempt := _Attempt())
+            current.append(attempt)
+        attempt.add(run, end)
+    return [attempt.runs for attempt in attempts]
+
+
+class _Attempt:
+    def __init__(self) -> None:
+        self.runs: list[Run] = []
+        self.until = 0.0
+        self._marks: dict[str, str] = {}
+
+    def may_have(self, run: Run) -> bool:
+        return all(self._marks.get(name, value) == value for name, value in _marks(run).items())
+
+    def add(self, run: Run, end: float) -> None:
+        self.runs.append(run)
+        self.until, self._marks = max(self.until, end), self._marks | _marks(run)
+
+
+def _marks(run: Run) -> dict[str, str]:
+    """What tells its job from another with that id. Root may be only the owner of a prologue."""
+    values = {name: getattr(run.job, name) for name in ("scheduler", "uid")}
+    return {name: value for name, value in values.items() if value not in (None, "declared", "0")}
 
 
 def is_another_job(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
@@ -74,7 +97,7 @@ def is_another_job(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
 
 
 def is_another_submission(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
-    """An id comes again when the scheduler's counter wraps, and on another cluster."""
+    """An id comes again when the scheduler's counter wraps."""
     # HTCondor can run each job of a cluster as its slot's own user.
     has_one_owner = later[0].job.scheduler != "htcondor"
     if _differ("scheduler", earlier, later) or (has_one_owner and _differ("uid", earlier, later)):

@@ -8,6 +8,23 @@ from msgspec.structs import asdict, replace
 from agent.records import GpuTotals, GpuUse
 from agent.runs.gpu_totals import between
 
+MAX_UNSEEN_SECONDS = 15.0  # or half of a life, if that is more
+
+
+def if_mostly_seen(
+    fields: dict[str, Any], seconds: float | None, *, is_job: bool
+) -> dict[str, Any]:
+    """The fields of a whole life, in which no GPU is idle that went unread for most of it."""
+
+    def judged(use: GpuUse) -> GpuUse:
+        life = seconds or 0
+        if not use.idle or life - use.totals.seen_seconds <= max(MAX_UNSEEN_SECONDS, life / 2):
+            return use
+        return replace(use, idle=None, opened=use.opened or None)
+
+    uses = tuple(map(judged, fields.get("gpu_use") or ()))
+    return fields | gpu_fields(uses, uses, is_job) if uses else fields
+
 
 def of_whole_life(uses: Sequence[GpuUse] | None, *, is_job: bool) -> dict[str, Any]:
     """With the figures of all the time that was seen, in place of those since the last tick."""

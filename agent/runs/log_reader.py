@@ -2,49 +2,25 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
 from datetime import datetime
-from io import BytesIO
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Struct
 
-from agent.errors import cause, message_of
 from agent.formats.units import MIB
-from agent.runtime.files import unzipped
-
-MAX_LINE_BYTES = MIB
-BAD_LINES_NAMED = 5
+from agent.runs.log_files import MAX_LINE_BYTES, Tally, batches, name_of
 
 T = TypeVar("T")
 
 # In a JSON string each quote is escaped, so users' text can match none of these.
 _EVENT = re.compile(rb'"event"\s*:\s*"(\w+)"')
 _OBJECT = re.compile(rb'\{\s*"[^"\s]{1,64}"\s*:')
+_ESCAPED_EVENT = b'\\"event\\"'
 _LINE_START = b'{"timestamp"'
 _BEFORE_LINE = re.compile(b"(?=%s)" % re.escape(_LINE_START))
 
 _STEP_EVENTS = frozenset({b"step_started", b"step_sample", b"step_ended"})
-
-
-@dataclass
-class Tally:
-    """What was met that could not be used."""
-
-    bad_lines: int = 0
-    first_bad_lines: list[str] = field(default_factory=list)  # each with its place and cause
-    file_errors: list[str] = field(default_factory=list)
-    old_lines: int = 0  # steps' lines from a release that wrote none for jobs
-
-    def add_bad_line(self, file: str, number: int, reason: object) -> None:
-        self.bad_lines += 1
-        if len(self.first_bad_lines) < BAD_LINES_NAMED:
-            self.first_bad_lines.append(message_of(f"{file}: line {number}: {reason}"))
-
-
-class _JournalEntry(Struct, rename="upper"):
-    message: object = None
 
 
 def read_lines(
@@ -61,9 +37,10 @@ def read_lines(
     """
     find_event = _EVENT.search
     for path in paths:
-        name = "standard input" if path == "-" else path
-        for number, text in _objects(_batches(path, name, tally, advance), containing):
+        for number, text in _objects(batches(path, tally, advance), containing):
             match = find_event(text)
+            if not match and _ESCAPED_EVENT in text:
+                match = find_event(text := _unwrapped(text))
             event = match[1] if match else b""
             try:
                 if event in _STEP_EVENTS and text.find(b'"job_key"') < 0:  # `in` is far slower
@@ -74,7 +51,8 @@ def read_lines(
                 elif not event and text.startswith(_LINE_START):
                     _check_whole(text)
             except (ValueError, RecursionError) as error:
-                tally.add_bad_line(name, number, _why_bad(text, error))
+                tally.add_bad_line(name_of(path), number, _why_bad(text, error))
+                tally.has_bad_end |= event in (b"", b"job_ended")
 
 
 def time_of(timestamp: object) -> float | None:
@@ -96,10 +74,10 @@ def _why_bad(text: bytes, error: Exception) -> object:
     return error if text.rstrip().endswith(b"}") else "it is cut short"
 
 
-def _objects(batches: Iterator[list[bytes]], containing: bytes) -> Iterator[tuple[int, bytes]]:
+def _objects(lines: Iterator[list[bytes]], containing: bytes) -> Iterator[tuple[int, bytes]]:
     """The text of each JSON object, with the number of its line."""
     number = 0
-    for batch in batches:
+    for batch in lines:
         for line in batch:
             number += 1
             if containing and line.find(containing) < 0:
@@ -117,41 +95,16 @@ def _objects(batches: Iterator[list[bytes]], containing: bytes) -> Iterator[tupl
 
 
 def _untangled(line: bytes) -> Iterator[bytes]:
-    """The objects of a line with several braces.
-
-    It may be an entry of `journalctl -o json`, or a cut line with the next one joined to it.
-    """
-    if b'"MESSAGE"' in line:
-        try:
-            message = msgspec.json.decode(line[line.find(b"{") :], type=_JournalEntry).message
-        except (ValueError, RecursionError):
-            message = line.partition(b'"MESSAGE"')[2].replace(b'\\"', b'"').decode("latin-1")
-        if isinstance(message, str):
-            line = message.encode()
+    """The objects of a line with several braces, such as a cut line with the next joined to it."""
     for piece in _BEFORE_LINE.split(line):
         if match := _OBJECT.search(piece):
             yield piece[match.start() :]
 
 
-def _batches(
-    path: str, name: str, tally: Tally, advance: Callable[[int], None] | None
-) -> Iterator[list[bytes]]:
-    """A file's lines, as far as it can be read. One that is too long is cut at the limit."""
-    unfinished, done, has_event = b"", 0, None
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as raw:
-            for chunk in unzipped(raw):
-                lines = BytesIO(chunk).readlines()  # several times as fast as `split`
-                lines[0] = (unfinished + lines[0])[:MAX_LINE_BYTES]
-                has_event = has_event or any(b"event" in line for line in lines)
-                unfinished = b"" if chunk.endswith(b"\n") else lines.pop()
-                yield lines
-                if advance and raw.seekable():
-                    advance(raw.tell() - done)
-                    done = raw.tell()
-        if has_event is False:
-            raise ValueError("it has no line of node-agent; it must be UTF-8, plain or gzipped")
-    except (OSError, ValueError) as error:
-        reason = cause(error) if isinstance(error, OSError) else error
-        tally.file_errors.append(message_of(f"{name}: {reason}"))
-    yield [unfinished]
+def _unwrapped(entry: bytes) -> bytes:
+    """The line that the journal or a collector has put into a string of an entry of its own."""
+    with suppress(ValueError, RecursionError):
+        for value in msgspec.json.decode(entry, type=dict[str, Any]).values():
+            if isinstance(value, str) and '"event"' in value:
+                return value[max(0, value.find("{")) :].encode()
+    return entry.replace(b'\\"', b'"')  # which is then reported as a bad line

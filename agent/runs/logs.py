@@ -10,7 +10,8 @@ from msgspec.structs import asdict, replace
 
 from agent.records import JobEnded, JobRecord, Run, StepRecord
 from agent.runs.ids import matches
-from agent.runs.log_reader import Tally, read_lines, time_of
+from agent.runs.log_files import Tally
+from agent.runs.log_reader import read_lines, time_of
 from agent.runs.run import KINDS, is_end, key_of, preferred, record_of, run_of
 from agent.runs.timeline import Timeline
 from agent.runs.unseen_end import close_job
@@ -44,6 +45,7 @@ class _Lines:
         if self.end and not is_end(job):
             job = replace(close_job(job), **{name: asdict(self.end)[name] for name in _OUTCOME})
         steps = (each for each in self.best.values() if isinstance(each, StepRecord))
+        self.timeline.follow_clock(job)
         return run_of(host, job, steps, self.timeline.points)
 
 

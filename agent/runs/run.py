@@ -1,7 +1,7 @@
 """Puts together one run of a job on one node, from its records."""
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 from msgspec.structs import asdict
@@ -18,6 +18,7 @@ from agent.records import (
     StepSample,
     StepStarted,
 )
+from agent.runs.efficiency import seconds_between
 from agent.runs.unseen_end import close_job, close_step
 
 KINDS: dict[str, type[JobRecord | StepRecord]] = {
@@ -29,7 +30,13 @@ MAX_FIGURE = 1e21  # above any sum of a few of the kernel's counters
 R = TypeVar("R", bound=JobRecord | StepRecord)
 
 _LATEST_TIME = 1e11
-_HALF_A_MILLISECOND = 0.0005  # times are in whole ones, so this puts an end after its last sample
+
+
+class Timed(Protocol):
+    @property
+    def start_time(self) -> float | None: ...
+    @property
+    def read_time(self) -> float | None: ...
 
 
 def record_of(fields: dict[str, Any]) -> JobRecord | StepRecord:
@@ -44,24 +51,22 @@ def record_of(fields: dict[str, Any]) -> JobRecord | StepRecord:
     return record
 
 
-def rank(*, is_end: bool, complete: bool, wall: float | None, read_time: float | None) -> float:
+def rank(record: Timed, *, is_end: bool) -> tuple[int, float, bool]:
     """Of the records with one key, the highest counts: in a log, in a sum and in the history.
 
-    That is a complete end, or else the longest that was seen, or else the latest reading.
+    That is a complete end, or else the longest that was seen, or else the latest reading. The
+    latest is the one at the greatest age, since the clock may have been set back.
     """
-    if wall is not None:
-        return (3 if complete else 2) * _LATEST_TIME + wall
-    return (read_time or 0) + is_end * _HALF_A_MILLISECOND
+    if (wall := getattr(record, "wall_seconds", None)) is not None:
+        return 3 if getattr(record, "complete", False) else 2, wall, is_end
+    if (age := seconds_between(record.start_time, record.read_time)) is not None:
+        return 1, round(age, 3), is_end
+    return 0, record.read_time or 0, is_end
 
 
 def preferred(earlier: R, later: R) -> R:
     """Which of two records with one key counts. Of two that rank the same, the earlier does."""
-    return max(earlier, later, key=_rank_of)
-
-
-def _rank_of(record: JobRecord | StepRecord) -> float:
-    complete, wall = getattr(record, "complete", False), getattr(record, "wall_seconds", None)
-    return rank(is_end=is_end(record), complete=complete, wall=wall, read_time=record.read_time)
+    return max(earlier, later, key=lambda record: rank(record, is_end=is_end(record)))
 
 
 def key_of(record: JobRecord | StepRecord) -> str:

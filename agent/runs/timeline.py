@@ -1,10 +1,12 @@
 """A job's CPU time, memory and GPU time over its life, in a bounded number of points."""
 
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from agent.records import JobRecord, Point
+from agent.records import JobRecord, Point, UseRecord
+from agent.runs.clock import step_between
 from agent.runs.figures import highest
 
 MAX_POINTS = 120
@@ -19,19 +21,29 @@ class Timeline:
     def __init__(self) -> None:
         self._period = 1 / 16  # in seconds
         self._points: dict[int, Point] = {}
+        self._boot_time: float | None = None  # by the clock of the points
 
     @property
     def points(self) -> tuple[Point, ...]:
         return tuple(self._points[period] for period in sorted(self._points))
 
     def add_reading(self, record: JobRecord) -> None:
+        self.follow_clock(record)
         if record.read_time is not None:
             needed = record.mem_needed_bytes
             anon, shared = record.mem_anon_bytes, record.mem_shared_bytes
             if needed is None and anon is not None and shared is not None:
                 needed = anon + shared  # all that the logs of older releases say of it
             of_gpus = record.gpu_seconds, record.gpu_seen_seconds
-            self.add([Point(record.read_time, record.cpu_seconds, needed, *of_gpus)])
+            suspended = record.suspended_seconds or None
+            self.add([Point(record.read_time, record.cpu_seconds, needed, *of_gpus, suspended)])
+
+    def follow_clock(self, record: UseRecord) -> None:
+        """Give the points their times by the clock of this record."""
+        if step := step_between(self._boot_time, record.boot_time):
+            points, self._points = self.points, {}
+            self.add(replace(point, time=round(point.time + step, 3)) for point in points)
+        self._boot_time = record.boot_time or self._boot_time
 
     def add(self, points: Iterable[Point]) -> None:
         for point in points:
@@ -41,6 +53,12 @@ class Timeline:
             finer, self._points = self._points, {}
             self._period *= 2
             self.add(finer.values())
+
+
+def points_around(points: Sequence[Point], times: Iterable[float]) -> list[Point]:
+    """The last point up to each time, and the first after it."""
+    places = (bisect_right(points, time, key=lambda point: point.time) for time in times)
+    return [point for at in places for point in points[max(0, at - 1) : at + 1]]
 
 
 def _merged(one: Point, other: Point) -> Point:

@@ -1,71 +1,27 @@
-"""Sums what jobs held and used, from records that may come in any order and more than once.
+"""Sums what jobs held and used, by a group such as their user."""
 
-The records go to a temporary SQLite database, so that memory does not grow with their number.
-"""
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
 
-import sqlite3
-from collections.abc import Iterable
-from contextlib import closing
-from itertools import islice
-from typing import Annotated, Literal
+from msgspec import Struct
 
-from msgspec import Meta, Struct
+from agent.formats.words import UNKNOWN
+from agent.runs.counting import Counted
+from agent.runs.efficiency import percent
+from agent.runs.job_line import JobLine
 
-from agent.errors import AgentError
-from agent.formats.units import MIB
-from agent.runs.efficiency import active_seconds, cpus_busy, wall_seconds
-from agent.runs.log_reader import time_of
-from agent.runs.run import MAX_FIGURE, rank
-
-Grouping = Literal["user", "account", "partition"]
-
-_LINES_AT_ONCE = 100_000
-_HOUR = 3600
-_GIB = 1024 * MIB
-
-_Amount = Annotated[float, Meta(ge=0, le=MAX_FIGURE)] | None
+Grouping = Literal["user", "account", "partition", "cluster"]
 
 
-class JobLine(Struct, kw_only=True, gc=False):
-    """The fields of a job's record that are needed here."""
-
-    event: str
-    job: str
-    job_key: str
-    host: str | None = None
-    timestamp: str | None = None
-    uid: str | None = None
-    user: str | None = None
-    account: str | None = None
-    partition: str | None = None
-    start_time: _Amount = None
-    read_time: _Amount = None
-    end_time: _Amount = None
-    wall_seconds: _Amount = None
-    suspended_seconds: _Amount = None
-    cpus: _Amount = None
-    millicpus: _Amount = None
-    cpu_seconds: _Amount = None
-    cpu_efficiency_percent: _Amount = None
-    mem_allocated_bytes: _Amount = None
-    mem_needed_peak_bytes: _Amount = None
-    gpus: _Amount = None
-    gpu_seconds: _Amount = None
-    gpu_seen_seconds: _Amount = None
-    complete: bool = False
-
-    @property
-    def exact_cpus(self) -> float | None:
-        return self.millicpus / 1000 if self.millicpus else self.cpus
-
-
-class Group(Struct, frozen=True):
+class Group(Struct, frozen=True, kw_only=True):
     """Each sum is over the runs that have that figure, and None if none has."""
 
     name: str | None
     jobs: int
     runs: int  # one for each node of a job, and again after a requeue
     runs_unfinished: int
+    runs_end_missed: int  # those that are over, and count only up to their last reading
     runs_unmeasured: int  # those that lack their CPUs, their time or their use
     runs_unlimited: int  # those with a known need of memory, and no known limit
     cpu_hours_allocated: float | None
@@ -77,115 +33,104 @@ class Group(Struct, frozen=True):
     mem_efficiency_percent: float | None
     gpu_hours_allocated: float | None
     gpu_hours_used: float | None
-    gpu_hours_unused: float | None = None
-    gpu_efficiency_percent: float | None = None
-    runs_gpus_unmeasured: int = 0  # those that held GPUs, and have no figure for their use
+    gpu_hours_unused: float | None
+    gpu_hours_unmeasured: float | None
+    gpu_efficiency_percent: float | None
+    runs_gpus_unmeasured: int  # those that held GPUs, and have no figure for their use
 
 
-_TABLE = """
-    CREATE TABLE lines (
-        job_key, host, rank, is_end, is_recent, job, name, uid,
-        cpu_held, cpu_used, cpu_busy, mem_held, mem_used, gpu_held, gpu_used, gpu_busy
-    )
-"""
-# Beside max(), SQLite takes the other columns from the row that has the maximum.
-# `a + 0 * b` is `a` where `b` is known too, so that a share is of the runs that have both.
-_SUMS = """
-    SELECT known_as(name, uid) AS group_name,
-        count(DISTINCT job) AS jobs,
-        count(*) AS runs,
-        sum(NOT has_ended) AS runs_unfinished,
-        sum(cpu_held + cpu_busy IS NULL) AS runs_unmeasured,
-        sum(mem_held IS NULL AND mem_used IS NOT NULL) AS runs_unlimited,
-        round(sum(cpu_held), 6) AS cpu_hours_allocated,
-        round(sum(cpu_used), 6) AS cpu_hours_used,
-        round(sum(max(0, cpu_held - cpu_busy)), 6) AS cpu_hours_unused,
-        round(100 * sum(cpu_busy + 0 * cpu_held) / sum(cpu_held + 0 * cpu_busy), 1)
-            AS cpu_efficiency_percent,
-        round(sum(mem_held), 6) AS mem_gib_hours_allocated,
-        round(sum(mem_used), 6) AS mem_gib_hours_used,
-        round(100 * sum(mem_used + 0 * mem_held) / sum(mem_held + 0 * mem_used), 1)
-            AS mem_efficiency_percent,
-        round(sum(gpu_held), 6) AS gpu_hours_allocated,
-        round(coalesce(sum(gpu_used), CASE WHEN sum(gpu_held) = 0 THEN 0.0 END), 6)
-            AS gpu_hours_used,
-        round(sum(gpu_held - gpu_busy), 6) AS gpu_hours_unused,
-        round(100 * sum(gpu_busy) / sum(gpu_held + 0 * gpu_busy), 1) AS gpu_efficiency_percent,
-        count(CASE WHEN gpu_held > 0 AND gpu_busy IS NULL THEN 1 END) AS runs_gpus_unmeasured
-    FROM (
-        SELECT *, max(rank), sum(is_end) > 0 AS has_ended FROM lines
-        GROUP BY job_key, host HAVING sum(is_recent) > 0
-    )
-    WHERE has_ended OR NOT ? GROUP BY group_name ORDER BY cpu_hours_unused DESC, group_name
-"""
+class Selection(NamedTuple):
+    """The jobs that are wanted. None is any, and a dash those for which it is not known."""
+
+    user: str | None = None  # a name or a uid
+    account: str | None = None
+    partition: str | None = None
+    cluster: str | None = None
+
+    def has(self, line: JobLine) -> bool:
+        return all(
+            wanted in (None, name_of(line, by) or UNKNOWN) or (by == "user" and wanted == line.uid)
+            for by, wanted in zip(self._fields, self, strict=True)
+        )
 
 
-def usage_of(
-    lines: Iterable[JobLine], by: Grouping, since: float | None = None, *, only_ended: bool = False
-) -> list[Group]:
-    """The most unused CPU-hours first. A run counts whole if it lasted until `since` or later."""
-    names: dict[str | None, str] = {}  # by uid: a name can be missing from a short job's lines
-    remaining = iter(lines)
-    try:
-        with closing(sqlite3.connect("")) as db:
-            db.execute(_TABLE)
-            while batch := _without_outdated_samples(islice(remaining, _LINES_AT_ONCE)):
-                names |= {line.uid: line.user for line in batch if line.user and line.uid}
-                rows = (_row(line, by, since) for line in batch)
-                db.executemany(f"INSERT INTO lines VALUES ({', '.join('?' * 16)})", rows)
-            db.create_function("known_as", 2, lambda name, uid: name or names.get(uid, uid))
-            db.row_factory = sqlite3.Row
-            sums = map(dict, db.execute(_SUMS, [only_ended]))
-            return [Group(name=row.pop("group_name"), **row) for row in sums]
-    except sqlite3.OperationalError as error:
-        raise AgentError(f"cannot use a temporary file: {error}; set TMPDIR") from None
+def name_of(line: JobLine, by: str) -> str | None:
+    name: str | None = getattr(line, by)
+    return name or (line.uid if by == "user" else None)
 
 
-def _without_outdated_samples(lines: Iterable[JobLine]) -> list[JobLine]:
-    ends: list[JobLine] = []
-    latest: dict[tuple[str, str | None], JobLine] = {}
-    for line in lines:
-        if line.event == "job_ended":
-            ends.append(line)
-            continue
-        line.read_time = line.read_time or time_of(line.timestamp)
-        key = line.job_key, line.host
-        if (line.read_time or 0) >= (latest.setdefault(key, line).read_time or 0):
-            latest[key] = line
-    for end in ends:
-        if end.end_time and end.wall_seconds is not None and end.user:  # a sample adds nothing
-            latest.pop((end.job_key, end.host), None)
-    return [*ends, *latest.values()]
+def usage_of(jobs: Iterable[Sequence[Counted]], by: Grouping) -> list[Group]:
+    """Given the runs of each job id. The most unused CPU-hours come first."""
+    sums: dict[str | None, _Sums] = defaultdict(_Sums)
+    for runs in jobs:
+        for run in runs:
+            sums[name_of(run.line, by)].add(run)
+        # Jobs of two clusters, or of two owners, can have one id.
+        for name, *_ in {(name_of(run.line, by), run.line.cluster, run.line.uid) for run in runs}:
+            sums[name].counts["jobs"] += 1
+    groups = (own.group(name) for name, own in sums.items())
+    return sorted(groups, key=_order)
 
 
-def _row(line: JobLine, by: Grouping, since: float | None) -> tuple[object, ...]:
-    is_end, last_seen = line.event == "job_ended", line.end_time or line.read_time
-    place = rank(
-        is_end=is_end, complete=line.complete, wall=line.wall_seconds, read_time=line.read_time
-    )
-    # A suspended job gives up its CPUs, and keeps its memory and its GPUs.
-    seconds, active = wall_seconds(line), active_seconds(line)
-    held, busy = _hours(line.exact_cpus, active), _hours(cpus_busy(line), active)
-    used, needed = _hours(1, line.cpu_seconds), line.mem_needed_peak_bytes
-    is_recent = True
-    if since is not None:
-        noticed = time_of(line.timestamp) if is_end and not line.end_time else None
-        is_recent = (noticed or last_seen or 0) >= since
-    return (
-        *(line.job_key, line.host, place, is_end, is_recent, line.job),
-        *(getattr(line, by), line.uid if by == "user" else None),
-        *(held, used, busy),
-        *(_hours(line.mem_allocated_bytes, seconds, _GIB), _hours(needed, seconds, _GIB)),
-        *_gpu_hours(line, seconds),
-    )
+def _order(group: Group) -> tuple[float, str]:
+    return 1 if group.cpu_hours_unused is None else -group.cpu_hours_unused, group.name or ""
 
 
-def _gpu_hours(line: JobLine, seconds: float | None) -> tuple[float | None, ...]:
-    """Held, used as far as was seen, and used if the rest of its life was like what was seen."""
-    held, seen = _hours(line.gpus, seconds), _hours(line.gpus, line.gpu_seen_seconds)
-    used = _hours(1, line.gpu_seconds)
-    return held, used, held * min(1, used / seen) if held and seen and used is not None else None
+class _Sums:
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()
+        self._hours: dict[str, float] = defaultdict(float)
+
+    def add(self, run: Counted) -> None:
+        assert run.hours
+        own, counts, hours = run.hours, self.counts, self._hours
+        counts["runs"] += 1
+        counts["unfinished"] += not run.has_end
+        counts["end_missed"] += run.is_over and run.line.wall_seconds is None
+        counts["unmeasured"] += own.cpu_unused is None
+        counts["unlimited"] += own.mem_held is None and own.mem_needed is not None
+        counts["gpus_unmeasured"] += bool(own.gpu_held) and own.gpu_seen is None
+        for name, amount in zip(own._fields, own, strict=True):
+            if amount is not None:
+                hours[name] += amount
+        # A share is of the runs that have both of its figures.
+        if own.cpu_held is not None and own.cpu_busy is not None:
+            hours["cpu_part"] += own.cpu_busy
+            hours["cpu_whole"] += own.cpu_held
+        if own.mem_held is not None and own.mem_needed is not None:
+            hours["mem_part"] += own.mem_needed
+            hours["mem_whole"] += own.mem_held
+
+    def group(self, name: str | None) -> Group:
+        counts, exact = self.counts, self._hours.get
+
+        def hours(figure: str) -> float | None:
+            return rounded(exact(figure))
+
+        held, seen = exact("gpu_held"), exact("gpu_seen", 0)
+        return Group(
+            name=name,
+            jobs=counts["jobs"],
+            runs=counts["runs"],
+            runs_unfinished=counts["unfinished"],
+            runs_end_missed=counts["end_missed"],
+            runs_unmeasured=counts["unmeasured"],
+            runs_unlimited=counts["unlimited"],
+            cpu_hours_allocated=hours("cpu_held"),
+            cpu_hours_used=hours("cpu_used"),
+            cpu_hours_unused=hours("cpu_unused"),
+            cpu_efficiency_percent=percent(exact("cpu_part"), exact("cpu_whole")),
+            mem_gib_hours_allocated=hours("mem_held"),
+            mem_gib_hours_used=hours("mem_needed"),
+            mem_efficiency_percent=percent(exact("mem_part"), exact("mem_whole")),
+            gpu_hours_allocated=hours("gpu_held"),
+            gpu_hours_used=hours("gpu_used"),
+            gpu_hours_unused=hours("gpu_unused"),
+            gpu_hours_unmeasured=held and rounded(held - seen),
+            gpu_efficiency_percent=percent(seen - exact("gpu_unused", 0), seen),
+            runs_gpus_unmeasured=counts["gpus_unmeasured"],
+        )
 
 
-def _hours(amount: float | None, seconds: float | None, unit: int = 1) -> float | None:
-    return None if amount is None or seconds is None else amount / unit * seconds / _HOUR
+def rounded(hours: float | None) -> float | None:
+    return None if hours is None else round(hours, 6) + 0.0  # which makes a 0 of -0.0

@@ -14,7 +14,15 @@ from agent.node.processes import process
 from agent.node.recording import Excerpt
 from agent.node.root import Root
 from agent.records import Finding
-from agent.schedulers.scheduler import Checks, Evidence, Identity, Scheduler, Service, StepKind
+from agent.schedulers.scheduler import (
+    Checks,
+    Evidence,
+    Identity,
+    Scheduler,
+    Service,
+    Slot,
+    StepKind,
+)
 
 # The EXECUTE directory with _ for /, and the slot. From 24.8 it is a slice, with no prefix.
 _NAME = re.compile(
@@ -25,11 +33,16 @@ _ID = r"[0-9]{1,10}\.[0-9]{1,10}"
 _START_LOG = "var/log/condor/StartLog"
 _ACTIVATION = rf"(?:Remote job ID is ({_ID})|State change: starter exited)"
 _LOG_LINE = re.compile(rf"[^a-z(]*(?:\(\S+\) )*([A-Za-z]\w*): {_ACTIVATION}")
-_WEIGHT_PER_CPU = 100
+_WEIGHT_PER_CPU = 100  # which is also the default weight
+_MAX_WEIGHED_CPUS = 100  # the kernel refuses a higher weight, and keeps its default
 
 
-def _millicpus(limits: Limits) -> int | None:
+def _millicpus(limits: Limits, slot: Slot) -> int | None:
     """v1's default of 1024 shares is no multiple of the weight."""
+    if limits.cpu_weight == _WEIGHT_PER_CPU:
+        if slot.cpus:
+            return 1000 * slot.cpus
+        return 1000 if 0 < (slot.node_cpus or 0) <= _MAX_WEIGHED_CPUS else None
     cpus, rest = divmod(limits.cpu_weight or limits.cpu_shares or 0, _WEIGHT_PER_CPU)
     return cpus * 1000 if cpus and not rest else None
 
@@ -38,12 +51,15 @@ def _identify(job: Cgroup) -> Identity | None:
     name, before = _NAME.fullmatch(job.path.rpartition("/")[2]), job.identity()
     assert name
     slot = name["alias"]
-    found = _id_in_ad(job, name["execute"], slot) or _id_in_log(job.root, slot)
+    found = _identity_in_ad(job, name["execute"], slot)
+    if not found and (job_id := _id_in_log(job.root, slot)):
+        # A release that makes slices also writes the ad, up to a second after the log's line.
+        found = Identity(job_id, is_final=not job.path.endswith(".slice"))
     # Once the cgroup is gone, what was found may be of the slot's next job.
-    return Identity(found) if found and before is not None and job.identity() == before else None
+    return found if before is not None and job.identity() == before else None
 
 
-def _id_in_ad(job: Cgroup, execute: str, slot: str) -> str | None:
+def _identity_in_ad(job: Cgroup, execute: str, slot: str) -> Identity | None:
     """The startd's ad of the slot, in the directory of the starter, which is the job's parent."""
     root = job.root
     starters = {task.parent for pid in pids_in(job) if (task := process(root, pid))}
@@ -53,7 +69,8 @@ def _id_in_ad(job: Cgroup, execute: str, slot: str) -> str | None:
                 text = root.read(f"{directory}/dir_{starter}/htcondor/.update.ad", str)
                 ad: dict[str, str] = dict(re.findall(r'(?m)^(Name|JobId) = "(.*)"\s*$', text))
                 if ad.get("Name") == slot and re.fullmatch(_ID, ad.get("JobId", "")):
-                    return ad["JobId"]
+                    cpus = re.search(r"(?m)^Cpus = ([0-9]{1,6})\s*$", text)
+                    return Identity(ad["JobId"], cpus=int(cpus[1]) if cpus else None)
     return None
 
 
@@ -120,7 +137,7 @@ SCHEDULER = Scheduler(
         ),
     ),
     excerpts=(
-        Excerpt(r".*/\.update\.ad", rb"^(?:Name|JobId) = .*"),
+        Excerpt(r".*/\.update\.ad", rb"^(?:Name|JobId|Cpus) = .*"),
         Excerpt(_START_LOG, rf"\S+: {_ACTIVATION}".encode()),
         Excerpt("proc/[0-9]+/status", rb"^PPid:.*"),
     ),

@@ -6,7 +6,7 @@ from agent.cgroups.files import CPU_QUOTA, CPU_WEIGHT, MEMORY_LIMITS, Limits
 from agent.cgroups.layout import Layout, any_number_of, one
 from agent.cgroups.reader import Cgroup
 from agent.node.recording import Excerpt
-from agent.schedulers.scheduler import Checks, Identity, Scheduler, Service
+from agent.schedulers.scheduler import Checks, Identity, Scheduler, Service, Slot
 
 _QOS = "(?:burstable|besteffort)"
 _POD = r"pod(?P<alias>[0-9a-z_-]+)"
@@ -26,7 +26,7 @@ def _weight_of(millicpus: int) -> int:
     return 1 + (max(_LEAST_SHARES, millicpus * 1024 // 1000) - 2) * 9999 // 262142
 
 
-def _millicpus(limits: Limits) -> int | None:
+def _millicpus(limits: Limits, slot: Slot) -> int | None:
     """The request. A weight stands for some 26 of them, so this is the limit or the roundest."""
     if limits.cpu_shares is not None:
         return -(-limits.cpu_shares * 1000 // 1024) if limits.cpu_shares > _LEAST_SHARES else 0

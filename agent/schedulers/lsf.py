@@ -8,7 +8,11 @@ SCHEDULER = Scheduler(
     layouts=(
         Layout(
             shown="lsf/*/job.*",
-            parts=(one("lsf"), one(r".+"), one(r"job\.(?P<job>[0-9]+(?:\[[0-9]+\])?)(?:\..+)?")),
+            parts=(
+                one("lsf"),
+                one(r"(?P<cluster>.+)"),
+                one(r"job\.(?P<job>[0-9]+(?:\[[0-9]+\])?)(?:\..+)?"),
+            ),
             home_depth=1,
         ),
     ),

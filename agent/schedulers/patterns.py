@@ -23,7 +23,7 @@ def scheduler_of(patterns: Iterable[str], mount: str) -> Scheduler:
         name=NAME,
         layouts=tuple(_layout(pattern, mount) for pattern in patterns),
         limits={**LIMITS, **CPU_QUOTA},
-        millicpus=lambda limits: limits.quota_millicpus,
+        millicpus=lambda limits, slot: limits.quota_millicpus,
     )
 
 

@@ -8,7 +8,14 @@ from agent.cgroups.files import CPU_WEIGHT, LIMITS, Limits
 from agent.cgroups.layout import Layout, one
 from agent.errors import SourceError
 from agent.node.root import Root
-from agent.schedulers.scheduler import Checks, Scheduler, Service, StepKind, array_id_in_brackets
+from agent.schedulers.scheduler import (
+    Checks,
+    Scheduler,
+    Service,
+    Slot,
+    StepKind,
+    array_id_in_brackets,
+)
 
 _JOB = r"(?!.*\.orphan(?:\.slice)?$)(?P<job>[0-9].*)"  # an orphan is about to be removed
 _CONFIG = "etc/pbs.conf"
@@ -21,7 +28,7 @@ def _unescaped(name: str) -> str:
     return re.sub(r"\\x([2-6][0-9a-f]|7[0-9a-e])", lambda code: chr(int(code[1], 16)), name)
 
 
-def _millicpus(limits: Limits) -> int | None:
+def _millicpus(limits: Limits, slot: Slot) -> int | None:
     """Under the hook's `cpu` controller. Its quota has a margin, and so is not the request."""
     shares = limits.cpu_shares or 0
     return shares if shares >= _SHARES_PER_CPU and shares != _DEFAULT_SHARES else None

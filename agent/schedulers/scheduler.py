@@ -35,6 +35,15 @@ class Identity(NamedTuple):
 
     id: str | None = None
     pod: str | None = None
+    cpus: int | None = None
+    is_final: bool = True  # false if asking again may tell more
+
+
+class Slot(NamedTuple):
+    """What helps to read a job's CPUs from its weight."""
+
+    cpus: int | None = None  # as in its `Identity`
+    node_cpus: int | None = None
 
 
 class Evidence(NamedTuple):
@@ -72,7 +81,7 @@ class Scheduler(Struct, frozen=True, kw_only=True, eq=False):
     """The leaf of each layout is a step, or where there is no `step` group, a whole job.
 
     A layout names a job by the group `job`, or by `alias` if `identify` must tell the rest. The
-    groups `step`, `uid` and `node` are optional.
+    groups `step`, `uid`, `node` and `cluster` are optional.
     """
 
     name: str  # the records' `scheduler`
@@ -86,7 +95,8 @@ class Scheduler(Struct, frozen=True, kw_only=True, eq=False):
     identify: Callable[[Cgroup], Identity | None] = lambda cgroup: None
 
     limits: Table = field(default_factory=lambda: LIMITS)  # those that are read
-    millicpus: Callable[[Limits], int | None] = lambda limits: None  # where there is no cpuset
+    # A job's CPUs, where there is no cpuset.
+    millicpus: Callable[[Limits, Slot], int | None] = lambda limits, slot: None
     # It stops a suspended job's processes, and gives their CPUs to the next job.
     suspends_by_signal: bool = False
 
@@ -102,6 +112,7 @@ class Scheduler(Struct, frozen=True, kw_only=True, eq=False):
     launch_options: Callable[[Cgroup], tuple[str, ...] | None] = lambda script: None
     # How many GPUs its config gives the node of this name, if it says. It too may block.
     count_gpus: Callable[[Root, str], int | None] = lambda root, node: None
+    read_cluster: Callable[[Root], str | None] = lambda root: None  # its name; it too may block
     checks: Checks = Checks()
     excerpts: tuple[Excerpt, ...] = ()  # what `node-agent snapshot` may save of private files
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from agent.config.settings import Config
 from agent.history.backlog import Backlog
-from agent.history.store import Entry, Store
+from agent.history.store import Clocks, Entry, Store
 from agent.records import Point
 from agent.runs.timeline import MAX_POINTS
 from tests.bench.measure import Report, best_of
@@ -37,7 +37,7 @@ def written_in_a_day(file, *, is_growing):
                 backlog.add(replace(sample, **moved), now)
             if entries := backlog.oldest(len(backlog)):
                 store.write(entries.values(), None, now)
-                store.prune(0, DEFAULTS.history.max_size * MIB)
+                store.prune(Clocks(0, 0), DEFAULTS.history.keep, DEFAULTS.history.max_size * MIB)
                 backlog.remove(entries)
     return psutil.Process().io_counters().write_chars - before
 

@@ -152,3 +152,42 @@ def test_doctors_commands_can_be_pasted_beside_the_shipped_config(cli, node, sav
     )
     assert {path.stat().st_mode & 0o444 for path in tmp_path.glob("etc/agent.d/*")} == {0o444}
     assert settings["history"]["file"] == paths.HISTORY
+
+
+@pytest.mark.parametrize(
+    "hosts",
+    ["hosts:\u00a0n1", "hosts: n\u20131", "hosts: n2,\n\n  n1", "hosts: n2\nhosts: n1", "hosts:n1"],
+)
+def test_a_drop_in_for_this_host_is_applied_or_refused_and_never_skipped(cli, node, save, hosts):
+    save("agent.d/gpu.yaml", f"{hosts}\ninterval: 7s\n")
+    outcome = cli("config", "show", save("agent.yaml", ""), "--root", node)
+    assert "interval: 7" in outcome.out or (outcome.status, "gpu.yaml: line" in outcome.err) == (
+        2,
+        True,
+    )
+
+
+def test_a_file_that_may_be_meant_as_a_drop_in_is_named(cli, node, save, start, short_path):
+    for name in ("gpu.yml", "README", "old.yaml.rpmsave"):
+        save(f"agent.d/{name}", "interval: 7s")
+    (short_path / "agent.d").symlink_to(save("agent.yaml", "").with_name("agent.d"))
+    daemon = start(node)
+    errors = cli("node", "--root", node, "--config", daemon.config).err
+    for error in (errors, daemon.wait_for("source_failed", source="config")["error"]):
+        assert error.removeprefix("node-agent: ").startswith(
+            f"{short_path}/agent.d/gpu.yml is not read"
+        )
+
+
+def test_a_directory_of_drop_ins_that_leads_nowhere_is_refused(cli, save, tmp_path):
+    (tmp_path / "agent.d").symlink_to("unmounted")
+    assert "agent.d: No such file" in cli("config", "check", save("agent.yaml", "")).err
+
+
+def test_what_is_shown_of_a_short_retention_reads_back_the_same(cli, save):
+    shown = cli("config", "show", save("a.yaml", "history: {keep: 90s, max_size: 2M}")).out
+    assert cli("config", "show", save("a.yaml", shown)).status == 0
+    assert (
+        "could be MiB or GiB"
+        in cli("config", "check", save("a.yaml", "history: {max_size: 2}")).err
+    )

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.formats.units import parse_count, parse_duration, parse_since, parse_size
+from agent.formats.units import parse_count, parse_duration, parse_retention, parse_size
 
 
 @pytest.mark.parametrize(
@@ -46,20 +46,14 @@ def test_an_accepted_duration_can_be_scheduled(text):
         assert 0.01 <= parse_duration(text) <= 366 * 86400
 
 
+@pytest.mark.parametrize("text", ["90", "90.0", "3650", "6M", "6 m"])
+def test_a_retention_that_could_be_of_days_or_months_is_refused(text):
+    with pytest.raises(ValueError, match=f"'{text}' could be (seconds or days|minutes or months)"):
+        parse_retention(text)
+
+
 @pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("2h", 2e9 - 7200),
-        ("90", 2e9 - 90),
-        ("1790000000.5", 1790000000.5),
-        ("2026-09-21t14:13:20z", 1.79e9),
-    ],
+    ("text", "days"), [("90d", 90), ("90 Days", 90), ("4w", 28), ("2592000.0", 30), ("720min", 0.5)]
 )
-def test_since_is_a_duration_a_time_or_a_date(text, expected):
-    assert parse_since(text, now=2e9) == expected
-
-
-@pytest.mark.parametrize("text", ["", "400d", "2026-13-01", "-5", "nan", "yesterday"])
-def test_any_other_since_is_refused(text):
-    with pytest.raises(ValueError, match="expected a duration of up to 366d"):
-        parse_since(text, now=2e9)
+def test_any_other_retention_is_taken(text, days):
+    assert parse_retention(text) == days * 86400

@@ -24,9 +24,13 @@ from agent.lsf.framing import Framer
 from agent.lsf.jobs import Accounting, parse_job
 from agent.node.cpus import parse_cpu_list, parse_cpu_mask
 from agent.node.meminfo import parse_meminfo
-from agent.runs.log_reader import Tally, read_lines
+from agent.runs.counting import jobs_in
+from agent.runs.job_line import JobLine
+from agent.runs.log_files import Tally
+from agent.runs.log_reader import read_lines
 from agent.runs.logs import runs_in
-from agent.runs.usage import JobLine, usage_of
+from agent.runs.periods import Period
+from agent.runs.usage import usage_of
 from agent.schedulers.declared.files import parse_declaration
 from agent.schedulers.registry import BUILT_IN
 from agent.schedulers.slurm import request, sacct, scontrol, srun
@@ -149,7 +153,7 @@ def targets(directory):
     def logged(path):
         tally = Tally()
         lines = read_lines([path], {b"job_ended": Decoder(JobLine).decode}, tally)
-        usage_of(lines, "user", since=1)
+        usage_of(jobs_in(lines, Period(1, 1.79e9 + 60)), "user")
         if runs := runs_in([path], ["7"], tally):
             with redirect_stdout(StringIO()):
                 show_report(report_of(runs))

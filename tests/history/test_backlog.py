@@ -1,7 +1,8 @@
 import pytest
 
 from agent.history import backlog as backlog_module
-from agent.history.backlog import EVERY_SAMPLE_SECONDS, STORE_SECONDS, Backlog
+from agent.history.backlog import EVERY_SAMPLE_SECONDS, Backlog
+from agent.history.store import MAX_SAMPLE_AGE_SECONDS
 from agent.records import GpuUse
 from tests.support.nodes import GIB
 from tests.support.records import START, record
@@ -29,15 +30,17 @@ def test_an_old_jobs_sample_is_stored_only_now_and_then_or_if_it_has_a_new_peak(
     assert [is_stored("job_sample", now) for now in (0, old - 1, old + 30)] == [True, True, False]
     assert is_stored("job_sample", old + 60, mem_needed_peak_bytes=13 * GIB)
     assert not is_stored("job_sample", old + 90, mem_needed_peak_bytes=13 * GIB)
-    assert is_stored("job_sample", old + 60 + STORE_SECONDS, mem_needed_peak_bytes=13 * GIB)
+    assert is_stored(
+        "job_sample", old + 60 + MAX_SAMPLE_AGE_SECONDS, mem_needed_peak_bytes=13 * GIB
+    )
 
 
 @pytest.mark.parametrize("first", ["step_started", "step_sample"])
 def test_an_idle_steps_sample_is_stored_only_now_and_then_from_the_start(is_stored, first):
     assert is_stored(first, 0)
-    times = (30, 60, STORE_SECONDS, STORE_SECONDS + 30)
+    times = (30, 60, MAX_SAMPLE_AGE_SECONDS, MAX_SAMPLE_AGE_SECONDS + 30)
     assert [is_stored("step_sample", now) for now in times] == [False, False, True, False]
-    assert is_stored("step_ended", STORE_SECONDS + 31)
+    assert is_stored("step_ended", MAX_SAMPLE_AGE_SECONDS + 31)
 
 
 @pytest.mark.parametrize(

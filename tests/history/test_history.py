@@ -249,3 +249,37 @@ def test_users_see_only_their_own_jobs(agent, node):
         *listings, runs = ask_as(daemon, uid, asked)
         found = [[job["job"] for job in answer["jobs"]] for answer in listings]
         assert [*found, [run["job"]["job"] for run in runs["runs"]]] == expected
+
+
+@pytest.mark.parametrize("end", [kill, lambda daemon: daemon.stop()])
+def test_ends_that_were_waiting_at_a_stop_are_reported_as_lost(agent, node, file, cli, end):
+    first = agent()
+    with closing(sqlite3.connect(file, timeout=30)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        run_job(node, first, 7)
+        until(file.with_name("history.db.waiting").exists, "the mark")
+        end(first)
+    if end is not kill:
+        assert "2 ends could not be stored" in first.lines("source_failed")[-1]["error"]
+    second = agent()
+    assert "waiting for it at the last stop" in second.wait_for("source_failed")["error"]
+    second.wait_for("source_recovered", source="history")
+    outcome = cli("usage", "--socket", second.socket)
+    assert (outcome.status, "could not be written from about" in outcome.err) == (1, True)
+    assert cli("usage", "--until", "2h", "--socket", second.socket).status == 0
+    until(lambda: not file.with_name("history.db.waiting").exists(), "the mark to go")
+
+
+def test_a_sum_over_a_time_that_is_no_longer_kept_fails_and_no_other_does(agent, node, file, cli):
+    daemon = agent()
+    end = run_job(node, daemon, 7)
+    young = cli("usage", "--since", "1h", "--socket", daemon.socket)
+    assert (young.status, "the history began only at" in young.err) == (0, True)
+    daemon.reload(f"history: {{file: {file}, keep: 10ms}}")
+    until(lambda: stored_jobs(daemon) == [], "the job to expire")
+    for command in (["usage"], ["jobs", "--ended"]):
+        outcome = cli(*command, "--since", "1h", "--socket", daemon.socket)
+        assert (outcome.status, "no longer has the jobs" in outcome.err) == (1, True)
+        assert cli(*command, "--socket", daemon.socket).status == 0
+        later = end["end_time"] + 0.002
+        assert cli(*command, "--since", later, "--socket", daemon.socket).status == 0

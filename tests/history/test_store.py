@@ -4,13 +4,17 @@ import stat
 from contextlib import closing
 
 import pytest
+from msgspec.structs import astuple
 
 from agent.errors import SourceError
 from agent.history import store as store_module
-from agent.history.store import Entry, Search, Store
+from agent.history.store import Clocks, Entry, Search, Store
 from agent.records import Point
 from tests.support.nodes import GIB, MIB
 from tests.support.records import HOUR, START, record
+
+CLOCKS = Clocks(START, uptime=0)
+DAY = 24 * HOUR
 
 
 @pytest.fixture
@@ -32,6 +36,10 @@ def jobs_in(store, most=1000, **search):
     return [entry.record.job for entry in store.ended_jobs(Search(**search), most)[0]]
 
 
+def gaps_in(store, **search):
+    return [astuple(gap) for gap in store.gaps(Search(**search)) if gap.cause != "new"]
+
+
 def sql(path, statement):
     with closing(sqlite3.connect(path)) as db, db:
         db.execute(statement)
@@ -43,13 +51,17 @@ def test_it_gives_back_what_ran_what_ended_and_what_was_not_logged(store):
     logged = write(store, record("step_started", 2), record("step_ended", 2))
     write(store, record("job_ended", 2), logged=logged)
     store.close()
-    assert store.recall(10) == ([running], [record("step_ended", 2)], [record("job_ended", 2)])
+    assert store.recall(10, CLOCKS)[:3] == (
+        [running],
+        [record("step_ended", 2)],
+        [record("job_ended", 2)],
+    )
 
 
 def test_the_first_end_stands_when_a_cgroup_is_found_again(store):
     write(store, record(), record("job_started"), record(cpu_seconds=0))
     assert [entry.record for entry in store.ended_jobs(Search(), 9)[0]] == [record()]
-    assert store.recall(0).running == []
+    assert store.recall(0, CLOCKS).running == []
 
 
 @pytest.mark.parametrize(
@@ -87,20 +99,23 @@ def test_one_job_keeps_only_its_last_steps_and_counts_the_rest(store, monkeypatc
         logged = write(store, record("step_ended", step=str(step)), logged=logged)
     steps = store.steps_of(record().job_key)
     assert ([step.step for step in steps.ended], steps.left_out) == (["9", "8", "7"], 7)
-    assert len(store.recall(100).ended_steps) == 3
+    assert len(store.recall(100, CLOCKS).ended_steps) == 3
 
 
 def test_old_ends_go_and_what_is_running_stays(store):
-    write(store, record("job_sample", "long"), *(record(job=n, seconds=n) for n in range(200)))
-    store.prune(START + 150, GIB)
-    assert jobs_in(store) == list(map(str, range(150, 200)))
-    assert len(store.recall(0).running) == 1
+    write(store, record("job_sample", "long"))
+    for day in range(40):
+        write(store, record(job=day, start=START + day * DAY))
+        store.prune(Clocks(START + day * DAY, day * DAY), 30 * DAY, GIB)
+    assert jobs_in(store) == list(map(str, range(10, 40)))
+    assert gaps_in(store) == [("age", None, START + 9 * DAY + HOUR)]
+    assert len(store.recall(0, CLOCKS).running) == 1
 
 
 def test_all_its_files_keep_within_the_size_and_the_newest_jobs_stay(store, path):
     for first in range(0, 3000, 10):
         write(store, *(record(job=job) for job in range(first, first + 10)))
-        store.prune(0, MIB)
+        store.prune(CLOCKS, DAY, MIB)
         assert sum(file.stat().st_size for file in path.parent.iterdir()) <= MIB
     kept = jobs_in(store)
     assert len(kept) > 200
@@ -138,12 +153,13 @@ def test_a_file_that_is_removed_is_begun_again(store, path):
     write(store, record(job=2))
     store.close()
     assert jobs_in(store) == ["2"]
+    assert [gap[0] for gap in gaps_in(store)] == ["replaced"]
 
 
 def test_a_second_agent_cannot_use_the_same_file(store, path):
     write(store, record())
     with pytest.raises(SourceError, match="another agent is using it"):
-        Store(str(path)).recall(0)
+        Store(str(path)).recall(0, CLOCKS)
 
 
 @pytest.mark.parametrize("garbled", ["'{'", "cast(x'ff80' AS text)"])
@@ -153,3 +169,46 @@ def test_a_garbled_record_costs_only_itself_and_fields_may_come_and_go(store, pa
     sql(path, """UPDATE ends SET record = replace(record, '"state"', '"new"') WHERE job = '1'""")
     assert jobs_in(store) == ["1", "2"]
     assert f"key n1-0-{START} is unreadable" in store.unreadable
+
+
+def test_a_step_of_the_clock_removes_nothing_even_across_a_restart(path):
+    for years in range(3):
+        with closing(Store(str(path))) as store:
+            write(store, record(job=years))
+            store.prune(Clocks(START + years * 365 * DAY, HOUR), 30 * DAY, GIB)
+            store.prune(Clocks(START + (years + 1) * 365 * DAY, 2 * HOUR), 30 * DAY, GIB)
+            assert jobs_in(store) == list(map(str, range(years + 1)))
+
+
+def flood(store, make):
+    for first in range(0, 1500, 50):
+        logged = write(store, *map(make, range(first, first + 50)))
+        write(store, logged=logged)
+        store.prune(CLOCKS, DAY, MIB)
+
+
+def test_a_flood_of_steps_pushes_out_no_job_and_none_of_another_users_steps(store):
+    bob = {"uid": "1002", "user": "bob"}
+    write(store, *(record(job=job) for job in range(100)), record("step_ended", 0))
+    write(store, *(record("job_sample", f"b{n}", **bob) for n in range(3)))
+    flood(store, lambda n: record("step_ended", f"b{n // 500}", step=str(n), **bob))
+    assert (len(jobs_in(store)), gaps_in(store)) == (100, [])
+    assert len(store.steps_of(record(job=0).job_key).ended) == 1
+    assert store.steps_of(record(job="b0").job_key) == ([], 500)
+
+
+def test_a_flood_of_jobs_costs_only_its_owner_who_is_told(store):
+    write(store, *(record(job=job) for job in range(100)))
+    flood(store, lambda n: record(job=f"b{n}", uid="1002", user="bob"))
+    assert len(jobs_in(store, user="alice")) == 100
+    assert gaps_in(store, user="alice") == gaps_in(store, owner="1001") == []
+    assert gaps_in(store, user="bob") == gaps_in(store) == [("size", None, START + HOUR)]
+
+
+@pytest.mark.parametrize(
+    ("uptime", "since"), [(9 * DAY, START), (HOUR, START + DAY - HOUR), (60, None)]
+)
+def test_the_time_in_which_the_node_ran_with_no_agent_is_a_gap(store, uptime, since):
+    store.prune(CLOCKS, 30 * DAY, GIB)
+    store.recall(0, Clocks(START + DAY, uptime))
+    assert gaps_in(store) == ([("down", since, START + DAY)] if since else [])

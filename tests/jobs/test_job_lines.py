@@ -171,7 +171,7 @@ def test_a_declared_job_and_its_cgroup_are_one_job(node, track):
     agent.wait()
     start, end = only(agent.lines("job_started", job="7")), only(agent.lines("job_ended"))
     assert pick(start, "job_key", "start_time") == pick(end, "job_key", "start_time")
-    assert pick(end, "cpus", "cpu_seconds", "wall_seconds", "complete") == (3, 4, 10, True)
+    assert pick(end, "cpus", "cpu_seconds", "wall_seconds", "complete") == (3, 4, 11, True)
 
 
 @pytest.mark.parametrize(("steps", "cpus"), [(1, 2), (2, None)])

@@ -136,3 +136,21 @@ def test_a_new_step_gives_an_empty_job_its_two_seconds_again(node, job, track):
     job.unborn_step(0)
     empty(job)
     assert "7.extern" in agent.tick()
+
+
+def test_a_job_whose_own_directory_alone_is_left_ends_with_its_last_step(node, track):
+    agent = track(node)
+    job = node.job(7, cpu_seconds=1)
+    step = job.step(0)
+    agent.wait(10)
+    step.finish()
+    step.remove()
+    empty(job)
+    for _ in range(2):
+        agent.tick()
+        agent.wait(30)
+    (end,) = agent.lines("job_ended")
+    assert end["wall_seconds"] == 10
+    job.step(1)
+    agent.wait(2)
+    assert agent.job_samples()["7"]["job_key"] != end["job_key"]

@@ -87,7 +87,11 @@ def finish(job):
 def clear():
     sh("squeue -ah -o %A | xargs -r scancel")
     until(lambda: not sh("squeue -ah"), "the queue to empty")
-    until(lambda: not get("steps")["steps"] + get("jobs")["jobs"], "every job and step to end")
+    try:
+        until(lambda: not get("steps")["steps"] + get("jobs")["jobs"], "every job and step to end")
+    except AssertionError:
+        print(get("jobs")["jobs"], sh("find /sys/fs/cgroup -name 'job_*' -o -name 'step_*'"))
+        raise
 
 
 def calls():

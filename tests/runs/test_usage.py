@@ -1,21 +1,19 @@
-"""`usage`, and the reading of log files that it shares with `report`."""
+"""What `usage` sums, and how it shows that."""
 
-import gzip
-import json
-import lzma
+import csv
 
 import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.runs import usage as usage_module
-from agent.runs.log_reader import MAX_LINE_BYTES, Tally, read_lines
-from agent.runs.usage import JobLine, usage_of
+from agent.runs import counting
+from agent.runs.job_line import JobLine
+from agent.runs.periods import Period
+from agent.runs.usage import usage_of
 from tests.support.nodes import GIB
 from tests.support.records import HOUR, START, fields, text_of
-from tests.support.running import node_agent, on_terminal, pick
-from tests.support.shared import PROJECT
+from tests.support.running import pick
 
 BOB = {"uid": "1002", "user": "bob", "account": "bio {x}"}
 LINES = [
@@ -51,15 +49,20 @@ def test_the_table_is_for_people(cli, save):
     lines = [*LINES, fields("job_sample", 9, cpus=None)]
     out = cli("usage", "--from", save("log", text_of(lines))).out.splitlines()
     assert out[2].split() == ["bob", "1", "8.0", "1.0", "7.0", "12%", "16.0", "12.0"]
-    assert out[7].split() == ["alice", "2.0", "-", "-", "-"]
+    assert out[7].split() == ["alice", "2.0", "-", "-", "-", "2.0"]
     assert [note.endswith("1 of 3 runs.") for note in out[8:]] == [True] * 3
 
 
-def test_gpu_hours_are_those_seen_and_the_efficiency_is_over_the_time_seen(usage):
+def test_gpu_time_that_was_not_seen_is_unmeasured_and_not_unused(usage):
     whole = fields(gpus=2, gpu_seconds=HOUR / 2, gpu_seen_seconds=HOUR)
     half_seen = fields(job=8, gpus=2, gpu_seconds=HOUR / 4, gpu_seen_seconds=HOUR / 2)
     (alice,) = usage([whole, half_seen, fields(job=9, gpus=1), fields(job=10, gpus=0)])
-    assert pick(alice, "gpu_hours_allocated", "gpu_hours_used", "gpu_hours_unused") == (5, 0.75, 3)
+    assert pick(alice, "gpu_hours_allocated", "gpu_hours_used", "gpu_hours_unused") == (
+        5,
+        0.75,
+        2.25,
+    )
+    assert alice["gpu_hours_unmeasured"] == 2
     assert pick(alice, "gpu_efficiency_percent", "runs_gpus_unmeasured") == (25, 1)
 
 
@@ -110,89 +113,13 @@ def test_what_is_unknown_is_null_and_counts_in_no_share(usage):
 
 
 @pytest.mark.parametrize("since", [str(START + 2 * HOUR), "2026-09-21T16:13:20Z"])
-def test_since_keeps_the_jobs_that_ran_after_it(usage, since):
+def test_since_keeps_the_time_after_it(usage, since):
     lines = [fields(), fields(job=8, seconds=3 * HOUR), fields("job_sample", 9)]
-    assert pick(usage(lines, "--since", since)[0], *HOURS) == ("alice", 1, 24, 24)
-
-
-def each_line(form):
-    return lambda text: "".join(form(line) + "\n" for line in text.splitlines()).encode()
-
-
-@pytest.mark.parametrize(
-    "save_as",
-    [
-        lambda text: gzip.compress(text.encode()),
-        lambda text: gzip.compress(text[:900].encode()) + gzip.compress(text[900:].encode()),
-        lambda text: b"\xef\xbb\xbf" + text.replace("\n", "\r\n\r\n").encode(),
-        lambda text: b"Started node-agent.\n\xff\0\n" + text.rstrip().encode(),
-        lambda text: ("".join(reversed(text.splitlines(True))) + text).encode(),
-        each_line(lambda line: json.dumps(json.loads(line), sort_keys=True)),
-        each_line(lambda line: f"Sep 21 14:13:20 n1 node-agent[812]: {line}"),
-        each_line(lambda line: f'<30>1 2026-09-21T14:13:20Z n1 node-agent 812 - [a b="{{"] {line}'),
-        each_line(lambda line: json.dumps({"_PID": "812", "MESSAGE": line, "_COMM": "x"})),
-        each_line(lambda line: f"__CURSOR=s\nMESSAGE={line}\n"),
-    ],
-)
-def test_a_log_gives_the_same_however_it_was_kept(cli, save, save_as):
-    clean, kept = save("clean", text_of(LINES)), save("kept", save_as(text_of(LINES)))
-    for command in (["usage", "--by", "account"], ["report", 7], ["report", 8]):
-        expected = cli(*command, "--json", "--from", clean)
-        assert expected.records
-        assert cli(*command, "--json", "--from", kept) == expected
-
-
-@pytest.mark.parametrize(
-    ("bad", "cause"),
-    [
-        (text_of([fields(job=9)])[:300] + "\n", "it is cut short"),
-        (text_of([fields(job=9)])[:300], "it is cut short"),
-        (text_of([fields(job=9, cpus="many")]), "$.cpus"),
-        (text_of([fields(job=9, wall_seconds=-1)]), "$.wall_seconds"),
-        (text_of([fields(job=9, user="x" * 2 * MAX_LINE_BYTES)]), "over the limit of 1 MiB"),
-    ],
-    ids=["cut", "cut and joined", "mistyped", "negative", "too long"],
-)
-def test_a_bad_line_is_named_and_costs_only_itself(cli, save, bad, cause):
-    path = save("log", text_of([fields()]) + bad + text_of([fields(job=8)]))
-    outcome = cli("usage", "--json", "--from", path)
-    assert outcome.records[0]["jobs"] == 2
-    assert f"{path}: line 2: " in outcome.err
-    assert cause in outcome.err
-
-
-def test_a_file_that_is_missing_or_cut_is_named_and_the_rest_is_summed(cli, save, tmp_path):
-    cut = save("cut.gz", gzip.compress(text_of(LINES).encode())[:-4])
-    outcome = cli("usage", "--from", tmp_path / "none", cut, tmp_path)
-    assert (outcome.status, "bob" in outcome.out) == (1, True)
-    for cause in ("none: No such file", "cut.gz: damaged gzip data", "Is a directory"):
-        assert cause in outcome.err
-
-
-@pytest.mark.parametrize(
-    "form", [lambda t: lzma.compress(t.encode()), lambda t: t.encode("utf-16")]
-)
-def test_a_file_in_a_form_that_is_not_read_does_not_pass_for_an_empty_one(cli, save, form):
-    outcome = cli("usage", "--from", save("empty", ""), path := save("log", form(text_of(LINES))))
-    assert outcome.status == 1
-    assert outcome.err.startswith(f"node-agent: {path}: it has no line of node-agent;")
+    assert pick(usage(lines, "--since", since)[0], *HOURS) == ("alice", 1, 8, 8)
 
 
 def test_a_period_cannot_begin_in_the_future(cli):
     assert "'2999-01-01' is in the future" in cli("usage", "--since", "2999-01-01").err
-
-
-def test_lines_from_before_there_were_job_lines_are_not_passed_over_in_silence(cli):
-    outcome = cli("usage", "--from", PROJECT / "tests/data/released/cc826fb/lines.jsonl")
-    assert (outcome.out, "from an older node-agent" in outcome.err) == (
-        "No jobs were found.\n",
-        True,
-    )
-
-
-def test_it_reads_a_pipe_and_shows_progress_on_a_terminal(save):
-    assert "bob" in node_agent("usage", "--from", "-", input=text_of(LINES)).stdout
-    assert "Reading" in on_terminal("usage", "--from", save("log", text_of(LINES)))
 
 
 def test_the_daemons_answer_is_that_of_its_log(node, start, cli):
@@ -206,7 +133,7 @@ def test_the_daemons_answer_is_that_of_its_log(node, start, cli):
     asked = cli("usage", "--json", "--socket", daemon.socket).records
     assert pick(asked[0], "jobs", "cpu_hours_used", "runs_unfinished") == (2, 2, 1)
     ended = ["usage", "--json", "--ended"]
-    assert cli(*ended, "--socket", daemon.socket) == cli(*ended, "--from", daemon.output)
+    assert cli(*ended, "--socket", daemon.socket).out == cli(*ended, "--from", daemon.output).out
 
 
 @given(st.lists(st.integers(0, 4), min_size=1, max_size=8), st.randoms(use_true_random=True))
@@ -219,14 +146,97 @@ def test_order_repeats_and_batches_make_no_difference(lives, chance):
     lines += [fields(job=job, seconds=last * HOUR) for job, last in enumerate(lives) if job % 2]
     mixed = msgspec.convert(chance.sample(lines * 2, 2 * len(lines)), list[JobLine])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(usage_module, "_LINES_AT_ONCE", chance.randint(1, 20))
-        (alice,) = usage_of(mixed, "user")
+        patch.setattr(counting, "_LINES_AT_ONCE", chance.randint(1, 20))
+        (alice,) = usage_of(counting.jobs_in(mixed, Period()), "user")
     assert (alice.jobs, alice.cpu_hours_allocated) == (len(lives), 8 * sum(lives))
 
 
-@given(st.lists(st.binary() | st.sampled_from([b'{"event":"job_ended"', b'"MESSAGE"', b"{", b"}"])))
-def test_no_bytes_can_hide_the_line_that_follows_them(tmp_path_factory, junk):
-    path = tmp_path_factory.getbasetemp() / "junk"
-    path.write_bytes(b" " + b"".join(junk) + b"\n" + text_of([fields()]).encode())
-    parsers = {b"job_ended": msgspec.json.Decoder(JobLine).decode}
-    assert [line.job for line in read_lines([str(path)], parsers, Tally())] == ["7"]
+def test_jobs_of_two_clusters_or_two_owners_with_one_id_are_two(usage, cli, save):
+    lines = [
+        fields(cluster="alpha"),
+        fields(cluster="beta", cpus=2),
+        fields(cluster="beta", host="n2", **BOB),
+    ]
+    assert [pick(each, *HOURS[:3]) for each in usage(lines, "--by", "cluster")] == [
+        ("alpha", 1, 8),
+        ("beta", 2, 10),
+    ]
+    lines[1]["host"] = "n3"
+    log = save("both", text_of(lines))
+    refusal = cli("report", 7, "--from", log)
+    assert (refusal.status, "alpha and beta; choose one with --cluster" in refusal.err) == (2, True)
+    assert "8 given" in cli("report", 7, "--cluster", "alpha", "--from", log).out
+    assert "10 given" not in cli("report", 7, "--cluster", "beta", "--from", log).out
+    assert cli("report", 7, "--cluster", "gamma", "--from", log).status == 1
+
+
+def test_every_node_of_a_job_counts_for_the_account_that_one_of_them_was_told(usage):
+    later = fields(host="n2", start=START + 9 * HOUR)
+    lines = [fields(account="physics"), fields(host="n2", uid=None, user=None), later]
+    assert [pick(each, *HOURS[:3]) for each in usage(lines, "--by", "account")] == [
+        (None, 1, 8),
+        ("physics", 1, 16),
+    ]
+    assert [each["name"] for each in usage(lines)] == ["alice"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "jobs"),
+    [
+        (["--user", "bob"], ["8"]),
+        (["--user", "1001"], ["7"]),
+        (["--account", "bio {x}"], ["8"]),
+        (["--account", "-"], ["7"]),
+        (["--cluster", "other"], []),
+    ],
+)
+def test_a_sum_and_the_listing_of_its_jobs_agree(usage, cli, tmp_path, flags, jobs):
+    flags = [*flags, "--since", START + 900]
+    groups = usage(LINES, *flags)
+    listed = cli(
+        "jobs", "--ended", "--json", "--sort", "end", *flags, "--from", tmp_path / "log"
+    ).records
+    assert [job["job"] for job in listed] == jobs
+    for figure in ("cpu_hours_allocated", "cpu_hours_unused"):
+        assert sum(job[figure] for job in listed) == sum(group[figure] for group in groups)
+
+
+def test_ended_jobs_are_listed_by_their_ends_or_by_what_they_left_unused(cli, save):
+    idle_gpu = fields(job=9, seconds=60, gpus=1, gpu_seconds=0, gpu_seen_seconds=60)
+    command = ["jobs", "--ended", "--from", save("log", text_of([*LINES, idle_gpu]))]
+    for order, first in (("end", "9"), ("unused", "8"), ("unused-gpu", "9")):
+        assert cli(*command, "--json", "--sort", order).records[0]["job"] == first
+    assert [job["job"] for job in cli(*command, "--json", "--job", "7,9").records] == ["9", "7"]
+    assert cli(*command, "--sort", "unused").out.splitlines()[2].split()[:4] == [
+        "8",
+        "bob",
+        "n1",
+        "7.0",
+    ]
+
+
+@pytest.mark.parametrize(
+    "name", ["=1+1", "+1", "-1", "@SUM(A1)", "\t=1", " =1", "\uff1d1", 'a;=1,"b"']
+)
+def test_a_cell_of_csv_is_never_a_formula(cli, save, name):
+    log = save("log", text_of([fields(account=name, cpu_seconds=0.0036)]))
+    out = cli("usage", "--csv", "--by", "account", "--from", log).out
+    (row,) = csv.DictReader(out.splitlines())
+    assert out.splitlines()[1][:2] in ('"a', "\"'")
+    assert row["account"].lstrip("'") == name.replace("\t", "\\t")
+    assert pick(row, "jobs", "cpu_hours_used", "gpu_hours_used") == ("1", "0.000001", "")
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["jobs", "--job", ""],
+        ["steps", "--job", " ,"],
+        ["usage", "--user", ""],
+        ["jobs", "--ended", "--account", ""],
+        ["cluster", "steps", "-w", "n1", "--job", ""],
+    ],
+)
+def test_an_empty_filter_is_an_error_and_not_everything(cli, arguments):
+    outcome = cli(*arguments)
+    assert (outcome.status, "cannot be empty" in outcome.err) == (2, True)

@@ -194,3 +194,23 @@ def test_a_job_can_be_declared_with_its_name_nodes_and_time_limit(node, cli, lim
 )
 def test_but_not_with_a_limit_that_is_ambiguous_nor_for_a_step(node, cli, flags):
     assert cli("declare", "--root", node, "--job", 7, *flags).status == 2
+
+
+def test_what_no_cgroup_shows_is_in_no_file_that_others_can_read(cli, node):
+    for job in (7, 8):
+        cli("declare", "--root", node, "--job", job, "--account", "grant", "--name", "secret")
+    cli("declare", "--root", node, "--job", 8, "--remove", "--state", "FAILED")
+    written = [path for path in (node.path / "run").rglob("*") if path.is_file()]
+    assert sorted(path.name for path in written) == ["7.json", "7.private", "8.json"]
+    (public,) = (path.read_text() for path in written if path.stat().st_mode & 0o007)
+    assert not any(word in public for word in ("grant", "secret", "FAILED"))
+    (job,) = cli("jobs", "--json", "--root", node).records
+    assert (job["account"], job["name"]) == ("grant", "secret")
+
+
+def test_a_private_file_that_cannot_be_read_costs_only_what_is_in_it(cli, node, start):
+    cli("declare", "--root", node, "--job", 7, "--cpus", 2, "--account", "grant")
+    (node.path / "run/node-agent-steps/7.private").write_text("garbled")
+    outcome = cli("jobs", "--json", "--root", node)
+    assert (outcome.records[0]["cpus"], outcome.records[0]["account"], outcome.err) == (2, None, "")
+    assert "7.private" in start(node).wait_for("source_failed")["error"]

@@ -25,8 +25,8 @@ def log(node, *lines):
     node.write("var/log/condor/StartLog", text)
 
 
-def ad(node, execute, starter, name, job):
-    text = f'GlobalJobId = "node1#9.9#1"\r\nJobId = "{job}"\r\nName = "{name}"\r'
+def ad(node, execute, starter, name, job, more=""):
+    text = f'{more}\r\nGlobalJobId = "node1#9.9#1"\r\nJobId = "{job}"\r\nName = "{name}"\r'
     node.write(f"{execute}/dir_{starter}/htcondor/.update.ad", text)
 
 
@@ -140,3 +140,26 @@ def test_a_full_node_reads_the_log_once(node, steps_of):
 def test_a_slot_may_have_any_name(node, steps_of, name):
     slot(node, OLD.replace("slot1_1@node1", name))
     assert list(steps_of(node)) == [name]
+
+
+@pytest.mark.parametrize(
+    ("node_cpus", "in_ad", "cpus"),
+    [(100, None, 1), (256, None, None), (256, 1, 1), (256, 128, 128)],
+)
+def test_the_default_weight_is_one_cpu_only_where_it_cannot_be_over_100(
+    tmp_path, steps_of, node_cpus, in_ad, cpus
+):
+    node = Node(tmp_path / "root", cpus=node_cpus)
+    slot(node, NEW)
+    if in_ad:
+        ad(node, "var/lib/condor/execute", 900, "slot1_1@node1", "5.0", f"Cpus = {in_ad}")
+    assert [step["cpus"] for step in steps_of(node).values()] == [cpus]
+
+
+def test_an_ad_that_comes_after_the_logs_line_still_gives_the_cpus(node, start):
+    node.online("0-255")
+    slot(node, NEW), log(node, "slot1_1: Remote job ID is 5.0")
+    daemon = start(node)
+    daemon.wait_for("job_sample", job="5.0", cpus=None)
+    ad(node, "var/lib/condor/execute", 900, "slot1_1@node1", "5.0", "Cpus = 128")
+    assert daemon.wait_for("job_sample", cpus=128)["earlier_allocations"] is None

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from agent.cgroups.files import Limits
 from agent.schedulers import kubernetes
+from agent.schedulers.scheduler import Slot
 from tests.support import shared
 from tests.support.nodes import MIB, SCOPE, Node, write
 from tests.support.running import HOUR, pick
@@ -50,16 +51,19 @@ def weight_of(millicpus):
 @given(st.integers(30, 256_000))
 def test_any_request_is_found_within_27_millicpus_and_exactly_if_it_is_the_limit(request):
     read, weight = kubernetes.SCHEDULER.millicpus, weight_of(request)
-    assert abs(read(Limits(cpu_weight=weight)) - request) < 27
-    assert read(Limits(cpu_weight=weight, cpu_quota=request * 100, cpu_period=100_000)) == request
-    assert read(Limits(cpu_shares=request * 1024 // 1000)) == request
+    assert abs(read(Limits(cpu_weight=weight), Slot()) - request) < 27
+    assert (
+        read(Limits(cpu_weight=weight, cpu_quota=request * 100, cpu_period=100_000), Slot())
+        == request
+    )
+    assert read(Limits(cpu_shares=request * 1024 // 1000), Slot()) == request
 
 
 def test_the_usual_requests_are_exact_and_none_is_0():
     read = kubernetes.SCHEDULER.millicpus
     for request in range(50, 64_001, 50):
-        assert read(Limits(cpu_weight=weight_of(request))) == request
-    assert read(Limits(cpu_weight=1)) == read(Limits(cpu_shares=2)) == 0
+        assert read(Limits(cpu_weight=weight_of(request)), Slot()) == request
+    assert read(Limits(cpu_weight=1), Slot()) == read(Limits(cpu_shares=2), Slot()) == 0
 
 
 def test_fractions_add_up_before_they_are_rounded(node, cli):

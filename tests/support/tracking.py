@@ -12,6 +12,8 @@ from agent.jobs.discovery import Discovery
 from agent.jobs.model import Answer
 from agent.jobs.tracker import Tracker
 from agent.node.root import Root
+from agent.records import UseRecord
+from agent.runs.run import record_of
 from agent.runtime.sources import Sources
 from agent.schedulers.declared import files
 from agent.schedulers.scheduler import Identity
@@ -53,6 +55,7 @@ class Inquiries:
 class Tracking:
     def __init__(self, node, descriptors=0, optional=(), **settings):
         self.now = 1000.0
+        self.epoch = EPOCH
         self.node = NODE
         self.inquiries = Inquiries()
         self.sources = Sources(self.emit)
@@ -60,7 +63,11 @@ class Tracking:
         root.descriptors = descriptors
         self.survey = Survey(root)
         self.tracker = Tracker(
-            self.inquiries, self.sources, lambda: self.now, epoch=lambda: EPOCH, survey=self.survey
+            self.inquiries,
+            self.sources,
+            lambda: self.now,
+            epoch=lambda: self.epoch,
+            survey=self.survey,
         )
         self.discovery = Discovery(
             root,
@@ -71,6 +78,8 @@ class Tracking:
             optional=optional,
         )
         self._lines = []
+        self._records = []
+        self.earlier_ends = []  # those that the agents before it wrote
 
     def round(self, *, read_exits=True):
         """Exactly one round, on what inotify has to report."""
@@ -142,7 +151,23 @@ class Tracking:
         workload = self.tracker.workload()
         return [*workload.job_samples, *workload.samples]
 
+    def take_records(self):
+        """The starts and ends since the last call."""
+        taken, self._records = self._records, []
+        return taken
+
+    def restarted(self, track, node, *, after=0, **settings):
+        """The agent that follows this one, once that has been killed."""
+        following = track(node, tick=False, **settings)
+        following.now, following.epoch = self.now + after, self.epoch
+        own = [record_of(line) for line in self._lines if line["event"].endswith("_ended")]
+        following.earlier_ends = self.earlier_ends + own
+        following.tracker.remember(self.last_records(), unseen_ends=following.earlier_ends)
+        following.tick()
+        return following
+
     def emit(self, *records):
+        self._records += (record for record in records if isinstance(record, UseRecord))
         self._lines += msgspec.to_builtins(records)
 
 

@@ -36,6 +36,8 @@ def run(args: argparse.Namespace) -> int:
     origin = options.origin(args)._replace(file=args.config or args.file)
     merged = origin.merged(args.host)
     if args.action == "show":
+        if merged.warning:
+            complain(merged.warning)
         flags = {key: flag for key, flag in _FLAGS.items() if getattr(args, flag.lstrip("-"))}
         notes = {key: printable(file) for key, file in merged.file_by_key.items()} | flags
         print(dump(merged.config, notes, ascii_only=sys.stdout.encoding != "utf-8"), end="")
@@ -51,7 +53,7 @@ def _check(origin: Origin, merged: Merged) -> None:
         layers.merge(for_all, [file], ANY_HOST)
     for path in layers.entries_beside(origin.file or paths.CONFIG):
         if not layers.is_drop_in(path):
-            complain(f"{path} is not read: the name of a drop-in ends in .yaml")
+            complain(layers.why_unread(path))
         elif not os.stat(path).st_mode & os.stat(os.path.dirname(path)).st_mode & stat.S_IROTH:
             complain(f"{path}: the service may be unable to read this file or its directory")
     file_by_key = merged.file_by_key

@@ -12,7 +12,7 @@
   GPU BUSY      the mean over all the GPUs that it was given or uses
   GPU MEM       what its processes hold on them
 
-With --ended:
+With --ended, those that ran in the period, and have ended:
   ENDED, WALL   when its last task left, and how long it ran
   CPU EFF       its CPU time, as a part of CPUS times WALL
   NEEDED        the highest reading of that memory
@@ -20,46 +20,80 @@ With --ended:
   PEAK          its highest memory with cached files
   GPU PEAK      its highest reading of GPU memory
   STATE         how it ended, where the scheduler told
+  UNUSED        with --sort, the hours that it left unused in the period, as `usage` counts them
 
 A dash is an unknown figure. A narrow window leaves out columns, and cuts a name short with a +.
 """
 
 import argparse
 
-from agent.cli import listing, options
-from agent.cli.query import ask_pages, print_json
+from agent.cli import listing, logs, options, period
+from agent.cli.query import ask, print_json
 from agent.client import Fields
 from agent.errors import UsageError
 
-EXAMPLE = "node-agent jobs --ended --since 2h"
+EXAMPLE = "node-agent jobs --ended --month 2026-12 --account physics --sort unused"
+
+_ORDERS = {"end": None, "unused": "cpu_hours_unused", "unused-gpu": "gpu_hours_unused"}
+_OF_ENDED = {"since": "--since", "until": "--until", "month": "--month", "files": "--from"}
+_OF_ENDED |= {name: f"--{name}" for name in ("sort", "account", "partition", "cluster")}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     listing.add_filters(parser)
     parser.add_argument(
-        "--ended", action="store_true", help="the jobs in the history, oldest end first"
+        "--ended", action="store_true", help="the jobs in the history; the next flags need this"
     )
-    options.add_since(parser, "with --ended, only those that ended")
+    period.add_period(parser)
+    period.add_groups(parser)
+    parser.add_argument(
+        "--sort",
+        type=str.lower,
+        choices=_ORDERS,
+        help="the oldest end first (default), or the most unused CPU- or GPU-hours",
+    )
+    logs.add_from(parser)
     options.add_query(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.since is not None and not args.ended:
-        raise UsageError("--since needs --ended")
-    if args.ended and args.root:
-        raise UsageError("only the daemon remembers ended jobs; leave out --root")
-    jobs: list[Fields] = []
-    is_empty, error = True, None
-    route = "history" if args.ended else "jobs"
-    for answer in ask_pages(args, route, job=args.job, user=args.user, since=args.since):
-        is_empty, error = is_empty and not answer["jobs"], error or answer["problem"]
-        if args.json:
-            print_json({"host": answer["host"], **job} for job in answer["jobs"])
-        else:
-            jobs += answer["jobs"]
-    if jobs:
-        from agent.cli.render.listings import ENDED_JOBS, RUNNING_JOBS, show_listing
+    if args.ended:
+        return _list_ended(args)
+    for name, flag in _OF_ENDED.items():
+        if getattr(args, name) is not None:
+            raise UsageError(f"{flag} needs --ended")
+    answer = ask(args, "jobs", job=args.job, user=args.user)
+    if args.json:
+        print_json({"host": answer["host"], **job} for job in answer["jobs"])
+    elif answer["jobs"]:
+        from agent.cli.render.listings import RUNNING_JOBS, show_listing
 
-        show_listing(ENDED_JOBS if args.ended else RUNNING_JOBS, jobs)
-    listing.conclude(args, answer | {"problem": error}, "jobs", is_empty=is_empty)
+        show_listing(RUNNING_JOBS, answer["jobs"])
+    listing.conclude(args, answer, "jobs", is_empty=not answer["jobs"])
     return 0
+
+
+def _list_ended(args: argparse.Namespace) -> int:
+    from agent.cli.ended_jobs import EndedJobs
+
+    if args.root and not args.files:
+        raise UsageError("only the daemon remembers ended jobs; leave out --root")
+    source, order = EndedJobs(args), _ORDERS[args.sort or "end"]
+    jobs = source.records()
+    if order:
+        jobs = iter(sorted(jobs, key=lambda job: 1 if job[order] is None else -job[order]))
+    if args.json:
+        print_json(jobs)
+    elif listed := list(jobs):
+        _show(listed, has_hosts=bool(args.files), is_sorted=bool(order))
+    if not source.status or source.count:
+        answer = {"filtered": source.is_filtered}
+        listing.conclude(args, answer, "jobs", is_empty=not source.count)
+    return source.status
+
+
+def _show(jobs: list[Fields], *, has_hosts: bool, is_sorted: bool) -> None:
+    from agent.cli.render.listings import ENDED_JOBS, HOST, UNUSED_HOURS, show_listing
+
+    job, user, *figures = ENDED_JOBS
+    show_listing([job, user, *[HOST] * has_hosts, *UNUSED_HOURS * is_sorted, *figures], jobs)

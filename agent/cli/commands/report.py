@@ -49,6 +49,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "job", metavar="JOB", nargs="?", type=parse_job, help="its id: 812, 4_1, or all of array 4"
     )
+    parser.add_argument(
+        "--cluster", metavar="NAME", type=options.parse_filter, help="if several have such a job"
+    )
     logs.add_from(parser)
     options.add_query(parser)
 
@@ -67,6 +70,7 @@ def run(args: argparse.Namespace) -> int:
         scope = scope._replace(is_inside=not args.files)
     if not runs:
         raise AgentError(f"no line of job {job} is in the files")
+    runs = job_runs.of_one_cluster(job, runs, args.cluster)
     if settings is None or args.config:
         settings = options.origin(args).load().advice
     print_report(report_of(runs, scope, settings), as_json=args.json)
@@ -92,7 +96,7 @@ def _own_job(args: argparse.Namespace) -> str:
 
 
 def _read(args: argparse.Namespace, job: str) -> _Found:
-    from agent.runs.log_reader import Tally
+    from agent.runs.log_files import Tally
     from agent.runs.logs import runs_in
 
     def find_more(ids: Collection[str]) -> list[Run]:
@@ -108,7 +112,7 @@ def _read(args: argparse.Namespace, job: str) -> _Found:
     except ValueError as error:
         raise AgentError(f"job {job}: {error}; ask for one task or one node") from None
     is_whole = not (tally.file_errors or tally.bad_lines)
-    return _Found(runs, Scope(is_whole, tasks), 1 if tally.file_errors else 0)
+    return _Found(runs, Scope(is_whole, tasks), 1 if tally.may_lack_jobs else 0)
 
 
 def _ask(args: argparse.Namespace, job: str) -> _Found:

@@ -1,8 +1,8 @@
 """Save the files that the agent reads, as a root that gives the same records.
 
-It is for bug reports and tests. It holds job ids, users' names, the host name and one reading of
-the GPUs, but no user's command line or environment. Unpack it into an empty directory, and give
-that to --root.
+It is for bug reports and tests. It holds job ids, users' names, the host name, one reading of the
+GPUs, and the name and account of each declared job, but no user's command line or environment.
+Unpack it into an empty directory, and give that to --root.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from agent.formats.words import counted
 from agent.gpus import saved
 from agent.monitor.monitor import Monitor
 from agent.node.recording import RecordingRoot
-from agent.schedulers.declared.files import DIRECTORY
+from agent.schedulers.declared.files import DIRECTORY, PRIVATE_SUFFIX
 from agent.schedulers.registry import BUILT_IN
 
 EXAMPLE = "node-agent snapshot node.tar.gz"
@@ -87,5 +87,8 @@ def _pack(root: RecordingRoot, out: io.BufferedWriter) -> None:
             if data is None:
                 entry.type, entry.mode = tarfile.DIRTYPE, 0o755
             else:
-                entry.size = len(data)
+                entry.size, entry.mode = (
+                    len(data),
+                    0o600 if path.endswith(PRIVATE_SUFFIX) else 0o644,
+                )
             archive.addfile(entry, io.BytesIO(data or b""))

@@ -14,6 +14,7 @@ from agent.client import Fields
 from agent.formats.words import (
     CLAMPED,
     duration,
+    hours,
     memory_share,
     needed_size,
     number,
@@ -163,4 +164,9 @@ _STATE = Column(Heading("STATE", left=True, spare=4), lambda job: text(outcome(j
 RUNNING_JOBS = (_JOB, _USER, _STARTED, *_USE_SO_FAR, _NEEDED, *_GPUS_SO_FAR)
 RUNNING_STEPS = (_STEP, _USER, *_USE_SO_FAR, _USED, *_GPUS_SO_FAR)
 ENDED_JOBS = (_JOB, _USER, *_LIFE, *_USE_IN_ALL, _STATE)
+HOST = Column(Heading("HOST", left=True, spare=1), lambda job: text(job["host"]))
+UNUSED_HOURS = (
+    _figure("UNUSED CPU-H", hours, "cpu_hours_unused"),
+    _figure("UNUSED GPU-H", hours, "gpu_hours_unused", needs="gpu_hours_unused"),
+)
 ENDED_STEPS = (_STEP, _USER, *_LIFE, *_USE_IN_ALL)

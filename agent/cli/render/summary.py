@@ -21,7 +21,7 @@ from agent.formats.words import (
     time_of_day,
 )
 from agent.records import JobEnded, Run
-from agent.runs.efficiency import wall_seconds
+from agent.runs.efficiency import mean_cpus, wall_seconds
 from agent.runs.figures import (
     cpus_busy_together,
     held_at_once,
@@ -137,7 +137,7 @@ def _result(runs: Sequence[Run]) -> str:
 
 
 def _cpus(runs: Sequence[Run]) -> str:
-    given, busy = held_at_once(runs, lambda job: job.exact_cpus), cpus_busy_together(runs)
+    given, busy = held_at_once(runs, mean_cpus), cpus_busy_together(runs)
     used = total(run.job.cpu_seconds for run in runs)
     words = [f"{number(given)} given" if given else "not known how many it was given"]
     if busy is not None:

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from rich.console import RenderableType
 
 from agent.cli.render.display import Cell, Heading, show, table, text
-from agent.formats.words import UNKNOWN, counted, percent
+from agent.formats.words import UNKNOWN, counted, hours, percent
 from agent.runs.usage import Group
 
 _USE = (Heading("USED", spare=2), Heading("UNUSED"), Heading("EFFIC."))
 _MEMORY = (Heading("GIB-H HELD", spare=1), Heading("NEEDED", spare=1))
 _HEADINGS = (Heading("JOBS", spare=3), Heading("CPU-H HELD"), *_USE, *_MEMORY)
-_OF_GPUS = (Heading("GPU-H HELD"), *_USE)
+_OF_GPUS = (Heading("GPU-H HELD"), *_USE, Heading("UNSEEN"))
 
 
 def show_usage(by: str, groups: Sequence[Group]) -> None:
@@ -28,33 +28,33 @@ def _row(group: Group) -> list[Cell]:
     return [
         text(group.name),
         f"{group.jobs:,}",
-        *map(_hours, (group.cpu_hours_allocated, group.cpu_hours_used, group.cpu_hours_unused)),
+        *map(hours, (group.cpu_hours_allocated, group.cpu_hours_used, group.cpu_hours_unused)),
         percent(group.cpu_efficiency_percent),
-        *map(_hours, (group.mem_gib_hours_allocated, group.mem_gib_hours_used)),
+        *map(hours, (group.mem_gib_hours_allocated, group.mem_gib_hours_used)),
     ]
 
 
 def _gpu_row(group: Group) -> list[Cell]:
-    hours = (group.gpu_hours_allocated, group.gpu_hours_used, group.gpu_hours_unused)
-    return [text(group.name), *map(_hours, hours), percent(group.gpu_efficiency_percent)]
-
-
-def _hours(hours: float | None) -> str:
-    if hours is None:
-        return UNKNOWN
-    decimals = 0 if hours >= 100 or not hours else 1 if hours >= 1 else 3
-    return f"{hours:,.{decimals}f}"
+    figures = (group.gpu_hours_allocated, group.gpu_hours_used, group.gpu_hours_unused)
+    return [
+        text(group.name),
+        *map(hours, figures),
+        percent(group.gpu_efficiency_percent),
+        hours(group.gpu_hours_unmeasured),
+    ]
 
 
 def _notes(by: str, groups: Sequence[Group]) -> Iterator[str]:
     runs = counted(sum(group.runs for group in groups), "run")
     if unfinished := sum(group.runs_unfinished for group in groups):
         yield f"With no end so far, and counted up to the last sample: {unfinished} of {runs}."
+    if missed := sum(group.runs_end_missed for group in groups):
+        yield f"With an end that was not seen, and so perhaps too short: {missed} of {runs}."
     if unmeasured := sum(group.runs_unmeasured for group in groups):
         yield f"With unknown CPUs, time or use, and so not in every sum: {unmeasured} of {runs}."
     if unlimited := sum(group.runs_unlimited for group in groups):
         yield f"With no known memory limit, and so only in NEEDED: {unlimited} of {runs}."
     if unread := sum(group.runs_gpus_unmeasured for group in groups):
-        yield f"With GPUs whose use is unknown, and so only in GPU-H HELD: {unread} of {runs}."
-    if by != "user" and any(group.name is None for group in groups):
+        yield f"With GPUs whose use was never seen: {unread} of {runs}."
+    if by in ("account", "partition") and any(group.name is None for group in groups):
         yield f"A job's {by} comes from the Prolog or the controller; {UNKNOWN} is those with none."

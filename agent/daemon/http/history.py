@@ -8,7 +8,8 @@ from http import HTTPStatus
 from agent.daemon.http.replies import Fields, RefusalError
 from agent.daemon.http.requests import Query
 from agent.errors import SourceError
-from agent.formats.units import parse_count, parse_since
+from agent.formats.times import parse_time
+from agent.formats.units import parse_count
 from agent.history.keeper import Keeper
 from agent.history.store import Search, Steps, Store
 from agent.jobs.view import Workload
@@ -16,6 +17,7 @@ from agent.monitor import queries
 from agent.records import JobRecord, JobSample, Run, StepRecord
 from agent.runs.ids import as_written
 from agent.runs.run import run_of
+from agent.runs.timeline import points_around
 
 JOBS_A_PAGE = 500
 RUNS_A_PAGE = 100
@@ -27,13 +29,20 @@ ReadAgain = Callable[[Collection[str]], Workload]
 
 
 async def ended_jobs(keeper: Keeper, query: Query) -> Fields:
-    search = _search(query)
+    """With `edges`, also what a sum needs to cut the jobs there, those that are running too."""
+    search, edges = _search(query), query.given("edges", _edges) or ()
     try:
-        (entries, after), error = await keeper.read(lambda s: s.ended_jobs(search, JOBS_A_PAGE))
+        page = await keeper.read(lambda s: (*s.ended_jobs(search, JOBS_A_PAGE), s.gaps(search)))
+        (entries, after, gaps), error = page
     except SourceError as failure:
-        entries, after, error = [], None, str(failure)
+        entries, after, gaps, error = [], None, [], str(failure)
     jobs = queries.select((entry.record for entry in entries), query.viewer)
-    return {"jobs": jobs, "next": after, "problem": error}
+    timelines = {entry.record.job_key: entry.timeline for entry in entries}
+    if edges and after is None:
+        running = queries.select(query.snapshot.workload.job_samples, query.viewer)
+        timelines = {job.job_key: keeper.timeline_of(job.job_key) for job in running} | timelines
+    points = {key: near for key in timelines if (near := points_around(timelines[key], edges))}
+    return {"jobs": jobs, "next": after, "problem": error, "gaps": gaps, "points": points}
 
 
 async def runs(keeper: Keeper | None, read_again: ReadAgain | None, query: Query) -> Fields:
@@ -101,9 +110,15 @@ def _search(query: Query) -> Search:
         jobs=query.given("job", _job_ids),
         user=query.parameters.get("user"),
         owner=None if query.viewer.sees_all else query.viewer.who,
-        since=query.given("since", lambda text: parse_since(text, time.time())),
+        since=query.given("since", lambda text: parse_time(text, time.time())),
         after=query.given("after", parse_count) or 0,
     )
+
+
+def _edges(text: str) -> list[float]:
+    if len(times := text.split(",")) > 2:
+        raise ValueError("expected one or two times")
+    return [parse_time(each, time.time()) for each in times]
 
 
 def _job_ids(text: str) -> set[str]:

@@ -53,7 +53,7 @@ class Routes:
             "/metrics": Route(lambda asked: metrics.text(asked.snapshot, asked.viewer)),
         }
         if keeper:
-            filters = ("job", "user", "since", "after")
+            filters = ("job", "user", "since", "after", "edges")
             self._table["/v1/history"] = Route(partial(history.ended_jobs, keeper), filters)
         if feed:
             self._table["/v1/events"] = Route(partial(_events, feed), ("samples",))

@@ -1,5 +1,7 @@
 """The files in which a prolog or any launcher declares a job or a step.
 
+Anyone may read what a cgroup would show too. The rest goes to a second file, for the agent alone.
+
 Users store these files, so a later release must go on reading every version of this format.
 """
 
@@ -11,9 +13,10 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from agent.cgroups.files import NO_LIMIT
-from agent.errors import AgentError, SourceError, cause, quoted
+from agent.errors import AgentError, MissingError, SourceError, cause, quoted
 from agent.formats.json_text import json_line
 from agent.formats.slurm_syntax import parse_time
 from agent.formats.units import MIB, parse_duration
@@ -24,12 +27,14 @@ from agent.schedulers.grant import MAX_LABEL, Grant, label
 
 DIRECTORY = "run/node-agent-steps"
 MAX_GPUS = 256
+PRIVATE_MODE = 0o640  # the unit gives the directory, and so each new file, the agent's group
+PRIVATE_SUFFIX = ".private"
 
 _ID = r"[A-Za-z0-9][A-Za-z0-9_.+\[\]-]{0,99}"
 _FILE = re.compile(rf"({_ID})(?:@({_ID}))?\.json")
 _GPU_ID = r"[A-Za-z0-9_.:/-]{1,64}"
 
-_NEWER_KEYS = ("account", "partition", "gpu_uuids", "name", "nodes", "time_limit_seconds")
+_PRIVATE_KEYS = ("account", "partition", "name", "nodes", "time_limit_seconds")
 
 _Count = Annotated[int, Meta(ge=0, lt=2**32)]
 _Label = Annotated[str, Meta(max_length=MAX_LABEL)]
@@ -45,6 +50,10 @@ class Subject(NamedTuple):
     @property
     def file(self) -> str:
         return f"{self.job}.json" if self.step is None else f"{self.job}@{self.step}.json"
+
+    @property
+    def private_file(self) -> str:
+        return self.file.removesuffix(".json") + PRIVATE_SUFFIX
 
 
 class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -62,6 +71,11 @@ class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     name: _Label = ""
     nodes: _Count = 0
     time_limit_seconds: _Count = 0
+    has_private_file: bool = False
+
+    def is_same_run(self, other: "Declaration") -> bool:
+        has_same_owner = self.uid == other.uid or None in (self.uid, other.uid)
+        return self.instance == other.instance and has_same_owner
 
     def __post_init__(self) -> None:
         if self.node_tasks * self.cpus_per_task >= 2**32:
@@ -142,16 +156,30 @@ def read(root: Root, subject: Subject) -> Declaration:
     return root.read(f"{DIRECTORY}/{subject.file}", parse_declaration)
 
 
+def with_private_part(root: Root, subject: Subject, public: Declaration) -> Declaration:
+    """Raises `MissingError` if it is being withdrawn or replaced, and else `SourceError`."""
+    path = f"{DIRECTORY}/{subject.private_file}"
+    private = root.read(path, parse_declaration)
+    if private.instance != public.instance:
+        raise MissingError(f"{root.full(path)}: it is of another instance")
+    return replace(public, **{key: getattr(private, key) for key in _PRIVATE_KEYS})
+
+
 def declare(root: Root, subject: Subject, declaration: Declaration) -> None:
-    """Write the file, whole or not at all. Declaring again updates the same job or step."""
-    try:
-        instance = read(root, subject).instance
-    except SourceError:
-        instance = os.urandom(8).hex()
-    fields = msgspec.to_builtins(declaration) | {"instance": instance}
-    # An older agent refuses the keys that it does not know, so those are left out while empty.
-    told = {name: value for name, value in fields.items() if value or name not in _NEWER_KEYS}
-    write(root, f"{DIRECTORY}/{subject.file}", told)
+    """Write it whole or not at all. Declaring again, for the same owner, updates the same run."""
+    instance = os.urandom(8).hex()
+    with suppress(SourceError):
+        before = read(root, subject)
+        if before.is_same_run(replace(declaration, instance=before.instance)):
+            instance = before.instance
+    public = msgspec.to_builtins(declaration) | {"instance": instance}
+    private = {key: value for key in _PRIVATE_KEYS if (value := public.pop(key))}
+    private_path = f"{DIRECTORY}/{subject.private_file}"
+    if private:
+        write(root, private_path, {"version": 1, "instance": instance, **private}, PRIVATE_MODE)
+    write(root, f"{DIRECTORY}/{subject.file}", public | {"has_private_file": bool(private)})
+    if not private:
+        remove(root, private_path)
 
 
 def withdraw(root: Root, subject: Subject) -> None:
@@ -160,12 +188,13 @@ def withdraw(root: Root, subject: Subject) -> None:
         found = subject_of(name)
         if found and found.job == subject.job and subject.step in (None, found.step):
             remove(root, f"{DIRECTORY}/{name}")
+            remove(root, f"{DIRECTORY}/{found.private_file}")
 
 
-def write(root: Root, path: str, fields: dict[str, object]) -> None:
+def write(root: Root, path: str, fields: dict[str, object], mode: int = 0o644) -> None:
     try:
         _make_directory(root, os.path.dirname(path))
-        write_atomically(root.full(path), json_line(fields))
+        write_atomically(root.full(path), json_line(fields), mode)
     except OSError as error:
         raise AgentError(f"cannot write {root.full(path)}: {cause(error)}") from None
 

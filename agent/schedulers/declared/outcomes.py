@@ -41,7 +41,7 @@ def tell(root: Root, job: str, outcome: Outcome) -> None:
     with suppress(MissingError):
         declared_time = root.modified(f"{files.DIRECTORY}/{files.Subject(job, None).file}")
         content = _File(declared_time=declared_time, **msgspec.structs.asdict(outcome))
-        files.write(root, _path(job), msgspec.to_builtins(content))
+        files.write(root, _path(job), msgspec.to_builtins(content), files.PRIVATE_MODE)
         _remove_oldest(root)
 
 

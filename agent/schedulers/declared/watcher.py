@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from agent.errors import MissingError
+from agent.errors import MissingError, SourceError
 from agent.node.inotify import ENTRIES, FINISHED_FILES, Change, Inotify, Mask, Watch
 from agent.node.root import Root
 from agent.node.turnover import Turnover
@@ -16,7 +16,10 @@ from agent.runtime.sources import Sources
 from agent.schedulers.declared import files
 from agent.schedulers.declared.files import DIRECTORY, Declaration, Subject
 
+MAX_PAST_INSTANCES = 4096
+
 _ROUTE = (("", ENTRIES), (os.path.dirname(DIRECTORY), ENTRIES), (DIRECTORY, FINISHED_FILES))
+_GIVE_GROUP = "the directory needs the agent's group and its setgid bit, as the unit gives it"
 
 
 class Made(Struct, frozen=True):
@@ -24,20 +27,26 @@ class Made(Struct, frozen=True):
 
     subject: Subject
     declaration: Declaration | None
+    identity: object = None  # tells it from the others that had its file's name
+    written_time: float | None = None
 
 
 class Removed(Struct, frozen=True):
-    """A declaration was withdrawn, has expired, or has given way to a new `instance`."""
+    """A declaration was withdrawn, has expired, or has given way to a new `instance` or owner."""
 
     subject: Subject
+    has_expired: bool = False
 
 
 Event = Made | Removed
 
 
 class DeclarationWatcher:
-    def __init__(self, root: Root, inotify: Inotify, sources: Sources) -> None:
+    def __init__(self, root: Root, inotify: Inotify, sources: Sources, *, is_daemon: bool) -> None:
         self._root = root
+        self._is_daemon = is_daemon  # a user's command does without the private files
+        self._is_snapshot = False
+        self._past: dict[tuple[Subject, str], None] = {}  # the instances that have been removed
         self._sources = sources
         self._expire_seconds = math.inf
         self._files: dict[Subject, Declaration | None] = {}  # None if expired or never readable
@@ -51,8 +60,8 @@ class DeclarationWatcher:
 
     def scan(self, expire_seconds: float) -> list[Event]:
         """Read each declaration that has changed or expired, whether or not inotify has said so."""
-        is_snapshot = os.path.exists(self._root.full(SNAPSHOT_MARK))  # whose files never expire
-        self._expire_seconds = math.inf if is_snapshot else expire_seconds
+        self._is_snapshot = os.path.exists(self._root.full(SNAPSHOT_MARK))  # its times say nothing
+        self._expire_seconds = math.inf if self._is_snapshot else expire_seconds
         self._watch.renew()
         subjects = dict.fromkeys(self._listed())
         return self._read_all([each for each in subjects if not self._is_as_read(each)])
@@ -93,10 +102,20 @@ class DeclarationWatcher:
         for subject in dict.fromkeys(subjects):
             before, now = self._files.get(subject), self._read(subject)
             if before and not _is_same_run(before, now):
-                removed.append(Removed(subject))
+                removed.append(Removed(subject, has_expired=not now and subject in self._files))
+                self._past[subject, before.instance] = None
+                if len(self._past) > MAX_PAST_INSTANCES:
+                    del self._past[next(iter(self._past))]
             if now and now != before:
-                made.append(Made(subject, now))
+                made.append(self._made(subject, now))
         return removed + made
+
+    def _made(self, subject: Subject, declaration: Declaration) -> Made:
+        """With no `instance`, or one that was used before, it is known by its file."""
+        stamp, modified = self._stamps[subject]
+        is_unique = declaration.instance and (subject, declaration.instance) not in self._past
+        identity = declaration.instance if is_unique else stamp
+        return Made(subject, declaration, identity, None if self._is_snapshot else modified)
 
     def _read(self, subject: Subject) -> Declaration | None:
         """What is declared now. While a file is unreadable, what it last said stands."""
@@ -109,21 +128,38 @@ class DeclarationWatcher:
                 if self._has_expired(modified):
                     declaration = None
                 else:
-                    declaration = files.read(self._root, subject)
+                    declaration = self._whole(subject, files.read(self._root, subject))
                     self._stamps[subject] = stamp, modified
             except MissingError:
                 self._files.pop(subject, None)
                 self._turnover.absent(subject.file)
                 self._sources.forget(source)
+                self._sources.forget(f"declared {subject.private_file}")
                 return None
         if subject not in self._files or (declaration and not _is_same_run(before, declaration)):
             self._turnover.found(subject.file)
         self._files[subject] = declaration
         return declaration
 
+    def _whole(self, subject: Subject, public: Declaration) -> Declaration:
+        """If its private file cannot be read, that costs only what is in that."""
+        try:
+            whole = (
+                files.with_private_part(self._root, subject, public)
+                if public.has_private_file
+                else public
+            )
+            problem = None
+        except MissingError:
+            raise
+        except SourceError as error:
+            whole, problem = public, f"{error}; {_GIVE_GROUP}" if self._is_daemon else None
+        self._sources.report(f"declared {subject.private_file}", problem)
+        return whole
+
 
 def _is_same_run(before: Declaration | None, now: Declaration | None) -> bool:
-    return before is not None and now is not None and before.instance == now.instance
+    return before is not None and now is not None and before.is_same_run(now)
 
 
 def _subject_of(change: Change) -> Subject | None:

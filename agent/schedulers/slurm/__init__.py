@@ -10,6 +10,7 @@ from agent.cgroups.tasks import pids_in
 from agent.node import processes
 from agent.node.recording import Excerpt
 from agent.node.root import Root
+from agent.schedulers.grant import label
 from agent.schedulers.scheduler import Identity, Scheduler, StepKind
 from agent.schedulers.slurm import controller, doctor, gres, srun
 from agent.schedulers.slurm.config_files import gres_of, read_excerpts, settings_of
@@ -72,6 +73,12 @@ def _count_gpus(root: Root, node: str) -> int | None:
     return None if configured is None else gres.gpu_count(configured)
 
 
+def _read_cluster(root: Root) -> str | None:
+    """Slurm puts it in lower case."""
+    name = settings_of("slurm.conf", read_excerpts(root)).values.get("clustername", "")
+    return label(name.lower())
+
+
 def _has_epilog(files: Mapping[str, str]) -> bool:
     settings = settings_of("slurm.conf", files).values
     return bool(settings.get("epilog") or settings.get("epilogslurmctld"))
@@ -87,6 +94,7 @@ SCHEDULER = Scheduler(
     has_epilog=_has_epilog,
     launch_options=srun.options_in,
     count_gpus=_count_gpus,
+    read_cluster=_read_cluster,
     checks=doctor.CHECKS,
     excerpts=(
         Excerpt("proc/[0-9]+/cmdline", _TITLE.encode()),

@@ -32,6 +32,21 @@ def _examine(evidence: Evidence) -> Iterator[Finding]:
     )
 
     yield _controller(evidence)
+    yield from _time_between_steps(evidence)
+
+
+def _time_between_steps(evidence: Evidence) -> Iterator[Finding]:
+    """With `Contain`, a job has its extern step on each of its nodes for all its life."""
+    settings = settings_of("slurm.conf", evidence.files)
+    flags = set(settings.values.get("prologflags", "").lower().split(","))
+    if settings.exists and not settings.error and flags.isdisjoint({"contain", "runinjob", "x11"}):
+        yield Finding(
+            "job_time",
+            "note",
+            "slurm.conf has no PrologFlags=Contain",
+            "unless the Prolog declares the job: the time that it holds a node with no step there",
+            "PrologFlags=Contain; or PrologFlags=Alloc, with the example Prolog and Epilog",
+        )
 
 
 def _controller(evidence: Evidence) -> Finding:

@@ -12,6 +12,7 @@ import msgspec
 
 from agent.cli import complain
 from agent.cli.commands.cluster import reach
+from agent.cli.options import parse_filter
 from agent.cli.query import print_json
 from agent.cluster.answers import ANSWERS, folded, summaries
 from agent.cluster.outcomes import Outcome
@@ -24,8 +25,8 @@ EXAMPLE = "node-agent cluster {action} -w 'gpu[001-128]'"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print each node's records, one a line")
     if parser.get_default("action") == "steps":
-        parser.add_argument("--job", metavar="J", help="only this job")
-        parser.add_argument("--user", metavar="U", help="only this user's")
+        parser.add_argument("--job", metavar="J", type=parse_filter, help="only this job")
+        parser.add_argument("--user", metavar="U", type=parse_filter, help="only this user's")
     reach.add_hosts(parser)
     reach.add_transport(parser)
 

@@ -27,6 +27,9 @@ EXAMPLE = "node-agent cluster report 812"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("job", metavar="JOB", type=parse_job, help="the job's id")
     parser.add_argument("--json", action="store_true", help="print a record for each node's run")
+    parser.add_argument(
+        "--cluster", metavar="NAME", type=options.parse_filter, help="if several have such a job"
+    )
     reach.add_hosts(parser, required=False)
     reach.add_transport(parser)
 
@@ -47,6 +50,7 @@ def run(args: argparse.Namespace) -> int:
         found, tasks = job_runs.gather(
             as_written(args.job), list(runs.values()), None, asks_sacct=True
         )
+        found = job_runs.of_one_cluster(args.job, found, args.cluster)
         report = report_of(found, Scope(not errors, tasks), options.origin(args).load().advice)
         print_report(report, as_json=args.json)
     for line in folded(errors):

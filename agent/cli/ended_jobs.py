@@ -1,0 +1,87 @@
+"""The records that `jobs --ended` lists; with `--sort`, each has its hours in the period."""
+
+import argparse
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from agent.cli import complain
+from agent.cli.period_runs import PeriodRuns, samples_of
+from agent.client import Fields
+from agent.errors import AgentError
+from agent.records import JobEnded, JobRecord
+from agent.runs.counting import Counted
+from agent.runs.ids import as_written, matches
+from agent.runs.job_line import JobLine
+from agent.runs.periods import Hours, hours_in
+from agent.runs.run import record_of
+from agent.runs.unseen_end import close_job
+from agent.runs.usage import rounded
+
+MAX_RUNS = 200_000  # from logs
+
+_HOURS = {
+    "cpu_hours_allocated": "cpu_held",
+    "cpu_hours_used": "cpu_used",
+    "cpu_hours_unused": "cpu_unused",
+    "mem_gib_hours_allocated": "mem_held",
+    "gpu_hours_allocated": "gpu_held",
+    "gpu_hours_used": "gpu_used",
+    "gpu_hours_unused": "gpu_unused",
+}
+
+
+class EndedJobs(PeriodRuns):
+    def __init__(self, args: argparse.Namespace) -> None:
+        super().__init__(args)
+        self.count = 0
+        self.is_filtered = False
+
+    def records(self) -> Iterator[Fields]:
+        """The oldest end first."""
+        for job, hours in self._of_logs() if self._args.files else self._of_history():
+            self.count += 1
+            shown = _HOURS.items() if self._args.sort else ()
+            yield job | {name: rounded(getattr(hours, figure)) for name, figure in shown}
+
+    def _of_history(self) -> Iterator[tuple[Fields, Hours | None]]:
+        for page in self.history(self._args.job):
+            self.is_filtered = page["filtered"]
+            for job in page["jobs"]:
+                line = msgspec.convert(job, JobLine)
+                hours = hours_in(self.period, line, list(samples_of(job, page)))
+                if hours and self.selection.has(line):
+                    yield {"host": page["host"], **job}, hours
+
+    def _of_logs(self) -> Iterator[tuple[Fields, Hours | None]]:
+        ids = self._args.job and set(map(as_written, self._args.job.split(",")))
+
+        def is_wanted(runs: list[Counted]) -> bool:
+            """Only one node of an array's task may know it by that name."""
+            return not ids or any((end := self._end(run)) and matches(end, ids) for run in runs)
+
+        wanted = (
+            run for runs in filter(is_wanted, self.jobs(with_whole_lines=True)) for run in runs
+        )
+        if len(runs := list(islice(wanted, MAX_RUNS + 1))) > MAX_RUNS:
+            raise AgentError(f"the runs are over the limit of {MAX_RUNS:,}; ask for fewer")
+        for run in sorted(runs, key=lambda run: (run.line.span[1], run.line.host or "")):
+            if end := self._end(run):
+                yield {"host": run.line.host, **msgspec.to_builtins(end)}, run.hours
+
+    def _end(self, run: Counted) -> JobEnded | None:
+        """With what the job's other nodes know of it."""
+        line = run.line
+        shared = {name: getattr(line, name) for name in ("cluster", "uid", *self.selection._fields)}
+        try:
+            record = record_of(
+                msgspec.json.decode(line.whole_line or b"", type=dict[str, Any]) | shared
+            )
+        except ValueError as error:
+            complain(f"left out job {line.job} on {line.host}: {error}")
+            self.status = 1
+            return None
+        assert isinstance(record, JobRecord)
+        return record if isinstance(record, JobEnded) else close_job(record)

@@ -1,0 +1,95 @@
+"""The counters of a run whose life is not that of one cgroup.
+
+Slurm makes a job's cgroup anew for each period with steps, and its counters start from 0.
+"""
+
+from msgspec.structs import replace
+
+from agent.cgroups.files import Pressure, Usage
+from agent.jobs.model import Job, Step
+from agent.records import JobRecord, Offsets
+from agent.runs.efficiency import seconds_between
+from agent.runs.figures import highest
+
+_A_MOMENT = 0.001  # the least that counts as unseen, once a final reading was missed
+
+
+def added(usage: Usage, offsets: Offsets | None) -> Usage:
+    """The run's counters, given its cgroup's."""
+    if offsets is None:
+        return usage
+
+    def waited(pressure: Pressure | None, seconds: float) -> Pressure | None:
+        if pressure is None or pressure.total_seconds is None:
+            return pressure
+        return replace(pressure, total_seconds=max(0.0, pressure.total_seconds + seconds))
+
+    return replace(
+        usage,
+        cpu_seconds=round(max(0.0, (usage.cpu_seconds or 0) + offsets.cpu_seconds), 6),
+        cpu_pressure=waited(usage.cpu_pressure, offsets.cpu_wait_seconds),
+        mem_pressure=waited(usage.mem_pressure, offsets.mem_wait_seconds),
+        io_pressure=waited(usage.io_pressure, offsets.io_wait_seconds),
+        oom_kills=max(0, (usage.oom_kills or 0) + offsets.oom_kills),
+        mem_peak=highest(usage.mem_peak, offsets.mem_peak_bytes),
+    )
+
+
+def unseen_seconds(unit: Job | Step) -> float:
+    """For how long its tasks may have run with no counter to show it, if they have all left."""
+    life, cpu = unit.life, unit.readings.cpu
+    earlier = unit.offsets.unseen_seconds if unit.offsets else 0
+    if life.complete or not unit.cgroup:
+        return earlier
+    read_at = cpu.at if cpu else life.found_at
+    return earlier + max(_A_MOMENT, (life.last_out or unit.sampled_at or read_at) - read_at)
+
+
+def for_next_cgroup(job: Job) -> Offsets | None:
+    """All that a job has used whose cgroup is gone."""
+    usage = added(job.readings.known, job.offsets)
+    if usage.cpu_seconds is None or not job.cgroup:
+        return job.offsets
+    pressures = (usage.cpu_pressure, usage.mem_pressure, usage.io_pressure)
+    cpu, memory, io = ((each and each.total_seconds) or 0 for each in pressures)
+    return Offsets(
+        cpu_seconds=usage.cpu_seconds,
+        cpu_wait_seconds=cpu,
+        mem_wait_seconds=memory,
+        io_wait_seconds=io,
+        oom_kills=usage.oom_kills or 0,
+        mem_peak_bytes=usage.mem_peak,
+        unseen_seconds=round(unseen_seconds(job), 3),
+    )
+
+
+def of_record(last: JobRecord, seconds_since: float) -> Offsets | None:
+    """The same, from a record whose cgroup has gone by now."""
+    if last.cpu_seconds is None or (last.cgroup_offsets and last.cgroup_key is None):
+        return last.cgroup_offsets
+    earlier = last.cgroup_offsets.unseen_seconds if last.cgroup_offsets else 0
+    return replace(
+        _totals(last, 1),
+        mem_peak_bytes=last.mem_peak_bytes,
+        unseen_seconds=round(earlier + max(_A_MOMENT, seconds_since), 3),
+    )
+
+
+def less(end: JobRecord) -> Offsets:
+    """For the next run in the same cgroup, which leaves out what has been counted up to `end`."""
+    counted, earlier = _totals(end, -1), end.cgroup_offsets or Offsets()
+    sums = ("cpu_seconds", "cpu_wait_seconds", "mem_wait_seconds", "io_wait_seconds", "oom_kills")
+    return Offsets(**{name: getattr(counted, name) + getattr(earlier, name) for name in sums})
+
+
+def _totals(record: JobRecord, sign: int) -> Offsets:
+    age = seconds_between(record.start_time, record.read_time) or 0
+    waits = (record.cpu_wait_percent, record.mem_wait_percent, record.io_wait_percent)
+    cpu, memory, io = (round(sign * (percent or 0) / 100 * age, 3) for percent in waits)
+    return Offsets(
+        cpu_seconds=sign * (record.cpu_seconds or 0),
+        cpu_wait_seconds=cpu,
+        mem_wait_seconds=memory,
+        io_wait_seconds=io,
+        oom_kills=sign * (record.oom_kills or 0),
+    )

@@ -1,0 +1,61 @@
+"""The part of a job's record that a sum needs, which is far quicker to read than the whole."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from agent.records import EarlierAllocation
+from agent.runs.efficiency import wall_seconds
+from agent.runs.run import MAX_FIGURE
+
+_Amount = Annotated[float, Meta(ge=0, le=MAX_FIGURE)] | None
+
+
+class JobLine(Struct, kw_only=True, omit_defaults=True, gc=False):
+    event: str
+    job: str
+    job_key: str
+    host: str | None = None
+    timestamp: str | None = None
+    scheduler: str | None = None
+    cluster: str | None = None
+    uid: str | None = None
+    user: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    start_time: _Amount = None
+    read_time: _Amount = None
+    end_time: _Amount = None
+    boot_time: _Amount = None
+    wall_seconds: _Amount = None
+    suspended_seconds: _Amount = None
+    cpus: _Amount = None
+    millicpus: _Amount = None
+    cpu_seconds: _Amount = None
+    cpu_efficiency_percent: _Amount = None
+    mem_allocated_bytes: _Amount = None
+    mem_needed_peak_bytes: _Amount = None
+    gpus: _Amount = None
+    gpu_seconds: _Amount = None
+    gpu_seen_seconds: _Amount = None
+    earlier_allocations: tuple[EarlierAllocation, ...] | None = None
+    complete: bool = False
+    whole_line: bytes | None = None  # for a listing
+
+    @property
+    def is_end(self) -> bool:
+        return self.event == "job_ended"
+
+    @property
+    def exact_cpus(self) -> float | None:
+        return self.millicpus / 1000 if self.millicpus else self.cpus
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """From its start to its end or its last reading; only that moment if it has no start."""
+        seconds = wall_seconds(self) or 0
+        if self.end_time is not None:
+            return self.end_time - seconds, self.end_time
+        if self.start_time is not None:
+            return self.start_time, self.start_time + seconds
+        return self.read_time or 0, self.read_time or 0
