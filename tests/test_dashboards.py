@@ -172,3 +172,11 @@ def test_each_panel_shows_the_right_figures_and_each_variable_has_values(query):
         variable = DASHBOARDS[name]["templating"]["list"][1]["query"]
         metric, label = variable.removeprefix("label_values(").removesuffix(")").split(", ")
         assert query(f"label/{label}/values", **{"match[]": metric}) == values
+
+
+@pytest.mark.parametrize("name", sorted(DASHBOARDS))
+def test_each_rate_spans_several_scrapes_that_are_a_minute_apart(name):
+    """Grafana makes the window four times the query's own `interval`, and not the panel's."""
+    targets = [target for panel in DASHBOARDS[name]["panels"] for target in panel["targets"]]
+    rates = [target for target in targets if "$__rate_interval" in target["expr"]]
+    assert {target.get("interval") for target in rates} == {"1m"}
