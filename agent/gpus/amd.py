@@ -2,13 +2,15 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from agent.errors import MissingError, SourceError, printable
+from agent.formats.words import counted
 from agent.gpus import kfd
 from agent.gpus.kfd import parse_number
 from agent.gpus.messages import Call, Condition, Device, Process, Request, Trace, Xid
@@ -22,7 +24,18 @@ _PCI = "sys/bus/pci/devices"
 # Where `gpu_metrics` has its 64 bits of energy, by its version. Later ones have no fixed place.
 _ENERGY_AT = {(1, minor): 24 for minor in (1, 2, 3, 4, 7, 8)} | {(1, 5): 88, (1, 6): 16}
 _JOULES_A_UNIT = 2**-16
-_NO_PROCESSES = "no GPU use is known by job without it: the unit needs DeviceAllow=char-226 rw"
+_NO_PROCESSES = "no GPU use is known by job without it: the unit needs DeviceAllow=char-drm rw"
+# A GPU that another driver has, such as vfio-pci, has neither. An MI300A may lack the second.
+_AMDGPU_FILES = {"mem_info_gtt_total", "mem_info_vram_total"}
+_TWO_DIE_IDS = ("0x7408", "0x740c")  # MI250X and MI250
+# The file of a block's error counts has its second name where ACA counts them, as on an MI300.
+_RAS_FILE = re.compile(r"(.+)_err_count|aca_(.+)")
+
+
+class ErrorCounts(NamedTuple):
+    corrected: int
+    uncorrected: int
+    deferred: int  # bad data that nothing has read; the driver retires its page
 
 
 class Amd:
@@ -32,9 +45,9 @@ class Amd:
         self._addresses = request.addresses[VENDOR]
         self._trace = trace
         self._nodes: list[kfd.Node] = []
-        # A GPU that another driver has, such as vfio-pci, lacks amdgpu's files.
-        ours = (each for each in self._addresses if "mem_info_vram_total" in _names(root, each))
-        self.gpus = [_Gpu(root, address, trace) for address in ours]
+        ours = (each for each in self._addresses if _AMDGPU_FILES & set(_names(root, each)))
+        dies = _other_dies(root, self._addresses)
+        self.gpus = [_Gpu(root, address, dies, trace) for address in ours]
 
     def prepare(self) -> None:
         read = partial(_traced, self._trace, "")
@@ -65,8 +78,12 @@ class Amd:
 
 
 class _Gpu:
-    def __init__(self, root: Root, address: str, trace: Trace | None) -> None:
-        self.known = Device(vendor=VENDOR, address=address)
+    def __init__(
+        self, root: Root, address: str, dies: dict[str, str | None], trace: Trace | None
+    ) -> None:
+        self.known = Device(
+            vendor=VENDOR, address=address, is_die=address in dies, other_die=dies.get(address)
+        )
         self.nodes: dict[kfd.Node, tuple[Process, ...] | None] = {}
         self.call = ""
         self._root = root
@@ -76,27 +93,35 @@ class _Gpu:
         self._error: str | None = None
         self._last: tuple[float, float | None] | None = None  # the time, and the energy so far
         self._condition = Condition()
-        self._counts: dict[str, tuple[int, int]] = {}  # of errors, by block
+        self._counts: dict[str, ErrorCounts] = {}  # by block
+        self._vram_bytes: int | None = None
 
     def read(self, now: float, *, with_condition: bool) -> list[Device]:
         self._error = None
-        if not _names(self._root, self._address):
+        if not (files := _names(self._root, self._address)):
             return [replace(self.known, condition=Condition(faults=("that it has left the bus",)))]
         # Most of the files would wake a GPU that sleeps, and wait for its firmware.
         is_asleep = self._file("power/runtime_status", str.strip) == "suspended"
-        if self.known.mem_total_bytes is None:
-            self.known = replace(
-                self.known,
-                uuid=self._file("unique_id", _parse_name),
-                model=self._file("product_name", _parse_name),
-                mem_total_bytes=self._file("mem_info_vram_total", parse_number),
-            )
-        gpu = replace(self.known, mem_used_bytes=self._file("mem_info_vram_used", parse_number))
+        if self._vram_bytes is None:
+            self._identify(files)
+        # An MI300A has no VRAM, and reading how much of that it uses can crash the kernel.
+        used = self._file("mem_info_vram_used", parse_number) if self._vram_bytes else None
+        gpu = replace(self.known, mem_used_bytes=used)
         if is_asleep:
             gpu, self._last = replace(gpu, busy_percent=0.0), None
         else:
             gpu = self._awake(gpu, now, with_condition)
         return self._with_nodes(replace(gpu, condition=self._condition, error=self._error))
+
+    def _identify(self, files: Sequence[str]) -> None:
+        total = "mem_info_vram_total"
+        self._vram_bytes = self._file(total, parse_number) if total in files else 0
+        self.known = replace(
+            self.known,
+            uuid=self._file("unique_id", _parse_name),
+            model=self._file("product_name", _parse_name),
+            mem_total_bytes=self._vram_bytes or None,
+        )
 
     def _awake(self, gpu: Device, now: float, with_condition: bool) -> Device:
         if with_condition:
@@ -118,7 +143,8 @@ class _Gpu:
                 for node, processes in self.nodes.items()
             ]
         for node, processes in self.nodes.items():
-            gpu = replace(gpu, minor=node.minor, processes=processes)
+            total = node.mem_bytes if self._vram_bytes == 0 else gpu.mem_total_bytes
+            gpu = replace(gpu, minor=node.minor, mem_total_bytes=total, processes=processes)
         return [gpu]
 
     def _power(self) -> float | None:
@@ -144,15 +170,18 @@ class _Gpu:
     def _ras_counts(self) -> Condition:
         """A block that cannot be read just now keeps its last counts."""
         for name in _names(self._root, f"{self._address}/ras"):
-            if name.endswith("_err_count") and (counts := self._file(f"ras/{name}", parse_ras)):
-                self._counts[name] = counts
+            block = _RAS_FILE.fullmatch(name)
+            if block and (counts := self._file(f"ras/{name}", parse_ras)):
+                self._counts[block[1] or block[2]] = counts
         if not self._counts:
             return Condition()
-        corrected, uncorrected = map(sum, zip(*self._counts.values(), strict=True))
+        total = ErrorCounts(*map(sum, zip(*self._counts.values(), strict=True)))
+        deferred = f"has had {counted(total.deferred, 'deferred error')}"
         return Condition(
-            ecc_corrected=corrected,
-            ecc_uncorrected=uncorrected,
-            uncorrected_by_block={name: count for name, (_, count) in self._counts.items()},
+            notes=(deferred,) if total.deferred else (),
+            ecc_corrected=total.corrected,
+            ecc_uncorrected=total.uncorrected,
+            uncorrected_by_block={name: each.uncorrected for name, each in self._counts.items()},
         )
 
     def _file(self, name: str, parse: Callable[[str], T], *, is_vital: bool = False) -> T | None:
@@ -178,10 +207,24 @@ def parse_energy(metrics: bytes) -> float | None:
     return units * _JOULES_A_UNIT if 0 < units < 2**64 - 1 else None
 
 
-def parse_ras(text: str) -> tuple[int, int] | None:
-    """The corrected and the uncorrected errors. The file can hold a sentence in their place."""
-    counts = dict(re.findall(r"^(ce|ue): ([0-9]{1,12})\b", text, re.MULTILINE))
-    return (int(counts["ce"]), int(counts["ue"])) if len(counts) == 2 else None
+def parse_ras(text: str) -> ErrorCounts | None:
+    """None if the file holds a sentence in place of the counts."""
+    counts = dict(re.findall(r"^([cud]e): ([0-9]{1,12})\b", text, re.MULTILINE))
+    if not {"ce", "ue"} <= counts.keys():
+        return None
+    return ErrorCounts(int(counts["ce"]), int(counts["ue"]), int(counts.get("de", 0)))
+
+
+def _other_dies(root: Root, addresses: Sequence[str]) -> dict[str, str | None]:
+    """For each die of an MI250, the other on its card, which is its neighbor on the bus."""
+    dies = []
+    for address in addresses:
+        with suppress(SourceError):
+            if root.read(f"{_PCI}/{address}/device", str.strip) in _TWO_DIE_IDS:
+                dies.append(address)
+    if len(dies) % 2:
+        return dict.fromkeys(dies)
+    return {address: dies[place ^ 1] for place, address in enumerate(dies)}
 
 
 def _parse_name(text: str) -> str | None:

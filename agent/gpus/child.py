@@ -37,7 +37,7 @@ def _work(request: Request, stop: threading.Event) -> None:
     try:
         rounds = Rounds(request, _send if request.traces else None)
         for number in count(1):
-            due = time.monotonic() + request.interval
+            due = time.monotonic() + rounds.next_interval()
             _send(rounds.read())
             if number == request.readings or not rounds.gpus or not _wait(due, rounds, stop):
                 break

@@ -20,6 +20,7 @@ class Node(NamedTuple):
     partition: int
     gpu_id: int | None
     minor: int | None  # of its render node
+    mem_bytes: int | None
 
 
 def read_nodes(root: Root, addresses: Collection[str]) -> list[Node]:
@@ -36,7 +37,8 @@ def read_nodes(root: Root, addresses: Collection[str]) -> list[Node]:
             function = low_bits if f"{slot}.{low_bits}" in addresses else 0
             gpu_id = root.optional(f"{directory}/gpu_id", parse_number)
             minor = properties.get("drm_render_minor")
-            nodes.append(Node(f"{slot}.{function}", low_bits - function, gpu_id, minor))
+            memory = _memory(root, directory)
+            nodes.append(Node(f"{slot}.{function}", low_bits - function, gpu_id, minor, memory))
     return sorted(nodes, key=lambda node: node[:2])
 
 
@@ -49,7 +51,7 @@ def read_processes(root: Root, gpu_ids: Collection[int]) -> dict[int, list[Proce
             queues = (f"{directory}/queues/{name}" for name in root.names(f"{directory}/queues"))
             with_queue = {root.optional(f"{queue}/gpuid", parse_number) for queue in queues}
             for gpu_id in gpu_ids:
-                vram = root.optional(f"{directory}/vram_{gpu_id}", parse_number)
+                vram = root.optional(f"{directory}/vram_{gpu_id}", parse_vram)
                 if vram or gpu_id in with_queue:
                     processes[gpu_id].append(Process(int(pid), vram))
     return processes
@@ -64,3 +66,15 @@ def parse_number(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,15}", text.strip()):
         raise ValueError(f"expected a number, found {quoted(text.strip())}")
     return int(text)
+
+
+def parse_vram(text: str) -> int | None:
+    """None if the count has gone below zero: on an APU, KFD subtracts more than it adds."""
+    return None if re.fullmatch(r"[0-9]{20}", text.strip()) else parse_number(text)
+
+
+def _memory(root: Root, node: str) -> int | None:
+    with suppress(SourceError):
+        size = root.read(f"{node}/mem_banks/0/properties", parse_properties).get("size_in_bytes", 0)
+        return size if 0 < size < 2**50 else None
+    return None

@@ -47,6 +47,7 @@ class Condition(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What is read only now and then, since it seldom changes and is slow to read."""
 
     faults: tuple[str, ...] = ()  # each as it follows "found" in a failed health check
+    notes: tuple[str, ...] = ()  # what an administrator may want to know, but fails no check
     ecc_corrected: Count | None = None  # since the driver was loaded
     ecc_uncorrected: Count | None = None
     ecc_uncorrected_lifetime: Count | None = None
@@ -64,6 +65,8 @@ class Device(Struct, frozen=True, kw_only=True, omit_defaults=True):
     minor: int | None = None
     mem_total_bytes: Count | None = None
     is_divided: bool = False  # its processes are on its instances
+    is_die: bool = False  # of an MI250, where one of two dies reports the power of both
+    other_die: str | None = None  # its address
     seconds: _Amount = 0  # since its last reading; 0 if there was none, or it is too long ago
     busy_percent: _Percent | None = None
     sm_percent: _Percent | None = None

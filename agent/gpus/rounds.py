@@ -1,5 +1,6 @@
 """Reads every GPU once, each on a thread of its own, so that one that hangs costs only itself."""
 
+import random
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -65,6 +66,11 @@ class Rounds:
             errors=(*map(str, self._failures), *errors),
             problems=tuple(each.problem for each in self._failures if each.problem),
         )
+
+    def next_interval(self) -> float:
+        """AMD's figure is of one moment, so a steady beat could fall in step with a job's work."""
+        is_sampled = "amd" in self._request.addresses
+        return self._request.interval * (random.uniform(0.75, 1.25) if is_sampled else 1)
 
     def xids(self) -> list[Xid]:
         return [xid for vendor in self._vendors for xid in vendor.xids()]

@@ -1,4 +1,7 @@
+import random
 import shutil
+from contextlib import closing
+from itertools import accumulate
 
 import pytest
 from hypothesis import given
@@ -6,6 +9,8 @@ from hypothesis import strategies as st
 
 from agent.errors import SourceError
 from agent.gpus import amd, kfd
+from agent.gpus.messages import Request
+from agent.gpus.rounds import Rounds
 from agent.node.root import Root
 from tests.support.gpus import KFD, AmdGpu, gpu_job, process_in
 from tests.support.nodes import GIB, write
@@ -72,7 +77,7 @@ def test_a_denied_topology_leaves_the_gpus_own_figures(node, cli, monkeypatch, r
     agent = read()
     assert pick(agent.gpus[0], "busy_percent", "processes", "healthy") == (65.0, None, True)
     assert pick(agent.jobs["7"], *USE, "gpus_idle") == (None, None, None)
-    assert "DeviceAllow=char-226 rw" in " ".join(cli("doctor", "--root", node).out.split())
+    assert "DeviceAllow=char-drm rw" in " ".join(cli("doctor", "--root", node).out.split())
 
 
 @pytest.mark.parametrize(
@@ -104,6 +109,72 @@ def test_the_second_die_of_an_mi250_has_no_power_or_energy(node, read):
     assert pick(read().gpus[0], "power_watts", "energy_joules") == (None, None)
 
 
+class TestMi250:
+    @pytest.fixture
+    def dies(self, node):
+        """Two cards, of 500 W and 300 W."""
+        dies = [AmdGpu(node, index, pci_id="1002:740c") for index in range(4)]
+        for die, watts in zip(dies, (500, 0, 300, 0), strict=True):
+            die.power(watts)
+        return dies
+
+    @pytest.mark.parametrize(
+        ("given", "joules"),
+        [
+            ([[0], [1]], [None, None]),
+            ([[0], [2, 3]], [None, 3000]),
+            ([[1, 2]], [None]),
+            ([[0, 1], [1]], [None, None]),
+            ([[0, 1, 2, 3]], [8000]),
+        ],
+    )
+    def test_only_a_job_with_whole_cards_has_energy(self, node, dies, read, given, joules):
+        for job, indexes in enumerate(given, 7):
+            dies[indexes[0]].open(process_in(gpu_job(node, job, indexes).step(0)), GIB)
+        agent = read()
+        assert [job["gpu_energy_joules"] for job in agent.jobs.values()] == joules
+        assert [gpu["energy_joules"] for gpu in agent.gpus] == [5000, None, 3000, None]
+
+    def test_dies_that_cannot_be_paired_give_no_job_energy(self, node, dies, read):
+        shutil.rmtree(dies[0].path)
+        pid = process_in(gpu_job(node, 7).step(0))
+        dies[1].open(pid, GIB), dies[2].open(pid, GIB)
+        assert read().jobs["7"]["gpu_energy_joules"] is None
+
+
+class TestMi300a:
+    @pytest.fixture(params=["with VRAM files", "without"])
+    def apu(self, request, node):
+        apu = AmdGpu(node, 0, pci_id="1002:74a0")
+        apu.set(gpu_busy_percent=90, mem_info_vram_total=0, mem_info_vram_used=0)
+        node.write(f"{KFD}/topology/nodes/1/mem_banks/0/properties", f"size_in_bytes {96 * GIB}")
+        if request.param == "without":
+            for file in list(apu.path.glob("mem_info_vram_*")):
+                file.unlink()
+        return apu
+
+    def test_its_memory_is_kfds_and_the_use_of_vram_is_never_read(self, node, cli, apu, read):
+        fields = ("busy_percent", "mem_total_bytes", "mem_used_bytes")
+        assert pick(read().gpus[0], *fields) == (90.0, 96 * GIB, None)
+        assert "mem_info_vram_used" not in cli("gpus", "--check", "--root", node).out
+
+    def test_a_count_of_memory_below_zero_costs_only_that_figure(self, node, apu, read):
+        pid = process_in(gpu_job(node, 7).step(0))
+        apu.open(pid, 2**64 - GIB)
+        node.write(f"{KFD}/proc/{pid}/queues/0/gpuid", apu.ids[0])
+        assert pick(read().jobs["7"], *USE) == (90.0, None)
+
+
+def test_the_readings_do_not_fall_in_step_with_work_that_repeats_at_their_interval(node):
+    addresses = {"amd": (AmdGpu(node, 0).address,)}
+    request = Request(root=str(node.path), addresses=addresses, interval=5, timeout=5)
+    random.seed(1)
+    with closing(Rounds(request)) as rounds:
+        moments = list(accumulate(rounds.next_interval() for _ in range(2000)))
+    assert moments[-1] == pytest.approx(5 * 2000, rel=0.02)
+    assert sum(moment % 5 < 1 for moment in moments) == pytest.approx(2000 / 5, rel=0.25)
+
+
 def test_a_suspended_gpu_is_idle_and_is_not_woken(node, cli, read):
     gpu = AmdGpu(node, 0)
     gpu.set(gpu_busy_percent=65), gpu.energy(5000)
@@ -117,16 +188,27 @@ def test_a_suspended_gpu_is_idle_and_is_not_woken(node, cli, read):
     }
 
 
-def test_only_new_uncorrected_errors_fail_a_gpu(node, watch):
+@pytest.mark.parametrize("names", [["umc_err_count"], ["aca_umc"], ["aca_umc", "umc_err_count"]])
+def test_only_new_uncorrected_errors_fail_a_gpu(node, watch, names):
     gpu = AmdGpu(node, 0)
-    write(gpu.path / "ras/umc_err_count", "ue: 1\nce: 4\nde: 0")
+    for name in names:
+        write(gpu.path / "ras" / name, "ue: 1\nce: 4\nde: 0")
     write(gpu.path / "ras/gfx_err_count", "Query currently inaccessible")
     agent = watch(vendor="amd").read().tick()
     assert pick(agent.gpus[0], "healthy", "ecc_corrected", "ecc_uncorrected") == (True, 4, 1)
-    write(gpu.path / "ras/umc_err_count", "ue: 3\nce: 4")
+    for name in names:
+        write(gpu.path / "ras" / name, "ue: 3\nce: 4")
     assert agent.read(12).problems == [
         f"expected no hardware error on GPU {gpu.address}, found 2 new uncorrected errors"
     ]
+
+
+def test_a_deferred_error_is_only_noted(node, cli, watch):
+    gpu, agent = AmdGpu(node, 0), watch(vendor="amd")
+    for deferred in (0, 2):
+        write(gpu.path / "ras/aca_umc", f"ue: 0\nce: 0\nde: {deferred}")
+        assert agent.read(12).problems == []
+    assert "has had 2 deferred errors" in cli("doctor", "--json", "--root", node).out
 
 
 def test_an_old_error_in_a_block_that_was_unreadable_is_not_new(node, watch):
@@ -163,7 +245,7 @@ def test_any_metrics_give_a_positive_energy_or_none(data, minor):
 @given(st.integers(0, 10**9), st.integers(0, 10**9), st.sampled_from(["\n", "\r\n"]))
 def test_error_counts_are_read_back(corrected, uncorrected, end):
     text = f"ue: {uncorrected}{end}ce: {corrected}{end}de: 5{end}"
-    assert amd.parse_ras(text) == (corrected, uncorrected)
+    assert amd.parse_ras(text) == (corrected, uncorrected, 5)
 
 
 @given(
@@ -173,6 +255,11 @@ def test_error_counts_are_read_back(corrected, uncorrected, end):
 def test_properties_are_read_back(properties, end):
     text = "".join(f"{name} {value}{end}" for name, value in properties.items())
     assert kfd.parse_properties(text) == properties
+
+
+@given(st.integers(-(2**48), 2**48))
+def test_a_processs_memory_is_read_back_unless_it_is_below_zero(count):
+    assert kfd.parse_vram(f"{count % 2**64}\n") == (count if count >= 0 else None)
 
 
 def test_a_number_that_is_none_names_its_file(node):

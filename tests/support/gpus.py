@@ -63,12 +63,13 @@ def states(job):
 class AmdGpu:
     """An idle MI210, with a node of KFD's for each of its partitions."""
 
-    def __init__(self, node, index, address=None, partitions=1):
+    def __init__(self, node, index, address=None, partitions=1, pci_id="1002:740f"):
         self.node, self.address = node, address or ADDRESSES[index]
-        self.path = node.pci(self.address, "1002:740f", "0380", driver="amdgpu")
+        self.path = node.pci(self.address, pci_id, "0380", driver="amdgpu")
         self.ids = [1000 * (index + 1) + partition for partition in range(partitions)]
         self.set(
             gpu_busy_percent=0,
+            mem_info_gtt_total=128 * GIB,
             mem_info_vram_total=64 * GIB,
             mem_info_vram_used=10 * 1024**2,
             product_name="Instinct MI210",

@@ -113,6 +113,9 @@ def _occupancies(
         each.id: Occupancy(each, {job for job in given if each.id in (given[job] or ())}, owners)
         for each in inventory.usable
     }
+    dies = {each.device.address: each for each in gpus.values() if each.device.is_die}
+    for die in dies.values():
+        die.other_die = dies.get(die.device.other_die)
     return given, gpus
 
 

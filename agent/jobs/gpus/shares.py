@@ -13,6 +13,7 @@ class Occupancy:
     def __init__(self, device: Device, holders: set[Job], owners: Mapping[int, Job | Step]) -> None:
         self.device = device
         self.holders = holders  # the jobs that are known to have been given it
+        self.other_die: Occupancy | None = None
         self._own: dict[Job | Step, list[Process]] = defaultdict(list)
         self._strangers: list[Process] = []  # known to be in no job
         self._unknown: list[Process] = []  # they came and went between two readings
@@ -63,7 +64,7 @@ class Occupancy:
             figures = Figures(
                 busy_percent=busy,
                 sm_percent=device.sm_percent,
-                energy_joules=device.energy_joules if isinstance(unit, Job) else None,
+                energy_joules=self._energy_of(unit) if isinstance(unit, Job) else None,
                 shared=False,
             )
         else:
@@ -80,6 +81,16 @@ class Occupancy:
         if self.is_shared or job not in (self.holders if self._unknown else self.jobs):
             return False
         return unit is job or (unit in self._own and self._own[unit] == self._own[job])
+
+    def _energy_of(self, job: Job) -> float | None:
+        """An MI250 has one meter. A job with both dies gets it all on one, and 0 on the other."""
+        own, other = self.device.energy_joules, self.other_die
+        if not self.device.is_die:
+            return own
+        if other is None or other.device.processes is None or not other._is_all_for(job):
+            return None
+        has_one_meter = (own is None) != (other.device.energy_joules is None)
+        return (own or 0.0) if has_one_meter else None
 
     def _busy_of_processes(self, unit: Job | Step, own: list[Process]) -> float | None:
         if not own:

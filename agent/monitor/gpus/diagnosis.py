@@ -54,6 +54,9 @@ def _reading(snapshot: Snapshot) -> Iterator[Finding]:
     for problem in view.problems:
         if problem.startswith("expected"):
             yield Finding("gpu_health", "gap", problem, "jobs on that GPU may fail")
+    for gpu in view.inventory.devices:
+        for note in gpu.condition.notes:
+            yield Finding("gpu_health", "note", f"GPU {gpu.id} {note}")
 
 
 def _order(snapshot: Snapshot) -> Iterator[Finding]:
