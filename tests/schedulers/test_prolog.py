@@ -91,6 +91,23 @@ def test_gpus_are_declared_by_index_and_by_uuid_if_each_has_one(indexes, visible
     assert (found.gpus, found.gpu_uuids) == (gpus, uuids)
 
 
+@pytest.mark.parametrize(
+    ("lines", "driver", "gpus"),
+    [
+        ("NodeName=n1 CPUs=8\nNodeName=n2 Gres=gpu:2", "nvidia", None),
+        ("NodeName=n[1-2] Gres=nvme:1", "amdgpu", None),
+        ("NodeName=n1 CPUs=8", "ast", ()),
+        ("NodeName=n1 CPUs=8 Gres=gpu:2", "nvidia", ()),
+        ("NodeName=DEFAULT Gres=gpu:2\nNodeName=DEFAULT CPUs=8\nNodeName=n1", "nvidia", ()),
+        ("MaxNodeCount=9", "nvidia", ()),
+    ],
+)
+def test_a_job_has_no_gpu_only_if_slurm_manages_the_nodes(node, lines, driver, gpus):
+    node.write("etc/slurm/slurm.conf", lines)
+    node.pci("0000:17:00.0", driver=driver)
+    assert declared("4", "n1", "n1", root=node.path, SLURM_JOB_GPUS="").gpus == gpus
+
+
 @pytest.mark.parametrize("flags", [["--step", "0"], ["--cpus", "2"], ["--gpus", ""]])
 def test_the_flag_goes_with_no_figure_of_its_own(node, cli, flags):
     outcome = cli("declare", "--job", 7, "--slurm-prolog", "--root", node, *flags)

@@ -29,6 +29,7 @@ _NEEDED = re.compile(
     r"|NodeName\s*=.*?\sGres\s*=\s*\S*",
     re.IGNORECASE,
 )
+_NODE_NAMES = re.compile(r"NodeName\s*=\s*\S+", re.IGNORECASE)
 _OF_PARTITION = re.compile(
     r'(?<!\S)(?:PartitionName|MaxTime|DefMemPer(?:CPU|Node|GPU))\s*=\s*(?:"[^"]*"(?!\S)|\S*)',
     re.IGNORECASE,
@@ -46,8 +47,11 @@ class Settings(NamedTuple):
         return None if key.lower() in self.values else self.error
 
 
-def read_excerpts(root: Root) -> dict[str, str]:
-    """The needed lines of slurm.conf, cgroup.conf and what they include, by path under the root."""
+def read_excerpts(root: Root, *, all_nodes: bool = False) -> dict[str, str]:
+    """The needed lines of slurm.conf, cgroup.conf and what they include, by path under the root.
+
+    A snapshot stores these, so the nodes that have no GRES are named only with `all_nodes`.
+    """
     files: dict[str, str] = {}
     cache = _cache_directory(root)
 
@@ -55,7 +59,7 @@ def read_excerpts(root: Root) -> dict[str, str]:
         if (key := _key(path)) not in files:
             actual = re.sub(f"^{_CACHE_LINK}(?=/)", lambda _: cache, key)
             with suppress(SourceError):  # `settings_of` says that it is missing
-                files[key] = root.read(actual, _excerpt)
+                files[key] = root.read(actual, lambda text: _excerpt(text, all_nodes))
         return files.get(key, "")
 
     for directory in _DIRECTORIES:
@@ -88,14 +92,17 @@ def settings_of(name: str, files: Mapping[str, str]) -> Settings:
 
 
 def gres_of(node: str, files: Mapping[str, str]) -> str | None:
-    """The node's own `Gres=` in slurm.conf, or else that of `NodeName=DEFAULT`."""
+    """The node's own `Gres=` in slurm.conf, or else that of `NodeName=DEFAULT`.
+
+    Empty if the files list the node with neither. None if they omit it, as they do a dynamic node.
+    """
     default = None
     with suppress(SourceError, ValueError):
         for line in _slurm_conf(files):
             if (names := line.pairs.get("nodename", "")).upper() == "DEFAULT":
-                default = line.pairs.get("gres")
+                default = line.pairs.get("gres", default)
             elif names and hostlist.contains(names, node):
-                return line.pairs.get("gres")
+                return line.pairs.get("gres", default or "")
     return default
 
 
@@ -132,14 +139,15 @@ def _key(path: str) -> str:
     return os.path.normpath(f"/{path}").lstrip("/")
 
 
-def _excerpt(text: str) -> str:
+def _excerpt(text: str, all_nodes: bool) -> str:
     """Each needed line keeps its number, and the rest are blank."""
-    parts = ((number, _needed_part(line)) for number, line in logical_lines(text))
+    parts = ((number, _needed_part(line, all_nodes)) for number, line in logical_lines(text))
     kept = {number: escaped(part) for number, part in parts if part}
     return "".join(f"{kept.get(number, '')}\n" for number in range(1, max(kept, default=0) + 1))
 
 
-def _needed_part(line: str) -> str:
+def _needed_part(line: str, all_nodes: bool) -> str:
     if line.lower().startswith("partitionname"):
         return " ".join(_OF_PARTITION.findall(line))
-    return match[0] if (match := _NEEDED.match(line)) else ""
+    match = _NEEDED.match(line) or (_NODE_NAMES.match(line) if all_nodes else None)
+    return match[0] if match else ""

@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping
 
 from agent.formats import hostlist
+from agent.node import pci
 from agent.node.root import Root
 from agent.schedulers.declared.files import Declaration, parse_gpu_ids
 from agent.schedulers.grant import label
-from agent.schedulers.slurm.config_files import read_excerpts, settings_of
+from agent.schedulers.slurm.config_files import gres_of, read_excerpts, settings_of
+from agent.schedulers.slurm.gres import gpu_count
 
 _RUN = re.compile(r"([0-9]{1,9})(?:\(x([0-9]{1,9})\))?")
 _GPU_NAME = re.compile(r"(?:GPU|MIG)-[0-9A-Za-z/-]{1,60}|[0-9]{1,9}")
@@ -24,6 +26,8 @@ def declaration(env: Mapping[str, str], root: Root, *, cores: int, threads: int)
     cpus = _cpus_at(runs, place)
     uid = env.get("SLURM_JOB_UID", "")
     gpus, uuids = (None, ()) if place is None else _gpus(env)
+    if gpus == () and _has_unmanaged_gpus(root, env.get("SLURMD_NODENAME", "")):
+        gpus = None
     return Declaration(
         cpus=cpus if _counts_threads(cpus, cores, threads) else 0,
         uid=int(uid) if re.fullmatch(r"[0-9]{1,10}", uid) else None,
@@ -82,6 +86,14 @@ def _counts_threads(cpus: int, cores: int, threads: int) -> bool:
     Prolog which case it is in.
     """
     return cores > 0 and (cores == threads or cpus > max(cores, threads - cores))
+
+
+def _has_unmanaged_gpus(root: Root, node: str) -> bool:
+    """Slurm names only the GPUs that are GRES. Any job may use the others."""
+    if not any(pci.has_driver(root, driver) for driver in ("nvidia", "amdgpu")):
+        return False
+    configured = gres_of(node, read_excerpts(root, all_nodes=True))
+    return configured is not None and gpu_count(configured) == 0
 
 
 def _gpus(env: Mapping[str, str]) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
