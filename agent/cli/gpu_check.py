@@ -14,8 +14,9 @@ from agent.config import Config
 from agent.errors import AgentError, printable
 from agent.formats.words import percent, size
 from agent.formats.xids import meaning
+from agent.gpus.faults import PastFaults
 from agent.gpus.health import Health
-from agent.gpus.messages import Call, Message, Reading
+from agent.gpus.messages import Call, KernelLog, Message, Reading
 from agent.gpus.reader import started
 from agent.monitor.monitor import Monitor
 
@@ -27,7 +28,7 @@ def check(config: Config, *, as_json: bool) -> int:
 
 
 async def _check(config: Config, as_json: bool) -> int:
-    health, errors = Health(), tuple[str, ...]()
+    reading, past = Reading(), PastFaults()
     if not as_json:
         print(f"node-agent {__version__}, Linux {platform.release()}, {platform.machine()}")
     async for message in _messages(config):
@@ -36,9 +37,9 @@ async def _check(config: Config, as_json: bool) -> int:
         else:
             print("\n".join(map(printable, _lines(message))), flush=True)
         if isinstance(message, Reading):
-            health.add_reading(message)
-            errors = message.errors
-    for problem in (problems := [*errors, *health.problems()]):
+            reading = message
+            past.add_reading(reading, now=0)
+    for problem in (problems := [*reading.errors, *Health(reading, past, read_at=0).problems()]):
         complain(problem)
     return 1 if problems else 0
 
@@ -77,5 +78,9 @@ def _lines(message: Message) -> Iterator[str]:
                 f"{size(gpu.mem_used_bytes)} of {size(gpu.mem_total_bytes)}; "
                 f"processes: {count}, of which {placed} in a known cgroup"
             )
+            yield from (f"GPU {gpu.id} {note}" for note in gpu.condition.notes)
+    elif isinstance(message, KernelLog):
+        for xid in message.xids:
+            yield f"GPU {xid.address}, in the kernel's log: {meaning(xid.number)}"
     else:
         yield f"GPU {message.address}: {meaning(message.number)}"

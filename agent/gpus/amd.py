@@ -69,6 +69,10 @@ class Amd:
                 if node.address == gpu.known.address
             }
 
+    def unlisted(self) -> list[Device]:
+        """The driver lets go of a GPU that it cannot start."""
+        return []
+
     def xids(self) -> list[Xid]:
         """AMD's errors are counters, which are part of a reading."""
         return []

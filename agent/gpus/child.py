@@ -13,8 +13,10 @@ from itertools import count
 
 import msgspec
 
-from agent.gpus.messages import Message, Request
+from agent.gpus.kernel_log import logged_xids
+from agent.gpus.messages import KernelLog, Message, Request
 from agent.gpus.rounds import Rounds
+from agent.node.root import Root
 
 CLOSE_SECONDS = 0.4  # for the drivers to be shut down in order
 
@@ -35,6 +37,8 @@ def main() -> None:
 
 def _work(request: Request, stop: threading.Event) -> None:
     try:
+        if "nvidia" in request.addresses and (xids := logged_xids(Root(request.root))):
+            _send(KernelLog(xids))
         rounds = Rounds(request, _send if request.traces else None)
         for number in count(1):
             due = time.monotonic() + rounds.next_interval()

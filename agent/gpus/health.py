@@ -5,49 +5,47 @@ As in every health check, a line that starts with "expected" is a verdict, and o
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from agent.formats.words import HARDWARE_ERROR, counted
-from agent.formats.xids import is_hardware, meaning
-from agent.gpus.messages import Device, GpuId, Reading, Xid
+from agent.formats.words import HARDWARE_ERROR
+from agent.gpus.faults import PastFaults
+from agent.gpus.messages import Device, Reading
+
+MAX_FABRIC_WAIT_SECONDS = 600.0  # a GPU registers with the fabric manager after each boot or reset
 
 
-class Health:
-    def __init__(self) -> None:
-        self._reading = Reading()
-        self._errors: dict[str | None, str] = {}  # the first hardware error, by address
-        self._uncorrected: dict[tuple[str | None, str], int] = {}  # AMD's first count of a block
-
-    def add_reading(self, reading: Reading) -> None:
-        self._reading = reading
-        for gpu in reading.devices:
-            # NVIDIA's driver tells by an Xid whether an uncorrected error matters. AMD's does not.
-            new = 0
-            for block, count in gpu.condition.uncorrected_by_block.items():
-                first = min(count, self._uncorrected.get((gpu.address, block), count))
-                self._uncorrected[gpu.address, block] = first
-                new += count - first
-            if new:
-                self._errors[gpu.address] = counted(new, "new uncorrected error")
-
-    def add_xid(self, xid: Xid) -> None:
-        if is_hardware(xid.number):
-            self._errors.setdefault(xid.address, meaning(xid.number))
+class Health(NamedTuple):
+    reading: Reading
+    past: PastFaults
+    read_at: float  # by the monotonic clock
 
     def is_healthy(self, gpu: Device) -> bool | None:
-        """None if it has not been read, and nothing is known against it."""
-        own = [each for each in self._reading.devices if each.address == gpu.address]
-        if gpu.address in self._errors or any(each.condition.faults for each in own):
+        """None if it has not been read or is not ready, and nothing is known against it."""
+        own = [each for each in self.reading.devices if each.address == gpu.address]
+        if gpu.address in self.past.errors or any(self._faults(each) for each in own):
             return False
-        return True if own and not any(each.error for each in own) else None
+        is_in_doubt = any(each.error or each.condition.awaits_fabric for each in own)
+        return True if own and not is_in_doubt else None
 
     def problems(self) -> Iterator[str]:
-        yield from self._reading.problems
-        for gpu in self._reading.devices:
-            for fault in gpu.condition.faults:
+        gpus = self.reading.devices
+        yield from self.reading.problems
+        for gpu in gpus:
+            for fault in self._faults(gpu):
                 yield f"expected GPU {gpu.id} to work, found {fault}"
-        for address, error in self._errors.items():
-            yield f"{HARDWARE_ERROR} {GpuId(address)}, found {error}"
-        yield from unreadable(self._reading)
+        for name, error in self.past.errors.items():
+            yield f"{HARDWARE_ERROR} {name}, found {error.found}"
+        yield from dict.fromkeys(problem for gpu in gpus for problem in gpu.condition.problems)
+        for gpu in gpus:
+            if gpu.condition.awaits_fabric and not self._faults(gpu):
+                yield f"cannot use GPU {gpu.id} yet: it is waiting for the fabric manager"
+        yield from unreadable(self.reading)
+
+    def _faults(self, gpu: Device) -> tuple[str, ...]:
+        since = self.past.awaits_fabric_since.get(gpu.address or "", self.read_at)
+        if gpu.condition.awaits_fabric and self.read_at - since >= MAX_FABRIC_WAIT_SECONDS:
+            return (*gpu.condition.faults, "that the fabric manager has not registered it")
+        return gpu.condition.faults
 
 
 def unreadable(reading: Reading) -> Iterator[str]:

@@ -82,6 +82,8 @@ def completed(devices: Sequence[Device], earlier: Sequence[Device]) -> Iterator[
             gpu = replace(before.unread(), error=gpu.error, condition=gpu.condition)
         if before and gpu.error and gpu.condition == Condition():  # only a reading clears a fault
             gpu = replace(gpu, condition=before.condition)
+        elif before and gpu.condition.is_partial and not gpu.condition.faults:
+            gpu = replace(gpu, condition=replace(gpu.condition, faults=before.condition.faults))
         yield gpu
     answering = {gpu.vendor for gpu in devices}
     for gpu in known.values():

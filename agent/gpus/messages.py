@@ -10,6 +10,10 @@ from msgspec import Meta, Struct
 
 MAX_PROCESSES = 1024  # on one GPU
 
+# Flags that NVIDIA's driver raises on a GPU, and that only a reset takes down.
+RESET_ASKED, REMAP_PENDING = "reset_asked", "remap_pending"
+RESET_ACTIONS = (1, 4)  # the recovery actions that raise the first
+
 _Percent = Annotated[float, Meta(ge=0, le=100)]
 _Amount = Annotated[float, Meta(ge=0, le=1e15)]
 Count = Annotated[int, Meta(ge=0, lt=2**50)]
@@ -48,10 +52,18 @@ class Condition(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     faults: tuple[str, ...] = ()  # each as it follows "found" in a failed health check
     notes: tuple[str, ...] = ()  # what an administrator may want to know, but fails no check
+    problems: tuple[str, ...] = ()  # failed health checks of the whole node, with no verdict
+    reset_flags: dict[str, bool] = {}  # whether each of those that could be read is up
+    awaits_fabric: bool | None = None  # it is not yet registered with NVSwitch's fabric manager
+    is_partial: bool = False  # a call that could have shown a fault gave an unknown error
     ecc_corrected: Count | None = None  # since the driver was loaded
     ecc_uncorrected: Count | None = None
     ecc_uncorrected_lifetime: Count | None = None
     uncorrected_by_block: dict[str, Count] = {}  # on AMD, where any block's count can be unreadable
+
+    @property
+    def raised_flags(self) -> frozenset[str]:
+        return frozenset(flag for flag, is_up in self.reset_flags.items() if is_up)
 
 
 class Device(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -106,6 +118,21 @@ class Xid(Struct, frozen=True, tag="xid"):
         return gpu.address == self.address and self.instance in (None, gpu.instance)
 
 
+class LoggedXid(Struct, frozen=True):
+    """A hardware Xid in the kernel's log."""
+
+    address: str
+    number: int
+    sequence: int  # of its record, which counts up from the boot
+    reset_flags: frozenset[str]  # those that the log shows to have been up since
+
+
+class KernelLog(Struct, frozen=True, tag="kernel_log"):
+    """It comes before the first reading, which a failed GPU can keep from ever coming."""
+
+    xids: tuple[LoggedXid, ...]
+
+
 class Call(Struct, frozen=True, tag="call"):
     gpu: str
     name: str
@@ -113,7 +140,7 @@ class Call(Struct, frozen=True, tag="call"):
     seconds: float
 
 
-Message = Reading | Xid | Call
+Message = Reading | Xid | KernelLog | Call
 Trace = Callable[[Call], None]
 
 

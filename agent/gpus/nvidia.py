@@ -11,40 +11,55 @@ from msgspec.structs import replace
 from agent.errors import printable
 from agent.gpus import nvml
 from agent.gpus.messages import Condition, Device, Process, Request, Trace, Xid
+from agent.gpus.nvidia_bus import expected_gpus
 from agent.gpus.nvidia_busy import Gpm, Samples
 from agent.gpus.nvidia_health import condition_of, is_throttled
 from agent.gpus.nvml import Calls, FaultError, number, small_number
+from agent.gpus.vendor import DriverError
+from agent.node import pci
+from agent.node.root import Root
 
 VENDOR = "nvidia"
 
 _XID, _UNAVAILABLE = pynvml.nvmlEventTypeXidCriticalError, pynvml.nvmlEventTypeGpuUnavailableError
-_MOST_EVENTS = 64  # at a time
-_MOST_INSTANCES = 64
+_MAX_EVENTS = 64  # at a time
+_MAX_INSTANCES = 64
+_OFF_THE_BUS = "that it has fallen off the bus"
 
 
 class Nvidia:
     def __init__(self, request: Request, trace: Trace | None) -> None:
-        count = nvml.start(request.nvml_library, trace)
+        root, on_bus = Root(request.root), request.addresses[VENDOR]
+        count = _start(request, root, trace)
         self._call = Calls("", trace)
         self._events = self._call(pynvml.nvmlEventSetCreate)
+        self._expected = [] if count == len(on_bus) else expected_gpus(root, on_bus)
         # NVML's order is the bus's, which names a GPU that cannot give its own address.
-        on_bus = request.addresses[VENDOR]
-        addresses = on_bus if len(on_bus) == count else (None,) * count
-        self.gpus = [_Gpu(*each, self._events, trace) for each in enumerate(addresses)]
+        listed = [gpu.address for gpu in self._expected] or on_bus
+        addresses = listed if len(listed) == count else (None,) * count
+        self.gpus = [_Gpu(root, *each, self._events, trace) for each in enumerate(addresses)]
 
     @property
     def errors(self) -> list[str]:
-        denied = sorted({name for gpu in self.gpus for name in gpu.denied})
-        return [f"NVML denies {', '.join(denied)} to the agent's user"] if denied else []
+        denied = ", ".join(sorted({name for gpu in self.gpus for name in gpu.denied}))
+        failing = ", ".join(sorted({name for gpu in self.gpus for name in gpu.failing}))
+        errors = [f"NVML denies {denied} to the agent's user"] if denied else []
+        return errors + ([f"NVML keeps giving an unknown error for {failing}"] if failing else [])
 
     def prepare(self) -> None:
         """NVML has nothing that its GPUs share."""
+
+    def unlisted(self) -> list[Device]:
+        if len(self.gpus) >= len(self._expected):
+            return []
+        listed = {gpu.known.address for gpu in self.gpus}
+        return [gpu for gpu in self._expected if gpu.address not in listed]
 
     def xids(self) -> list[Xid]:
         gpus = {_pointer(gpu.handle): gpu.known for gpu in self.gpus if gpu.handle}
         found = []
         with suppress(FaultError):  # the next reading tells which GPU it is
-            for _ in range(_MOST_EVENTS if self._events else 0):
+            for _ in range(_MAX_EVENTS if self._events else 0):
                 if (event := self._call(pynvml.nvmlEventSetWait_v2, self._events, 0)) is None:
                     break
                 gpu = gpus.get(_pointer(event.device), Device())
@@ -61,10 +76,14 @@ class Nvidia:
 
 
 class _Gpu:
-    def __init__(self, index: int, address: str | None, events: Any, trace: Trace | None) -> None:
+    def __init__(
+        self, root: Root, index: int, address: str | None, events: Any, trace: Trace | None
+    ) -> None:
         self.known = Device(vendor=VENDOR, address=address)
         self.handle: Any = None
         self.denied: tuple[str, ...] = ()
+        self.failing: set[str] = set()  # the calls that keep giving an unknown error
+        self._root = root
         self._index = index
         self._events = events
         self._trace = trace
@@ -72,29 +91,41 @@ class _Gpu:
         self._instances: dict[str, tuple[Calls, Gpm]] = {}  # by UUID
         self._millijoules: int | None = None
         self._condition = Condition()
+        self._is_condition_due = True  # until it has been read with no error
 
     @property
     def call(self) -> str:
         return self._calling.last
 
     def read(self, now: float, *, with_condition: bool) -> list[Device]:
+        call = self._call
+        self.denied, self.failing = (), set()
         try:
             if self.handle is None and not self._open():
-                return [replace(self.known, error=self._call.why_not())]
+                return [self._unreadable(call.why_not())]
+            answers, unknown_errors = call.answers, call.unknown_errors
             gpu, *instances = self._read(with_condition)
         except FaultError as fault:
             return [replace(self.known, condition=Condition(faults=(str(fault),)))]
-        if failing := self._call.take_failing():
-            gpu = replace(gpu, error=f"{failing} keeps giving an unknown error")
-        self.denied = () if gpu.error else tuple(self._call.denied)
+        failing = call.end_reading()
+        if call.answers == answers and call.unknown_errors > unknown_errors:
+            return [self._unreadable("NVML gives only unknown errors for it")]
+        if not gpu.error:
+            self.denied, self.failing = tuple(call.denied), failing
         return [gpu, *instances]
+
+    def _unreadable(self, why: str) -> Device:
+        """NVML often answers for a GPU that is off the bus with an unknown error."""
+        if self.known.address and pci.is_off_the_bus(self._root, self.known.address):
+            return replace(self.known, condition=Condition(faults=(_OFF_THE_BUS,)))
+        return replace(self.known, error=why)
 
     def _open(self) -> bool:
         call = self._call
         if (handle := call(pynvml.nvmlDeviceGetHandleByIndex, self._index)) is None:
             return False
-        if (pci := call(pynvml.nvmlDeviceGetPciInfo, handle)) is not None:
-            call.gpu = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.{pci.busId[-1]}"
+        if (place := call(pynvml.nvmlDeviceGetPciInfo, handle)) is not None:
+            call.gpu = f"{place.domain:04x}:{place.bus:02x}:{place.device:02x}.{place.busId[-1]}"
             self.known = replace(self.known, address=call.gpu)
         self.known = replace(
             self.known,
@@ -114,13 +145,15 @@ class _Gpu:
     def _read(self, with_condition: bool) -> list[Device]:
         self._calling = call = self._call
         handle = self.handle
-        if with_condition:
+        if with_condition or self._is_condition_due:
+            self._is_condition_due, unknown_errors = True, call.unknown_errors
             self._condition = condition_of(call, handle)
+            self._is_condition_due = call.unknown_errors > unknown_errors
         mode, _pending = call(pynvml.nvmlDeviceGetMigMode, handle) or (None, None)
         milliwatts = small_number(call(pynvml.nvmlDeviceGetPowerUsage, handle))
         gpu = replace(
             _with_memory(self.known, call, handle),
-            is_divided=mode == pynvml.NVML_DEVICE_MIG_ENABLE,
+            is_divided=self.known.is_divided if mode is None else bool(mode),
             power_watts=None if milliwatts is None else milliwatts / 1000,
             energy_joules=self._energy(),
             throttled=is_throttled(call, handle),
@@ -140,13 +173,14 @@ class _Gpu:
         gpu = replace(
             gpu, busy_percent=self._samples.of_gpu() if busy is None else busy, sm_percent=sm
         )
-        return _with_processes(gpu, self._call, self.handle, self._samples.of_processes())
+        working = self._samples.of_processes(gpu.busy_percent)
+        return _with_processes(gpu, self._call, self.handle, working)
 
     def _with_instances(self, gpu: Device) -> list[Device]:
         """Its handles are asked for each time, since a change of the instances spoils them."""
         call, instances = self._call, []
         slots = call(pynvml.nvmlDeviceGetMaxMigDeviceCount, self.handle) or 0
-        for slot in range(min(slots, _MOST_INSTANCES)):
+        for slot in range(min(slots, _MAX_INSTANCES)):
             handle = call(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, self.handle, slot)
             if handle is not None and (uuid := _text(call(pynvml.nvmlDeviceGetUUID, handle))):
                 instances.append(self._instance(handle, uuid))
@@ -180,6 +214,17 @@ class _Gpu:
         device = _with_processes(_with_memory(device, call, handle), call, handle, None)
         self._calling = self._call
         return device
+
+
+def _start(request: Request, root: Root, trace: Trace | None) -> int:
+    """One GPU that is off the bus can keep NVML from starting at all."""
+    try:
+        return nvml.start(request.nvml_library, trace)
+    except DriverError as error:
+        for address in request.addresses[VENDOR]:
+            if pci.is_bound_to(root, address, VENDOR) and pci.is_off_the_bus(root, address):
+                error.problem = f"expected GPU {address} to work, found {_OFF_THE_BUS}"
+        raise
 
 
 def _with_memory(device: Device, call: Calls, handle: Any) -> Device:

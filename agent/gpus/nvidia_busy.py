@@ -1,7 +1,7 @@
 """How busy an NVIDIA GPU has been since its last reading, and for which processes."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from statistics import fmean
 from typing import Any
 
@@ -10,6 +10,9 @@ import pynvml
 from agent.gpus.nvml import Calls
 
 _METRICS = (pynvml.NVML_GPM_METRIC_GRAPHICS_UTIL, pynvml.NVML_GPM_METRIC_SM_UTIL)
+# On some Blackwell GPUs the first tells nothing of a process that is at work.
+_BY_PROCESS = (pynvml.nvmlDeviceGetProcessUtilization, pynvml.nvmlDeviceGetProcessesUtilizationInfo)
+_CLEARLY_BUSY_PERCENT = 10  # below it, each process's own share may round to 0
 
 
 class Gpm:
@@ -69,12 +72,18 @@ class Samples:
         rates = self._call(pynvml.nvmlDeviceGetUtilizationRates, self._handle)
         return float(rates.gpu) if rates is not None and rates.gpu <= 100 else None
 
-    def of_processes(self) -> dict[int, float | None] | None:
+    def of_processes(self, gpu_busy_percent: float | None) -> dict[int, float | None] | None:
         """By pid, and without those that were idle. None if the GPU does not tell."""
-        since = self._newest_of_processes
-        samples = self._call(pynvml.nvmlDeviceGetProcessUtilization, self._handle, since, empty=())
-        if samples is None:
-            return None
+        since, busy, figures = self._newest_of_processes, gpu_busy_percent or 0, None
+        for function in _BY_PROCESS:
+            samples = self._call(function, self._handle, since, empty=())
+            if samples is not None:
+                figures = self._means(samples, since) or figures or {}
+                if not busy or any(percent != 0 for percent in figures.values()):
+                    return figures
+        return None if busy >= _CLEARLY_BUSY_PERCENT else figures
+
+    def _means(self, samples: Iterable[Any], since: int) -> dict[int, float | None]:
         by_pid: dict[int, list[int]] = defaultdict(list)
         for sample in (each for each in samples if each.pid and each.timeStamp > since):
             figures = by_pid[sample.pid]

@@ -17,7 +17,7 @@ DENIED = (
 )
 
 _TRIES = 3  # for a list that grows between the call for its size and the call for its entries
-_LASTING = 3  # a call that gives so many unknown errors in a row is reported
+_LASTING = 3  # a call that gives an unknown error in so many readings in a row is reported
 
 _LACKING = {pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND}
 _DENIALS = {pynvml.NVML_ERROR_NO_PERMISSION, pynvml.NVML_ERROR_OPERATING_SYSTEM}
@@ -46,15 +46,18 @@ class Calls:
         self.last = ""
         self.code: int | None = None  # the error of the last call
         self.denied: set[str] = set()
+        self.answers = 0
+        self.unknown_errors = 0
         self._trace = trace
         self._lacking: set[str] = set()
-        self._unknown_errors: Counter[str] = Counter()
-        self._failing: str | None = None
+        self._failed: set[str] = set()  # with an unknown error, in this reading
+        self._readings_failed: Counter[str] = Counter()  # in a row
 
-    def take_failing(self) -> str | None:
-        """Of the calls since this was last asked, one that keeps giving an unknown error."""
-        failing, self._failing = self._failing, None
-        return failing
+    def end_reading(self) -> set[str]:
+        """Returns the calls that keep giving an unknown error."""
+        counts = Counter({name: self._readings_failed[name] + 1 for name in self._failed})
+        self._failed, self._readings_failed = set(), counts
+        return {name for name, count in counts.items() if count >= _LASTING}
 
     def __call__(self, function: Callable[..., Any], *arguments: Any, empty: Any = None) -> Any:
         """The result, `empty` if there is nothing to give, or else None. Raises `FaultError`."""
@@ -65,10 +68,10 @@ class Calls:
             result = self._timed(function, arguments)
             if self.code != pynvml.NVML_ERROR_INSUFFICIENT_SIZE:
                 break
-        is_unknown = self.code == pynvml.NVML_ERROR_UNKNOWN
-        self._unknown_errors[name] = self._unknown_errors[name] + 1 if is_unknown else 0
-        if self._unknown_errors[name] >= _LASTING:
-            self._failing = self._failing or name
+        self.answers += self.code is None
+        if self.code == pynvml.NVML_ERROR_UNKNOWN:
+            self.unknown_errors += 1
+            self._failed.add(name)
         (self.denied.add if self.code in _DENIALS else self.denied.discard)(name)
         if self.code in _FAULTS:
             raise FaultError(_FAULTS[self.code])

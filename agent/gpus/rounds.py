@@ -10,6 +10,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from agent.errors import message_of
+from agent.formats.xids import is_hardware
 from agent.gpus.messages import MAX_PROCESSES, Device, Reading, Request, Trace, Xid, stale_after
 from agent.gpus.processes import Places
 from agent.gpus.vendor import DriverError, Gpu, Vendor
@@ -60,6 +61,7 @@ class Rounds:
                 self._answer(gpu, now) if asked.get(gpu) in answered else self._hung(gpu)
             )
         ]
+        devices += (gpu for vendor in self._vendors for gpu in vendor.unlisted())
         errors = (error for vendor in self._vendors for error in vendor.errors)
         return Reading(
             devices=self._places.with_cgroups(devices),
@@ -73,7 +75,10 @@ class Rounds:
         return self._request.interval * (random.uniform(0.75, 1.25) if is_sampled else 1)
 
     def xids(self) -> list[Xid]:
-        return [xid for vendor in self._vendors for xid in vendor.xids()]
+        xids = [xid for vendor in self._vendors for xid in vendor.xids()]
+        if any(is_hardware(xid.number) for xid in xids):
+            self._numbers = count()  # the next reading asks whether the driver wants a reset
+        return xids
 
     def close(self) -> None:
         self._threads.shutdown(wait=False)

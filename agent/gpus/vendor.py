@@ -39,6 +39,9 @@ class Vendor(Protocol):
     def prepare(self) -> None:
         """Read what all of its GPUs have in common, before each of them is read."""
 
+    def unlisted(self) -> list[Device]:
+        """The GPUs that its driver has, but leaves out of `gpus`. For after they have been read."""
+
     def xids(self) -> list[Xid]:
         """Those since the last call. It does not wait."""
 

@@ -24,8 +24,8 @@ from agent.topology.sysfs import PciState, pci_states
 
 SETTLE_SECONDS = 0.5  # between two readings
 
-_MOST_READINGS = 10
-_NEVER_SETTLED = f"the hardware was still changing after {_MOST_READINGS} readings"
+_MAX_READINGS = 10
+_NEVER_SETTLED = f"the hardware was still changing after {_MAX_READINGS} readings"
 
 
 class Inspector:
@@ -77,7 +77,7 @@ class Inspector:
         self, settings: TopologySettings, expect: Expectations
     ) -> Reading | None:
         earlier = None
-        for _ in range(_MOST_READINGS):
+        for _ in range(_MAX_READINGS):
             if earlier:
                 await asyncio.sleep(SETTLE_SECONDS)
             reading = await self._read(settings, expect, is_repeat=earlier is not None)

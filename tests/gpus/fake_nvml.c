@@ -204,6 +204,20 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t d, int count, nvmlFieldValue_
     return 0;
 }
 
+/* "fabric STATE STATUS", or from an older driver, "old_fabric" */
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t d, nvmlGpuFabricInfoV_t *info) {
+    if (info->version != nvmlGpuFabricInfo_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    GET(ID(d), "fabric");
+    info->state = r.n[0], info->status = r.n[1];
+    return 0;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t d, nvmlGpuFabricInfo_t *info) {
+    GET(ID(d), "old_fabric");
+    info->state = r.n[0], info->status = r.n[1];
+    return 0;
+}
+
 /* Lists: a line for each entry */
 
 /* "proc PID BYTES", and likewise "graphics" and "mps" */
@@ -234,6 +248,18 @@ nvmlReturn_t nvmlDeviceGetProcessUtilization(
         if ((timestamp(r.n[1]) > since || r.n[3]) && *n < room)
             out[(*n)++] = (nvmlProcessUtilizationSample_t){r.n[0], timestamp(r.n[1]), r.n[2]};
     return rc != ABSENT ? rc : *n ? 0 : NVML_ERROR_NOT_FOUND;
+}
+
+/* "proc_info PID TIMESTAMP PERCENT" */
+nvmlReturn_t nvmlDeviceGetProcessesUtilizationInfo(nvmlDevice_t d, nvmlProcessesUtilizationInfo_t *info) {
+    if (info->version != nvmlProcessesUtilizationInfo_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    GET(ID(d), "proc_info");
+    unsigned *n = &info->processSamplesCount, room = *n, i = 0;
+    if (!info->procUtilArray) return *n = 100, NVML_ERROR_INSUFFICIENT_SIZE;
+    for (*n = 0; !get(ID(d), "proc_info", i++, &r);)
+        if (timestamp(r.n[1]) > info->lastSeenTimeStamp && *n < room)
+            info->procUtilArray[(*n)++] = (nvmlProcessUtilizationInfo_v1_t){timestamp(r.n[1]), r.n[0], r.n[2]};
+    return *n ? 0 : NVML_ERROR_NOT_FOUND;
 }
 
 /* "sample TIMESTAMP PERCENT" */

@@ -77,6 +77,17 @@ def test_a_sample_that_the_driver_gives_again_counts_once(node, nvidia, watch, p
     assert agent.jobs["7"]["gpu_busy_percent"] == 0.0
 
 
+@pytest.mark.parametrize("old_call", ["!3", "!6", "!999", "{pid} 0 0"])
+@pytest.mark.parametrize(("new_call", "busy"), [("{pid} 0 70", 70.0), ("!3", None)])
+def test_where_one_call_tells_nothing_of_processes_the_other_is_asked(
+    node, nvidia, watch, pid, old_call, new_call, busy
+):
+    gpu_job(node, 8, [0]).step(0)
+    calls = (f"0 proc_busy {old_call}", f"0 proc_info {new_call}")
+    nvidia(1).set("0 busy 70 0", f"0 proc {pid} {GIB}", *(line.format(pid=pid) for line in calls))
+    assert watch().read(3).tick().jobs["7"]["gpu_busy_percent"] == busy
+
+
 def test_an_energy_counter_that_goes_backwards_leaves_a_gap(nvidia, watch, pid):
     gpus, agent = nvidia(1), watch()
     for joules in (5000, 8000, 100):

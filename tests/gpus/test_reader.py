@@ -113,6 +113,15 @@ def test_an_idle_node_gets_one_reading_for_its_health(node, nvidia, run):
     assert len(daemon.lines("health", healthy=False)) == 1
 
 
+def test_where_slurm_manages_no_gpu_a_job_that_was_given_none_is_measured(node, nvidia, run):
+    node.write("etc/slurm/slurm.conf", "NodeName=n1 CPUs=16 Gres=nvme:1")
+    nvidia(1).set(*working(0, {process_in(step := gpu_job(node, 7, []).step(0)): (80, GIB)}))
+    daemon = run()
+    wait_for_use(daemon)
+    step.finish()
+    until(lambda: daemon.get("gpus")["mode"] == "idle")
+
+
 def test_a_node_without_gpus_starts_no_child_and_says_nothing_of_them(node, run):
     gpu_job(node, 7).step(0)
     daemon = run()
@@ -221,7 +230,7 @@ def test_root_can_pause_the_reading_and_forget_past_errors(node, busy, run):
 
 def test_after_a_repair_an_idle_node_is_read_afresh(node, nvidia, run):
     scenario = nvidia(1)
-    scenario.set("0 rows 0 1 1 0")
+    scenario.set("0 field230 1")
     daemon = run(HOUR)
     until(lambda: problems(daemon) and daemon.get("gpus")["mode"] == "idle")
     scenario.set()

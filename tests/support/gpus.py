@@ -110,7 +110,9 @@ class GpuTracking:
 
     def __init__(self, tracking, node, addresses, library=None, timeout=30):
         self.tracking = tracking
-        self.state = GpuState(tracking.tracker, tracking.sources, tracking.emit)
+        self.state = GpuState(
+            tracking.tracker, tracking.sources, tracking.emit, clock=lambda: tracking.now
+        )
         self.state.on_bus = sum(map(len, addresses.values()))
         self._request = Request(
             root=str(node.path),

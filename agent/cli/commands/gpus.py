@@ -60,13 +60,16 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _tell_agent(args: argparse.Namespace) -> int:
+    import msgspec
+
+    from agent.gpus.forget import new_forget
     from agent.schedulers.declared import files
 
     if args.json:
         raise UsageError("--json cannot go with --pause, --resume or --forget")
     root = options.root_to_write(args)
     if args.forget:
-        files.write(root, paths.GPU_FORGET, {"time": int(time.time())})
+        files.write(root, paths.GPU_FORGET, msgspec.to_builtins(new_forget(root)))
         return 0
     if args.pause:
         files.write(root, paths.GPU_PAUSE, {"time": int(time.time())})

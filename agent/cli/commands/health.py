@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("--hosts needs --learn")
     health = ask(args, "health")
     if args.root and (args.socket or os.path.realpath(args.root) == "/"):
-        health["problems"] += _past_gpu_errors(args)
+        health["problems"] += _unsaved_gpu_errors(args, health["problems"])
         health["healthy"] = not health["problems"]
     if args.json:
         print_json([health])
@@ -59,11 +59,25 @@ def run(args: argparse.Namespace) -> int:
     return 0 if health["healthy"] else 1
 
 
-def _past_gpu_errors(args: argparse.Namespace) -> list[str]:
-    """Only the daemon knows these: the driver reports an error only to those listening then."""
+def _unsaved_gpu_errors(args: argparse.Namespace, known: list[str]) -> list[str]:
+    """The daemon's, if this command could not take them from the daemon's file.
+
+    The file is better, since the command's own reading may have shown a reset since.
+    """
+    from agent.monitor.gpus import fault_file
+
     with suppress(AgentError):
-        problems = client.ask(options.socket_path(args), "/v1/gpus")["health_problems"]
-        return [problem for problem in problems if problem.startswith(HARDWARE_ERROR)]
+        socket, file = options.socket_path(args), fault_file.path_of(options.origin(args).load())
+        is_readable = file and os.access(file, os.R_OK)
+        if (
+            is_readable
+            and fault_file.SOURCE not in client.ask(socket, "/v1/status")["failed_sources"]
+        ):
+            return []
+        problems = client.ask(socket, "/v1/gpus")["health_problems"]
+        checks = {problem.partition(",")[0] for problem in known}
+        errors = (problem for problem in problems if problem.startswith(HARDWARE_ERROR))
+        return [error for error in errors if error.partition(",")[0] not in checks]
     return []
 
 

@@ -20,7 +20,7 @@ _MODES = {
     "idle": "No job is running on a GPU, so they are not being read; `--root /` reads them now.",
     "replayed": "These figures are replayed from a snapshot.",
 }
-_MOST_JOBS = 2
+_MAX_JOBS = 2
 
 
 def show_gpus(answer: Fields) -> None:
@@ -43,7 +43,7 @@ def idle_gpus(uses: Sequence[Fields], *, has_ended: bool) -> Iterator[str]:
 
 def _row(gpu: Fields) -> list[Cell]:
     jobs = gpu["jobs"]
-    more = f" +{len(jobs) - _MOST_JOBS}" * (len(jobs) > _MOST_JOBS)
+    more = f" +{len(jobs) - _MAX_JOBS}" * (len(jobs) > _MAX_JOBS)
     return [
         gpu_name(gpu["address"], gpu["instance"]),
         percent(gpu["busy_percent"]),
@@ -51,7 +51,7 @@ def _row(gpu: Fields) -> list[Cell]:
         size(gpu["mem_used_bytes"]),
         size(gpu["mem_total_bytes"]),
         UNKNOWN if gpu["power_watts"] is None else f"{gpu['power_watts']:.0f}W",
-        ",".join(jobs[:_MOST_JOBS]) + more or UNKNOWN,
+        ",".join(jobs[:_MAX_JOBS]) + more or UNKNOWN,
         text(*state_of(gpu)),
     ]
 

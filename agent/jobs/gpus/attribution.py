@@ -28,13 +28,13 @@ class Attributed(NamedTuple):
 
 def needs_gpus(jobs: Iterable[Job]) -> bool:
     """Whether one of them is running, and may have a GPU."""
-    return any(_is_running(job) and job.allocation.gpu_ids != () for job in jobs)
+    return any(is_running(job) and job.allocation.gpu_ids != () for job in jobs)
 
 
 def follow_rests(jobs: Iterable[Job], now: float) -> None:
     """A job can keep its GPUs between two steps. With no task, it needs no reading."""
     for job in jobs:
-        if job.gpus and _is_running(job):
+        if job.gpus and is_running(job):
             job.gpus.wake(now)
         elif job.gpus:
             go_stale([job])
@@ -55,7 +55,7 @@ class Attribution:
         self._inventory = Inventory()
 
     def add(self, inventory: Inventory, all_jobs: Sequence[Job]) -> Attributed:
-        jobs = [job for job in all_jobs if _is_running(job)]
+        jobs = [job for job in all_jobs if is_running(job)]
         steps = [step for job in jobs for step in job.steps if step.life.phase is not Phase.ENDED]
         processes = [each for device in inventory.devices for each in device.processes or ()]
         owners = self._owners.find(processes, jobs, steps)
@@ -84,7 +84,7 @@ class Attribution:
         )
         seen = latest if any(each.jobs for each in latest) else earlier
         jobs = {job for each in seen for job in each.jobs}
-        running = (job for job in all_jobs if _is_running(job) and job not in jobs)
+        running = (job for job in all_jobs if is_running(job) and job not in jobs)
         given = {job: job.allocation.gpu_names or () for job in running}
         new = {
             job for job in given if any(map(xid.is_of, self._inventory.resolve(given[job]) or ()))
@@ -96,7 +96,7 @@ class Attribution:
         return tuple(sorted(job.id for job in jobs | new))
 
 
-def _is_running(job: Job) -> bool:
+def is_running(job: Job) -> bool:
     """Until its last task leaves. It ends only after the Epilog, which may reset the GPUs."""
     if job.first_step is None:
         return job.declared_as is not None and bool(job.declared and job.declared.gpu_ids)

@@ -10,7 +10,7 @@ from agent.records import GpuTotals, GpuUse
 from agent.runs.figures import highest
 from agent.runs.gpu_totals import Figures, Track
 
-_MOST_XIDS = 8
+_MAX_XIDS = 8
 
 
 class Share(NamedTuple):
@@ -131,7 +131,7 @@ class GpuMeter:
     def add_xid(self, xid: Xid) -> None:
         for gpu, track in self._tracks.items():
             if xid.number is not None and xid.is_of(gpu):
-                track.xids = tuple(dict.fromkeys((*track.xids, xid.number)))[:_MOST_XIDS]
+                track.xids = tuple(dict.fromkeys((*track.xids, xid.number)))[:_MAX_XIDS]
 
     def go_stale(self) -> None:
         for track in (*self._tracks.values(), self._any_other):

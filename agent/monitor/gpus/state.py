@@ -1,14 +1,15 @@
 """What the readings say of the GPUs themselves. It also hands each reading to the tracker."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from agent.formats.xids import is_hardware, meaning
+from agent.gpus.faults import PastFaults
 from agent.gpus.health import Health, unreadable
 from agent.gpus.inventory import Inventory, completed
-from agent.gpus.messages import Device, GpuId, Reading, Xid
+from agent.gpus.messages import Device, GpuId, KernelLog, LoggedXid, Reading, Xid
 from agent.jobs.allocation import Allocation
 from agent.jobs.gpus.attribution import Tenancy
 from agent.jobs.tracker import Tracker
@@ -22,7 +23,18 @@ _ORDER_IS_DROPPED = "an unused GPU is no longer named; set gpus.order, or Constr
 
 
 class GpuState:
-    def __init__(self, tracker: Tracker, sources: Sources, emit: Emit) -> None:
+    """`save` is called whenever `past` may have changed."""
+
+    def __init__(
+        self,
+        tracker: Tracker,
+        sources: Sources,
+        emit: Emit,
+        save: Callable[[], None] = lambda: None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.past = PastFaults()
+        self.logged: tuple[LoggedXid, ...] = ()  # as the last reader found them
         self.reading: Reading | None = None  # the last one, however old
         self.is_fresh = False
         self.inventory = Inventory()
@@ -32,20 +44,33 @@ class GpuState:
         self._tracker = tracker
         self._sources = sources
         self._emit = emit
-        self._health = Health()
+        self._save = save
+        self._clock = clock
+        self._checked = Reading()  # what the health is judged by
+        self._read_at = 0.0
         self._tracks: dict[GpuId, Track] = {}
         self._tenancies: Mapping[GpuId, Tenancy] = {}
         self._reported: dict[GpuError, float] = {}
 
+    @property
+    def _health(self) -> Health:
+        return Health(self._checked, self.past, self._read_at)
+
+    def add_kernel_log(self, log: KernelLog) -> None:
+        """Its Xids wait for the reading that follows, which may show that a reset mended them."""
+        self.logged = log.xids
+
     def add_reading(self, reading: Reading) -> None:
+        self._read_at = self._clock()
+        self._remember(reading)
         devices = tuple(completed(reading.devices, self.inventory.devices))
         self.reading, self.is_fresh = replace(reading, devices=devices), True
-        self._health.add_reading(self.reading)
+        self._checked = self.reading
         self._sources.report("gpus", next(iter([*reading.errors, *unreadable(self.reading)]), None))
         self.inventory = Inventory(devices, on_bus=self.on_bus)
         if "gpu_order" not in self._sources.failures:
             has_all = self.inventory.lists_all
-            has_all &= self.scheduler_count in (None, len(self.inventory.usable))
+            has_all &= self.scheduler_count in (None, 0, len(self.inventory.usable))
             self.inventory = self.inventory.ordered(self.order_setting, has_all=has_all)
         self._tenancies, contradiction = self._tracker.add_gpu_reading(self.inventory)
         if contradiction:
@@ -63,21 +88,12 @@ class GpuState:
                 self._tracks[gpu.id].latest = None
 
     def add_xid(self, xid: Xid) -> None:
-        self._health.add_xid(xid)
-        line = GpuError(
-            address=xid.address,
-            uuid=xid.uuid,
-            instance=xid.instance,
-            xid=xid.number,
-            error=meaning(xid.number),
-            hardware=is_hardware(xid.number),
-            jobs=self._tracker.blame(xid),
-        )
-        now = time.monotonic()
-        self._reported = {k: at for k, at in self._reported.items() if now - at < REPEAT_SECONDS}
-        if line not in self._reported:
-            self._reported[line] = now
-            self._emit(line)
+        # No reset can have come since a fresh reading, as its reader still has the GPU open.
+        own = (gpu for gpu in self.inventory.devices if gpu.address == xid.address)
+        gpu = next(own, Device()) if self.is_fresh else Device()
+        self.past.add_xid(xid, frozenset() if gpu.error else gpu.condition.raised_flags)
+        self._save()
+        self._report(xid, self._tracker.blame(xid))
 
     def go_stale(self) -> None:
         self.is_fresh, self._tenancies = False, {}
@@ -89,18 +105,15 @@ class GpuState:
         """The faults of the last reading stand."""
         self._sources.report("gpus", error)
         last = self.reading or Reading()
-        self._health.add_reading(replace(last, problems=(f"cannot read the GPUs: {error}",)))
+        self._checked = replace(last, problems=(f"cannot read the GPUs: {error}",))
+        self._remember(Reading())
 
     def forget(self) -> None:
         """For after maintenance, or new settings: any GPU may have been reset or replaced."""
         self.go_stale()
         self.reading, self.inventory = None, Inventory()
-        self._health.add_reading(Reading())
+        self._checked = Reading()
         self._sources.report("gpus", None)
-
-    def forget_errors(self) -> None:
-        self.forget()
-        self._health = Health()
 
     def tick(self) -> None:
         for track in self._tracks.values():
@@ -125,6 +138,30 @@ class GpuState:
             allocated = gpu.id in taken or has_part_taken or (False if is_rest_free else None)
             samples.append(self._sample(gpu if self.is_fresh else gpu.unread(), allocated))
         return samples
+
+    def _remember(self, reading: Reading) -> None:
+        missed = self.past.add_logged(self.logged)
+        self.past.add_reading(reading, self._read_at)
+        self._save()
+        for xid in missed:
+            if xid.address in self.past.errors:
+                self._report(xid, jobs=())
+
+    def _report(self, xid: Xid, jobs: tuple[str, ...]) -> None:
+        line = GpuError(
+            address=xid.address,
+            uuid=xid.uuid,
+            instance=xid.instance,
+            xid=xid.number,
+            error=meaning(xid.number),
+            hardware=is_hardware(xid.number),
+            jobs=jobs,
+        )
+        now = time.monotonic()
+        self._reported = {k: at for k, at in self._reported.items() if now - at < REPEAT_SECONDS}
+        if line not in self._reported:
+            self._reported[line] = now
+            self._emit(line)
 
     def _sample(self, gpu: Device, allocated: bool | None) -> GpuSample:
         figures = self._tracks.get(gpu.id, Track()).since_tick()

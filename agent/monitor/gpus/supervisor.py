@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import Protocol
 
 from agent.errors import SourceError
-from agent.gpus.messages import Reading, Request, Xid
+from agent.gpus.messages import KernelLog, Reading, Request, Xid
 from agent.gpus.reader import Reader, started
 from agent.runtime.sources import Sources
 
-LONGEST_PAUSE_SECONDS = 300.0  # before another reader, when one after another has failed
+MAX_PAUSE_SECONDS = 300.0  # before another reader, when one after another has failed
 
 _READINGS_TO_RECOVER = 12  # after so many from one reader, earlier failures are forgotten
 
@@ -21,6 +21,8 @@ class Listener(Protocol):
     def add_reading(self, reading: Reading) -> None: ...
 
     def add_xid(self, xid: Xid) -> None: ...
+
+    def add_kernel_log(self, log: KernelLog) -> None: ...
 
     def go_stale(self) -> None:
         """The last reading no longer says what the GPUs are doing."""
@@ -98,7 +100,7 @@ class Supervisor:
     async def _run(self) -> None:
         while request := self._request():
             # Even with no failure, at most one reader is started in each interval.
-            pause = min(request.interval * 2 ** min(self._failures, 20), LONGEST_PAUSE_SECONDS)
+            pause = min(request.interval * 2 ** min(self._failures, 20), MAX_PAUSE_SECONDS)
             if (wait := self._started_at + pause - time.monotonic()) > 0:
                 self._has_news.clear()
                 with suppress(asyncio.TimeoutError):
@@ -120,6 +122,8 @@ class Supervisor:
                     self._failures = 0
             elif isinstance(message, Xid):
                 self._listener.add_xid(message)
+            elif isinstance(message, KernelLog):
+                self._listener.add_kernel_log(message)
             elif message is None:
                 self._listener.go_stale()
         return readings
