@@ -102,7 +102,8 @@ class IdleGpus(NamedTuple):
 
 
 def _find_idle(_: Submission, run: Run, __: Thresholds) -> IdleGpus | None:
-    idle = [load.use for load in _loads(run.job) if load.busy_percent < IDLE_PERCENT]
+    seen = (load for load in _loads(run.job) if load.use.idle is not None)
+    idle = [load.use for load in seen if load.busy_percent < IDLE_PERCENT]
     return IdleGpus(len(idle), _named(idle)) if idle else None
 
 

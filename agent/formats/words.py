@@ -9,7 +9,7 @@ CLAMPED = "* clamped to the bounds of scaling.min and scaling.max"
 ONLY_YOUR_OWN = "only your own steps are shown"  # `cluster steps` matches this text on stderr
 ONLY_YOUR_JOBS = "only your own jobs are shown"
 BUSY_CPUS = 0.5  # from so many in use outside the jobs, a node is not idle
-HARDWARE_ERROR = "expected no hardware error on GPU"  # begins a check that only the daemon can make
+HARDWARE_ERROR = "expected no hardware error on GPU"  # begins the line of a GPU's past error
 HARDWARE_NOUNS = {
     "sockets": "socket",
     "cores": "core",

@@ -69,7 +69,7 @@ def _job_id_behind_sluid(job: Cgroup) -> Identity | None:
 
 
 def _count_gpus(root: Root, node: str) -> int | None:
-    configured = gres_of(node, read_excerpts(root))
+    configured = gres_of(node, read_excerpts(root, all_nodes=True))
     return None if configured is None else gres.gpu_count(configured)
 
 
