@@ -11,6 +11,7 @@ from agent.cli import complain
 from agent.cli.period_runs import PeriodRuns, samples_of
 from agent.client import Fields
 from agent.errors import AgentError
+from agent.formats.words import UNKNOWN
 from agent.records import JobEnded, JobRecord
 from agent.runs.counting import Counted
 from agent.runs.ids import as_written, matches
@@ -47,12 +48,15 @@ class EndedJobs(PeriodRuns):
             yield job | {name: rounded(getattr(hours, figure)) for name, figure in shown}
 
     def _of_history(self) -> Iterator[tuple[Fields, Hours | None]]:
+        selection = self.selection
+        if selection.user != UNKNOWN:  # the daemon has chosen, and knows the names that lines lack
+            selection = selection._replace(user=None)
         for page in self.history(self._args.job):
             self.is_filtered = page["filtered"]
             for job in page["jobs"]:
                 line = msgspec.convert(job, JobLine)
                 hours = hours_in(self.period, line, list(samples_of(job, page)))
-                if hours and self.selection.has(line):
+                if hours and selection.has(line):
                     yield {"host": page["host"], **job}, hours
 
     def _of_logs(self) -> Iterator[tuple[Fields, Hours | None]]:

@@ -19,12 +19,12 @@ from agent.runs.log_reader import read_lines, time_of
 from agent.runs.periods import Period
 
 _JOB_EVENTS = (b"job_started", b"job_sample", b"job_ended")
-_LOG_MARGIN_SECONDS = 600.0  # a log that begins within so long of the period still covers it
+_HOLES_NAMED = 5
 _GAPS = {
     "new": "the history began only at {until}",
     "age": "the history no longer has the jobs that ended up to {until}; see history.keep",
     "size": "the history was full, and dropped jobs that ended up to {until}; see history.max_size",
-    "replaced": "the history's file was replaced at {until}",
+    "replaced": "the history was begun anew at {until}",
     "outage": "the history could not be written from about {since} to {until}",
     "down": "no agent ran from about {since} to {until}",
 }
@@ -106,9 +106,12 @@ class PeriodRuns:
         self._check_logs_cover(self.period)
 
     def _check_logs_cover(self, period: Period) -> None:
-        began = self._nodes.cut_off_at
-        if began and period.edges and max(0, period.since) < began - _LOG_MARGIN_SECONDS:
-            self._lacks(f"the logs begin only at {_date(began)}")
+        holes = self._nodes.holes(period) if period.edges else []
+        for host, since, until in holes[:_HOLES_NAMED]:
+            times = f"from {_date(since)} to {_date(until)}" if since else f"before {_date(until)}"
+            self._lacks(f"the logs lack the lines of {host or 'every node'} {times}")
+        if len(holes) > _HOLES_NAMED:
+            self._lacks(f"the logs have {counted(len(holes) - _HOLES_NAMED, 'more such hole')}")
         if drops := [time for time in self._nodes.drops if time >= period.since]:
             self._lacks(f"an agent dropped starts or ends, first at {_date(min(drops))}")
 

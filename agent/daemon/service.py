@@ -169,6 +169,10 @@ class _Service:
 
     async def _stop(self, stop_signal: str | None) -> None:
         self._schedule.stop()
+        jobs = self._monitor.snapshot().workload.job_samples
+        self._read_again(
+            {job.job_key for job in jobs if job.cgroup_offsets}
+        )  # it is held until now
         self._monitor.close()
         deadline = time.monotonic() + FLUSH_SECONDS
         await _at_most(FLUSH_SECONDS / 4, self._history.save())

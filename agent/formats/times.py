@@ -23,7 +23,7 @@ def parse_time(text: str, now: float) -> float:
     time = _date(typed.upper())
     if re.fullmatch(r"[0-9]{9,10}(\.[0-9]*)?", typed):
         time = float(typed)
-    elif time is None and re.fullmatch(r".*[A-Za-z]|[0-9]{2,5}00", typed):  # no date ends in 00
+    elif time is None and (typed[-1:].isalpha() or _is_whole_hours(typed)):
         with suppress(ValueError):
             time = now - parse_duration(typed)
     if time is None:
@@ -44,6 +44,11 @@ def parse_month(text: str) -> tuple[float, float]:
         if start is not None and end is not None:
             return max(_EARLIEST_TIME, start), max(_EARLIEST_TIME, end)
     raise ValueError(f"expected a month such as 2026-12, found {quoted(text)}")
+
+
+def _is_whole_hours(text: str) -> bool:
+    """Of seconds, such as ``3600``. No date and no time of day can be written so."""
+    return bool(re.fullmatch(r"[1-9][0-9]{3,6}", text)) and int(text) % 3600 == 0
 
 
 def _date(text: str) -> float | None:

@@ -78,7 +78,7 @@ def parse_duration(text: str) -> float:
 def parse_retention(text: str) -> float:
     """A duration after which data is dropped. One that could be of days or months is refused."""
     seconds, unit = parse_duration(text), text.strip().lstrip("0123456789. ").lower()
-    could_be_days = not unit and seconds % 1 == 0 and (seconds < 3600 or seconds % 365 == 0)
+    could_be_days = not unit and (1 <= seconds < 3600 or seconds % 365 == 0)
     if unit == "m" or could_be_days:
         meanings = "minutes or months" if unit else "seconds or days"
         raise ValueError(f"{quoted(text)} could be {meanings}; write it as 90d, 12h, 30min or 60s")

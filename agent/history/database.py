@@ -56,8 +56,9 @@ _ADDITIONS = """
     CREATE TABLE IF NOT EXISTS gaps (
         cause TEXT, uid TEXT, user TEXT, since REAL, until REAL, PRIMARY KEY (cause, uid, since)
     );
-    -- The history's own clock: the seconds for which agents have run on it.
-    CREATE TABLE IF NOT EXISTS life (began REAL, alive REAL, age REAL NOT NULL);
+    -- `age` is the history's own clock: the seconds for which agents have run on it. The columns
+    -- after it say when one last did.
+    CREATE TABLE IF NOT EXISTS life (began REAL, age REAL, alive REAL, boot TEXT, uptime REAL);
     CREATE TABLE IF NOT EXISTS ages (age REAL NOT NULL, last_number INTEGER NOT NULL);
 """
 _EARLIER_REMOVALS = """
@@ -69,10 +70,12 @@ _EARLIER_REMOVALS = """
 class Database:
     """It is opened when it is first used, and again if the file is replaced or was ruined.
 
-    Any one thread at a time may use it. With no `path`, it is in memory.
+    Any one thread at a time may use it. With no `path`, it is in memory, and then
+    `follows_another` says that an earlier agent's is gone.
     """
 
-    def __init__(self, path: str | None) -> None:
+    def __init__(self, path: str | None, *, follows_another: bool = False) -> None:
+        self._follows_another = follows_another
         self.name = path or "the history in memory"
         self.is_anothers = False  # another agent has locked it
         self._path = path
@@ -142,9 +145,9 @@ class Database:
         if not connection.execute("SELECT 1 FROM life").fetchall():
             with connection:
                 began = time.time() if is_new else None
-                connection.execute("INSERT INTO life VALUES (?, ?, 0)", [began, began])
+                connection.execute("INSERT INTO life VALUES (?, 0, ?, NULL, NULL)", [began, began])
                 connection.execute(_EARLIER_REMOVALS)
-                if is_new and has_existed:
+                if is_new and (has_existed or self._follows_another):
                     add_gap(connection, "replaced", 0, time.time())
 
 

@@ -16,6 +16,7 @@ from agent.formats.words import counted
 from agent.history.backlog import Backlog
 from agent.history.barrier import Barrier
 from agent.history.store import Clocks, Past, Store
+from agent.node.kernel import boot_id
 from agent.node.root import Root
 from agent.records import JobRecord, Point, Record, StepRecord
 from agent.runtime.sources import Sources
@@ -51,7 +52,10 @@ class Keeper:
         self._barrier = barrier
         self._sources = sources
         self._resume = resume
-        self._store = Store(self.file)
+        root = Root(config.root)
+        is_lost_at_each_stop = not self.file and (root.is_real or not config.history.on_disk)
+        self._store = Store(self.file, follows_another=is_lost_at_each_stop)
+        self._boot_id = boot_id(root)
         self._backlog = Backlog()
         self._pool = ThreadPool()
         self._flushing = asyncio.Lock()
@@ -159,7 +163,7 @@ class Keeper:
     async def _recall(self) -> str | None:
         """Returns why something of the past is missing."""
         past = await self._call(
-            partial(self._store.recall, self.config.steps.keep_ended, _clocks())
+            partial(self._store.recall, self.config.steps.keep_ended, self._clocks())
         )
         self._has_resumed = True
         self._is_marked |= past.has_lost_ends
@@ -194,7 +198,7 @@ class Keeper:
         max_bytes = settings.max_size * MIB
         if not self.file:
             max_bytes = min(max_bytes, MAX_BYTES_IN_MEMORY)
-        await self._call(partial(self._store.prune, _clocks(), settings.keep, max_bytes))
+        await self._call(partial(self._store.prune, self._clocks(), settings.keep, max_bytes))
         self._pruned_at = time.monotonic()
 
     def _take_losses(self) -> str | None:
@@ -202,9 +206,8 @@ class Keeper:
         gap = f"it lacks {counted(lost, 'record')} from the time that it could not be written"
         return f"{self._store.name}: {gap}" if lost else None
 
+    def _clocks(self) -> Clocks:
+        return Clocks(time.time(), time.monotonic(), self._boot_id)
+
     async def _call(self, function: Callable[[], T]) -> T:
         return await self._pool.within(TIMEOUT_SECONDS, self._store.name, function)
-
-
-def _clocks() -> Clocks:
-    return Clocks(time.time(), time.monotonic())

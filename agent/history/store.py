@@ -57,6 +57,7 @@ class Past(NamedTuple):
 class Clocks(NamedTuple):
     time_of_day: float
     uptime: float
+    boot_id: str | None = None
 
 
 class Search(NamedTuple):
@@ -75,8 +76,8 @@ class Steps(NamedTuple):
 
 
 class Store:
-    def __init__(self, path: str | None) -> None:
-        self._database = Database(path)
+    def __init__(self, path: str | None, *, follows_another: bool = False) -> None:
+        self._database = Database(path, follows_another=follows_another)
         self.name = self._database.name
         self.unreadable: str | None = None  # about the last record that had to be skipped
         self._outage = OutageMark(path)
@@ -138,9 +139,10 @@ class Store:
             self._outage.take_over()
         latest = "SELECT key, record, timeline FROM ends WHERE {} ORDER BY number DESC LIMIT ?"
         with self._database.transaction() as db:
-            down_since = max(_last_alive(db) or now, now - clocks.uptime)
-            if now - down_since > MAX_UNTOLD_DOWNTIME_SECONDS:
-                add_gap(db, "down", down_since, now)
+            [(boot_id, uptime)] = db.execute("SELECT boot, uptime FROM life").fetchall()
+            downtime = clocks.uptime - (uptime or 0) * (boot_id == clocks.boot_id)
+            if uptime is not None and downtime > MAX_UNTOLD_DOWNTIME_SECONDS:
+                add_gap(db, "down", now - downtime, now)
             running = self._entries(db.execute("SELECT key, record, timeline FROM running"))
             steps = self._entries(db.execute(latest.format("nth_step > 0"), [ended_steps]))
             is_unlogged = "number > (SELECT number FROM logged)"
@@ -167,7 +169,9 @@ class Store:
                 WHERE nth_step = 0 AND number > :after
                     AND (:since IS NULL OR time >= :since)
                     AND (:owner IS NULL OR uid = :owner)
-                    AND (:user IS NULL OR :user IN (uid, user))
+                    AND (:user IS NULL OR :user IN (uid, user) OR (user IS NULL AND uid IN (
+                        SELECT uid FROM ends INDEXED BY jobs WHERE nth_step = 0 AND user = :user
+                    )))
                     AND (:any OR (
                         CAST(job AS INTEGER) IN ({numbers})
                         OR CAST(array_id AS INTEGER) IN ({numbers})
@@ -196,13 +200,13 @@ class Store:
 
     def _age(self, db: sqlite3.Connection, clocks: Clocks) -> float:
         """Of the history. Now and then it notes that, and that an agent is running."""
-        [(alive, stored)] = db.execute("SELECT alive, age FROM life").fetchall()
+        [(stored, uptime)] = db.execute("SELECT age, uptime FROM life").fetchall()
         if self._age_at_boot is None:
             [(noted,)] = db.execute("SELECT max(age) FROM ages").fetchall()
             self._age_at_boot = max(stored, noted or 0) - clocks.uptime
         age: float = self._age_at_boot + clocks.uptime
-        if abs(clocks.time_of_day - (alive or 0)) >= _ALIVE_SECONDS:
-            db.execute("UPDATE life SET alive = ?, age = ?", (clocks.time_of_day, age))
+        if uptime is None or abs(clocks.uptime - uptime) >= _ALIVE_SECONDS:
+            db.execute("UPDATE life SET alive = ?, uptime = ?, boot = ?, age = ?", (*clocks, age))
         return age
 
     def _end_again(self, db: sqlite3.Connection, stored: list[Any], entry: Entry) -> None:

@@ -140,6 +140,10 @@ class Discovery:
     def _schedulers(self) -> list[Scheduler]:
         return [each for each in BUILT_IN if not each.is_optional or each.name in self._optional]
 
+    def _is_in_use(self, scheduler: str) -> bool:
+        layouts = (layout for layout, _ in self._cgroups.homes()) if scheduler else ()
+        return any(_SCHEDULERS[layout].name == scheduler for layout in layouts)
+
     def _timing(self) -> Timing:
         return Timing.LIVE if self._watch and not self._inotify.error else Timing.LATE
 
@@ -211,7 +215,10 @@ class Discovery:
                 key = self._key(subject.file, identity)
                 job_key = self._key("job", key) if subject.step else key
                 grant = declaration.grant()
-                yield seen.Declared(subject, grant, key, job_key, written, timing=timing)
+                shows_all_use = timing is Timing.LIVE and self._is_in_use(declaration.scheduler)
+                yield seen.Declared(
+                    subject, grant, key, job_key, written, shows_all_use, timing=timing
+                )
             case declarations.Made(subject) if subject.step:
                 yield seen.MissedDeclaration(subject)
             case declarations.Removed(subject, has_expired):

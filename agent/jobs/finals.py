@@ -8,6 +8,8 @@ can be removed too soon for that, and for them an earlier reading counts if it i
 - A job goes with its placeholder step, so it is read once only that step is left.
 """
 
+from agent.cgroups.files import Usage
+from agent.cgroups.mounts import UNIFIED
 from agent.cgroups.tasks import first_task
 from agent.jobs import meter
 from agent.jobs.lifecycle import Phase
@@ -58,7 +60,27 @@ def was_read_without_work(job: Job, now: float) -> bool:
     return read_at is not None and now - read_at <= PLACEHOLDER_SECONDS
 
 
-def note_end(step: Step) -> None:
-    """A step that ends with no final reading may have worked since its job was last read."""
+def note_end(step: Step, now: float) -> None:
+    """A step that ends with no final reading may have worked since it or its job was last read."""
+    job = step.job
     if not (step.life.complete or step.kind.is_placeholder):
-        step.job.read_without_work_at = None
+        job.read_without_work_at = None
+        job.has_unread_cpu_time = job.has_unread_cpu_time or not _take_rest_of_job(step, now)
+
+
+def _take_rest_of_job(step: Step, now: float) -> bool:
+    """On v1 a job's CPU time is its steps' alone, so what no other step has is this one's."""
+    job = step.job
+    others = unfinished_steps(job)
+    if not job.cgroup or UNIFIED in job.cgroup.mounts or step.is_whole_job:
+        return False
+    if job.life.already_running or not all(each.kind.is_placeholder for each in others):
+        return False
+    if not (meter.read_totals(job, now) and all(meter.read_totals(each, now) for each in others)):
+        return False
+    rest = (job.readings.known.cpu_seconds or 0) - job.cpu_in_steps
+    if rest > 0:
+        seconds = round((step.readings.known.cpu_seconds or 0) + rest, 6)
+        step.readings = step.readings.add(Usage(cpu_seconds=seconds), step.life.last_out or now)
+        job.cpu_in_steps += rest
+    return True

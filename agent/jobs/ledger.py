@@ -78,9 +78,12 @@ class Ledger:
             self._tally_cpu(holder, is_exact=holder.life.complete)
             meter.close_files(holder)
         last = holder.remembered
-        if holder.cgroup or not (last and origins.is_of_cgroup(last, successor)):
+        if holder.cgroup or not (
+            isinstance(last, JobRecord) and origins.is_of_cgroup(last, successor)
+        ):
             last = records.job_sample(holder, node, epoch)
         self._take_first_sample(successor, node, origins.Origin(last))
+        successor.first_cgroup_key = holder.first_cgroup_key or holder.cgroup_key
         if holder.gpus:
             successor.gpus, holder.gpus = holder.gpus, None
         self.to_store += filter(None, [successor.sample])

@@ -8,9 +8,10 @@ from agent.jobs import observations as seen
 from agent.jobs.agenda import Agenda
 from agent.jobs.exits import Exits
 from agent.jobs.lifecycle import Line, Phase, Read, Removed, Signal
-from agent.jobs.model import Inquiries, Job, Step, job_of
+from agent.jobs.model import Answer, Inquiries, Job, Step, job_of
 from agent.jobs.observations import Observation
 from agent.jobs.roster import Roster
+from agent.records import Offsets
 from agent.runtime.sources import Sources
 from agent.schedulers.grant import UNKNOWN
 from agent.schedulers.scheduler import Identity
@@ -68,10 +69,12 @@ class Lives:
             case seen.Missed(place):
                 step = roster.add_missed_cgroup(place, seen.random_key(), now)
                 self._end(step, seen_live=seen_live)
-            case seen.Declared(subject, grant, key, job_key, written_time):
+            case seen.Declared(subject, grant, key, job_key, written_time, shows_all_use):
                 unit = roster.declare(subject, grant, (key, job_key), timing, now)
                 for each in (unit, job_of(unit)):
                     each.declared_time = each.declared_time or written_time
+                if shows_all_use and not (unit.cgroup or unit.life.written):
+                    unit.offsets = Offsets()  # it has used nothing so far
                 if not unit.cgroup:
                     self.advance(unit, Read(populated=True, seen_live=seen_live))
             case seen.Withdrawn(subject):
@@ -154,7 +157,8 @@ class Lives:
         if not job.lacks_identity:
             return
         with self._sources.isolate("job_ids"):
-            answer = self._inquiries.identity(job)
+            declared = self.roster.id_declared_for(job.id) if job.is_alias else None
+            answer = Answer(Identity(declared)) if declared else self._inquiries.identity(job)
             job.awaits_id = answer.is_awaited and job.is_alias
             if not (found := answer.value or _remembered_identity(job)):
                 return
@@ -257,7 +261,7 @@ class Lives:
         if isinstance(unit, Step):
             meter.discard_early_readings(unit)
             self.advance(unit, Removed(seen_live=seen_live))
-            finals.note_end(unit)
+            finals.note_end(unit, self._clock())
             if not unit.life.complete and unit.job.life.phase is Phase.EMPTY:
                 # Tasks may have run since the job was last read.
                 self.advance(unit.job, Read(populated=True, seen_live=seen_live))

@@ -35,7 +35,7 @@ def read_step(
     """The counters come first, as the cgroup may be about to go."""
     if not (step.cgroup and step.has_directory):
         return
-    job, kills_before = step.job, step.readings.known.oom_kills or 0
+    job, before = step.job, step.readings.known
     has_current_limits = _has_current_limits(step, changes)
     usage = _read_usage(step, now, changes)
     if job.scheduler.suspends_by_signal and not usage.frozen:
@@ -44,7 +44,7 @@ def read_step(
     if census:
         step.censuses = step.censuses.add(census, usage, now)
     step.readings = step.readings.add(usage, now, step.censuses.files)
-    job.kills_in_steps += (step.readings.known.oom_kills or 0) - kills_before
+    _add_to_job(step, before)
     job.needed_in_steps = highest(job.needed_in_steps, step.readings.needs.peak)
     if not has_current_limits:
         step.limits = step.cgroup.read_limits(step.limits)
@@ -58,7 +58,7 @@ def read_totals(unit: Job | Step, now: float) -> bool:
     known, usage = unit.readings.known, unit.cgroup.read_totals()
     unit.readings = unit.readings.add(usage, now)
     if isinstance(unit, Step):
-        unit.job.kills_in_steps += (unit.readings.known.oom_kills or 0) - (known.oom_kills or 0)
+        _add_to_job(unit, known)
     return usage.cpu_seconds is not None and (usage.mem_peak is not None or known.mem_peak is None)
 
 
@@ -102,6 +102,12 @@ def close_files(unit: Job | Step) -> None:
 
 def is_sampled(job: Job) -> bool:
     return any(step.life.written is Line.START for step in job.steps)
+
+
+def _add_to_job(step: Step, before: Usage) -> None:
+    known = step.readings.known
+    step.job.kills_in_steps += (known.oom_kills or 0) - (before.oom_kills or 0)
+    step.job.cpu_in_steps += (known.cpu_seconds or 0) - (before.cpu_seconds or 0)
 
 
 def _file_use(job: Job) -> FileUse | None:

@@ -80,6 +80,7 @@ class Job(Unit, kw_only=True):
     pod: str | None = None
     slot: Slot = Slot()
     cgroup_key: str | None = None  # which is also its own key, unless it is declared
+    first_cgroup_key: str | None = None  # since the agent started, if this is a later cgroup
     path_cluster: str | None = None
     awaits_id: bool = False
     node_name: str | None = None
@@ -90,12 +91,15 @@ class Job(Unit, kw_only=True):
     has_several_steps: bool = False  # now or earlier
     is_on_first_node: bool = False  # as one of its steps shows
     kills_in_steps: int = 0
+    cpu_in_steps: float = 0.0
+    has_unread_cpu_time: bool = False  # one of its steps ended with some that no reading has
     needed_in_steps: int | None = None  # the highest that any of its steps has needed
     cpu_tallied: float = 0.0
     read_without_work_at: float | None = None  # it was read whole while only a placeholder ran
     outcome: Outcome | None = None
     was_absent: bool = False  # it ended while the agent was down, and is only `remembered`
     was_sampled_with_cgroup: bool = False  # the last time
+    has_ended_with_cgroup: bool = False  # while the agent was down, and is still declared
     released_at: float | None = None  # its declaration was withdrawn, after its last task left
     sample: JobSample | None = None  # its latest record
     previous: JobRecord | None = None  # the same, but it outlasts a sample that fails
@@ -120,7 +124,7 @@ class Job(Unit, kw_only=True):
 
         A job is over with its script, and one that has no steps with its cgroup.
         """
-        return self.measured is self and not self.is_on_first_node
+        return self.measured is self and not (self.is_on_first_node or self.has_ended_with_cgroup)
 
     @property
     def allocation(self) -> Allocation:

@@ -74,6 +74,7 @@ class Declared(Observation, frozen=True):
     key: str
     job_key: str  # for the job, if this is the first that is known of it
     written_time: float | None = None
+    shows_all_use: bool = False  # whatever it runs here will be in a cgroup that is followed
 
 
 class MissedDeclaration(Observation, frozen=True):

@@ -11,6 +11,9 @@ from agent.records import JobRecord, Offsets
 from agent.runs.efficiency import seconds_between
 from agent.runs.figures import highest
 
+MAX_UNNOTED_SECONDS = 10.0  # a restart this short is taken to have hidden no whole step
+
+_COUNTERS = ("cpu_seconds", "cpu_wait_seconds", "mem_wait_seconds", "io_wait_seconds", "oom_kills")
 _A_MOMENT = 0.001  # the least that counts as unseen, once a final reading was missed
 
 
@@ -60,26 +63,45 @@ def for_next_cgroup(job: Job) -> Offsets | None:
         oom_kills=usage.oom_kills or 0,
         mem_peak_bytes=usage.mem_peak,
         unseen_seconds=round(unseen_seconds(job), 3),
+        last_task_seconds=round(
+            seconds_between(job.first_in, job.life.last_out or job.readings.at) or 0, 3
+        ),
     )
 
 
 def of_record(last: JobRecord, seconds_since: float) -> Offsets | None:
-    """The same, from a record whose cgroup has gone by now."""
-    if last.cpu_seconds is None or (last.cgroup_offsets and last.cgroup_key is None):
-        return last.cgroup_offsets
-    earlier = last.cgroup_offsets.unseen_seconds if last.cgroup_offsets else 0
+    """The same, from a record of a job that had no cgroup, or whose cgroup has gone by now."""
+    before = last.cgroup_offsets
+    earlier = before.unseen_seconds if before else 0
+    if before and last.cgroup_key is None:
+        may_have_had_step = seconds_since > MAX_UNNOTED_SECONDS
+        return replace(before, unseen_seconds=round(earlier + may_have_had_step * seconds_since, 3))
+    if last.cpu_seconds is None:
+        return before
     return replace(
         _totals(last, 1),
         mem_peak_bytes=last.mem_peak_bytes,
         unseen_seconds=round(earlier + max(_A_MOMENT, seconds_since), 3),
+        last_task_seconds=round(seconds_between(last.start_time, last.read_time) or 0, 3),
+    )
+
+
+def together(earlier: Offsets | None, later: Offsets | None) -> Offsets | None:
+    if not (earlier and later):
+        return earlier or later
+    sums = {
+        name: getattr(earlier, name) + getattr(later, name)
+        for name in (*_COUNTERS, "unseen_seconds")
+    }
+    return replace(
+        later, **sums, mem_peak_bytes=highest(earlier.mem_peak_bytes, later.mem_peak_bytes)
     )
 
 
 def less(end: JobRecord) -> Offsets:
     """For the next run in the same cgroup, which leaves out what has been counted up to `end`."""
     counted, earlier = _totals(end, -1), end.cgroup_offsets or Offsets()
-    sums = ("cpu_seconds", "cpu_wait_seconds", "mem_wait_seconds", "io_wait_seconds", "oom_kills")
-    return Offsets(**{name: getattr(counted, name) + getattr(earlier, name) for name in sums})
+    return Offsets(**{name: getattr(counted, name) + getattr(earlier, name) for name in _COUNTERS})
 
 
 def _totals(record: JobRecord, sign: int) -> Offsets:

@@ -10,7 +10,7 @@ from agent.jobs.gpus.meter import GpuMeter
 from agent.jobs.model import Job, Step, job_of
 from agent.jobs.readings import Suspension
 from agent.node.processes import earliest_start
-from agent.records import JobRecord, StepRecord
+from agent.records import JobRecord, Offsets, StepRecord
 from agent.runs.clock import step_between
 from agent.runs.figures import highest
 
@@ -34,15 +34,17 @@ def resume(unit: Job | Step, origin: Origin, epoch: float, now: float) -> None:
             unit.measured.began_at = min(read_at, now)
 
 
-def is_of_cgroup(last: JobRecord | StepRecord, job: Job) -> bool:
-    """Whether its offsets hold for the cgroup that the job has now.
+def is_of_cgroup(last: JobRecord, job: Job) -> bool:
+    """Whether the record was read from the first cgroup that this agent has found the job in.
 
-    A record names its cgroup only if the job could get another, and the offsets of one from between
-    two steps hold for any.
+    A record names its cgroup only if the job could get another. One that has offsets and names none
+    is from between two steps.
     """
-    if not (job.cgroup and isinstance(last, JobRecord)) or last.cpu_seconds is None:
+    if not job.cgroup or last.cpu_seconds is None:
         return False
-    return last.cgroup_key in (None, job.cgroup_key) or job.declared is None
+    if job.declared is None or not (last.cgroup_key or last.cgroup_offsets):
+        return True
+    return last.cgroup_key == (job.first_cgroup_key or job.cgroup_key)
 
 
 def find_start(unit: Job | Step, epoch: float) -> None:
@@ -77,10 +79,7 @@ def _restore(unit: Job | Step, last: JobRecord | StepRecord, epoch: float, now: 
         suspension = Suspension(last.suspended_seconds, since)
     known, kills = readings.known, last.oom_kills
     if isinstance(unit, Job) and isinstance(last, JobRecord):
-        unit.previous, measured.offsets = last, last.cgroup_offsets
-        if not is_of_cgroup(last, unit):
-            unseen = now - (last.read_time - epoch) if last.read_time else 0
-            measured.offsets = offsets.of_record(last, unseen)
+        _restore_job(unit, last, now - (last.read_time - epoch) if last.read_time else 0)
         kills = kills and kills - (measured.offsets.oom_kills if measured.offsets else 0)
     elif known.cpu_seconds is None and not measured.offsets:  # only its declaration is left
         known = replace(known, cpu_seconds=last.cpu_seconds)
@@ -106,3 +105,17 @@ def _restore(unit: Job | Step, last: JobRecord | StepRecord, epoch: float, now: 
     is_declared = job.declared is not None and job.declared.uid is not None
     if job.task_uid is None and last.uid is not None and not is_declared:
         job.task_uid = int(last.uid)
+
+
+def _restore_job(job: Job, last: JobRecord, seconds_since: float) -> None:
+    """A history that is read late adds to what has been gathered since the agent started."""
+    earlier = last.cgroup_offsets
+    if not is_of_cgroup(last, job):
+        earlier = offsets.of_record(last, seconds_since)
+    earlier = offsets.together(earlier, job.measured.offsets)
+    job.previous, job.measured.offsets = (
+        last,
+        None if job.cgroup and earlier == Offsets() else earlier,
+    )
+    had_only_cgroup = last.cpu_seconds is not None and not (last.cgroup_key or last.cgroup_offsets)
+    job.has_ended_with_cgroup = had_only_cgroup and not job.cgroup

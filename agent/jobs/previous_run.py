@@ -78,6 +78,9 @@ def _declares(unit: Job | Step, last: JobRecord | StepRecord) -> bool:
         return False
     if isinstance(last, StepRecord) and last.step != unit.id:
         return False
+    owner = unit.declared and unit.declared.uid
+    if owner is not None and last.uid not in (None, str(owner)):
+        return False
     if unit.cgroup and last.scheduler not in (job_of(unit).scheduler.name, "declared"):
         return False
     return round(unit.declared_time, 3) <= (last.read_time or last.start_time or 0)

@@ -70,9 +70,8 @@ def told_fields(job: Job) -> dict[str, Any]:
 
 def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str, Any]:
     measured = unit.measured
-    readings, first_in, last_out = measured.readings, measured.first_in, measured.life.last_out
-    if isinstance(unit, Job) and unit.released_at is not None:
-        last_out = unit.released_at
+    readings, first_in = measured.readings, measured.first_in
+    last_out = _end_of_job(unit) if isinstance(unit, Job) else measured.life.last_out
     fields = _fields(unit, readings.known, node, epoch)
     is_job = isinstance(unit, Job)
     seconds = seconds_between(first_in, last_out or _read_at(unit))
@@ -101,6 +100,16 @@ def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str,
         ),
         "complete": not unseen and bool(measured.life.complete or measured.offsets),
     }
+
+
+def _end_of_job(job: Job) -> float | None:
+    """A declared job ends as it is withdrawn, or if that was not seen, with its last task."""
+    last_out = job.released_at or job.measured.life.last_out
+    if job.cgroup or not job.offsets or job.first_in is None:
+        return last_out
+    if job.has_ended_with_cgroup:
+        return None
+    return last_out or job.first_in + job.offsets.last_task_seconds
 
 
 def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dict[str, Any]:
@@ -171,11 +180,14 @@ def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dic
 
 def _across_cgroups(job: Job, fields: dict[str, Any]) -> dict[str, Any]:
     """With what a job keeps from one cgroup or allocation to the next."""
-    if not job.cgroup and job.offsets and job.remembered:  # it was found between two steps
-        fields |= {name: getattr(job.remembered, name) for name in _OF_CGROUP}
+    last = job.remembered
+    if not job.cgroup and last and last.scheduler != job.scheduler.name:  # it had a cgroup before
+        fields |= {name: getattr(last, name) for name in _OF_CGROUP}
     is_between_steps = not job.has_directory and job.outlasts_cgroup
     is_between_steps &= job.declared is not None
     may_get_another = job.declared and (job.outlasts_cgroup or job.offsets)
+    if job.has_ended_with_cgroup:  # the next agent must take it for that too
+        return fields | {"earlier_allocations": job.previous and job.previous.earlier_allocations}
     return fields | {
         "earlier_allocations": resizes.earlier_allocations(job.previous, fields),
         "cgroup_key": job.cgroup_key if may_get_another and not is_between_steps else None,
@@ -205,6 +217,8 @@ def _start_time(unit: Job | Step, epoch: float) -> float | None:
 
 def _read_at(unit: Job | Step) -> float | None:
     """What has no cgroup to read is seen by its declaration."""
+    if isinstance(unit, Job) and unit.has_ended_with_cgroup and unit.offsets:
+        return unit.first_in and unit.first_in + unit.offsets.last_task_seconds
     is_held = not unit.cgroup or (
         isinstance(unit, Job) and unit.declared and unit.outlasts_cgroup and not unit.has_directory
     )

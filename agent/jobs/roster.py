@@ -57,6 +57,13 @@ class Roster:
     def step_at(self, path: str) -> Step:
         return self._steps_at[path]
 
+    def id_declared_for(self, cgroup_name: str) -> str | None:
+        """That of the job whose declaration says that its cgroup has this name."""
+        for subject, unit in self._declared.items():
+            if unit.declared and unit.declared.cgroup_name == cgroup_name:
+                return subject.job
+        return None
+
     def add_cgroup(self, place: Place, key: str, timing: Timing, now: float) -> Step:
         step = self._new_step(place, self._job_at(place, timing, now), key, timing, now)
         step.has_directory = True

@@ -55,6 +55,7 @@ class Offsets(Struct, frozen=True, kw_only=True, gc=False):
     oom_kills: int = 0
     mem_peak_bytes: int | None = None
     unseen_seconds: _Amount = 0  # in which tasks may have run that no counter has
+    last_task_seconds: _Amount = 0  # the run's age when its last cgroup had a task
 
 
 class _Named(Record, frozen=True):

@@ -116,8 +116,11 @@ def _share_facts(runs: Sequence[Counted]) -> None:
 
 
 def _are_one_job(line: JobLine, other: JobLine) -> bool:
-    pairs = ((line.cluster, other.cluster), (line.uid, other.uid))
-    if any(own != others and None not in (own, others) for own, others in pairs):
+    """Root may be only the owner of a prologue."""
+    if (
+        len({line.cluster, other.cluster} - {None}) > 1
+        or len({line.uid, other.uid} - {None, "0"}) > 1
+    ):
         return False
     (start, end), (other_start, other_end) = line.span, other.span
     return max(start, other_start) <= min(end, other_end) + MAX_CLOCK_SKEW_SECONDS

@@ -123,7 +123,10 @@ def _up_to(time: float, run: JobLine, samples: Sequence[JobLine], whole: Hours) 
 
 
 def _share_by(time: float, counter: str, run: JobLine, around: Sequence[JobLine | None]) -> float:
-    """How much of a counter's total had been counted. Between readings it grew evenly."""
+    """How much of a counter's total had been counted.
+
+    Between readings it grew evenly, or if it is CPU time, with the CPUs that were held.
+    """
     (start, end), total = run.span, getattr(run, counter)
     before, after = (start, 0.0), (end, 1.0)
     for sample in filter(None, around if total else ()):
@@ -132,7 +135,13 @@ def _share_by(time: float, counter: str, run: JobLine, around: Sequence[JobLine 
         if start < at < end and (count is not None or counter != "cpu_seconds"):
             known = at, min(1.0, (count or 0) / total)
             before, after = (known, after) if at <= time else (before, known)
-    return before[1] + (after[1] - before[1]) * (time - before[0]) / (after[0] - before[0])
+    first, middle, last = times = before[0], time, after[0]
+    if counter == "cpu_seconds" and (earlier := run.earlier_allocations):
+        first, middle, last = (
+            held_for(at - start, "cpus", run.exact_cpus, earlier) or 0 for at in times
+        )
+    passed = (middle - first) / (last - first) if last > first else 0
+    return before[1] + (after[1] - before[1]) * passed
 
 
 def _memory_and_gpus(run: JobLine, seconds: float | None) -> tuple[float | None, float | None]:

@@ -1,5 +1,6 @@
 """Sums what jobs held and used, by a group such as their user."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
@@ -9,6 +10,7 @@ from msgspec import Struct
 from agent.formats.words import UNKNOWN
 from agent.runs.counting import Counted
 from agent.runs.efficiency import percent
+from agent.runs.figures import MAX_PAUSE_SECONDS
 from agent.runs.job_line import JobLine
 
 Grouping = Literal["user", "account", "partition", "cluster"]
@@ -65,9 +67,13 @@ def usage_of(jobs: Iterable[Sequence[Counted]], by: Grouping) -> list[Group]:
     for runs in jobs:
         for run in runs:
             sums[name_of(run.line, by)].add(run)
-        # Jobs of two clusters, or of two owners, can have one id.
-        for name, *_ in {(name_of(run.line, by), run.line.cluster, run.line.uid) for run in runs}:
-            sums[name].counts["jobs"] += 1
+        # An id comes again on another cluster, for another owner, and when the counter wraps.
+        last_seen: dict[tuple[str | None, ...], float] = {}
+        for line in sorted((run.line for run in runs), key=lambda line: line.span):
+            name, (start, end) = name_of(line, by), line.span
+            before = last_seen.get(job := (name, line.cluster, line.uid), -math.inf)
+            sums[name].counts["jobs"] += start - before > MAX_PAUSE_SECONDS
+            last_seen[job] = max(before, end)
     groups = (own.group(name) for name, own in sums.items())
     return sorted(groups, key=_order)
 

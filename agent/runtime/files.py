@@ -3,10 +3,28 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from io import BufferedReader
-from typing import cast
+from io import BufferedIOBase, BufferedReader
 
 from agent.formats.units import KIB
+
+
+class _Source(BufferedIOBase):
+    """A stream that knows whether it has been read to its end."""
+
+    def __init__(self, raw: BufferedReader) -> None:
+        self.has_ended = False
+        self.peek = raw.peek
+        self._raw = raw
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = self._raw.read1(-1 if size is None else size)
+        self.has_ended = not data
+        return data
+
+    read1 = read
 
 
 def unzipped(raw: BufferedReader) -> Iterator[bytes]:
@@ -15,11 +33,11 @@ def unzipped(raw: BufferedReader) -> Iterator[bytes]:
 
     size = 0
     try:
-        with xopen(raw, "rb", threads=0) as stream:
-            while chunk := cast(BufferedReader, stream).read1(64 * KIB):
+        with xopen(source := _Source(raw), "rb", threads=0) as stream:  # type: ignore[call-overload]
+            while chunk := stream.read1(64 * KIB):
                 size += len(chunk)
                 yield chunk
-            if stream is not raw and raw.read(1):  # xz and bzip2 stop at whatever follows them
+            if not source.has_ended:  # xz and bzip2 stop at whatever follows them, with no error
                 raise ValueError("there is more after the compressed data")
     except Exception as error:  # each format's library has errors of its own
         raise ValueError(f"damaged or unreadable after {size} bytes: {error}") from None

@@ -27,6 +27,7 @@ class Grant(Struct, frozen=True, kw_only=True, gc=False):
     mem_per_cpu_bytes: int | None = None
     cpus_per_task: int | None = None
     request: Request | None = None
+    cgroup_name: str | None = None  # such as its SLUID
 
     @property
     def alias(self) -> str | None:

@@ -30,7 +30,8 @@ def test_a_time_is_a_duration_ago_a_date_or_seconds_since_the_epoch(text, expect
 
 
 @pytest.mark.parametrize(
-    "text", ["", "7", "2026", "202612", "261201", "202612010800", "01/12/2026", "20261301", "400d"]
+    "text",
+    ["", "7", "1200", "2026", "202612", "261201", "202612010800", "01/12/2026", "20261301", "400d"],
 )
 def test_what_could_be_misread_is_refused(text):
     with pytest.raises(ValueError, match="expected a duration with its unit"):

@@ -46,7 +46,7 @@ def test_an_accepted_duration_can_be_scheduled(text):
         assert 0.01 <= parse_duration(text) <= 366 * 86400
 
 
-@pytest.mark.parametrize("text", ["90", "90.0", "3650", "6M", "6 m"])
+@pytest.mark.parametrize("text", ["90", "1.5", "3650", "6M", "6 m"])
 def test_a_retention_that_could_be_of_days_or_months_is_refused(text):
     with pytest.raises(ValueError, match=f"'{text}' could be (seconds or days|minutes or months)"):
         parse_retention(text)

@@ -283,3 +283,9 @@ def test_a_sum_over_a_time_that_is_no_longer_kept_fails_and_no_other_does(agent,
         assert cli(*command, "--socket", daemon.socket).status == 0
         later = end["end_time"] + 0.002
         assert cli(*command, "--since", later, "--socket", daemon.socket).status == 0
+
+
+def test_a_history_in_memory_does_not_cover_the_time_before_its_agent(node, start, cli):
+    daemon = start(node, "history: {on_disk: false}")
+    outcome = cli("usage", "--since", "1h", "--socket", daemon.socket)
+    assert (outcome.status, "begun anew" in outcome.err) == (1, True)

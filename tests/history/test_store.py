@@ -206,9 +206,15 @@ def test_a_flood_of_jobs_costs_only_its_owner_who_is_told(store):
 
 
 @pytest.mark.parametrize(
-    ("uptime", "since"), [(9 * DAY, START), (HOUR, START + DAY - HOUR), (60, None)]
+    ("boot", "uptime", "down"),
+    [("same", 9 * HOUR, HOUR), ("same", 8 * HOUR + 5, 0), ("next", HOUR, HOUR), ("next", 60, 0)],
 )
-def test_the_time_in_which_the_node_ran_with_no_agent_is_a_gap(store, uptime, since):
-    store.prune(CLOCKS, 30 * DAY, GIB)
-    store.recall(0, Clocks(START + DAY, uptime))
-    assert gaps_in(store) == ([("down", since, START + DAY)] if since else [])
+def test_the_time_in_which_the_node_ran_with_no_agent_is_a_gap(store, boot, uptime, down):
+    store.prune(Clocks(START, 8 * HOUR, "same"), 30 * DAY, GIB)
+    store.recall(0, Clocks(START + DAY, uptime, boot))
+    assert gaps_in(store) == [("down", START + DAY - down, START + DAY)] * bool(down)
+
+
+def test_a_users_name_also_finds_the_jobs_whose_records_lack_it(store):
+    write(store, record(), record(job=8, user=None), record(job=9, uid="1002", user=None))
+    assert jobs_in(store, user="alice") == ["7", "8"]

@@ -203,3 +203,20 @@ def test_no_descriptor_outlives_its_step(v1, track, spawn):
     job.remove()
     agent.wait()
     assert (count("pidfd"), count(str(v1.path / "sys"))) == (before, 0)
+
+
+@pytest.mark.parametrize(("beside", "seconds"), [("extern", 28), (1, 1)])
+def test_a_v1_step_that_is_missed_gets_what_only_it_can_have_added_to_its_job(
+    v1, track, beside, seconds
+):
+    agent = track(v1)
+    job = v1.job(7, cpu_seconds=2, used=MIB)
+    step, other = job.step(0, cpu_seconds=1), job.step(beside, cpu_seconds=1)
+    agent.wait(20)
+    job.move(cpu_seconds=30)
+    other.move(cpu_seconds=2)
+    step.remove()
+    agent.wait(2)
+    assert [pick(end, "cpu_seconds", "complete") for end in agent.lines("step_ended")] == [
+        (seconds, False)
+    ]

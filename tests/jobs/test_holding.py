@@ -8,6 +8,8 @@ import pytest
 
 from agent.config.settings import StepSettings
 from agent.runs.allocations import MAX_EARLIER_ALLOCATIONS, held_for
+from agent.runs.efficiency import wall_seconds
+from agent.runs.run import record_of
 from agent.schedulers.declared.files import DIRECTORY
 from tests.support.nodes import GIB, MIB
 from tests.support.running import pick
@@ -51,6 +53,7 @@ def test_a_declared_job_is_one_run_from_its_declaration_to_its_withdrawal(node, 
     run_step(node, agent, 0, 100, cpu_seconds=150, peak=GIB, oom_kills=1, waited=(30, 0, 0))
     assert agent.tracker.take_samples_to_store()[-1].cpu_seconds == 150
     agent.wait(40)
+    agent.tick()
     agent = agent.restarted(track, node) if restarts else agent
     assert pick(agent.job_samples()["7"], "cpu_seconds", "mem_allocated_bytes") == (150, GIB)
     run_step(node, agent, 1, 30, cpu_seconds=50, peak=MIB, waited=(10, 0, 0))
@@ -64,7 +67,8 @@ def test_a_job_that_is_found_after_its_last_step_keeps_all_its_figures(node, tra
     agent = track(node)
     declare(node, 7)
     run_step(node, agent, 0, 100, cpu_seconds=150)
-    agent = agent.restarted(track, node, after=50)
+    agent = agent.restarted(track, node, after=5)
+    agent.wait(45)
     end = end_of(node, agent)
     assert pick(end, "scheduler", "cpus", "mem_allocated_bytes") == ("slurm", 2, GIB)
     assert pick(end, *LIFE, "cpu_efficiency_percent") == (150, 150, True, 50)
@@ -242,3 +246,67 @@ def test_the_cluster_is_the_configs_or_the_schedulers_own(node, steps_of, config
     node.cgroup_at("lsf/farm/job.8.1.2")
     steps = steps_of(node, config)
     assert (steps["7.0"]["cluster"], steps["8"]["cluster"]) == (of_slurm, of_lsf)
+
+
+@pytest.mark.parametrize("step", ["batch", 0])
+def test_restarts_do_not_make_a_job_whose_epilog_is_lost_last_until_it_expires(node, track, step):
+    agent = track(node)
+    declare(node, 7, cpus=2)
+    run_step(node, agent, step, 100, cpu_seconds=200)
+    for _ in range(2):
+        agent = agent.restarted(track, node, after=3600)
+    os.utime(node.path / DIRECTORY / "7.json", (0, 0))
+    agent.tick()
+    (end,) = agent.lines("job_ended")
+    assert (wall_seconds(record_of(end)), end["cpu_seconds"]) == (100, 200)
+
+
+def test_a_job_is_not_complete_if_a_step_may_have_run_while_no_agent_did(node, track):
+    agent = track(node)
+    declare(node, 7, cpus=2)
+    run_step(node, agent, 0, 100, cpu_seconds=200)
+    agent = agent.restarted(track, node, after=50)
+    assert pick(end_of(node, agent), *LIFE, "cpu_efficiency_percent") == (150, 200, False, 100)
+
+
+def test_a_history_that_is_read_late_adds_to_what_was_used_meanwhile(node, track):
+    before = track(node)
+    declare(node, 7, cpus=2)
+    run_step(node, before, 0, 10, cpu_seconds=100)
+    agent = track(node)
+    agent.now = before.now
+    run_step(node, agent, 1, 10, cpu_seconds=20)
+    run_step(node, agent, 2, 10, cpu_seconds=3)
+    agent.tracker.remember(before.last_records())
+    assert pick(end_of(node, agent), "wall_seconds", "cpu_seconds") == (30, 123)
+
+
+def test_the_prologs_sluid_joins_a_job_to_its_cgroup_where_no_title_can_be_read(node, track):
+    agent = track(node)
+    declare(node, 7, cpus=2, cgroup_name="s5K1KKYAYG5D00")
+    agent.wait(10)
+    node.job(7, directory="s5K1KKYAYG5D00", cpu_seconds=4).step(0)
+    agent.wait(10)
+    assert [(job, each["cpu_seconds"]) for job, each in agent.job_samples().items()] == [("7", 4)]
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "has_cgroups", "used"),
+    [("slurm", True, 0), ("slurm", False, None), ("", True, None)],
+)
+def test_a_node_on_which_slurm_starts_no_step_is_unused(node, track, scheduler, has_cgroups, used):
+    if has_cgroups:
+        node.job(1).remove()
+    agent = track(node)
+    declare(node, 7, cpus=2, scheduler=scheduler)
+    agent.wait(100)
+    assert pick(end_of(node, agent), *LIFE) == (100, used, used == 0)
+
+
+def test_another_owners_declaration_is_another_job_whatever_its_files_time(node, track):
+    agent = track(node, declared_expire=1e10)
+    write_by_hand(node, uid=1001)
+    agent.tick()
+    os.utime(write_by_hand(node, uid=1002), (EPOCH, EPOCH))
+    agent = agent.restarted(track, node, declared_expire=1e10)
+    assert [line["uid"] for line in agent.lines("job_ended")] == ["1001"]

@@ -189,7 +189,8 @@ def test_a_step_at_rest_has_few_files_open_and_no_figure_goes_stale():
         return [line for line in listing if f"job_{job}/step_0/" in line]
 
     def await_rest():
-        until(lambda: len(open_files()) == 2, "all but two of its files to be closed")
+        few = 2 if IS_V2 else 4  # on v1, those of its totals stay open for its last task's exit
+        until(lambda: len(open_files()) == few, "all but a few of its files to be closed")
 
     configure("interval: 2s")
     sh("rm -f /tmp/wake; mkfifo -m 666 /tmp/wake")

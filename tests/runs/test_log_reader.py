@@ -107,7 +107,8 @@ def test_a_file_that_is_missing_or_cut_is_named_and_the_rest_is_summed(cli, save
         (lambda text: text + json.dumps(fields(), indent=2), "it has records on several lines"),
         (lambda text: text.encode() + gzip.compress(text.encode()), "line 7: it is not text"),
         (lambda text: gzip.compress(text.encode()) + text.encode(), "damaged"),
-        (lambda text: lzma.compress(text.encode()) + 99 * text.encode(), "damaged"),
+        (lambda text: lzma.compress(text.encode()) + b"more\n", "damaged"),
+        (lambda text: bz2.compress(text.encode()) + gzip.compress(b"more"), "damaged"),
         (lambda text: text + '{"_COMM":"node-agent","MESSAGE":null}', "journalctl left out 1 long"),
     ],
 )

@@ -86,18 +86,41 @@ def test_a_run_whose_end_will_never_come_counts_as_ended(cli, save, last, later,
 
 
 @pytest.mark.parametrize(
-    ("first", "cause"),
+    ("is_kept", "cause"),
     [
-        (node_line("agent_started", 0, seq=1), None),
-        (node_line("node_sample", 0, seq=900), "the logs begin only at"),
-        (node_line("lines_dropped", -DAY, seq=9, events=2), "dropped starts or ends"),
+        (lambda host, hour: True, None),
+        (lambda host, hour: host == "n1" or hour < 50, None),
+        (lambda host, hour: hour < 50, "lines of every node from"),
+        (lambda host, hour: host == "n1" or hour > 50, "lines of n2 before"),
+        (lambda host, hour: not 24 <= hour < 48, "lines of n1 from"),
     ],
 )
-def test_logs_that_lack_a_part_of_the_period_are_a_failure(cli, save, first, cause):
-    log = save("log", text_of([first, fields()]))
-    outcome = cli("usage", "--since", START - DAY, "--from", log)
+def test_logs_that_lack_a_part_of_the_period_are_a_failure(cli, save, is_kept, cause):
+    lines = [
+        node_line("node_sample" if hour else "agent_started", hour * HOUR, host, run_id="a")
+        for host in ("n1", "n2")
+        for hour in range(100)
+        if is_kept(host, hour)
+    ]
+    log = save("log", text_of([*lines, fields()]))
+    outcome = cli("usage", "--since", START - DAY, "--until", START + 4 * DAY, "--from", log)
     assert (outcome.status, (cause or "") in outcome.err) == (bool(cause), True)
-    assert cli("usage", "--since", START + 60, "--from", log).status == 0
+    assert cli("usage", "--since", START + 3 * DAY, "--from", log).status == 0
+
+
+def test_starts_and_ends_that_an_agent_dropped_are_a_failure(cli, save):
+    log = save("log", text_of([fields(), node_line("lines_dropped", HOUR, events=2)]))
+    assert [cli("usage", "--since", START + at, "--from", log).status for at in (0, DAY)] == [1, 0]
+
+
+def test_with_no_samples_a_jobs_work_is_spread_over_what_it_held(usage):
+    earlier = [{"seconds": HOUR, "cpus": 64}]
+    line = fields(seconds=11 * HOUR, cpus=1, cpu_seconds=74 * HOUR, earlier_allocations=earlier)
+    assert pick(usage([line], "--since", START + HOUR), *HELD_AND_USED) == (10, 10)
+
+
+def test_an_id_that_comes_again_much_later_is_another_job(usage):
+    assert usage([fields(), fields(start=START + 60 * DAY)])["jobs"] == 2
 
 
 @pytest.mark.parametrize(

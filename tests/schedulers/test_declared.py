@@ -2,6 +2,7 @@ import json
 import os
 import stat
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -208,9 +209,10 @@ def test_what_no_cgroup_shows_is_in_no_file_that_others_can_read(cli, node):
     assert (job["account"], job["name"]) == ("grant", "secret")
 
 
-def test_a_private_file_that_cannot_be_read_costs_only_what_is_in_it(cli, node, start):
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_text("garbled")])
+def test_a_private_file_that_cannot_be_read_costs_only_what_is_in_it(cli, node, start, spoil):
     cli("declare", "--root", node, "--job", 7, "--cpus", 2, "--account", "grant")
-    (node.path / "run/node-agent-steps/7.private").write_text("garbled")
+    spoil(node.path / "run/node-agent-steps/7.private")
     outcome = cli("jobs", "--json", "--root", node)
     assert (outcome.records[0]["cpus"], outcome.records[0]["account"], outcome.err) == (2, None, "")
     assert "7.private" in start(node).wait_for("source_failed")["error"]

@@ -72,6 +72,8 @@ class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     nodes: _Count = 0
     time_limit_seconds: _Count = 0
     has_private_file: bool = False
+    scheduler: _Label = ""  # whose steps will have cgroups
+    cgroup_name: _Label = ""  # what its cgroup is named by, if not by its id
 
     def is_same_run(self, other: "Declaration") -> bool:
         has_same_owner = self.uid == other.uid or None in (self.uid, other.uid)
@@ -94,6 +96,7 @@ class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
             partition=label(self.partition),
             name=self.name or None,
             nodes=self.nodes or None,
+            cgroup_name=self.cgroup_name or None,
             time_limit_seconds=self.time_limit_seconds or None,
         )
 
@@ -157,7 +160,7 @@ def read(root: Root, subject: Subject) -> Declaration:
 
 
 def with_private_part(root: Root, subject: Subject, public: Declaration) -> Declaration:
-    """Raises `MissingError` if it is being withdrawn or replaced, and else `SourceError`."""
+    """Raises `SourceError`; that is `MissingError` if it may be being withdrawn or replaced."""
     path = f"{DIRECTORY}/{subject.private_file}"
     private = root.read(path, parse_declaration)
     if private.instance != public.instance:

@@ -19,7 +19,7 @@ from agent.schedulers.declared.files import DIRECTORY, Declaration, Subject
 MAX_PAST_INSTANCES = 4096
 
 _ROUTE = (("", ENTRIES), (os.path.dirname(DIRECTORY), ENTRIES), (DIRECTORY, FINISHED_FILES))
-_GIVE_GROUP = "the directory needs the agent's group and its setgid bit, as the unit gives it"
+_GIVE_GROUP = "if it is denied, the directory needs the agent's group and its setgid bit"
 
 
 class Made(Struct, frozen=True):
@@ -128,7 +128,7 @@ class DeclarationWatcher:
                 if self._has_expired(modified):
                     declaration = None
                 else:
-                    declaration = self._whole(subject, files.read(self._root, subject))
+                    declaration = self._whole(subject, files.read(self._root, subject), stamp)
                     self._stamps[subject] = stamp, modified
             except MissingError:
                 self._files.pop(subject, None)
@@ -141,20 +141,21 @@ class DeclarationWatcher:
         self._files[subject] = declaration
         return declaration
 
-    def _whole(self, subject: Subject, public: Declaration) -> Declaration:
+    def _whole(self, subject: Subject, public: Declaration, stamp: object) -> Declaration:
         """If its private file cannot be read, that costs only what is in that."""
+        source, before = f"declared {subject.private_file}", self._files.get(subject)
+        if not public.has_private_file:
+            return public
         try:
-            whole = (
-                files.with_private_part(self._root, subject, public)
-                if public.has_private_file
-                else public
-            )
-            problem = None
-        except MissingError:
-            raise
+            whole = files.with_private_part(self._root, subject, public)
         except SourceError as error:
-            whole, problem = public, f"{error}; {_GIVE_GROUP}" if self._is_daemon else None
-        self._sources.report(f"declared {subject.private_file}", problem)
+            is_changing = self._root.stamp(f"{DIRECTORY}/{subject.file}") != stamp
+            if before and before.is_same_run(public) and isinstance(error, MissingError):
+                return before
+            if self._is_daemon and not is_changing:
+                self._sources.report(source, f"{error}; {_GIVE_GROUP}")
+            return public
+        self._sources.report(source, None)
         return whole
 
 

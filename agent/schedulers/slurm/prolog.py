@@ -36,6 +36,8 @@ def declaration(env: Mapping[str, str], root: Root, *, cores: int, threads: int)
         account=label(env.get("SLURM_JOB_ACCOUNT")) or "",
         partition=label(env.get("SLURM_JOB_PARTITION")) or "",
         nodes=min(job_nodes, 2**32 - 1),
+        scheduler="slurm",
+        cgroup_name=label(env.get("SLURM_JOB_SLUID")) or "",
     )
 
 
