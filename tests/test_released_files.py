@@ -12,7 +12,8 @@ import msgspec
 import pytest
 import yaml
 
-from agent.history.store import Clocks, Search, Store
+from agent.history.life import Clocks
+from agent.history.store import Search, Store
 from agent.node.root import Root
 from agent.schedulers.declared import outcomes
 from agent.schedulers.grant import Outcome

@@ -1,8 +1,10 @@
 """Gathers all the runs of one job for its report, and completes them from Slurm's accounting."""
 
+import argparse
 import os
 from collections.abc import Callable, Collection, Sequence
 
+from agent.cli.options import parse_filter
 from agent.errors import AgentError, UsageError
 from agent.paths import LOCAL_VARIABLE
 from agent.records import Run
@@ -12,6 +14,12 @@ from agent.runs.ids import array_of, job_names, matches
 
 # Gives the runs of the jobs with these ids.
 Find = Callable[[Collection[str]], list[Run]]
+
+
+def add_cluster(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--cluster", metavar="NAME", type=parse_filter, help="if several have such a job"
+    )
 
 
 def is_local() -> bool:

@@ -15,7 +15,8 @@ from agent.formats.units import MIB
 from agent.formats.words import counted
 from agent.history.backlog import Backlog
 from agent.history.barrier import Barrier
-from agent.history.store import Clocks, Past, Store
+from agent.history.life import Clocks
+from agent.history.store import Past, Store
 from agent.node.kernel import boot_id
 from agent.node.root import Root
 from agent.records import JobRecord, Point, Record, StepRecord

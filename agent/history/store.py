@@ -9,9 +9,10 @@ from msgspec.structs import astuple
 
 from agent.formats.json_text import json_line
 from agent.formats.units import MIB
-from agent.history import retention
+from agent.history import life, retention
 from agent.history.database import Database, pragma
 from agent.history.gaps import add_gap, gaps_of, merge_older
+from agent.history.life import Clocks
 from agent.history.outage import OutageMark
 from agent.records import Gap, JobRecord, Point, StepEnded, StepRecord
 from agent.runs.ids import aliases_of, job_names
@@ -21,9 +22,7 @@ from agent.runs.timeline import Timeline
 MOST_STEPS = 1000  # of one job, so that it cannot push everyone else's jobs out
 MOST_UNLOGGED = 10_000
 MAX_SAMPLE_AGE_SECONDS = 300.0  # of the stored sample of a job or a step that is running
-MAX_UNTOLD_DOWNTIME_SECONDS = 900.0  # an idle agent notes only every ten minutes that it runs
 
-_ALIVE_SECONDS = 60.0
 _UNSEEN_ENDS = 1000
 _IS_UNSEEN_END = """
     number > (SELECT max(number) FROM ends) - 5000 AND instr(record, '"end_time":null')
@@ -54,12 +53,6 @@ class Past(NamedTuple):
     has_lost_ends: bool  # it stopped while they waited for the history
 
 
-class Clocks(NamedTuple):
-    time_of_day: float
-    uptime: float
-    boot_id: str | None = None
-
-
 class Search(NamedTuple):
     """Which ended jobs are wanted. None is any."""
 
@@ -81,7 +74,7 @@ class Store:
         self.name = self._database.name
         self.unreadable: str | None = None  # about the last record that had to be skipped
         self._outage = OutageMark(path)
-        self._age_at_boot: float | None = None
+        self._age = life.Age()
 
     def close(self) -> None:
         self._database.close()
@@ -112,13 +105,13 @@ class Store:
     def note_loss(self, now: float) -> None:
         """Ends are missing since the history last worked."""
         with self._database.transaction() as db:
-            add_gap(db, "outage", max(0, _last_alive(db) - MAX_SAMPLE_AGE_SECONDS), now)
+            add_gap(db, "outage", max(0, life.last_alive(db) - MAX_SAMPLE_AGE_SECONDS), now)
 
     def prune(self, clocks: Clocks, keep: float, max_bytes: int) -> None:
         """Remove ends, until the file and SQLite's log of it fit in `max_bytes`."""
         wal_bytes = min(_LARGEST_WAL_BYTES, max_bytes // 8)
         with self._database.transaction() as db:
-            age = self._age(db, clocks)
+            age = self._age.read(db, clocks)
             retention.note_age(db, age, keep)
             merge_older(db, clocks.time_of_day - keep)
         removed = True
@@ -133,16 +126,12 @@ class Store:
 
     def recall(self, ended_steps: int, clocks: Clocks) -> Past:
         """Also notes what the time since the last agent has cost."""
-        now = clocks.time_of_day
         if has_lost_ends := self._outage.was_left:
-            self.note_loss(now)
+            self.note_loss(clocks.time_of_day)
             self._outage.take_over()
         latest = "SELECT key, record, timeline FROM ends WHERE {} ORDER BY number DESC LIMIT ?"
         with self._database.transaction() as db:
-            [(boot_id, uptime)] = db.execute("SELECT boot, uptime FROM life").fetchall()
-            downtime = clocks.uptime - (uptime or 0) * (boot_id == clocks.boot_id)
-            if uptime is not None and downtime > MAX_UNTOLD_DOWNTIME_SECONDS:
-                add_gap(db, "down", now - downtime, now)
+            life.note_downtime(db, clocks)
             running = self._entries(db.execute("SELECT key, record, timeline FROM running"))
             steps = self._entries(db.execute(latest.format("nth_step > 0"), [ended_steps]))
             is_unlogged = "number > (SELECT number FROM logged)"
@@ -198,17 +187,6 @@ class Store:
         steps = _steps(self._entries(rows))
         return Steps(steps, left_out=count - len(steps))
 
-    def _age(self, db: sqlite3.Connection, clocks: Clocks) -> float:
-        """Of the history. Now and then it notes that, and that an agent is running."""
-        [(stored, uptime)] = db.execute("SELECT age, uptime FROM life").fetchall()
-        if self._age_at_boot is None:
-            [(noted,)] = db.execute("SELECT max(age) FROM ages").fetchall()
-            self._age_at_boot = max(stored, noted or 0) - clocks.uptime
-        age: float = self._age_at_boot + clocks.uptime
-        if uptime is None or abs(clocks.uptime - uptime) >= _ALIVE_SECONDS:
-            db.execute("UPDATE life SET alive = ?, uptime = ?, boot = ?, age = ?", (*clocks, age))
-        return age
-
     def _end_again(self, db: sqlite3.Connection, stored: list[Any], entry: Entry) -> None:
         """A cgroup can outlast its end, and be found again."""
         for earlier in self._entries(stored):
@@ -261,11 +239,6 @@ def _steps_ended(db: sqlite3.Connection, job_key: str) -> int:
         UNION ALL SELECT count FROM step_counts WHERE job_key = :key
     """
     return int(max(count or 0 for (count,) in db.execute(query, {"key": job_key})))
-
-
-def _last_alive(db: sqlite3.Connection) -> float:
-    """When an agent last noted that it was running; 0 if none has."""
-    return float(db.execute("SELECT alive FROM life").fetchall()[0][0] or 0)
 
 
 def _point(figures: list[float | int | None]) -> Point:

@@ -127,6 +127,11 @@ class Job(Unit, kw_only=True):
         return self.measured is self and not (self.is_on_first_node or self.has_ended_with_cgroup)
 
     @property
+    def is_between_steps(self) -> bool:
+        """Whether only its declaration shows that it holds the node."""
+        return self.declared is not None and self.outlasts_cgroup and not self.has_directory
+
+    @property
     def allocation(self) -> Allocation:
         first = self.first_step
         # Steps may overlap, so only a lone declared step shows what an undeclared job has.

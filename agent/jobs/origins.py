@@ -113,9 +113,7 @@ def _restore_job(job: Job, last: JobRecord, seconds_since: float) -> None:
     if not is_of_cgroup(last, job):
         earlier = offsets.of_record(last, seconds_since)
     earlier = offsets.together(earlier, job.measured.offsets)
-    job.previous, job.measured.offsets = (
-        last,
-        None if job.cgroup and earlier == Offsets() else earlier,
-    )
+    is_first_cgroup = job.cgroup and earlier == Offsets()
+    job.previous, job.measured.offsets = last, None if is_first_cgroup else earlier
     had_only_cgroup = last.cpu_seconds is not None and not (last.cgroup_key or last.cgroup_offsets)
     job.has_ended_with_cgroup = had_only_cgroup and not job.cgroup

@@ -4,7 +4,7 @@ from typing import Any
 
 from agent.cgroups.files import Pressure, Usage
 from agent.cgroups.memory_stat import MemoryKinds
-from agent.jobs import offsets, resizes
+from agent.jobs import offsets, resizes, times
 from agent.jobs.allocation import Allocation
 from agent.jobs.capacity import Capacity
 from agent.jobs.gpus import fields as gpu_fields
@@ -12,7 +12,6 @@ from agent.jobs.model import Job, Step, job_of
 from agent.jobs.readings import Readings
 from agent.records import JobEnded, JobSample, JobStarted, StepEnded, StepSample, StepStarted
 from agent.runs.allocations import held_for
-from agent.runs.clock import step_between
 from agent.runs.efficiency import cpu_efficiency, mem_efficiency, percent, seconds_between
 from agent.runs.gpu_fields import if_mostly_seen
 from agent.schedulers import declared
@@ -69,32 +68,23 @@ def told_fields(job: Job) -> dict[str, Any]:
 
 
 def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str, Any]:
-    measured = unit.measured
-    readings, first_in = measured.readings, measured.first_in
-    last_out = _end_of_job(unit) if isinstance(unit, Job) else measured.life.last_out
+    measured, is_job = unit.measured, isinstance(unit, Job)
+    readings, first_in, ended_at = measured.readings, measured.first_in, times.ended_at(unit)
     fields = _fields(unit, readings.known, node, epoch)
-    is_job = isinstance(unit, Job)
-    seconds = seconds_between(first_in, last_out or _read_at(unit))
+    seconds = seconds_between(first_in, ended_at or times.read_at(unit))
     fields |= if_mostly_seen(gpu_fields.at_end(unit.gpus, is_job=is_job), seconds, is_job=is_job)
-    wall = efficiency = None
-    if last_out is not None and readings.suspension:
-        fields["suspended_seconds"] = round(readings.suspension.seconds_until(last_out), 3)
-    unseen = offsets.unseen_seconds(measured)
-    if first_in is not None and last_out is not None and first_in <= last_out:
-        wall = last_out - first_in
-        # If the final reading was missed, the CPU time covers only part of the life. Less than
-        # half says too little about the whole.
-        if (span := wall - unseen) >= wall / 2 and span > 0:
-            suspension = readings.suspension
-            suspended = suspension.seconds_until(first_in + span) if suspension else None
-            cpus = _usable_cpus(unit, unit.allocation, node) if unit.cgroup else None
-            cpus = cpus or (fields["millicpus"] or 0) / 1000
-            held = held_for(span, "cpus", cpus, fields.get("earlier_allocations")) or 0
-            efficiency = cpu_efficiency(fields["cpu_seconds"], held / span, span, suspended)
+    if ended_at is not None and readings.suspension:
+        fields["suspended_seconds"] = round(readings.suspension.seconds_until(ended_at), 3)
+    wall, unseen = None, offsets.unseen_seconds(measured)
+    if first_in is not None and ended_at is not None and first_in <= ended_at:
+        wall = ended_at - first_in
+    # If a final reading was missed, the CPU time covers only part of the life. Less than half says
+    # too little about the whole.
+    seen = wall - unseen if wall and unseen <= wall / 2 else None
     return fields | {
-        "end_time": _time_of_day(last_out, epoch),
+        "end_time": _time_of_day(ended_at, epoch),
         "wall_seconds": None if wall is None else round(wall, 3),
-        "cpu_efficiency_percent": efficiency,
+        "cpu_efficiency_percent": seen and _cpu_efficiency(unit, fields, seen, node),
         "mem_efficiency_percent": mem_efficiency(
             readings.needs.peak, fields["mem_allocated_bytes"]
         ),
@@ -102,21 +92,23 @@ def _closing_fields(unit: Job | Step, node: Capacity, epoch: float) -> dict[str,
     }
 
 
-def _end_of_job(job: Job) -> float | None:
-    """A declared job ends as it is withdrawn, or if that was not seen, with its last task."""
-    last_out = job.released_at or job.measured.life.last_out
-    if job.cgroup or not job.offsets or job.first_in is None:
-        return last_out
-    if job.has_ended_with_cgroup:
-        return None
-    return last_out or job.first_in + job.offsets.last_task_seconds
+def _cpu_efficiency(
+    unit: Job | Step, fields: dict[str, Any], seconds: float, node: Capacity
+) -> float | None:
+    """Over the first `seconds` of its life."""
+    suspension, first_in = unit.measured.readings.suspension, unit.measured.first_in or 0
+    suspended = suspension.seconds_until(first_in + seconds) if suspension else None
+    usable = _usable_cpus(unit, unit.allocation, node) if unit.cgroup else None
+    cpus = usable or (fields["millicpus"] or 0) / 1000
+    held = held_for(seconds, "cpus", cpus, fields.get("earlier_allocations")) or 0
+    return cpu_efficiency(fields["cpu_seconds"], held / seconds, seconds, suspended)
 
 
 def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dict[str, Any]:
     job, readings, given = job_of(unit), unit.measured.readings, unit.allocation
     if usage.cpu_seconds is not None or not unit.has_directory:
         usage = offsets.added(usage, unit.measured.offsets)
-    start_time = _start_time(unit, epoch)
+    start_time = times.start_time(unit, epoch)
     cpu_percent, cpu_clamped = node.cpu_share(given.millicpus)
     mem_percent, mem_clamped = node.mem_share(given.mem_bytes)
     kinds = usage.mem_kinds or MemoryKinds()
@@ -140,7 +132,7 @@ def _fields(unit: Job | Step, usage: Usage, node: Capacity, epoch: float) -> dic
         "uid": None if given.uid is None else str(given.uid),
         "user": unit.user,
         "start_time": start_time,
-        "read_time": _time_of_day(_read_at(unit), epoch),
+        "read_time": _time_of_day(times.read_at(unit), epoch),
         "boot_time": start_time and round(epoch, 1),
         "cpus": given.cpus,
         "millicpus": given.millicpus,
@@ -183,18 +175,14 @@ def _across_cgroups(job: Job, fields: dict[str, Any]) -> dict[str, Any]:
     last = job.remembered
     if not job.cgroup and last and last.scheduler != job.scheduler.name:  # it had a cgroup before
         fields |= {name: getattr(last, name) for name in _OF_CGROUP}
-    is_between_steps = not job.has_directory and job.outlasts_cgroup
-    is_between_steps &= job.declared is not None
-    may_get_another = job.declared and (job.outlasts_cgroup or job.offsets)
-    if job.has_ended_with_cgroup:  # the next agent must take it for that too
-        return fields | {"earlier_allocations": job.previous and job.previous.earlier_allocations}
-    return fields | {
-        "earlier_allocations": resizes.earlier_allocations(job.previous, fields),
-        "cgroup_key": job.cgroup_key if may_get_another and not is_between_steps else None,
-        "cgroup_offsets": offsets.for_next_cgroup(job)
-        if is_between_steps
-        else job.measured.offsets,
-    }
+    fields["earlier_allocations"] = resizes.earlier_allocations(job.previous, fields)
+    if job.is_between_steps:
+        fields["cgroup_offsets"] = offsets.for_next_cgroup(job)
+    elif not job.has_ended_with_cgroup:  # with neither field, the next agent takes it for that too
+        fields["cgroup_offsets"] = job.measured.offsets
+        if job.declared and (job.outlasts_cgroup or job.offsets):
+            fields["cgroup_key"] = job.cgroup_key
+    return fields
 
 
 def _cluster(job: Job, node: Capacity) -> str | None:
@@ -205,28 +193,6 @@ def _cluster(job: Job, node: Capacity) -> str | None:
         of_scheduler = next(iter(known.values()), None)
     remembered = job.remembered.cluster if job.remembered else None
     return node.cluster or job.path_cluster or of_scheduler or remembered
-
-
-def _start_time(unit: Job | Step, epoch: float) -> float | None:
-    """By the clock as it stands now, so that a step of the clock is no part of its age."""
-    start, first_in = unit.start_time, unit.measured.first_in
-    if start is None or first_in is None:
-        return start
-    return round(start + step_between(start - first_in, epoch), 3)
-
-
-def _read_at(unit: Job | Step) -> float | None:
-    """What has no cgroup to read is seen by its declaration."""
-    if isinstance(unit, Job) and unit.has_ended_with_cgroup and unit.offsets:
-        return unit.first_in and unit.first_in + unit.offsets.last_task_seconds
-    is_held = not unit.cgroup or (
-        isinstance(unit, Job) and unit.declared and unit.outlasts_cgroup and not unit.has_directory
-    )
-    if is_held and unit.start_time is not None:
-        return max(unit.sampled_at or 0, unit.readings.at or 0)
-    # With no start, a step's `read_time` gives no age, and would make a saved root's lines vary.
-    has_use = isinstance(unit, Job) or unit.start_time is not None
-    return unit.measured.readings.at if has_use else None
 
 
 def _processes(step: Step) -> dict[str, Any]:

@@ -232,7 +232,7 @@ class Tracker:
             return
         holder, successor, is_latest = change
         lives.changed[holder] = lives.changed[successor] = None
-        if holder.cgroup and not _is_between_steps(holder, successor):
+        if holder.cgroup and not _continues(successor, holder):
             return
         has_started = holder.life.written is Line.START
         if has_started and (successor.life.written or not is_latest):
@@ -291,8 +291,8 @@ class Tracker:
         return chain(first, [(self._ledger.start if is_start else self._ledger.end)(unit, node)])
 
 
-def _is_between_steps(holder: Job | Step, successor: Job | Step) -> bool:
+def _continues(successor: Job | Step, holder: Job | Step) -> bool:
     """Whether a declared job has lost its cgroup, and `successor` has the one for its next step."""
-    if not (isinstance(holder, Job) and isinstance(successor, Job)) or holder.has_directory:
+    if not (isinstance(holder, Job) and isinstance(successor, Job)):
         return False
-    return holder.outlasts_cgroup and holder.scheduler is successor.scheduler
+    return holder.is_between_steps and holder.scheduler is successor.scheduler

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from agent.config.settings import Config
 from agent.history.backlog import Backlog
-from agent.history.store import Clocks, Entry, Store
+from agent.history.life import Clocks
+from agent.history.store import Entry, Store
 from agent.records import Point
 from agent.runs.timeline import MAX_POINTS
 from tests.bench.measure import Report, best_of

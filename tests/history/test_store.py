@@ -8,7 +8,8 @@ from msgspec.structs import astuple
 
 from agent.errors import SourceError
 from agent.history import store as store_module
-from agent.history.store import Clocks, Entry, Search, Store
+from agent.history.life import Clocks
+from agent.history.store import Entry, Search, Store
 from agent.records import Point
 from tests.support.nodes import GIB, MIB
 from tests.support.records import HOUR, START, record

@@ -15,19 +15,10 @@ from xopen import xopen
 from agent.runs.job_line import JobLine
 from agent.runs.log_files import MAX_LINE_BYTES, Tally
 from agent.runs.log_reader import read_lines
-from tests.support.records import HOUR, fields, text_of
+from tests.support.records import LINES, fields, text_of
 from tests.support.running import node_agent, on_terminal
 from tests.support.shared import PROJECT
 
-BOB = {"uid": "1002", "user": "bob", "account": "bio {x}"}
-LINES = [
-    fields("job_started", seconds=0),
-    fields("job_sample", seconds=1800),
-    fields("step_ended"),
-    fields(gpus=2),
-    fields(job=8, cpu_seconds=HOUR, **BOB),
-    {"event": "node_sample", "host": "n1"},
-]
 NEWER = {"schema": 2, "cpus_source": "oracle", "mem_source": "oracle", "later": {"a": [-1]}}
 
 

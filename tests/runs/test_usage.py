@@ -12,18 +12,9 @@ from agent.runs.job_line import JobLine
 from agent.runs.periods import Period
 from agent.runs.usage import usage_of
 from tests.support.nodes import GIB
-from tests.support.records import HOUR, START, fields, text_of
+from tests.support.records import BOB, HOUR, LINES, START, fields, text_of
 from tests.support.running import pick
 
-BOB = {"uid": "1002", "user": "bob", "account": "bio {x}"}
-LINES = [
-    fields("job_started", seconds=0),
-    fields("job_sample", seconds=1800),
-    fields("step_ended"),
-    fields(gpus=2),
-    fields(job=8, cpu_seconds=HOUR, **BOB),
-    {"event": "node_sample", "host": "n1"},
-]
 HOURS = ("name", "jobs", "cpu_hours_allocated", "cpu_hours_used")
 
 

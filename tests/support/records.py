@@ -82,3 +82,15 @@ def lines_of(*runs):
         yield from ({"host": each.host, **msgspec.to_builtins(step)} for step in each.steps)
         if not each.running:
             yield last
+
+
+BOB = {"uid": "1002", "user": "bob", "account": "bio {x}"}
+# A small log: a job of alice's that uses its CPUs, and one of bob's that does not.
+LINES = [
+    fields("job_started", seconds=0),
+    fields("job_sample", seconds=1800),
+    fields("step_ended"),
+    fields(gpus=2),
+    fields(job=8, cpu_seconds=HOUR, **BOB),
+    {"event": "node_sample", "host": "n1"},
+]

@@ -49,9 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "job", metavar="JOB", nargs="?", type=parse_job, help="its id: 812, 4_1, or all of array 4"
     )
-    parser.add_argument(
-        "--cluster", metavar="NAME", type=options.parse_filter, help="if several have such a job"
-    )
+    job_runs.add_cluster(parser)
     logs.add_from(parser)
     options.add_query(parser)
 

@@ -27,9 +27,7 @@ EXAMPLE = "node-agent cluster report 812"
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("job", metavar="JOB", type=parse_job, help="the job's id")
     parser.add_argument("--json", action="store_true", help="print a record for each node's run")
-    parser.add_argument(
-        "--cluster", metavar="NAME", type=options.parse_filter, help="if several have such a job"
-    )
+    job_runs.add_cluster(parser)
     reach.add_hosts(parser, required=False)
     reach.add_transport(parser)
 
