@@ -164,7 +164,7 @@ def test_the_example_prolog_and_epilog_declare_a_job(slurm):
     )
     assert (get("node")["cpus_allocated"], get("node")["gpus_allocated"]) == (6, 2)
     guest.clear()
-    until(lambda: not sh("ls /run/node-agent-steps"), "the Epilog")
+    until(lambda: not sh(f"find /run/node-agent-steps -name '{job}.*'"), "the Epilog")
     assert sh("sinfo -ho %T") == "idle"
 
     job = submit("bob", "-A biology -c2 --mem=100", "exit 3")

@@ -40,7 +40,8 @@ def test_an_allocation_is_one_run_across_its_steps_and_a_restart(prolog):
     slurms = 60 * int(minutes) + int(seconds)
     print(f"{end['wall_seconds']:.1f} s, and by Slurm {slurms}; {end['cpu_seconds']:.1f} s of CPU")
     assert end["wall_seconds"] == pytest.approx(slurms, abs=10)
-    assert end["cpu_seconds"] >= sum(step["cpu_seconds"] for step in lines("step_ended", job=job))
+    of_steps = sum(step["cpu_seconds"] for step in lines("step_ended", job=job))
+    assert end["cpu_seconds"] >= of_steps - 1e-5  # its sum is rounded, and on v1 has nothing else
     assert end["cluster"] == re.search(r"ClusterName += (\S+)", sh("scontrol show config"))[1]
     middle = end["start_time"] + end["wall_seconds"] / 2
     for half in (usage("--until", middle), usage("--since", middle)):

@@ -209,6 +209,19 @@ def test_what_no_cgroup_shows_is_in_no_file_that_others_can_read(cli, node):
     assert (job["account"], job["name"]) == ("grant", "secret")
 
 
+def test_a_private_file_does_not_outlast_a_declaration_that_was_deleted(declare, directory):
+    for job in ("running", "deleted", "removed", "being-written"):
+        declare(f"--job {job} --account grant")
+    for job in ("deleted", "removed", "being-written"):
+        (directory / f"{job}.json").unlink()
+    for job in ("running", "deleted"):
+        os.utime(directory / f"{job}.private", (time.time() - HOUR,) * 2)
+    declare("--job removed --remove")
+    declare("--job next")
+    left = sorted(path.name for path in directory.iterdir())
+    assert left == ["being-written.private", "next.json", "running.json", "running.private"]
+
+
 @pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_text("garbled")])
 def test_a_private_file_that_cannot_be_read_costs_only_what_is_in_it(cli, node, start, spoil):
     cli("declare", "--root", node, "--job", 7, "--cpus", 2, "--account", "grant")

@@ -8,6 +8,7 @@ Users store these files, so a later release must go on reading every version of 
 import math
 import os
 import re
+import time
 from contextlib import suppress
 from typing import Annotated, Literal, NamedTuple
 
@@ -35,6 +36,7 @@ _FILE = re.compile(rf"({_ID})(?:@({_ID}))?\.json")
 _GPU_ID = r"[A-Za-z0-9_.:/-]{1,64}"
 
 _PRIVATE_KEYS = ("account", "partition", "name", "nodes", "time_limit_seconds")
+_MAX_WRITING_SECONDS = 60  # from a private file to its declaration, which is written second
 
 _Count = Annotated[int, Meta(ge=0, lt=2**32)]
 _Label = Annotated[str, Meta(max_length=MAX_LABEL)]
@@ -183,6 +185,7 @@ def declare(root: Root, subject: Subject, declaration: Declaration) -> None:
     write(root, f"{DIRECTORY}/{subject.file}", public | {"has_private_file": bool(private)})
     if not private:
         remove(root, private_path)
+    _remove_orphans(root)
 
 
 def withdraw(root: Root, subject: Subject) -> None:
@@ -191,7 +194,7 @@ def withdraw(root: Root, subject: Subject) -> None:
         found = subject_of(name)
         if found and found.job == subject.job and subject.step in (None, found.step):
             remove(root, f"{DIRECTORY}/{name}")
-            remove(root, f"{DIRECTORY}/{found.private_file}")
+    remove(root, f"{DIRECTORY}/{subject.private_file}")
 
 
 def write(root: Root, path: str, fields: dict[str, object], mode: int = 0o644) -> None:
@@ -208,6 +211,17 @@ def remove(root: Root, path: str) -> None:
             os.unlink(root.full(path))
     except OSError as error:
         raise AgentError(f"cannot remove {root.full(path)}: {cause(error)}") from None
+
+
+def _remove_orphans(root: Root) -> None:
+    """A launcher that deletes a declaration itself leaves the private file behind."""
+    names = set(root.names(DIRECTORY))
+    for name in names:
+        stem, suffix = os.path.splitext(name)
+        if suffix == PRIVATE_SUFFIX and f"{stem}.json" not in names:
+            with suppress(SourceError):  # another prolog is doing the same
+                if time.time() - root.modified(f"{DIRECTORY}/{name}") > _MAX_WRITING_SECONDS:
+                    remove(root, f"{DIRECTORY}/{name}")
 
 
 def _make_directory(root: Root, directory: str) -> None:
