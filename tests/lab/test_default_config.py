@@ -25,7 +25,8 @@ def test_a_job_of_two_nodes_costs_two_calls_and_a_short_one_none(slurm):
     assert calls() - before == {"JOB_INFO_SINGLE": 2}
     fields = ("state", "exit_code", "name", "nodes", "time_limit_seconds", "cpus_per_task")
     assert [told[field] for field in fields] == ["FAILED", 3, "two nodes", 2, 1200, 2]
-    assert (told["mem_per_cpu_bytes"], told["request"]["min_nodes"]) == (30 << 20, 2)
+    min_nodes = 2 if "ReqTRES=" in sh(f"scontrol show job {job}") else None  # since Slurm 23.02
+    assert (told["mem_per_cpu_bytes"], told["request"]["min_nodes"]) == (30 << 20, min_nodes)
 
 
 def test_report_learns_from_sacct_what_the_agent_did_not_ask(slurm):
