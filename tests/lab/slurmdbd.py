@@ -35,7 +35,7 @@ class Row(NamedTuple):
     account: str
     partition: str
     state: str
-    exit: tuple[int, int]  # the code and the signal
+    exit_code: int | None  # sacct leaves it blank for a step that has none
     start: int
     end: int | None
     elapsed: float
@@ -95,7 +95,7 @@ def _row(said, cgroup_cpu):
         account=said["Account"],
         partition=said["Partition"],
         state=said["State"].split()[0],  # CANCELLED by 1001
-        exit=tuple(map(int, said["ExitCode"].split(":"))),
+        exit_code=int(said["ExitCode"].partition(":")[0]) if said["ExitCode"] else None,
         start=start,
         end=end,
         elapsed=_seconds(said["Elapsed"]),

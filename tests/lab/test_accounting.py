@@ -96,7 +96,7 @@ def test_exit_codes_are_sacct_s(results):
     for row, _, ends, *_ in results.runs(*KINDS):
         codes = {end["exit_code"] for end in ends} - {None}
         if row.state in ("COMPLETED", "FAILED"):
-            assert codes == {row.exit[0]}
+            assert codes == {row.exit_code}
         else:
             assert codes <= {143}, row.state
     assert results.end("failure")["exit_code"] == 3
