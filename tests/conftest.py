@@ -119,7 +119,6 @@ def track():
     yield track
     for agent in started:
         agent.discovery.close()
-        agent.survey.close()
         assert agent.lines("internal_error") == []
 
 

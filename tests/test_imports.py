@@ -1,8 +1,10 @@
 """Imports run one way: down this list. See docs/architecture.md."""
 
 import ast
+from collections import defaultdict
 from graphlib import TopologicalSorter
 
+from agent.jobs.job import Job, Step
 from tests.support.shared import PROJECT
 
 LAYERS = [
@@ -10,10 +12,10 @@ LAYERS = [
     "cli",
     "daemon",
     "monitor",
-    "history",
-    "jobs topology lsf cluster",
+    "collectors",
+    "jobs history lsf cluster",
     "schedulers",
-    "cgroups gpus",
+    "cgroups",
     "config",
     "node",
     "advice",
@@ -29,7 +31,7 @@ CONFINED = {
     "argparse": {"cli"},
     "rich": {"cli"},
     "apscheduler": {"daemon"},
-    "pynvml": {"gpus"},
+    "pynvml": {"collectors"},
     "h11": {"daemon"},
     "logging": {"daemon"},
     "structlog": {"daemon", "formats"},
@@ -74,13 +76,31 @@ def test_runs_and_advice_import_nothing_that_reads_a_node():
     assert used <= {"advice", "runs", "runtime", "formats", "records", "errors"}
 
 
+def test_nothing_outside_jobs_imports_a_tracked_job_or_step():
+    users = {part_of(module) for module, name in EDGES if name.startswith("agent.jobs.job.")}
+    assert users == {"jobs"}
+
+
+def test_each_value_of_a_job_or_a_step_is_replaced_by_one_module():
+    """The key is settled in turn by the cgroup, a declaration and the previous run."""
+    writers = defaultdict(set)
+    for file in (PROJECT / "agent/jobs").rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            is_written = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+            if is_written and (file.name == "job.py" or ast.unparse(node.value) != "self"):
+                writers[node.attr].add(file.name)
+    fields = {*Job.__struct_fields__, *Step.__struct_fields__}
+    assert writers["life"] == {"transitions.py"}
+    assert {field for field in fields if len(writers[field]) > 1} == {"key"}
+
+
 def test_no_modules_import_each_other_in_a_circle():
     needs = {
         module: IMPORTS.keys() & {*names, *(name.rpartition(".")[0] for name in names)}
         for module, names in IMPORTS.items()
     }
     order = list(TopologicalSorter(needs).static_order())  # which refuses a circle
-    assert order.index("agent.jobs.model") < order.index("agent.jobs.tracker")
+    assert order.index("agent.jobs.job") < order.index("agent.jobs.tracker")
 
 
 def test_logging_http_and_terminals_stay_in_their_parts():

@@ -105,7 +105,7 @@ def test_the_history_has_its_jobs_steps_and_timelines(stored, save):
         assert pick(msgspec.to_builtins(entry.record), *FIGURES) == pick(ended, *FIGURES)
         assert entry.timeline[-1].cpu_seconds == ended["cpu_seconds"]
         assert [step.step for step in store.steps_of(ended["job_key"]).ended] == ["0"]
-        assert {each.record.job for each in store.recall(10, Clocks(0, 0)).running} == {"812"}
+        assert {each.record.job for each in store.recall(Clocks(0, 0)).running} == {"812"}
         assert store.unreadable is None
 
 

@@ -1,6 +1,6 @@
 """The figures of a cgroup: the files that hold each in v1 and v2, and how to parse them.
 
-To add a figure, add a field to `Usage` or `Limits` and a row to the table beside it.
+To add a figure, add a field to `Counters` or `Limits` and a row to the table beside it.
 """
 
 import re
@@ -189,7 +189,7 @@ CPU_QUOTA: Table = {
 }
 
 
-class Usage(Struct, frozen=True, gc=False):
+class Counters(Struct, frozen=True, gc=False):
     """The counters at one moment. A figure is None if its file is missing or unreadable."""
 
     mem_kinds: MemoryKinds | None = None
@@ -216,7 +216,7 @@ class Usage(Struct, frozen=True, gc=False):
         return self.mem_kinds.huge if self.mem_huge is None and self.mem_kinds else self.mem_huge
 
 
-USAGE: Table = {
+COUNTERS: Table = {
     "mem_kinds": Figure(
         (
             File("memory", "memory.stat", _parse_v1_memory_stat),
@@ -247,10 +247,16 @@ USAGE: Table = {
 
 # Those that add up over a life, for when the cgroup is about to go. The most wanted come first.
 _TOTALS = ("oom_kills", "mem_peak", "cpu_seconds", "cpu_pressure", "mem_pressure", "io_pressure")
-TOTALS: Table = {name: USAGE[name] for name in _TOTALS}
+TOTALS: Table = {name: COUNTERS[name] for name in _TOTALS}
 
 
-def huge_pages_table(hierarchy: str, names: Iterable[str]) -> Table:
-    """Of a cgroup's files, the counter of each size of huge page. The sizes differ by processor."""
+# Whether a task is in the cgroup or below it. v1 has no such file.
+POPULATED: Table = {"populated": Figure((File(UNIFIED, "cgroup.events", parse_populated),))}
+# Nearly every processor has this size of huge page, beside sizes of its own.
+COMMON_HUGE_PAGES = {UNIFIED: "hugetlb.2MB.current", "hugetlb": "hugetlb.2MB.usage_in_bytes"}
+
+
+def huge_pages_table(names: Iterable[str]) -> Table:
+    """Of a cgroup's files, the counter of each size of huge page."""
     counters = filter(_HUGE_PAGES.fullmatch, names)
-    return {name: Figure((File(hierarchy, name, parse_number),)) for name in counters}
+    return {name: _either("hugetlb", name, name, parse_number) for name in counters}

@@ -10,14 +10,14 @@ from msgspec.structs import astuple, replace
 from agent import __version__
 from agent.cli import complain
 from agent.cli.query import print_json
+from agent.collectors.gpus.faults import PastFaults
+from agent.collectors.gpus.health import GpuChecks
+from agent.collectors.gpus.messages import Call, KernelLog, Message, Reading
+from agent.collectors.gpus.reader import started
 from agent.config import Config
 from agent.errors import AgentError, printable
 from agent.formats.words import percent, size
 from agent.formats.xids import meaning
-from agent.gpus.faults import PastFaults
-from agent.gpus.health import Health
-from agent.gpus.messages import Call, KernelLog, Message, Reading
-from agent.gpus.reader import started
 from agent.monitor.monitor import Monitor
 
 _SECONDS_APART = 1.0
@@ -39,14 +39,14 @@ async def _check(config: Config, as_json: bool) -> int:
         if isinstance(message, Reading):
             reading = message
             past.add_reading(reading, now=0)
-    for problem in (problems := [*reading.errors, *Health(reading, past, read_at=0).problems()]):
+    for problem in (problems := [*reading.errors, *GpuChecks(reading, past, read_at=0).problems()]):
         complain(problem)
     return 1 if problems else 0
 
 
 async def _messages(config: Config) -> AsyncIterator[Message]:
-    monitor = Monitor(config)
-    await monitor.find_gpus()
+    monitor = Monitor(config, needs_topology=False)
+    await monitor.probe()
     request, mode = monitor.gpus.request(readings=2), monitor.snapshot().gpus.mode
     monitor.close()
     if mode == "paused":

@@ -45,14 +45,12 @@ def _read_root(args: argparse.Namespace, route: str, target: str) -> Fields:
     from agent.records.base import UNFILTERED
 
     async def read() -> Fields:
-        monitor = Monitor(options.origin(args).load())
-        if route in ("steps", "jobs", "gpus", "runs"):
-            await monitor.find_gpus()
-        elif route != "scale":
+        needs_topology = route not in ("steps", "jobs", "gpus", "runs")
+        monitor = Monitor(options.origin(args).load(), needs_topology=needs_topology)
+        if route != "scale":
             await monitor.probe()
         if route in ("health", "scale"):
-            monitor.read_node()
-            await monitor.gpus.catch_up()
+            await monitor.check_node()
         elif route != "topology":
             await monitor.tick()
         if route in ("steps", "jobs"):

@@ -2,23 +2,23 @@
 
 import resource
 
-from agent.cgroups.files import USAGE
+from agent.cgroups.files import COUNTERS, LIMITS
 
-MOST = 65536
+MAX_DESCRIPTORS = 65536
 RESERVED = 256  # for clients and all else; the rest keep the node's and the steps' files open
 
 
 def raise_limit() -> int:
     """Raise the limit as far as is allowed and of use. Returns how many files may be kept open."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MOST)), hard))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_DESCRIPTORS)), hard))
     return budget(hard)
 
 
 def budget(limit: int) -> int:
-    return min(limit, MOST) - RESERVED
+    return min(limit, MAX_DESCRIPTORS) - RESERVED
 
 
 def wanted(steps: int, jobs: int) -> int:
-    """The most files that ticks would keep open."""
-    return (steps + jobs) * len(USAGE)
+    """How many files ticks would keep open, on cgroup v2 with no huge pages."""
+    return (steps + jobs) * (len(COUNTERS) + len(LIMITS)) + jobs

@@ -6,7 +6,7 @@ import resource
 import signal
 import socket
 import time
-from collections.abc import Collection, Coroutine, Sequence
+from collections.abc import Coroutine
 from itertools import count
 
 import psutil
@@ -26,15 +26,12 @@ from agent.daemon.output.destination import Destination
 from agent.daemon.output.journal import LineBudget, Samples, is_journal
 from agent.daemon.output.log import Log
 from agent.daemon.output.outbox import Outbox
+from agent.daemon.recorder import Recorder
 from agent.daemon.schedule import Aligned, Schedule
 from agent.daemon.systemd import Systemd
 from agent.errors import AgentError, printable
 from agent.formats.cron import parse_cron
 from agent.formats.units import MIB
-from agent.history.barrier import Barrier
-from agent.history.keeper import Keeper
-from agent.history.store import Past
-from agent.jobs.view import Workload
 from agent.monitor.monitor import Monitor
 from agent.node.root import Root
 from agent.records import (
@@ -43,9 +40,9 @@ from agent.records import (
     ConfigRejected,
     ConfigReloaded,
     DaemonStatus,
-    JobSample,
     Record,
 )
+from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
 
 FLUSH_SECONDS = 2.0
@@ -94,19 +91,21 @@ class _Service:
         config, self._config_warning = merged.config, merged.warning
         self._origin = origin
         self._systemd = Systemd()
-        barrier = Barrier()
-        destination = Destination(config.output.file)
-        self._outbox = Outbox(destination, config.output.buffer * MIB, barrier.wait)
-        self._log = Log(self._outbox, host=lambda: self._monitor.host)
-        self._monitor: Monitor = Monitor(config, self._emit, watch=True, store=self._store)
+        sources = Sources(self._emit)
+        self._recorder = recorder = Recorder(
+            config, sources, lambda: self._monitor.host, lambda *past: self._monitor.remember(*past)
+        )
+        self._history, self._outbox, self._log = recorder.history, recorder.outbox, recorder.log
+        self._monitor: Monitor = Monitor(
+            config, self._emit, watch=True, sources=sources, store=self._history.add
+        )
         self._monitor.root.descriptors = descriptors.raise_limit()
-        self._access = Access(config.socket.group, self._monitor.sources)
-        self._history = Keeper(config, self._monitor.sources, barrier, self._resume)
+        self._access = Access(config.socket.group, sources)
         self._routes = Routes(
             lambda: self._monitor.snapshot(self._status()),
             self._log.feed,
             self._history,
-            self._read_again,
+            self._monitor.read_afresh,
         )
         self._exporter = Exporter(self._routes.answer, self._monitor.sources)
         self._lsf = LsfFollower(self._monitor, self._outbox, self._log.emit)
@@ -131,8 +130,8 @@ class _Service:
         tasks = (
             asyncio.create_task(server.serve(listener)),
             asyncio.create_task(self._systemd.feed_watchdog(lambda: not self._monitor.is_stale)),
-            asyncio.create_task(self._history.follow_log(self._outbox.drained)),
-            asyncio.create_task(self._history.keep()),
+            asyncio.create_task(self._recorder.follow_log()),
+            asyncio.create_task(self._recorder.keep_history()),
             follower := asyncio.create_task(self._lsf.follow()),
             reloader := asyncio.create_task(self._reload_when(signals.reload)),
         )
@@ -162,7 +161,7 @@ class _Service:
             )
         )
         first_probe = self._schedule.run("topology", self._monitor.probe)
-        await self._history.flush()
+        await self._recorder.flush()
         await asyncio.wait([first_probe], timeout=_FIRST_PROBE_SECONDS)
         await self._tick()
         self._set_timetable()
@@ -170,15 +169,15 @@ class _Service:
     async def _stop(self, stop_signal: str | None) -> None:
         self._schedule.stop()
         jobs = self._monitor.snapshot().workload.job_samples
-        self._read_again(
-            {job.job_key for job in jobs if job.cgroup_offsets}
-        )  # it is held until now
+        # A job between two steps has held the node until now, which only its sample can show.
+        keys = {job.job_key for job in jobs if job.cgroup_offsets}
+        self._history.add(self._monitor.read_afresh(keys))
         self._monitor.close()
         deadline = time.monotonic() + FLUSH_SECONDS
-        await _at_most(FLUSH_SECONDS / 4, self._history.save())
+        await _at_most(FLUSH_SECONDS / 4, self._recorder.save())
         # This also makes room for `lines_dropped` and the last line.
         is_all_logged = self._outbox.flush(deadline - FLUSH_SECONDS / 2 - time.monotonic())
-        closing = self._history.close(is_all_logged=is_all_logged)
+        closing = self._recorder.close(is_all_logged=is_all_logged)
         await _at_most(FLUSH_SECONDS / 4, self._lsf.save(), closing)
         self._history.report_unstored()
         self._log.emit_last(AgentStopped(signal=stop_signal, lines_dropped=self._outbox.dropped))
@@ -186,23 +185,8 @@ class _Service:
         self._outbox.close(_LAST_WRITE_SECONDS)
 
     def _emit(self, *records: Record) -> None:
-        self._history.add_events(records)
         self._budget.spend(len(records))
-        self._log.emit(*records)
-
-    def _store(self, samples: Sequence[JobSample]) -> None:
-        self._history.add_samples(samples)
-
-    def _resume(self, past: Past) -> None:
-        running = (entry.record for entry in past.running)
-        self._monitor.remember(running, past.ended_steps, past.unseen_ends)
-        for end in past.unlogged:
-            self._log.emit(end)
-
-    def _read_again(self, job_keys: Collection[str]) -> Workload:
-        workload = self._monitor.read_again(job_keys)
-        self._history.add_samples(job for job in workload.job_samples if job.job_key in job_keys)
-        return workload
+        self._recorder.emit(*records)
 
     def _set_timetable(self) -> None:
         topology = self._config.topology
@@ -221,11 +205,11 @@ class _Service:
         self._monitor.sources.report("config", self._config_warning)
         self._access.check_group()
         with self._log.feed.tick():
-            snapshot = await self._monitor.tick(
+            jobs = await self._monitor.tick(
                 job_lines=jobs_every > 0 and tick % jobs_every == 0 and self._has_room("jobs"),
                 step_lines=steps_every > 0 and tick % steps_every == 0 and self._has_room("steps"),
             )
-        self._history.add_samples([*snapshot.workload.job_samples, *snapshot.workload.samples])
+        self._history.add([*jobs.job_samples, *jobs.step_samples])
         await self._exporter.listen_on(self._config.metrics.listen)
         if self._monitor.needs_probe:
             self._schedule.run("topology", self._monitor.probe)

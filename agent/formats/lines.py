@@ -39,7 +39,11 @@ class Lines:
     def batch(self, records: Sequence[Record]) -> list[bytes]:
         """The lines of one tick's samples, for which the chain runs once and not once for each."""
         _, envelope = getattr(self._envelope, records[0].level)(records[0].event)
-        return [json_line({**envelope, "seq": next(self._numbers), **asdict(r)}) for r in records]
+        start = json_line(envelope).removesuffix(b"}\n")
+        # A record's own JSON begins with its event, which the envelope has already.
+        skip = len(f'{{"event":"{records[0].event}"')
+        numbered = zip(records, self._numbers, strict=False)
+        return [b'%s,"seq":%d%s' % (start, seq, json_line(r)[skip:]) for r, seq in numbered]
 
     def _logger(self, *processors: Processor) -> Any:
         """A logger whose methods return the last processor's result."""

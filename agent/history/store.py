@@ -19,8 +19,8 @@ from agent.runs.ids import aliases_of, job_names
 from agent.runs.run import is_end, key_of, preferred, record_of
 from agent.runs.timeline import Timeline
 
-MOST_STEPS = 1000  # of one job, so that it cannot push everyone else's jobs out
-MOST_UNLOGGED = 10_000
+MAX_STEPS = 1000  # of one job, so that it cannot push everyone else's jobs out
+MAX_UNLOGGED = 10_000
 MAX_SAMPLE_AGE_SECONDS = 300.0  # of the stored sample of a job or a step that is running
 
 _UNSEEN_ENDS = 1000
@@ -34,6 +34,7 @@ _SET_RUNNING = """
     ON CONFLICT (key) DO UPDATE SET record = excluded.record, timeline = excluded.timeline
 """
 _END = "SELECT key, record, timeline FROM ends WHERE key = ?"
+_LATEST = "SELECT key, record, timeline FROM ends WHERE {} ORDER BY number DESC LIMIT ?"
 _TIMELINE = msgspec.json.Decoder(list[list[float | int | None]])
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
 
@@ -43,11 +44,10 @@ class Entry(NamedTuple):
     timeline: tuple[Point, ...] = ()
 
 
-class Past(NamedTuple):
+class SavedState(NamedTuple):
     """What an earlier run of the agent left, oldest first."""
 
     running: list[Entry]
-    ended_steps: list[StepEnded]
     unlogged: list[JobRecord | StepRecord]  # ends whose lines may not have been written
     unseen_ends: list[JobRecord | StepRecord]
     has_lost_ends: bool  # it stopped while they waited for the history
@@ -80,7 +80,7 @@ class Store:
         self._database.close()
 
     def write(self, entries: Iterable[Entry], logged: int | None, now: float) -> int:
-        """Also notes that the ends up to number `logged` are in the log. Returns the last one's."""
+        """Store these, and that the ends up to `logged` are in the log. Returns the last number."""
         with self._database.transaction() as db:
             if logged is not None:
                 db.execute("UPDATE logged SET number = ?", [logged])
@@ -124,22 +124,24 @@ class Store:
                 removed = retention.remove_older(db, age - keep)
                 removed = removed or (is_full and retention.make_room(db))
 
-    def recall(self, ended_steps: int, clocks: Clocks) -> Past:
-        """Also notes what the time since the last agent has cost."""
+    def recall(self, clocks: Clocks) -> SavedState:
+        """Read what the last agent left, and note the gap since it ran."""
         if has_lost_ends := self._outage.was_left:
             self.note_loss(clocks.time_of_day)
             self._outage.take_over()
-        latest = "SELECT key, record, timeline FROM ends WHERE {} ORDER BY number DESC LIMIT ?"
         with self._database.transaction() as db:
             life.note_downtime(db, clocks)
             running = self._entries(db.execute("SELECT key, record, timeline FROM running"))
-            steps = self._entries(db.execute(latest.format("nth_step > 0"), [ended_steps]))
             is_unlogged = "number > (SELECT number FROM logged)"
-            unlogged = self._entries(db.execute(latest.format(is_unlogged), [MOST_UNLOGGED]))
-            unseen = self._entries(db.execute(latest.format(_IS_UNSEEN_END), [_UNSEEN_ENDS]))
-        return Past(
-            running, _steps(steps[::-1]), _records(unlogged), _records(unseen), has_lost_ends
-        )
+            unlogged = self._entries(db.execute(_LATEST.format(is_unlogged), [MAX_UNLOGGED]))
+            unseen = self._entries(db.execute(_LATEST.format(_IS_UNSEEN_END), [_UNSEEN_ENDS]))
+        return SavedState(running, _records(unlogged), _records(unseen), has_lost_ends)
+
+    def latest_steps(self, count: int) -> list[StepEnded]:
+        """The last steps to have ended, oldest first."""
+        with self._database.transaction() as db:
+            rows = db.execute(_LATEST.format("nth_step > 0"), [count]).fetchall()
+        return _steps(self._entries(reversed(rows)))
 
     def gaps(self, search: Search) -> list[Gap]:
         with self._database.transaction() as db:
@@ -182,7 +184,7 @@ class Store:
             WHERE job_key = ? AND nth_step > 0 ORDER BY nth_step DESC LIMIT ?
         """
         with self._database.transaction() as db:
-            rows = db.execute(query, (job_key, MOST_STEPS)).fetchall()
+            rows = db.execute(query, (job_key, MAX_STEPS)).fetchall()
             count = _steps_ended(db, job_key)
         steps = _steps(self._entries(rows))
         return Steps(steps, left_out=count - len(steps))
@@ -223,7 +225,7 @@ def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:
         db.execute(
             "DELETE FROM ends WHERE job_key = ? AND nth_step > 0 AND nth_step <= ? "
             "AND number <= (SELECT number FROM logged)",
-            (record.job_key, nth_step - MOST_STEPS),
+            (record.job_key, nth_step - MAX_STEPS),
         )
     time = getattr(record, "end_time", None) or now
     ids = (record.job, *aliases_of(record), record.uid, record.user)

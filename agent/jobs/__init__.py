@@ -1,1 +1,1 @@
-"""The jobs and steps on the node: finding them, their life cycle, and their records."""
+"""The node's jobs and steps. `tracker.py` is the way in, and `snapshot.py` what comes out."""

@@ -1,4 +1,4 @@
-"""The owner of the live jobs and steps. Observations go in, and records come out.
+"""The one entry to the live jobs and steps. Observations go in, and records come out.
 
 It has no event loop. Its caller runs a round, `update`, whenever there is something to observe and
 whenever `wakeup` has come. A line that falls due in one round is written in a later one. That is
@@ -7,292 +7,288 @@ is everything known that happened before the change.
 """
 
 import time
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import chain
+from typing import NamedTuple, TypeVar
 
-from agent.cgroups.polling import Changes, Survey
-from agent.gpus.inventory import Inventory
-from agent.gpus.messages import Xid
-from agent.jobs import asking, view
-from agent.jobs.agenda import DueLine
+from agent.jobs import views
 from agent.jobs.capacity import Capacity
-from agent.jobs.gpus import attribution
-from agent.jobs.ledger import Ledger
-from agent.jobs.lifecycle import Line, Phase, Removed, Signal
-from agent.jobs.lives import Lives
-from agent.jobs.meter import read_limits, read_step
-from agent.jobs.model import Inquiries, Job, Step, job_of
-from agent.jobs.observations import Observation, Tick
-from agent.jobs.roster import Handover, Moved, absent_job
-from agent.records import JobRecord, JobSample, StepEnded, StepRecord, UseRecord
+from agent.jobs.discovery.observations import Observation, Tick
+from agent.jobs.identity.answers import MAX_WAIT_SECONDS
+from agent.jobs.identity.lookups import Inquiries, Lookups
+from agent.jobs.job import Job, Step, job_of
+from agent.jobs.lifecycle.index import Index
+from agent.jobs.lifecycle.restart import absent_job
+from agent.jobs.lifecycle.saved_records import SavedRecords
+from agent.jobs.lifecycle.state import Line, Phase, Removed, Signal
+from agent.jobs.lifecycle.timers import PendingLine
+from agent.jobs.lifecycle.transitions import Transitions
+from agent.jobs.snapshot import JobsSnapshot, LiveJob
+from agent.jobs.usage import meter, records
+from agent.jobs.usage.sampler import ExtraFields, Moment, Sampler
+from agent.jobs.usage.totals import Totals
+from agent.records import JobRecord, JobSample, StepRecord, StepSample, UseRecord
+from agent.runs.unseen_end import close_step
 from agent.runtime.sources import Sources
 
-PATIENCE_SECONDS = 1.0  # how long a line waits for ids, names and figures that are on their way
-OUTCOME_PATIENCE_SECONDS = 60.0  # how long a job's end waits to be told how the job ended
+U = TypeVar("U", Job, Step)
+
+MAX_OUTCOME_WAIT_SECONDS = 60.0  # how long a job's end waits to be told how the job ended
+
+
+class Round(NamedTuple):
+    lines: list[UseRecord]  # the starts and ends to write
+    to_store: list[JobSample]  # with figures that a restarted agent could not read again
 
 
 class Tracker:
-    """`epoch` gives the time of day at which `clock` read 0.
-
-    Without a `survey`, each tick reads every file.
-    """
+    """`epoch` gives the time of day at which `clock` read 0."""
 
     def __init__(
         self,
         inquiries: Inquiries,
+        extra: ExtraFields,
         sources: Sources,
         clock: Callable[[], float],
-        patience: float = PATIENCE_SECONDS,
+        max_wait_seconds: float = MAX_WAIT_SECONDS,
         epoch: Callable[[], float] = lambda: time.time() - time.monotonic(),
-        survey: Survey | None = None,
     ) -> None:
-        self._survey = survey
-        self._inquiries = inquiries
         self._sources = sources
         self._clock = clock
-        self._patience = patience
-        self._outcome_patience = OUTCOME_PATIENCE_SECONDS
-        self._lives = Lives(inquiries, sources, clock)
-        self._roster, self._agenda = self._lives.roster, self._lives.agenda
-        self._ledger = Ledger(inquiries, sources, clock, epoch)
-        self._gpus = attribution.Attribution()
+        self._epoch = epoch
+        self._max_wait = max_wait_seconds
+        self._max_outcome_wait = MAX_OUTCOME_WAIT_SECONDS
+        self._index = Index()
+        self._lookups = Lookups(inquiries)
+        self._transitions = Transitions(self._index, self._lookups, sources, clock)
+        self._saved = SavedRecords()
+        self._sampler = Sampler(extra, clock)
+        self._totals = Totals()
         self._can_read_cgroups = True
-        self._workload: view.Workload | None = None  # until anything changes
 
     @property
     def wakeup(self) -> float | None:
         """When the next round is needed, even if there is nothing to observe."""
-        return self._lives.wakeup
+        return self._transitions.wakeup
 
     @property
     def descriptor(self) -> int | None:
         """A round is also needed when this is readable."""
-        return self._lives.exits.descriptor
-
-    @property
-    def jobs_cpu(self) -> view.JobsCpu:
-        return self._ledger.jobs_cpu
-
-    @property
-    def needs_gpus(self) -> bool:
-        """Whether a job is running that may have a GPU."""
-        return attribution.needs_gpus(self._roster.jobs())
-
-    def keep_ended(self, count: int) -> None:
-        self._ledger.ended = deque(self._ledger.ended, maxlen=count)
-        self._workload = None
+        return self._transitions.descriptor
 
     def remember(
         self,
         running: Iterable[JobRecord | StepRecord],
-        ended: Iterable[StepEnded] = (),
         unseen_ends: Iterable[JobRecord | StepRecord] = (),
     ) -> None:
-        """Take what an earlier run of the agent left: the last record of each job and step that
-        was running, the steps that had ended, oldest first, and the ends that it did not see.
-
-        Those that are no longer on the node get their ends after the next scan.
+        """Take what the agent's previous run left: the last record of each job and step that was
+        running, and the ends that it did not see. Those that are gone end after the next scan.
         """
-        self._workload = None
-        ledger = self._ledger
-        ledger.ended = deque([*ended, *ledger.ended], maxlen=ledger.ended.maxlen)
-        ledger.memory.add(running)
+        self._saved.add(running)
         for end in unseen_ends:
-            ledger.memory.add_unseen_end(end)
-        ledger.recall(unit for unit in self._roster.units() if unit.life.written)
-
-    def take_samples_to_store(self) -> list[JobSample]:
-        """Those made between ticks, with figures that a restarted agent could not read again."""
-        samples, self._ledger.to_store = self._ledger.to_store, []
-        return samples
+            self._saved.add_unseen_end(end)
+        for unit in self._index.units():
+            last = self._saved.take_running(unit) if unit.life.written else None
+            if last and unit.life.written is Line.START:
+                self._sampler.resume(unit, last, self._epoch())
 
     def read_exits(self) -> None:
         """Each round must begin with this, even before the observations are gathered."""
-        self._lives.read_exits()
+        self._transitions.read_exits()
 
-    def update(self, observations: Sequence[Observation], node: Capacity) -> list[UseRecord]:
-        """One round. Returns the starts and ends to write."""
-        self._workload = None
-        lives, now = self._lives, self._clock()
-        earlier, lives.changed = lives.changed, {}
-        due = {unit: entry for unit, entry in self._agenda.lines.items() if entry.retry_at <= now}
-        lives.follow_exits()
+    def update(self, observations: Sequence[Observation], node: Capacity) -> Round:
+        transitions, now, moment = self._transitions, self._clock(), self._moment(node)
+        due = {unit: line for unit, line in transitions.pending.items() if line.retry_at <= now}
+        transitions.begin_round()
         for observation in observations:
             with self._sources.isolate("tracker"):
-                lives.observe(observation)
-        for job in map(job_of, lives.changed):
-            job.slot = job.slot._replace(node_cpus=node.cpus)
-        lives.pass_time(now)
+                transitions.observe(observation)
+        for job in transitions.changed_jobs():
+            job.learn(slot=job.reported.slot._replace(node_cpus=node.cpus))
+        transitions.pass_time(now)
         for job in dict.fromkeys(map(job_of, due)):
-            lives.seek_id(job)
-        for change in self._roster.match():
-            self._apply(change, node)
-        lives.follow_steps(seen_live=all(each.seen_live for each in observations))
-        for job in dict.fromkeys(map(job_of, lives.changed)):
-            self._ledger.sample_if_between_steps(job, node)
-        attribution.follow_rests(self._roster.jobs(), now)
-        lines: list[UseRecord | None] = []
+            transitions.resolve_id(job)
+        continued = [self._take_over(*pair, moment) for pair in transitions.match_declarations()]
+        transitions.follow_steps(seen_live=all(each.seen_live for each in observations))
+        for job in filter(self._sampler.has_just_lost_cgroup, transitions.changed_jobs()):
+            with self._sources.isolate(job.source):
+                self._sampler.renew(job, moment)
+                continued.append(job)
+        samples = [each for each in map(self._sampler.latest, continued) if type(each) is JobSample]
+        lines: list[UseRecord] = []
         for tick in (each for each in observations if isinstance(each, Tick)):
             self._can_read_cgroups = tick.can_read_cgroups
-            lines += self._end_absent() if tick.has_seen_all and self._ledger.memory else ()
-        for unit, entry in sorted(due.items(), key=lambda item: isinstance(item[0], Job)):
-            if self._is_ready(unit, entry):
-                lines += self._write(unit, node)
-        for unit in earlier.keys() - lives.changed.keys():
-            self._roster.drop_if_finished(unit)
-        return [line for line in lines if line]
+            lines += self._end_absent() if tick.has_seen_all and self._saved else ()
+        for unit, line in sorted(due.items(), key=lambda item: isinstance(item[0], Job)):
+            if self._is_ready(unit, line):
+                lines += self._write(unit, moment)
+        transitions.end_round()
+        return Round(lines, samples)
 
-    def stop(self, node: Capacity) -> list[UseRecord]:
-        """The starts and ends that were being held back."""
-        for unit in list(self._agenda.deadlines):
-            self._lives.advance(unit, Signal.AGENT_STOPS)
-        self._patience = self._outcome_patience = 0
-        lines = self.update((), node)
-        while self._agenda.lines:
-            for entry in self._agenda.lines.values():
-                entry.retry_at = self._clock()
-            lines += self.update((), node)
-        self._lives.exits.close()
-        if self._survey:
-            self._survey.close()
-        return lines
+    def stop(self, node: Capacity) -> Round:
+        """Returns the starts and ends that were being held back."""
+        self._transitions.signal_waiting(Signal.AGENT_STOPS)
+        self._max_wait = self._max_outcome_wait = 0
+        lines = self.update((), node).lines
+        while self._transitions.pending:
+            for line in self._transitions.pending.values():
+                line.retry_at = self._clock()
+            lines += self.update((), node).lines
+        self._transitions.close()
+        return Round(lines, [])
 
-    def sample(self, node: Capacity, only: Collection[str] | None = None) -> view.Samples:
-        """Read every running job and step, or between ticks `only` the jobs with these keys."""
-        self._workload = None
-        jobs = [job for job in self.jobs() if only is None or job.key in only]
-        steps = [
-            step
-            for step in self.steps()
-            if step.life.phase is not Phase.ENDED and (only is None or step.job.key in only)
-        ]
-        changes = self._changes([*jobs, *steps], node) if only is None else None
-        self._ledger.sample(jobs, steps, node, changes)
-        return view.Samples(
-            [job.sample for job in jobs if job.sample],
-            [step.sample for step in steps if step.sample],
+    def sample(self, node: Capacity) -> None:
+        """Read every running job and step, for a tick."""
+        moment, sampled = self._moment(node), list[Job | Step]()
+        for job, steps in self._running():
+            self._attempt(self._read_shared, job, moment)
+            live = (step for step in steps if step.life.phase is not Phase.ENDED)
+            sampled += [step for step in live if self._attempt(self._sample_step, step, moment)]
+            sampled += [job] * self._attempt(self._sample_job, job, moment)
+        errors = {unit.source: error for unit in sampled if (error := unit.error)}
+        for unit in sampled if errors or self._sources.failures else ():
+            self._sources.report(unit.source, errors.get(unit.source))  # two can share a name
+
+    def read_afresh(
+        self, job_keys: Collection[str], node: Capacity
+    ) -> list[JobSample | StepSample]:
+        """Samples of these jobs and their steps as of now. The tracker keeps nothing of them."""
+        moment = self._moment(node)
+        jobs = (job for job, _ in self._running() if job.key in job_keys)
+        return [sample for job in jobs for sample in self._sampler.read_copy(job, moment)]
+
+    def snapshot(self) -> JobsSnapshot:
+        running = views.in_order(self._running())
+        return JobsSnapshot(
+            jobs=views.of_jobs(running, self._sampler.latest),
+            steps=views.of_steps(running, self._sampler.latest),
+            step_count=sum(len(steps) for _, steps in running),
+            allocations=views.allocations(self._index.jobs()),
+            ending=frozenset(job.key for job, _ in running if job.life.phase is Phase.ENDED),
+            counts=self._totals.counts,
+            cpu=self._totals.cpu,
         )
 
-    def add_gpu_reading(self, inventory: Inventory) -> attribution.Attributed:
-        return self._gpus.add(inventory, list(self._roster.jobs()))
+    def live_jobs(self) -> list[LiveJob]:
+        jobs = self._index.jobs()
+        return [views.live_job(j) for j in jobs if j.life.written is not Line.END or j.steps]
 
-    def lose_gpu_reading(self) -> None:
-        attribution.go_stale(self._roster.jobs())
+    def starting(self) -> set[PendingLine]:
+        """The starts that are due, and are not yet written."""
+        return {line for line in self._transitions.pending.values() if line.line is Line.START}
 
-    def blame(self, xid: Xid) -> tuple[str, ...]:
-        """The ids of the jobs on that GPU."""
-        return self._gpus.blame(xid, self._roster.jobs())
+    def count_hidden_jobs(self) -> int:
+        return sum(any(map(views.has_hidden_processes, steps)) for _, steps in self._running())
 
-    def starting(self) -> set[Job | Step]:
-        """Those whose start is due, and is not yet written."""
-        return {unit for unit, entry in self._agenda.lines.items() if entry.line is Line.START}
+    def _moment(self, node: Capacity) -> Moment:
+        return Moment(node, epoch := self._epoch(), round(epoch, 1))
 
-    def populated(self) -> set[str]:
-        """The cgroup of each job that is known to have a task."""
-        jobs = (job for job in self._roster.jobs() if any(s.surely_has_task for s in job.steps))
-        return {job.cgroup.path for job in jobs if job.cgroup}
+    def _running(self) -> Iterator[views.Running]:
+        """The jobs that have started, less those with a cgroup while none can be read."""
+        for job in self._index.jobs():
+            if job.life.written is Line.START and (self._can_read_cgroups or not job.cgroup):
+                yield job, views.running_steps(job)
 
-    def jobs(self) -> list[Job]:
-        """The running jobs, in order. Those with a cgroup are left out while none can be read."""
-        jobs = (job for job in self._roster.jobs() if job.life.written is Line.START)
-        return view.in_order(job for job in jobs if self._can_read_cgroups or not job.cgroup)
+    def _attempt(self, action: Callable[[U, Moment], None], unit: U, moment: Moment) -> bool:
+        """Returns whether it worked. A failure costs only this job's or step's sample."""
+        try:
+            action(unit, moment)
+        except Exception as error:
+            self._sampler.drop_sample(unit)
+            self._sources.fail(unit.source, error)
+            return False
+        return True
 
-    def steps(self) -> list[Step]:
-        """The running steps, likewise."""
-        steps = (step for job in self._roster.jobs() for step in view.running_steps(job))
-        return view.in_order(step for step in steps if self._can_read_cgroups or not step.cgroup)
+    def _read_shared(self, job: Job, moment: Moment) -> None:
+        """What the allocations of its steps rest on."""
+        meter.read_limits(job, keep_open=True)
+        self._lookups.ask_controller(job)
 
-    def workload(self) -> view.Workload:
-        """The same object for as long as nothing changes."""
-        if self._workload is None:
-            steps, jobs = self.steps(), self.jobs()
-            self._workload = view.Workload(
-                steps=view.of_steps(steps),
-                step_count=len(steps),
-                jobs=view.of_jobs(jobs),
-                ending=frozenset(job.key for job in jobs if job.life.due is Line.END),
-                held=view.held_by(self._roster.jobs()),
-                ended=tuple(self._ledger.ended),
-                tally=self._ledger.tally,
-            )
-        return self._workload
+    def _sample_step(self, step: Step, moment: Moment) -> None:
+        now = self._clock()
+        meter.read_step(step, now, may_take_census=True, keep_open=True)
+        meter.discard_early_readings(step)
+        self._lookups.about_running_step(step, now)
+        self._sampler.renew(step, moment, is_tick=True)
+        self._totals.add_step(step)
 
-    def _changes(self, units: Iterable[Job | Step], node: Capacity) -> Changes:
-        if self._survey:
-            cgroups = {unit.cgroup for unit in units if unit.cgroup and unit.has_directory}
-            with self._sources.isolate("tracker"):
-                return self._survey.changes(cgroups, node.online, self._clock())
-        return Changes(written={}, steady=())
+    def _sample_job(self, job: Job, moment: Moment) -> None:
+        meter.read_job(job, self._clock(), keep_open=True)
+        self._lookups.ask_name(job)
+        sample = self._sampler.renew(job, moment, is_tick=True)
+        self._totals.add_job(job, is_exact=sample.cpu_seconds is not None)
 
-    def _apply(self, change: Handover | Moved, node: Capacity) -> None:
-        lives = self._lives
-        if isinstance(change, Moved):
-            lives.changed[change.job] = None
-            return
-        holder, successor, is_latest = change
-        lives.changed[holder] = lives.changed[successor] = None
-        if holder.cgroup and not _continues(successor, holder):
-            return
-        has_started = holder.life.written is Line.START
-        if has_started and (successor.life.written or not is_latest):
-            lives.advance(holder, Removed(seen_live=False))  # each start has to get its own end
-            return
-        if holder.cgroup and not has_started:
-            return
-        lives.advance(holder, Signal.MERGED)
-        if has_started:
-            lives.advance(successor, Signal.TOOK_OVER)
-            successor.key = holder.key
-            with self._sources.isolate(successor.source):
-                self._ask(successor)
-                self._ledger.take_over(holder, successor, node)
-        elif not successor.life.written:
-            successor.found_with(holder)
+    def _take_over(self, holder: Job | Step, successor: Job | Step, moment: Moment) -> Job | Step:
+        with self._sources.isolate(successor.source):
+            self._ask(successor)
+            if holder.cgroup:
+                self._totals.end(holder)
+            self._sampler.take_over(holder, successor, moment)
+            self._totals.begin(successor)
+        return successor
 
     def _end_absent(self) -> Iterator[UseRecord]:
-        """A job's end goes on the agenda, since its scheduler may yet tell how it ended."""
-        for last in self._ledger.memory.take_absent(self._roster.units()):
+        """End those that went while the agent was down. A job's end waits for its outcome."""
+        for last in self._saved.take_absent(self._index.units()):
             if isinstance(last, StepRecord):
-                yield self._ledger.end_absent_step(last)
+                self._totals.count("steps_ended")
+                self._saved.add_unseen_end(end := close_step(last))
+                yield end
             else:
-                self._lives.advance(absent_job(last, self._clock()), Removed(seen_live=False))
+                self._transitions.advance(absent_job(last, self._clock()), Removed(seen_live=False))
 
     def _ask(self, unit: Job | Step) -> float | None:
-        if isinstance(unit, Job):
-            return asking.about_job(unit, self._inquiries)
-        return asking.about_step(unit, self._inquiries, self._clock())
+        if isinstance(unit, Step):
+            return self._lookups.about_step(unit, self._clock())
+        return None if unit.origin.was_absent else self._lookups.about_job(unit)
 
-    def _is_ready(self, unit: Job | Step, entry: DueLine) -> bool:
-        if self._agenda.lines.get(unit) is not entry:
+    def _is_ready(self, unit: Job | Step, line: PendingLine) -> bool:
+        """Whether to write the line now. If not, it is given the time of its next try."""
+        pending = self._transitions.pending
+        if pending.get(unit) is not line:
             return False
-        if isinstance(unit, Job) and (waits := self._agenda.times_of(unit.steps)):
-            entry.retry_at = min(waits)  # its start goes with its first step's, and its end is last
+        steps = unit.steps if isinstance(unit, Job) else ()
+        if waits := [pending[step].retry_at for step in steps if step in pending]:
+            line.retry_at = min(waits)  # its start goes with its first step's, and its end is last
             return False
-        pause, patience = None, self._patience
+        pause, max_wait = None, self._max_wait
         with self._sources.isolate(unit.source):
             has_settled = unit.life.phase is Phase.RUNNING and not unit.life.has_had_tasks
-            if isinstance(unit, Step) and has_settled and entry.first_tried_at is None:
-                read_limits(unit.job)  # they are written by now, and decide what must be asked
-                read_step(unit, self._clock())
-            pause = None if isinstance(unit, Job) and unit.was_absent else self._ask(unit)
-            is_jobs_end = isinstance(unit, Job) and entry.line is Line.END
-            if is_jobs_end and (more := asking.about_outcome(job_of(unit), self._inquiries)):
-                pause, patience = more, self._outcome_patience
-        return pause is None or not entry.postpone(pause, patience, self._clock())
+            if isinstance(unit, Step) and has_settled and line.first_tried_at is None:
+                meter.read_limits(unit.job)  # they are written by now, and decide what to ask
+                meter.read_step(unit, self._clock())
+            pause = self._ask(unit)
+            is_jobs_end = isinstance(unit, Job) and line.line is Line.END
+            if is_jobs_end and (more := self._lookups.about_outcome(job_of(unit))):
+                pause, max_wait = more, self._max_outcome_wait
+        return pause is None or not line.postpone(pause, max_wait, self._clock())
 
-    def _write(self, unit: Job | Step, node: Capacity) -> Iterable[UseRecord | None]:
-        """The life moves on even if the record cannot be made, which is then reported."""
-        job, first = job_of(unit), []
-        if unit is not job and job.life.due is Line.START:
-            first = list(self._write(job, node))
-        is_start = unit.life.due is Line.START
-        self._lives.advance(unit, Signal.LINE_WRITTEN)
-        return chain(first, [(self._ledger.start if is_start else self._ledger.end)(unit, node)])
+    def _write(self, unit: Job | Step, moment: Moment) -> Iterator[UseRecord]:
+        """Make the line that is due. The life moves on even if that fails."""
+        if isinstance(unit, Step) and unit.job.life.due is Line.START:
+            yield from self._write(unit.job, moment)
+        is_start, record = unit.life.due is Line.START, None
+        self._transitions.advance(unit, Signal.LINE_WRITTEN)
+        kind = "steps" if isinstance(unit, Step) else "jobs"
+        self._totals.count(f"{kind}_started" if is_start else f"{kind}_ended")
+        with self._sources.isolate(unit.source):
+            record = self._start(unit, moment) if is_start else self._end(unit, moment)
+        if not is_start:
+            self._sources.forget(unit.source)
+        yield from filter(None, [record])
 
+    def _start(self, unit: Job | Step, moment: Moment) -> UseRecord:
+        if isinstance(unit, Job):
+            self._lookups.about_job(unit)
+        record = self._sampler.start(unit, self._saved.take(unit), moment)
+        self._totals.begin(unit)
+        return record
 
-def _continues(successor: Job | Step, holder: Job | Step) -> bool:
-    """Whether a declared job has lost its cgroup, and `successor` has the one for its next step."""
-    if not (isinstance(holder, Job) and isinstance(successor, Job)):
-        return False
-    return holder.is_between_steps and holder.scheduler is successor.scheduler
+    def _end(self, unit: Job | Step, moment: Moment) -> UseRecord:
+        record: JobRecord | StepRecord
+        if isinstance(unit, Job) and unit.origin.was_absent:
+            record = records.ended_while_absent(unit)
+        else:
+            self._totals.end(unit)
+            record = self._sampler.end(unit, moment)
+        self._saved.add_unseen_end(record)
+        return record

@@ -7,7 +7,6 @@ from agent.cgroups.files import parse_number
 from agent.cgroups.mounts import UNIFIED, version_of
 from agent.errors import printable
 from agent.formats.words import BUSY_CPUS, counted, in_use_outside_jobs, size
-from agent.monitor.gpus.diagnosis import examine_gpus
 from agent.monitor.setup import Setup
 from agent.monitor.snapshot import Snapshot
 from agent.records import Finding, StepSample
@@ -22,7 +21,7 @@ _FIXES = {
 }
 _FIND_JOBS = "name the jobs' cgroups in steps.patterns, or use `node-agent declare`"
 _SOURCES_WITH_A_CHECK = ("cpus_online", "meminfo", "cgroups", "topology", "lstopo")
-_FEWEST_WATCHES = 8192
+_MIN_WATCHES = 8192
 
 
 def examine(snapshot: Snapshot) -> Iterator[Finding]:
@@ -42,9 +41,8 @@ def examine(snapshot: Snapshot) -> Iterator[Finding]:
             yield from scheduler.checks.examine(
                 Evidence(setup.scheduler_files, own, controller, setup.is_this_machine)
             )
-    yield from examine_gpus(snapshot)
     yield _processes(setup)
-    yield _topology(snapshot, setup)
+    yield from setup.findings
     yield _inotify(setup)
     for source, error in snapshot.failures.items():
         if source not in _SOURCES_WITH_A_CHECK:
@@ -167,29 +165,13 @@ def _processes(setup: Setup) -> Finding:
     return Finding("processes", "ok", "none that the agent needs is hidden")
 
 
-def _topology(snapshot: Snapshot, setup: Setup) -> Finding:
-    failures, topology = snapshot.failures, snapshot.topology
-    if topology is None:
-        found, setting = failures.get("topology", "no topology"), "topology: {source: sysfs}"
-        return Finding("hwloc", "gap", found, "the topology", "count from sysfs", setting)
-    counts = f"{counted(topology.sockets, 'socket')}, {counted(topology.gpus, 'GPU')}"
-    if "lstopo" in failures:
-        return Finding("hwloc", "note", f"{failures['lstopo']}: {counts}")
-    wants_lstopo = setup.is_this_machine and snapshot.config.topology.source == "auto"
-    if wants_lstopo and topology.source == "sysfs":
-        found = f"lstopo is not installed, so from sysfs: {counts}"
-        return Finding("hwloc", "note", found, "nothing: sysfs gives the same counts")
-    origin = "lstopo" if topology.source == "hwloc" else f"not used; from {topology.source}"
-    return Finding("hwloc", "ok", f"{origin}: {counts}")
-
-
 def _inotify(setup: Setup) -> Finding:
     try:
         watches = parse_number(setup.max_watches)
     except ValueError:
         return Finding("inotify", "note", "this root does not show its limit of watches")
     found = f"{watches:,} watches a user"
-    if watches >= _FEWEST_WATCHES:
+    if watches >= _MIN_WATCHES:
         return Finding("inotify", "ok", found)
     costs = "on a busy node, short steps and final counters"
     key, file = "fs.inotify.max_user_watches", "/etc/sysctl.d/90-node-agent.conf"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from agent.jobs.view import Workload
+from agent.jobs.snapshot import JobsSnapshot
 from agent.monitor import queries
 from agent.monitor.snapshot import Snapshot
 from agent.records import (
@@ -115,26 +115,12 @@ _Labels = dict[str, str | None]
 _Series = Iterable[tuple[str, float | None]]
 
 
-class _Selection(NamedTuple):
-    """All that decides which series of a workload a scrape has."""
-
-    owner: str | None  # the uid of a viewer who sees only their own
-    has_steps: bool
-
-
-class _UseText(NamedTuple):
-    workload: Workload
-    selection: _Selection
-    text: str
-
-
 class Exposition:
-    """The series of jobs and steps are nearly all of a scrape, so their last text is reused."""
+    """Each job and step keeps the labels of its first scrape."""
 
     def __init__(self) -> None:
         # By key. A job's id and its user's name can be learned late, which would cut its series.
         self._first_labels: dict[str, _Labels] = {}
-        self._last: _UseText | None = None
 
     def text(self, snapshot: Snapshot, viewer: Viewer) -> str:
         status, workload = queries.status(snapshot, viewer), snapshot.workload
@@ -143,29 +129,21 @@ class Exposition:
         families = [
             *(_family(metric, [("", status.node)]) for metric in OF_NODE),
             *(_family(metric, [("", status.topology)]) for metric in OF_TOPOLOGY),
-            *(_family(metric, [("", workload.tally)]) for metric in OF_TALLY),
+            *(_family(metric, [("", workload.counts)]) for metric in OF_TALLY),
             *(_family(metric, [("", status.daemon)]) for metric in OF_DAEMON),
             *(_family(metric, of_gpus.items(), "gpu_") for metric in OF_GPU),
-            self._use_text(workload, viewer, snapshot.config.metrics.steps),
+            *self._of_use(workload, viewer, snapshot.config.metrics.steps),
             *_of_agent(status, snapshot.health, filtered=not viewer.sees_all),
         ]
         return "".join(families)
 
-    def _use_text(self, workload: Workload, viewer: Viewer, has_steps: bool) -> str:
-        """The tracker gives the same `workload` object until a job or a step changes."""
-        last, selection = self._last, _Selection(None if viewer.sees_all else viewer.who, has_steps)
-        if last is None or last.workload is not workload or last.selection != selection:
-            text = "".join(self._of_use(workload, viewer, has_steps))
-            self._last = last = _UseText(workload, selection, text)
-        return last.text
-
-    def _of_use(self, workload: Workload, viewer: Viewer, has_steps: bool) -> Iterator[str]:
+    def _of_use(self, workload: JobsSnapshot, viewer: Viewer, has_steps: bool) -> Iterator[str]:
         known = self._first_labels
         labels = {j.job_key: known.get(j.job_key) or _of_job(j) for j in workload.job_samples}
-        labels |= {s.step_key: known.get(s.step_key) or _of_step(s) for s in workload.samples}
+        labels |= {s.step_key: known.get(s.step_key) or _of_step(s) for s in workload.step_samples}
         self._first_labels = labels
         jobs = queries.select(workload.job_samples, viewer)
-        steps = queries.select(workload.samples if has_steps else (), viewer)
+        steps = queries.select(workload.step_samples if has_steps else (), viewer)
         of_jobs = [(_labels(labels[job.job_key]), job) for job in jobs]
         of_steps = [(_labels(labels[step.step_key]), step) for step in steps]
         of_gpus = {

@@ -1,50 +1,45 @@
-"""Runs every collector on one root: for the daemon, and for the commands that need no daemon."""
+"""Runs the tracker and the collectors on one root, for the daemon and for commands without one."""
 
 import asyncio
 import math
 import time
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import chain
 
 from msgspec.structs import replace
 
-from agent.cgroups.polling import Survey
+from agent.collectors.gpus.collector import Gpus
+from agent.collectors.interface import Context, NodeFacts
+from agent.collectors.registry import COLLECTORS
 from agent.config import Config
-from agent.errors import SourceError, printable
-from agent.formats.units import KIB
+from agent.errors import printable
 from agent.formats.words import duration
-from agent.jobs.capacity import Capacity, Totals, totals
-from agent.jobs.discovery import Coverage, Discovery
-from agent.jobs.tracker import PATIENCE_SECONDS, Tracker
-from agent.jobs.view import Workload
-from agent.monitor.caller import Caller
-from agent.monitor.controller import Controller
-from agent.monitor.gpus.watch import GpuWatch
-from agent.monitor.inquiries import BackgroundInquiries
-from agent.monitor.outside import OutsideJobs
-from agent.monitor.rounds import Rounds, Store
+from agent.jobs.capacity import Capacity
+from agent.jobs.discovery.observer import Coverage, Observer
+from agent.jobs.identity.answers import MAX_WAIT_SECONDS
+from agent.jobs.identity.caller import Caller
+from agent.jobs.identity.controller import Controller
+from agent.jobs.identity.inquiries import BackgroundInquiries
+from agent.jobs.snapshot import JobsSnapshot
+from agent.jobs.tracker import Round, Tracker
+from agent.monitor.collectors import Collectors
+from agent.monitor.rounds import Rounds
 from agent.monitor.setup import read_setup
 from agent.monitor.snapshot import Snapshot
-from agent.node import cpus, kernel
-from agent.node.meminfo import meminfo
+from agent.node import kernel
 from agent.node.root import Root
 from agent.records import (
     DaemonStatus,
     Emit,
-    Gpu,
     Health,
     JobRecord,
+    JobSample,
     NodeSample,
-    StepEnded,
     StepRecord,
+    StepSample,
     discard,
 )
 from agent.runtime.sources import Sources
-from agent.runtime.threads import ThreadPool
-from agent.schedulers.registry import BUILT_IN
-from agent.topology.inspector import Inspector
-from agent.topology.sysfs import PCI, read_gpus
 
 STALE_MARGIN_SECONDS = 5.0  # sampling has stopped if the last sample is two intervals and this old
 
@@ -53,7 +48,10 @@ _ESSENTIAL_SOURCES = ("cpus_online", "meminfo")
 
 
 class Monitor:
-    """With `watch`, the starts and ends of jobs and steps are emitted as they happen."""
+    """With `watch`, the starts and ends of jobs and steps are emitted as they happen.
+
+    `store` takes the samples that are made between ticks, and get no line.
+    """
 
     def __init__(
         self,
@@ -61,47 +59,36 @@ class Monitor:
         emit: Emit = discard,
         *,
         watch: bool = False,
+        needs_topology: bool = True,
         root: Root | None = None,
-        store: Store = lambda samples: None,
+        sources: Sources | None = None,
+        store: Callable[[Sequence[JobSample]], None] = lambda samples: None,
     ) -> None:
         self.config = config
-        self.root = root or Root(config.root)
-        self.root.require_node()
-        self.sources = sources = Sources(emit)
-        self._emit = emit
+        self.root = root = root or Root(config.root)
+        root.require_node()
+        self.sources = sources = sources or Sources(emit)
+        self._emit, self._store, self._watch = emit, store, watch
+        self._kernel_host = kernel.host_name(root)
+
+        context = Context(root, sources, emit, watch, needs_topology)
+        self._collectors = Collectors([each(context, config) for each in COLLECTORS], sources)
+        self.gpus = self._collectors.of_type(Gpus)
 
         # A command has no later sample in which to give the controller's answer.
-        patience = PATIENCE_SECONDS
+        max_wait = MAX_WAIT_SECONDS
         if config.controller.enabled is True and not watch:
-            patience += config.controller.timeout
-        caller = Caller(config.controller, self.root, lambda: self.host, lambda: self._gpu_count)
+            max_wait += config.controller.timeout
+        caller = Caller(config.controller, root, lambda: self.host, self._count_gpus)
         self._controller = Controller(caller, sources, spread=watch)
-        inquiries = BackgroundInquiries(self.root, self._controller, sources, watch=watch)
-        survey = Survey(self.root) if watch else None
-        self._tracker = Tracker(inquiries, sources, time.monotonic, patience, survey=survey)
-        self._tracker.keep_ended(config.steps.keep_ended)
-        self._discovery = Discovery(
-            self.root,
-            config.steps,
-            sources,
-            time.monotonic,
-            watch=watch,
-            optional=config.schedulers.enabled(),
+        inquiries = BackgroundInquiries(root, self._controller, sources, watch=watch)
+        self._tracker = Tracker(inquiries, self._collectors, sources, time.monotonic, max_wait)
+        optional = config.schedulers.enabled()
+        self._observer = Observer(
+            root, config.steps, sources, time.monotonic, watch=watch, optional=optional
         )
-        self.gpus = GpuWatch(self.root, config, self._tracker, sources, emit, watch=watch)
-        self._rounds = Rounds(
-            self._discovery, self._tracker, self.gpus, sources, emit if watch else discard, store
-        )
-        self._inspector = Inspector(self.root, sources, emit)
-        self._switch_pool, self._gpu_pool = ThreadPool(), ThreadPool()
-        self._cluster_pool = ThreadPool()
-        self._clusters: dict[str, str] = {}  # by scheduler
+        self._rounds = Rounds(self._observer, self._tracker, sources, self._take_round)
 
-        self._kernel_host = kernel.host_name(self.root)
-        self._mem_available_kb: int | None = None
-        self._cpu_times: cpus.CpuTimes | None = None
-        self._cpu_used: float | None = None
-        self._outside = OutsideJobs()
         self._sampled_at = time.monotonic()
         self._has_ticked = False
         self._reported_health = Health(healthy=True, problems=())
@@ -121,165 +108,157 @@ class Monitor:
 
     @property
     def needs_probe(self) -> bool:
-        """Whether the CPUs, the memory or an expected GPU have changed since the last probe."""
-        return self._inspector.is_behind(self.capacity.online, self.capacity.mem_total_kb)
-
-    @property
-    def _node_name(self) -> str:
-        """The scheduler's name for this node."""
-        return self.config.controller.node_name or (self.host or "").partition(".")[0]
-
-    @property
-    def _gpu_count(self) -> int | None:
-        topology = self._inspector.topology
-        return topology.gpus if topology else None
-
-    @property
-    def _threads_per_core(self) -> int | None:
-        topology = self._inspector.topology
-        if topology and topology.threads and topology.cores:
-            return math.ceil(topology.threads / topology.cores)
-        return None
+        """Whether the hardware has changed since the last probe."""
+        node = self._facts()
+        return any(self._collectors.each(lambda each: each.needs_probe(node)))
 
     def configure(self, config: Config) -> None:
         self.config = config
-        self._discovery.configure(config.steps, config.schedulers.enabled())
-        self._tracker.keep_ended(config.steps.keep_ended)
+        self._observer.configure(config.steps, config.schedulers.enabled())
         self._controller.configure(config.controller)
-        self.gpus.configure(config.gpus)
-
-    def read_node(self) -> None:
-        """Sample the CPUs and the memory, but not the steps."""
-        root, read = self.root, self.sources.read
-        self._kernel_host = kernel.host_name(root) or self._kernel_host
-        online = read("cpus_online", lambda: cpus.online_cpus(root))
-        memory = read("meminfo", lambda: meminfo(root))
-        times = read("cpu_times", lambda: cpus.cpu_times(root), optional=True)
-        self._cpu_used, self._cpu_times = cpus.busy_percent(self._cpu_times, times), times
-        self._mem_available_kb = memory.available_kb if memory else None
-        total_kb = memory.total_kb if memory else None
-        bounds = self.config.scaling.bounds()
-        self._rounds.node = Capacity(
-            online, total_kb, bounds, self._threads_per_core, self.config.cluster, self._clusters
-        )
+        self._collectors.each(lambda each: each.configure(config))
+        self._show_jobs()
 
     def remember(
         self,
         running: Iterable[JobRecord | StepRecord],
-        ended: Iterable[StepEnded] = (),
         unseen_ends: Iterable[JobRecord | StepRecord] = (),
     ) -> None:
         """As `Tracker.remember`. Those that are gone get their ends at the next tick."""
-        self._tracker.remember(running, ended, unseen_ends)
+        self._tracker.remember(running, unseen_ends)
 
-    def read_again(self, job_keys: Collection[str]) -> Workload:
-        """Renew the samples of these jobs and their steps, for an answer that cannot wait."""
-        self._tracker.sample(self.capacity, only=job_keys)
-        return self._tracker.workload()
+    def read_afresh(self, job_keys: Collection[str]) -> list[JobSample | StepSample]:
+        """As `Tracker.read_afresh`, for an answer that cannot wait for a tick."""
+        with self.sources.isolate("tracker"):
+            return self._tracker.read_afresh(job_keys, self.capacity)
+        return []
 
-    async def tick(self, *, job_lines: bool = True, step_lines: bool = True) -> Snapshot:
+    def read_node(self) -> None:
+        """Sample the node, but not its jobs."""
+        self._kernel_host = kernel.host_name(self.root) or self._kernel_host
+        self._collectors.read_node()
+        node, config = self._facts(), self.config
+        threads, cores = (node.topology.threads, node.topology.cores) if node.topology else (0, 0)
+        self._rounds.node = Capacity(
+            node.online,
+            node.mem_total_kb,
+            config.scaling.bounds(),
+            math.ceil(threads / cores) if threads and cores else None,
+            config.cluster,
+            node.clusters,
+        )
+
+    async def check_node(self) -> None:
+        """All that the node's health rests on, for a command that needs no jobs."""
         self.read_node()
-        node_read_at = time.monotonic()
+        await self._collectors.read_jobs()
+
+    async def tick(self, *, job_lines: bool = True, step_lines: bool = True) -> JobsSnapshot:
+        self.read_node()
         await self._rounds.scan()
-        await self.gpus.catch_up()
-        samples = self._tracker.sample(self.capacity)
+        await self._collectors.read_jobs()
+        self._tracker.sample(self.capacity)
         self._sampled_at, self._has_ticked = time.monotonic(), True
-        self._outside.add(node_read_at, self._tracker.jobs_cpu)
-        snapshot = self.snapshot()
-        self._emit(snapshot.node)
-        self._emit(*self.gpus.tick(snapshot.gpus))
+        self._show_jobs()
+        jobs = self._jobs(self._observer.coverage())
+        of_collectors = self._collectors.each(lambda each: each.end_tick(jobs))
+        self._emit(self._node_sample(self._facts(), jobs))
+        for lines in of_collectors:
+            self._emit(*lines)
         if job_lines:
-            self._emit(*samples.jobs)
+            self._emit(*(job.sample for job in jobs.jobs))
         if step_lines:
-            self._emit(*samples.steps)
+            self._emit(*(step.sample for step in jobs.steps if not step.has_ended))
         self._report_health()
-        return snapshot
+        return jobs
 
     async def probe(self) -> None:
-        """Take the topology."""
-        await self._read_clusters()
-        address = await self._switch_address()
-        await self._inspector.inspect(self.config.topology, self.config.expect, address)
-        topology = self._inspector.topology
-        await self._take_gpus((topology.gpu_devices if topology else None) or ())
+        """Take the topology, and all else that seldom changes."""
+        await self._collectors.probe(self._facts)
+        self._show_jobs()
         if self._has_ticked:
             self._report_health()
 
-    async def find_gpus(self) -> None:
-        """In place of a probe, for a command that needs no more of the topology than these."""
-        await self._read_clusters()
-        settings = self.config.topology
-        read = partial(read_gpus, self.root, settings.gpus)
-        with suppress(SourceError):  # `topology` and `doctor` tell why
-            await self._take_gpus(await self._gpu_pool.within(settings.timeout, PCI, read))
-
     async def once(self) -> None:
-        """One topology and one tick, and no more."""
+        """One probe and one tick, and no more."""
         await self.probe()
         await self.tick()
         self.close()
 
     async def measure_if_empty(self) -> None:
         """After a command's one tick: only a second reading tells whether the node is idle."""
-        if self.root.is_real and not self._tracker.jobs():
+        if self.root.is_real and not self._tracker.snapshot().jobs:
             await asyncio.sleep(_MEASURING_SECONDS)
             self.read_node()
 
     def close(self) -> None:
         """Stop watching, and emit the starts and ends that were being held back."""
         self._rounds.stop()
-        self.gpus.close()
+        self._collectors.each(lambda each: each.close())
 
     def snapshot(self, daemon: DaemonStatus | None = None) -> Snapshot:
-        coverage = self._discovery.coverage()
-        workload = self.sources.read("workload", self._tracker.workload) or Workload()
-        knows_jobs = coverage.can_see_jobs and not coverage.error
+        coverage, node = self._observer.coverage(), self._facts()
+        jobs = self._jobs(coverage)
         return Snapshot(
             host=self.host,
             root=printable(self.root.path),
             config=self.config,
             sample_age_seconds=round(time.monotonic() - self._sampled_at, 3),
-            node=self._node_sample(workload, coverage),
+            node=self._node_sample(node, jobs),
             capacity=self.capacity,
-            workload=workload,
+            workload=jobs,
             coverage=coverage,
-            topology=self._inspector.topology,
-            gpus=self.gpus.view(workload.held if knows_jobs else None),
+            topology=node.topology,
+            gpus=self.gpus.view(jobs),
             health=self._health(),
             failures=dict(self.sources.failures),
             daemon=daemon,
         )
 
     def snapshot_with_setup(self) -> Snapshot:
-        snapshot = self.snapshot()
-        setup = read_setup(self.root, snapshot.coverage.mounts, self._tracker.steps())
+        snapshot, node = self.snapshot(), self._facts()
+        findings = self._collectors.each(lambda each: [*each.findings(node, snapshot.workload)])
+        hidden = self._tracker.count_hidden_jobs()
+        setup = read_setup(self.root, snapshot.coverage.mounts, hidden, chain(*findings))
         return replace(snapshot, setup=setup)
 
-    def _node_sample(self, workload: Workload, coverage: Coverage) -> NodeSample:
-        node = self.capacity
-        steps = None if coverage.error else workload.step_count
-        held, outside = Totals(), None
-        if steps is not None and coverage.can_see_jobs:
-            held = totals(workload.held, node, self._gpu_count, self.gpus.inventory)
-            outside = self._outside.percent(self._cpu_used, node.cpus)
-        available_kb = self._mem_available_kb
-        return NodeSample(
-            cpus_online=node.cpus,
-            mem_total_bytes=node.mem_bytes,
-            mem_available_bytes=None if available_kb is None else available_kb * KIB,
-            cpu_used_percent=self._cpu_used,
-            cpu_outside_jobs_percent=outside,
-            steps=steps,
-            **held._asdict(),
-        )
+    def _facts(self) -> NodeFacts:
+        name = self.config.controller.node_name or (self.host or "").partition(".")[0]
+        return NodeFacts(name=name, **self._collectors.fields(lambda each: each.facts()))
+
+    def _count_gpus(self) -> int | None:
+        topology = self._facts().topology
+        return topology.gpus if topology else None
+
+    def _take_round(self, result: Round) -> None:
+        for line in result.lines if self._watch else ():
+            self._emit(line)
+        if result.to_store:
+            self._store(result.to_store)
+        self._show_jobs()
+
+    def _show_jobs(self) -> None:
+        self._collectors.follow(self._tracker.live_jobs)
+
+    def _jobs(self, coverage: Coverage) -> JobsSnapshot:
+        """The tracker's, less the totals that would leave out jobs that cannot be seen."""
+        jobs = self.sources.read("workload", self._tracker.snapshot) or JobsSnapshot()
+        if coverage.error:
+            return replace(jobs, step_count=None, allocations=None)
+        return jobs if coverage.can_see_jobs else replace(jobs, allocations=None)
+
+    def _node_sample(self, node: NodeFacts, jobs: JobsSnapshot) -> NodeSample:
+        fields = dict.fromkeys(NodeSample.__struct_fields__)
+        fields |= self._collectors.fields(lambda each: each.node_fields(node, jobs))
+        count = None if jobs.allocations is None else len(jobs.allocations)
+        return NodeSample(**fields | {"jobs": count, "steps": jobs.step_count})
 
     def _health(self) -> Health | None:
-        of_hardware = self._inspector.problems(self.config.topology, self.config.expect)
-        if of_hardware is None:
+        checks = self._collectors.each(lambda each: each.problems())
+        if None in checks:
             return None
-        failures = self.sources.failures
+        failures, problems = self.sources.failures, [*chain(*filter(None, checks))]
         errors = (failures[source] for source in _ESSENTIAL_SOURCES if source in failures)
-        problems = [*of_hardware, *self.gpus.problems()]
         problems += (f"cannot sample the node: {error}" for error in errors)
         if self.is_stale:
             every = duration(self.config.interval)
@@ -290,38 +269,3 @@ class Monitor:
         if (now := self._health()) and now != self._reported_health:
             self._reported_health = now
             self._emit(now)
-
-    async def _read_clusters(self) -> None:
-        """A name stands while its file cannot be read."""
-
-        def read() -> dict[str, str]:
-            root = Root(self.root.path)  # a snapshot's root would save each config file whole
-            return {each.name: name for each in BUILT_IN if (name := each.read_cluster(root))}
-
-        with suppress(SourceError):
-            timeout = self.config.topology.timeout
-            self._clusters.update(await self._cluster_pool.within(timeout, "etc", read))
-
-    async def _take_gpus(self, gpus: Sequence[Gpu]) -> None:
-        def count() -> int | None:
-            root = Root(self.root.path)  # a snapshot's root would save each config file whole
-            counts = (each.count_gpus(root, self._node_name) for each in BUILT_IN)
-            return next((count for count in counts if count is not None), None)
-
-        counted = None
-        with suppress(SourceError):
-            if gpus:
-                counted = await self._gpu_pool.within(self.config.topology.timeout, "etc", count)
-        self.gpus.set_hardware(gpus, counted)
-
-    async def _switch_address(self) -> tuple[str, str] | None:
-        settings = self.config.topology
-        name = settings.node_name or self._node_name
-        with self.sources.collect("switches"):
-            if (path := settings.switches) and name:
-                from agent.cluster.switches import address_of, read_switches  # few sites need it
-
-                return await self._switch_pool.within(
-                    settings.timeout, path, lambda: address_of(name, read_switches(path))
-                )
-        return None

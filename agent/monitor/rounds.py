@@ -5,33 +5,23 @@ import time
 from collections.abc import Callable, Sequence
 
 from agent.jobs.capacity import Capacity
-from agent.jobs.discovery import Discovery
-from agent.jobs.observations import Observation
-from agent.jobs.tracker import Tracker
-from agent.monitor.gpus.watch import GpuWatch
-from agent.records import Emit, JobSample
+from agent.jobs.discovery.observations import Observation
+from agent.jobs.discovery.observer import Observer
+from agent.jobs.tracker import Round, Tracker
 from agent.runtime.sources import Sources
-
-Store = Callable[[Sequence[JobSample]], None]  # takes samples that get no line
 
 
 class Rounds:
+    """`take` is given the result of each round."""
+
     def __init__(
-        self,
-        discovery: Discovery,
-        tracker: Tracker,
-        gpus: GpuWatch,
-        sources: Sources,
-        emit: Emit,
-        store: Store,
+        self, observer: Observer, tracker: Tracker, sources: Sources, take: Callable[[Round], None]
     ) -> None:
         self.node = Capacity()
-        self._discovery = discovery
+        self._observer = observer
         self._tracker = tracker
-        self._gpus = gpus
         self._sources = sources
-        self._emit = emit
-        self._store = store
+        self._take = take
         self._descriptors: set[int] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._round_done = asyncio.Event()
@@ -39,7 +29,7 @@ class Rounds:
     async def scan(self) -> None:
         """Catch up with the node, and wait for the starts of the steps that this finds."""
         earlier = self._tracker.starting()
-        self._run(lambda: self._discovery.scan(self._tracker.populated()))
+        self._run(self._observer.scan)
         found = self._tracker.starting() - earlier
         while self._timer and found & self._tracker.starting():
             self._round_done.clear()
@@ -53,13 +43,12 @@ class Rounds:
             self._timer = None
         while self._descriptors:
             asyncio.get_running_loop().remove_reader(self._descriptors.pop())
-        self._discovery.close()
+        self._observer.close()
         with self._sources.isolate("tracker"):
-            for record in self._tracker.stop(self.node):
-                self._emit(record)
+            self._take(self._tracker.stop(self.node))
 
     def _poll(self) -> None:
-        self._run(self._discovery.poll)
+        self._run(self._observer.poll)
 
     def _run(self, observe: Callable[[], Sequence[Observation]]) -> None:
         loop = asyncio.get_running_loop()
@@ -68,15 +57,10 @@ class Rounds:
             self._timer = None
         with self._sources.collect("tracker"):
             self._tracker.read_exits()
-            for record in self._tracker.update(observe(), self.node):
-                self._emit(record)
-            if samples := self._tracker.take_samples_to_store():
-                self._store(samples)
+            self._take(self._tracker.update(observe(), self.node))
             if (wakeup := self._tracker.wakeup) is not None:
                 self._timer = loop.call_later(wakeup - time.monotonic(), self._poll)
-        with self._sources.isolate("gpus"):
-            self._gpus.follow()
-        for descriptor in (self._discovery.descriptor, self._tracker.descriptor):
+        for descriptor in (self._observer.descriptor, self._tracker.descriptor):
             if descriptor is not None and descriptor not in self._descriptors:
                 self._descriptors.add(descriptor)
                 loop.add_reader(descriptor, self._poll)

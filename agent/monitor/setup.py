@@ -6,11 +6,10 @@ from contextlib import suppress
 from msgspec import Struct
 
 from agent.cgroups.mounts import UNIFIED, Mounts
-from agent.cgroups.tasks import pids_in
 from agent.errors import SourceError
-from agent.jobs.model import Step
 from agent.node.inotify import MAX_WATCHES
 from agent.node.root import Root
+from agent.records import Finding
 from agent.schedulers.registry import BUILT_IN
 
 
@@ -24,9 +23,10 @@ class Setup(Struct, frozen=True, kw_only=True):
     scheduler_files: Mapping[str, str]  # excerpts, of the files that could be read
     services: frozenset[str]  # the cgroups of those schedulers' daemons that are running
     hidden_jobs: int  # their owner or their id would be in /proc, and cannot be seen there
+    findings: tuple[Finding, ...]  # the collectors' own
 
 
-def read_setup(root: Root, mounts: Mounts, steps: Iterable[Step]) -> Setup:
+def read_setup(root: Root, mounts: Mounts, hidden_jobs: int, findings: Iterable[Finding]) -> Setup:
     checks = [scheduler.checks for scheduler in BUILT_IN]
     services = (cgroup for each in checks if each.service for cgroup in each.service.cgroups)
     unified = mounts.get(UNIFIED)
@@ -40,17 +40,9 @@ def read_setup(root: Root, mounts: Mounts, steps: Iterable[Step]) -> Setup:
             path: text for each in checks for path, text in each.read_files(unrecorded).items()
         },
         services=frozenset(cgroup for cgroup in services if _exists(root, mounts, cgroup)),
-        hidden_jobs=len({step.job for step in steps if _has_hidden_processes(step)}),
+        hidden_jobs=hidden_jobs,
+        findings=tuple(findings),
     )
-
-
-def _has_hidden_processes(step: Step) -> bool:
-    if step.cgroup is None:
-        return False
-    if step.job.is_alias and step.has_supervisor:  # whose title has the id
-        return True
-    lacks_owner = step.allocation.uid is None and not step.kind.is_placeholder
-    return lacks_owner and any(pids_in(step.cgroup))
 
 
 def _text(root: Root, path: str) -> str:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from agent.collectors.gpus.view import GpuView
 from agent.config import Config
 from agent.jobs.capacity import Capacity
-from agent.jobs.discovery import Coverage
-from agent.jobs.view import Workload
-from agent.monitor.gpus.watch import GpuView
+from agent.jobs.discovery.observer import Coverage
+from agent.jobs.snapshot import JobsSnapshot
 from agent.monitor.setup import Setup
 from agent.records import DaemonStatus, Health, NodeSample, Topology
 
@@ -20,7 +20,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     sample_age_seconds: float
     node: NodeSample
     capacity: Capacity
-    workload: Workload
+    workload: JobsSnapshot
     coverage: Coverage
     topology: Topology | None
     gpus: GpuView

@@ -8,7 +8,6 @@ from agent.formats.units import KIB
 from agent.node.root import Root
 
 _LINE = re.compile(r"^[ \t]*(MemTotal|MemAvailable)[ \t]*:(.*)", re.MULTILINE | re.IGNORECASE)
-_SWAP = re.compile(r"^SwapTotal: *([0-9]{1,15}) kB\s+SwapFree: *([0-9]{1,15}) kB", re.MULTILINE)
 _CACHE = re.compile(r"^(Cached|Mapped|Shmem): *([0-9]{1,15}) kB", re.MULTILINE)
 _KIBIBYTES = re.compile(r"([0-9]{1,15})[ \t]*kB", re.IGNORECASE)
 
@@ -45,14 +44,6 @@ def _kibibytes(value: str) -> int | None:
 
 def meminfo(root: Root) -> Meminfo:
     return root.poll("proc/meminfo", parse_meminfo)
-
-
-def parse_swapped_kb(text: str) -> int | None:
-    return int(match[1]) - int(match[2]) if (match := _SWAP.search(text)) else None
-
-
-def swapped_kb(root: Root) -> int | None:
-    return root.poll("proc/meminfo", parse_swapped_kb)
 
 
 def _parse_page_cache(text: str) -> PageCache:

@@ -106,6 +106,10 @@ class Root:
         os.close(descriptor)
         self._kept -= 1
 
+    def has(self, path: str) -> bool:
+        """A quick look for a file that was missing. It does not say that the file can be read."""
+        return os.access(self._prefix + path, os.F_OK)
+
     def modified(self, path: str) -> float:
         """When a file was last written, in seconds since the epoch."""
         return self._use(path, stat.S_IFREG, os.fstat).st_mtime

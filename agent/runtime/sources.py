@@ -30,14 +30,20 @@ class Sources:
         """
         try:
             yield
-        except SourceError as error:
-            never_existed = isinstance(error, MissingError) and source not in self._have_worked
-            message = f"{error}; {effect}" if effect else str(error)
-            self.report(source, None if optional and never_existed else message)
         except Exception as error:
-            if not self.failures.get(source, "").startswith(_BUG):
-                self._emit(InternalError.of("agent", f"{source}: {traceback.format_exc()}"))
-            self.report(source, f"{_BUG} in {source} ({type(error).__name__}); please report it")
+            if optional and isinstance(error, MissingError) and source not in self._have_worked:
+                self.report(source, None)
+            else:
+                self.fail(source, error, effect)
+
+    def fail(self, source: str, error: Exception, effect: str = "") -> None:
+        """Report an exception that is being handled. Any but a `SourceError` is a bug."""
+        if isinstance(error, SourceError):
+            self.report(source, f"{error}; {effect}" if effect else str(error))
+            return
+        if not self.failures.get(source, "").startswith(_BUG):
+            self._emit(InternalError.of("agent", f"{source}: {traceback.format_exc()}"))
+        self.report(source, f"{_BUG} in {source} ({type(error).__name__}); please report it")
 
     @contextmanager
     def collect(self, source: str, *, optional: bool = False, effect: str = "") -> Iterator[None]:

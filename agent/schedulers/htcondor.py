@@ -17,7 +17,7 @@ from agent.records import Finding
 from agent.schedulers.scheduler import (
     Checks,
     Evidence,
-    Identity,
+    ResolvedJob,
     Scheduler,
     Service,
     Slot,
@@ -47,19 +47,19 @@ def _millicpus(limits: Limits, slot: Slot) -> int | None:
     return cpus * 1000 if cpus and not rest else None
 
 
-def _identify(job: Cgroup) -> Identity | None:
+def _identify(job: Cgroup) -> ResolvedJob | None:
     name, before = _NAME.fullmatch(job.path.rpartition("/")[2]), job.identity()
     assert name
     slot = name["alias"]
     found = _identity_in_ad(job, name["execute"], slot)
     if not found and (job_id := _id_in_log(job.root, slot)):
         # A release that makes slices also writes the ad, up to a second after the log's line.
-        found = Identity(job_id, is_final=not job.path.endswith(".slice"))
+        found = ResolvedJob(job_id, is_final=not job.path.endswith(".slice"))
     # Once the cgroup is gone, what was found may be of the slot's next job.
     return found if before is not None and job.identity() == before else None
 
 
-def _identity_in_ad(job: Cgroup, execute: str, slot: str) -> Identity | None:
+def _identity_in_ad(job: Cgroup, execute: str, slot: str) -> ResolvedJob | None:
     """The startd's ad of the slot, in the directory of the starter, which is the job's parent."""
     root = job.root
     starters = {task.parent for pid in pids_in(job) if (task := process(root, pid))}
@@ -70,7 +70,7 @@ def _identity_in_ad(job: Cgroup, execute: str, slot: str) -> Identity | None:
                 ad: dict[str, str] = dict(re.findall(r'(?m)^(Name|JobId) = "(.*)"\s*$', text))
                 if ad.get("Name") == slot and re.fullmatch(_ID, ad.get("JobId", "")):
                     cpus = re.search(r"(?m)^Cpus = ([0-9]{1,6})\s*$", text)
-                    return Identity(ad["JobId"], cpus=int(cpus[1]) if cpus else None)
+                    return ResolvedJob(ad["JobId"], cpus=int(cpus[1]) if cpus else None)
     return None
 
 

@@ -6,7 +6,7 @@ from agent.cgroups.files import CPU_QUOTA, CPU_WEIGHT, MEMORY_LIMITS, Limits
 from agent.cgroups.layout import Layout, any_number_of, one
 from agent.cgroups.reader import Cgroup
 from agent.node.recording import Excerpt
-from agent.schedulers.scheduler import Checks, Identity, Scheduler, Service, Slot
+from agent.schedulers.scheduler import Checks, ResolvedJob, Scheduler, Service, Slot
 
 _QOS = "(?:burstable|besteffort)"
 _POD = r"pod(?P<alias>[0-9a-z_-]+)"
@@ -40,7 +40,7 @@ def _millicpus(limits: Limits, slot: Slot) -> int | None:
     return next(rounded, None)
 
 
-def _identify(pod: Cgroup) -> Identity | None:
+def _identify(pod: Cgroup) -> ResolvedJob | None:
     """Only the names of the containers' logs are open to everyone, and tell the pod's."""
     root, own = pod.root, set()
     for mount in dict.fromkeys(pod.mounts.values()):
@@ -48,7 +48,7 @@ def _identify(pod: Cgroup) -> Identity | None:
             own.update(_CONTAINER.findall(child))
     for log in filter(None, map(_LOG.fullmatch, root.names(_LOGS) if own else ())):
         if log[3] in own:
-            return Identity(pod=f"{log[2]}/{log[1]}")
+            return ResolvedJob(pod=f"{log[2]}/{log[1]}")
     return None
 
 

@@ -30,7 +30,7 @@ class StepKind(Struct, frozen=True, kw_only=True):
     first_task_seconds: float | None = None
 
 
-class Identity(NamedTuple):
+class ResolvedJob(NamedTuple):
     """What a job's path does not tell."""
 
     id: str | None = None
@@ -42,7 +42,7 @@ class Identity(NamedTuple):
 class Slot(NamedTuple):
     """What helps to read a job's CPUs from its weight."""
 
-    cpus: int | None = None  # as in its `Identity`
+    cpus: int | None = None  # as in its `ResolvedJob`
     node_cpus: int | None = None
 
 
@@ -92,7 +92,7 @@ class Scheduler(Struct, frozen=True, kw_only=True, eq=False):
     read_id: Callable[[str], str] = str  # from how a path spells it
     array_id: Callable[[str], str | None] = lambda job: None
     # Given the job's cgroup. It runs on a thread, and so may block.
-    identify: Callable[[Cgroup], Identity | None] = lambda cgroup: None
+    identify: Callable[[Cgroup], ResolvedJob | None] = lambda cgroup: None
 
     limits: Table = field(default_factory=lambda: LIMITS)  # those that are read
     # A job's CPUs, where there is no cpuset.

@@ -10,8 +10,8 @@ import psutil
 from msgspec.structs import replace
 
 from agent.config.settings import Config
-from agent.history.backlog import Backlog
 from agent.history.life import Clocks
+from agent.history.pending import PendingWrites
 from agent.history.store import Entry, Store
 from agent.records import Point
 from agent.runs.timeline import MAX_POINTS
@@ -29,7 +29,7 @@ def written_in_a_day(file, *, is_growing):
     """The bytes that the real backlog and store hand to the kernel, on a simulated clock."""
     samples = [record("job_sample", job) for job in range(JOBS)]
     samples += [record("step_sample", job, step=step) for job in range(JOBS) for step in STEPS]
-    backlog, before = Backlog(), psutil.Process().io_counters().write_chars
+    backlog, before = PendingWrites(), psutil.Process().io_counters().write_chars
     with closing(Store(str(file))) as store:
         for now in range(0, DAY, int(DEFAULTS.interval)):
             moved = {"read_time": samples[0].start_time + now, "cpu_seconds": 8.0 * now}

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import astuple
 
-from agent.cgroups.files import LIMITS, USAGE, MemoryKinds
+from agent.cgroups.files import COUNTERS, LIMITS, MemoryKinds
 
-FILES = [file for figure in (LIMITS | USAGE).values() for file in figure.files]
+FILES = [file for figure in (LIMITS | COUNTERS).values() for file in figure.files]
 NUMBERS = ["max", "-1", "9" * 30, "7", "nan"]
 KEYS = ["oom_kill", "usage_usec", "some avg10=", "file"]
 WORDS = [*NUMBERS, *KEYS, "\n", " ", "\0"]

@@ -9,15 +9,14 @@ from io import StringIO
 import msgspec
 
 from agent.advice.report import report_of
-from agent.cgroups.files import parse_oom_kills
 from agent.cgroups.reader import Cgroup
 from agent.cli.render.report import show_report
+from agent.collectors.gpus import saved
+from agent.collectors.gpus.driver.amd import VENDOR
+from agent.collectors.gpus.driver.poller import Poller
+from agent.collectors.gpus.messages import Reading, Request
 from agent.config import Config
 from agent.daemon.http.routes import Routes
-from agent.gpus import saved
-from agent.gpus.amd import VENDOR
-from agent.gpus.messages import Reading, Request
-from agent.gpus.rounds import Rounds
 from agent.history.store import Entry, Search, Store
 from agent.monitor.monitor import Monitor
 from agent.node import meminfo, processes
@@ -64,7 +63,7 @@ def amd(directory):
 
     def read(_):
         """A reading that the daemon cannot decode would cost every GPU its figures."""
-        with closing(Rounds(request)) as rounds:
+        with closing(Poller(request)) as rounds:
             for reading in (rounds.read(), rounds.read()):
                 assert "internal error" not in repr(reading), reading
                 try:
@@ -105,20 +104,13 @@ def proc(directory):
     node.write(f"proc/{pid}/cgroup", "4:memory:/slurm/uid_1\n0::/system.slice/a.scope")
     node.write(f"proc/{pid}/task/{pid}/stat", f"{pid} (a) R{' 0' * 10} 70 7 0")
     node.write("proc/stat", "cpu  1 0 1 1 1 0 0 0 0 0\nbtime 1700000000")
-    node.memory(4096, swapped_kb=1)
-    node.oom_kills(2)
 
     def read(root):
         for of_process in (processes.process, processes.state, processes.cgroups, processes.title):
             of_process(root, pid)
         processes.footprint(root, pid)
         processes.thread_seconds(root, pid, 2, 8)
-        return (
-            processes.earliest_start(root, [pid]),
-            meminfo.swapped_kb(root),
-            meminfo.page_cache(root),
-            root.read("proc/vmstat", parse_oom_kills),
-        )
+        return processes.earliest_start(root, [pid]), meminfo.page_cache(root)
 
     return one_file_of(directory, read, "proc/**/*")
 

@@ -9,12 +9,14 @@ from pathlib import Path
 from msgspec.json import Decoder
 
 from agent.advice.report import report_of
-from agent.cgroups.files import CPU_QUOTA, LIMITS, USAGE
+from agent.cgroups.files import COUNTERS, CPU_QUOTA, LIMITS
 from agent.cgroups.layout import Match, descend, leaf_among
 from agent.cgroups.watcher import MAX_DEPTH
 from agent.cli.render.report import show_report
 from agent.cluster.site import Site
 from agent.cluster.switches import read_switches
+from agent.collectors.topology.files import read_file
+from agent.collectors.topology.pbs_counting import PbsCount
 from agent.config import Origin
 from agent.config.loader import dump
 from agent.config.settings import Config, GpuSettings
@@ -34,8 +36,6 @@ from agent.runs.usage import usage_of
 from agent.schedulers.declared.files import parse_declaration
 from agent.schedulers.registry import BUILT_IN
 from agent.schedulers.slurm import request, sacct, scontrol, srun
-from agent.topology.files import read_file
-from agent.topology.pbs_counting import PbsCount
 from tests.support.hwloc import document, pci
 from tests.support.lsf import record
 from tests.support.records import lines_of, run, text_of
@@ -160,7 +160,7 @@ def targets(directory):
 
     log = text_of(lines_of(run(busy=[1, 2, 3], steps=[job_record("step_ended")]), run(host="n2")))
     cgroup_files = [
-        file for figure in (LIMITS | CPU_QUOTA | USAGE).values() for file in figure.files
+        file for figure in (LIMITS | CPU_QUOTA | COUNTERS).values() for file in figure.files
     ]
     jobs = record(1) + record(2, command='a\n"b"', hosts=["4*n1", "n2"])
     answers = each_of(

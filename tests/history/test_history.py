@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
+from agent.daemon import recorder
 from agent.daemon.http import history as routes
-from agent.history import barrier
 from agent.history.store import Entry, Store
 from tests.support.nodes import MIB
 from tests.support.records import START, record
@@ -117,8 +117,8 @@ def test_an_end_that_was_stored_and_never_logged_is_logged_by_the_next_run(agent
 
 
 def test_the_log_waits_for_the_history_but_only_once_for_a_stuck_one(monkeypatch):
-    monkeypatch.setattr(barrier, "PATIENCE_SECONDS", HOUR)
-    gate = barrier.Barrier()
+    monkeypatch.setattr(recorder, "MAX_WAIT_SECONDS", HOUR)
+    gate = recorder.Barrier()
     gate.count = 2
     writer = threading.Thread(target=gate.wait, daemon=True)
     writer.start()
@@ -130,9 +130,9 @@ def test_the_log_waits_for_the_history_but_only_once_for_a_stuck_one(monkeypatch
     assert not writer.is_alive()
 
     gate.count = 3
-    monkeypatch.setattr(barrier, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(recorder, "MAX_WAIT_SECONDS", 0.01)
     gate.wait()
-    monkeypatch.setattr(barrier, "PATIENCE_SECONDS", HOUR)
+    monkeypatch.setattr(recorder, "MAX_WAIT_SECONDS", HOUR)
     writer = threading.Thread(target=gate.wait, daemon=True)
     writer.start()
     writer.join(30)

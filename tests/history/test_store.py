@@ -52,17 +52,14 @@ def test_it_gives_back_what_ran_what_ended_and_what_was_not_logged(store):
     logged = write(store, record("step_started", 2), record("step_ended", 2))
     write(store, record("job_ended", 2), logged=logged)
     store.close()
-    assert store.recall(10, CLOCKS)[:3] == (
-        [running],
-        [record("step_ended", 2)],
-        [record("job_ended", 2)],
-    )
+    assert store.recall(CLOCKS)[:2] == ([running], [record("job_ended", 2)])
+    assert store.latest_steps(10) == [record("step_ended", 2)]
 
 
 def test_the_first_end_stands_when_a_cgroup_is_found_again(store):
     write(store, record(), record("job_started"), record(cpu_seconds=0))
     assert [entry.record for entry in store.ended_jobs(Search(), 9)[0]] == [record()]
-    assert store.recall(0, CLOCKS).running == []
+    assert store.recall(CLOCKS).running == []
 
 
 @pytest.mark.parametrize(
@@ -94,13 +91,13 @@ def test_pages_hold_each_job_once(store):
 
 
 def test_one_job_keeps_only_its_last_steps_and_counts_the_rest(store, monkeypatch):
-    monkeypatch.setattr(store_module, "MOST_STEPS", 3)
+    monkeypatch.setattr(store_module, "MAX_STEPS", 3)
     logged = None
     for step in range(10):
         logged = write(store, record("step_ended", step=str(step)), logged=logged)
     steps = store.steps_of(record().job_key)
     assert ([step.step for step in steps.ended], steps.left_out) == (["9", "8", "7"], 7)
-    assert len(store.recall(100, CLOCKS).ended_steps) == 3
+    assert len(store.latest_steps(100)) == 3
 
 
 def test_old_ends_go_and_what_is_running_stays(store):
@@ -110,7 +107,7 @@ def test_old_ends_go_and_what_is_running_stays(store):
         store.prune(Clocks(START + day * DAY, day * DAY), 30 * DAY, GIB)
     assert jobs_in(store) == list(map(str, range(10, 40)))
     assert gaps_in(store) == [("age", None, START + 9 * DAY + HOUR)]
-    assert len(store.recall(0, CLOCKS).running) == 1
+    assert len(store.recall(CLOCKS).running) == 1
 
 
 def test_all_its_files_keep_within_the_size_and_the_newest_jobs_stay(store, path):
@@ -160,7 +157,7 @@ def test_a_file_that_is_removed_is_begun_again(store, path):
 def test_a_second_agent_cannot_use_the_same_file(store, path):
     write(store, record())
     with pytest.raises(SourceError, match="another agent is using it"):
-        Store(str(path)).recall(0, CLOCKS)
+        Store(str(path)).recall(CLOCKS)
 
 
 @pytest.mark.parametrize("garbled", ["'{'", "cast(x'ff80' AS text)"])
@@ -212,7 +209,7 @@ def test_a_flood_of_jobs_costs_only_its_owner_who_is_told(store):
 )
 def test_the_time_in_which_the_node_ran_with_no_agent_is_a_gap(store, boot, uptime, down):
     store.prune(Clocks(START, 8 * HOUR, "same"), 30 * DAY, GIB)
-    store.recall(0, Clocks(START + DAY, uptime, boot))
+    store.recall(Clocks(START + DAY, uptime, boot))
     assert gaps_in(store) == [("down", START + DAY - down, START + DAY)] * bool(down)
 
 

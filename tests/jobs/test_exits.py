@@ -6,7 +6,7 @@ from select import select
 
 import pytest
 
-from agent.jobs import exits
+from agent.jobs.lifecycle import task_exit as exits
 from tests.support.nodes import MIB, Node, write
 from tests.support.running import pick
 
@@ -186,7 +186,7 @@ def test_tasks_that_come_and_go_fast_cannot_keep_the_agent_busy(v1, track, spawn
     agent.wait(20)
     task.kill()
     assert is_woken(agent)
-    for _ in range(exits.MOST_EXITS_PER_SECOND + 1):
+    for _ in range(exits.MAX_EXITS_PER_SECOND + 1):
         agent.round()
     assert select([agent.tracker.descriptor], [], [], 0)[0] == []
     assert agent.tracker.wakeup == agent.now + exits.POLL_SECONDS

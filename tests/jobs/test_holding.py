@@ -51,7 +51,7 @@ def test_a_declared_job_is_one_run_from_its_declaration_to_its_withdrawal(node, 
     agent.wait(30)
     key = agent.lines("job_started")[0]["job_key"]
     run_step(node, agent, 0, 100, cpu_seconds=150, peak=GIB, oom_kills=1, waited=(30, 0, 0))
-    assert agent.tracker.take_samples_to_store()[-1].cpu_seconds == 150
+    assert agent.stored[-1].cpu_seconds == 150
     agent.wait(40)
     agent.tick()
     agent = agent.restarted(track, node) if restarts else agent
@@ -224,7 +224,7 @@ def test_any_number_of_changes_fits_in_a_record_with_the_same_total(node, track)
         agent.tick()
         agent.wait(10)
         agent.tick()
-    (job,) = agent.tracker.workload().job_samples
+    (job,) = agent.tracker.snapshot().job_samples
     assert len(job.earlier_allocations) == MAX_EARLIER_ALLOCATIONS
     assert held_for(500, "cpus", job.cpus, job.earlier_allocations) == pytest.approx(750)
 

@@ -10,7 +10,7 @@ from collections import Counter
 
 import pytest
 
-from agent.jobs.model import Job, Step
+from agent.jobs.job import Job, Step
 from tests.support.nodes import SCOPE, V1_CONTROLLERS, Node, write
 from tests.support.tracking import declare, overflow_inotify, withdraw
 
@@ -145,7 +145,7 @@ def test_each_step_has_one_start_and_one_end_or_a_reported_loss(tmp_path, track,
 
     agent.assert_each_start_precedes_its_end()
     starts = Counter({name: count for name, (count, _) in agent.lives().items()})
-    tally = agent.tracker.workload().tally
+    tally = agent.tracker.snapshot().counts
     assert (tally.steps_started, tally.steps_ended) == (starts.total(), starts.total())
     assert tally.jobs_started == tally.jobs_ended == len(agent.lines("job_ended"))
     if agent.lines("source_failed", source="inotify"):

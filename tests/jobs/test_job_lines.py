@@ -2,14 +2,14 @@
 
 import pytest
 
-from agent.gpus.inventory import Inventory
-from agent.jobs import meter
-from agent.jobs.capacity import totals
-from agent.jobs.tracker import OUTCOME_PATIENCE_SECONDS
+from agent.collectors.cpu import Cpu
+from agent.collectors.memory import Memory
+from agent.jobs.tracker import MAX_OUTCOME_WAIT_SECONDS
+from agent.jobs.usage import meter
 from agent.schedulers.grant import Outcome
 from tests.support.nodes import MIB, Node, write
 from tests.support.running import pick
-from tests.support.tracking import EPOCH, NODE, declare, withdraw
+from tests.support.tracking import EPOCH, declare, withdraw
 
 
 def only(lines):
@@ -100,18 +100,18 @@ def test_a_job_is_read_as_its_work_ends_and_is_complete_if_only_extern_is_then_k
 
 
 def test_slow_readings_of_young_steps_give_way_to_a_final_one(node, track, monkeypatch):
-    agent, sample_step = track(node), meter.sample_step
+    agent, read_step = track(node), meter.read_step
     *_, last = (node.job(job).step("batch", cpu_seconds=1) for job in range(3))
     agent.wait(10)
     meanwhile = [lambda: last.finish(cpu_seconds=9), last.remove]
 
-    def sample_slowly(step, now):
-        sample_step(step, now)
-        agent.now += 0.1
-        if meanwhile:
+    def read_slowly(step, now, *, may_take_census=False):
+        read_step(step, now)
+        agent.now += 0.1 * may_take_census
+        if meanwhile and may_take_census:
             meanwhile.pop(0)()
 
-    monkeypatch.setattr(meter, "sample_step", sample_slowly)
+    monkeypatch.setattr(meter, "read_step", read_slowly)
     agent.wait(10)
     assert pick(only(agent.lines("step_ended")), "cpu_seconds", "complete") == (9, True)
 
@@ -188,7 +188,7 @@ def test_a_jobs_end_waits_to_be_told_how_it_ended_but_not_for_ever(node, track):
     agent = track(node)
     agent.inquiries.awaited.add("outcome")
     jobs[0].remove()
-    agent.wait(OUTCOME_PATIENCE_SECONDS - 1)
+    agent.wait(MAX_OUTCOME_WAIT_SECONDS - 1)
     jobs[1].remove()
     agent.wait(2)
     assert pick(only(agent.lines("job_ended")), "job", "state") == ("7", None)
@@ -278,8 +278,8 @@ def test_swap_and_huge_pages_are_read_on_v1(tmp_path, track):
 
 def test_a_suspended_job_holds_no_cpus_and_that_time_is_not_held_against_it(any_node, track):
     def held():
-        found = totals(agent.tracker.workload().held, NODE, None, Inventory())
-        return found.cpus_allocated, found.cpus_free, found.mem_allocated_bytes
+        fields = agent.node_fields(agent.collector(Cpu), agent.collector(Memory))
+        return pick(fields, "cpus_allocated", "cpus_free", "mem_allocated_bytes")
 
     agent = track(any_node)
     job = any_node.job(7, cpus="0-9", mem_mb=100, cpu_seconds=1)

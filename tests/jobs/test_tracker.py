@@ -7,7 +7,7 @@ from select import select
 
 import pytest
 
-from agent.jobs import records
+from agent.jobs.usage import records
 from agent.node.inotify import Watch
 from agent.node.root import Root
 from tests.support.nodes import V1_CONTROLLERS, Node, write
@@ -187,7 +187,7 @@ def test_a_failing_step_is_known_by_its_job_id_once_that_is_found(node, track):
 
 def test_an_exception_in_the_search_for_one_jobs_id_stops_no_step(node, track):
     agent = track(node)
-    agent.inquiries.identity = lambda job: 1 / 0
+    agent.inquiries.resolve = lambda job: 1 / 0
     node.job(7, directory=SLUID).step(0)
     node.job(8).step(0)
     assert set(agent.tick()) == {f"{SLUID}.0", "8.0"}
@@ -217,7 +217,7 @@ def test_stopping_writes_a_line_that_was_waiting(node, track):
 def test_a_job_starts_with_its_first_step_and_ends_with_its_own_cgroup(any_node, track):
     def counts():
         agent.wait(2)
-        tally = agent.tracker.workload().tally
+        tally = agent.tracker.snapshot().counts
         return tally.jobs_started, tally.jobs_ended
 
     agent = track(any_node)
@@ -240,7 +240,7 @@ def test_two_schedulers_jobs_with_one_id_are_two_jobs(node, track):
         ("slurm", "alice", 2),
         ("pbs", "bob", 4),
     }
-    assert len(agent.tracker.workload().held) == 2
+    assert len(agent.tracker.snapshot().allocations) == 2
 
 
 def test_on_v1_the_kills_of_tasks_that_come_and_go_add_up(tmp_path, track):
@@ -254,7 +254,7 @@ def test_on_v1_the_kills_of_tasks_that_come_and_go_add_up(tmp_path, track):
     step.remove()
     agent.wait()
     assert agent.lines("step_ended")[0]["oom_kills"] == 4
-    assert agent.tracker.workload().tally.oom_kills == 4
+    assert agent.tracker.snapshot().counts.oom_kills == 4
 
 
 def test_kills_from_before_the_agent_are_the_steps_but_not_in_the_agents_count(node, track):
@@ -262,10 +262,10 @@ def test_kills_from_before_the_agent_are_the_steps_but_not_in_the_agents_count(n
     agent = track(node)
     step.set(oom_kills=3)
     assert agent.tick()["7.0"]["oom_kills"] == 3
-    assert agent.tracker.workload().tally.oom_kills == 1
+    assert agent.tracker.snapshot().counts.oom_kills == 1
 
 
-@pytest.mark.parametrize("record", ["started", "step_sample", "step_ended"])
+@pytest.mark.parametrize("record", ["sample", "ended"])
 def test_an_exception_in_one_steps_record_costs_only_that_step(node, track, monkeypatch, record):
     def faulty(step, *rest):
         if step.id == "1":
@@ -278,12 +278,12 @@ def test_an_exception_in_one_steps_record_costs_only_that_step(node, track, monk
     steps = node.job(7).steps(3)
     for _ in range(3):
         assert {"7.0", "7.2"} <= agent.tick().keys()
-        assert agent.tracker.workload().step_count == 3
+        assert agent.tracker.snapshot().step_count == 3
     for step in steps:
         step.remove()
     agent.wait()
     assert pick(agent.lives(), "7.0", "7.2") == ((1, 1), (1, 1))
-    assert agent.tracker.workload().step_count == 0
+    assert agent.tracker.snapshot().step_count == 0
     (error,) = agent.take("internal_error")
     assert "ZeroDivisionError" in error["message"]
     assert [line["source"] for line in agent.lines("source_failed")] == ["step 7.1"]

@@ -8,7 +8,7 @@ from itertools import pairwise
 import msgspec
 import pytest
 
-from agent.history.backlog import Backlog
+from agent.history.pending import PendingWrites
 from agent.history.store import Store
 from tests.support.nodes import GIB, MIB
 from tests.support.records import HOUR, START, fields, text_of
@@ -219,7 +219,7 @@ def test_the_parts_add_up_to_the_whole_in_the_history_and_the_log(
         cluster.end(job)
     cluster.collect()
 
-    backlog, store = Backlog(), Store(str(tmp_path / "history.db"))
+    backlog, store = PendingWrites(), Store(str(tmp_path / "history.db"))
     for record in cluster.records:
         backlog.add(record, 0)
     store.write(backlog.oldest(len(backlog)).values(), None, EPOCH)

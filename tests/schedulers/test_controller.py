@@ -8,11 +8,12 @@ import pytest
 from msgspec.structs import replace
 
 from agent.config.settings import ControllerSettings
-from agent.jobs.allocation import is_constrained
-from agent.jobs.lifecycle import Life, Line
-from agent.jobs.model import Answer, Job, Step, job_of
-from agent.monitor import controller
-from agent.monitor.caller import Caller
+from agent.jobs.identity import controller
+from agent.jobs.identity.allocation import is_constrained
+from agent.jobs.identity.answers import Answer, More
+from agent.jobs.identity.caller import Caller
+from agent.jobs.job import Job, Step, job_of
+from agent.jobs.lifecycle.state import LifecycleState, Line
 from agent.node.root import Root
 from agent.records import discard
 from agent.runtime.sources import Sources
@@ -37,7 +38,7 @@ def answer_for(slurm, job, *steps):
         settings = ControllerSettings(enabled=True, scontrol=str(slurm.program))
         caller = Caller(settings, Root("/nonexistent"), lambda: "n1", lambda: None)
         asker = controller.Controller(caller, Sources(discard), spread=True)
-        while True in [asker.grant(unit).is_awaited for unit in (job, *steps)]:
+        while More.SOON in [asker.grant(unit).more for unit in (job, *steps)]:
             await asyncio.sleep(0.01)
         return asker.grant(job)
 
@@ -103,7 +104,7 @@ def test_the_table_of_nodes_is_downloaded_only_for_a_figure_that_is_missing(
 def test_limits_that_come_while_a_start_waits_count_before_anything_is_asked(node, track):
     agent, seen = track(node), []
     agent.inquiries.grant = lambda unit: (
-        seen.append(is_constrained(job_of(unit).limits)) or Answer()
+        seen.append(is_constrained(job_of(unit).reported.limits)) or Answer()
     )
     job = node.job(7)
     job.unborn_step("extern")
@@ -171,7 +172,7 @@ def test_the_nodes_of_a_wide_job_spread_their_calls(slurm, monkeypatch, nodes, w
     windows = []
     monkeypatch.setattr(random, "uniform", lambda low, high: windows.append(high) or high)
     slurm.knows("job-7", job_text(nodes=nodes))
-    life = Life(runs_once=False, found_at=0, already_running=False)
+    life = LifecycleState(runs_once=False, found_at=0, already_running=False)
     job = Job(scheduler=slurm_package.SCHEDULER, id="7", key="j", life=life)
     step = Step(job=job, id="0", key="k", life=life)
 
@@ -191,7 +192,7 @@ def test_memory_is_unknown_and_not_unlimited_until_a_wide_job_has_its_figures(no
 
 def test_a_job_that_has_ended_is_asked_about_while_a_step_of_it_waits(slurm):
     slurm.knows("job-7", job_text())
-    life = Life(runs_once=False, found_at=0, already_running=False)
+    life = LifecycleState(runs_once=False, found_at=0, already_running=False)
     job = Job(
         scheduler=slurm_package.SCHEDULER, id="7", key="j", life=replace(life, written=Line.END)
     )

@@ -7,11 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from agent.config.settings import ControllerSettings
-from agent.jobs.lifecycle import Life
-from agent.jobs.model import Job, Step
-from agent.monitor import brief_calls
-from agent.monitor.caller import Caller
-from agent.monitor.controller import Controller
+from agent.jobs.identity import brief_calls
+from agent.jobs.identity.answers import More
+from agent.jobs.identity.caller import Caller
+from agent.jobs.identity.controller import Controller
+from agent.jobs.job import Job, Origin, Step
+from agent.jobs.lifecycle.state import LifecycleState
 from agent.node.root import Root
 from agent.records import discard
 from agent.runtime.sources import Sources
@@ -39,17 +40,19 @@ def life_of(slurm, node, monkeypatch):
         caller = Caller(settings, Root(str(node.path)), lambda: "n1", lambda: 4)
         asker = Controller(caller, sources, spread=True)
         began = time.monotonic() - age
-        life = Life(runs_once=False, found_at=began, first_in=began + launch, already_running=False)
-        job = Job(scheduler=SCHEDULER, id="7", key="k", life=life, **fields)
+        life = LifecycleState(
+            runs_once=False, found_at=began, first_task_at=began + launch, already_running=False
+        )
+        job = Job(scheduler=SCHEDULER, id="7", key="k", life=life, origin=Origin(**fields))
         job.add(own := Step(job=job, id=step, key="s", life=life))
         expects_call = is_ticked and (age, step, enabled, fields) == (100, "batch", "auto", {})
         while expects_call and not (answer := asker.grant(job)).value:
-            assert not any((answer.is_awaited, answer.is_pending, asker.grant(own).is_awaited))
+            assert answer.more is asker.grant(own).more is More.NO
             await asyncio.sleep(0.01)
         for what, text in ended.items():
             slurm.knows(what, text)
-        job.life = replace(life, last_out=time.monotonic())
-        while (answer := asker.outcome(job)).is_awaited:
+        job.life = replace(life, last_task_at=time.monotonic())
+        while (answer := asker.outcome(job)).more is More.SOON:
             await asyncio.sleep(0.01)
         assert not sources.failures
         return asker.grant(job).value, answer.value and answer.value.state

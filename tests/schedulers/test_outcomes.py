@@ -6,10 +6,11 @@ import subprocess
 import pytest
 
 from agent.config.settings import ControllerSettings
-from agent.jobs.lifecycle import Life
-from agent.jobs.model import Job
-from agent.monitor import controller
-from agent.monitor.caller import Caller
+from agent.jobs.identity import controller
+from agent.jobs.identity.answers import More
+from agent.jobs.identity.caller import Caller
+from agent.jobs.job import Job, Origin
+from agent.jobs.lifecycle.state import LifecycleState
 from agent.node.root import Root
 from agent.records import discard
 from agent.runtime.sources import Sources
@@ -35,7 +36,7 @@ def outcome_after(slurm, monkeypatch):
     monkeypatch.setattr(controller, "OUTCOME_PAUSES", (0.01,) * 4)
 
     async def settled(ask):
-        while (answer := ask()).is_awaited or answer.is_pending:
+        while (answer := ask()).more is not More.NO:
             await asyncio.sleep(0.01)
         return answer.value
 
@@ -43,10 +44,9 @@ def outcome_after(slurm, monkeypatch):
         settings = ControllerSettings(enabled=True, scontrol=str(slurm.program))
         caller = Caller(settings, Root("/nonexistent"), lambda: "n1", lambda: 0)
         asker = controller.Controller(caller, Sources(discard), spread=False)
-        life = Life(runs_once=False, found_at=0, already_running=False)
-        job = Job(
-            scheduler=slurm_package.SCHEDULER, id="7", key="k", life=life, was_absent=not running
-        )
+        life = LifecycleState(runs_once=False, found_at=0, already_running=False)
+        origin = Origin(was_absent=not running)
+        job = Job(scheduler=slurm_package.SCHEDULER, id="7", key="k", life=life, origin=origin)
         if running:
             slurm.knows("job-7", running)
             await settled(lambda: asker.grant(job))

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import msgspec
 
-from agent.gpus.messages import Request
-from agent.gpus.rounds import Rounds
-from agent.jobs.capacity import totals
-from agent.monitor.gpus.state import GpuState
+from agent.collectors.gpus.driver.poller import Poller
+from agent.collectors.gpus.messages import Request
+from agent.collectors.gpus.state import GpuState
+from agent.collectors.interface import Collector
 from tests.support.nodes import GIB, V1_CONTROLLERS, write
 from tests.support.nvml import ADDRESSES, Scenario
 from tests.support.running import pick
-from tests.support.tracking import NODE, declare
+from tests.support.tracking import declare
 
 KFD = "sys/class/kfd/kfd"
 
@@ -105,14 +105,16 @@ class AmdGpu:
         self.node.write(f"{KFD}/proc/{pid}/vram_{self.ids[partition]}", vram)
 
 
-class GpuTracking:
+class GpuTracking(Collector):
     """The real reader in this process, whose readings go to a `Tracking` as the daemon's do."""
+
+    name, follows_jobs = "gpu_collector", True
 
     def __init__(self, tracking, node, addresses, library=None, timeout=30):
         self.tracking = tracking
-        self.state = GpuState(
-            tracking.tracker, tracking.sources, tracking.emit, clock=lambda: tracking.now
-        )
+        tracking.collectors.append(self)
+        self.state = GpuState(tracking.sources, tracking.emit, clock=lambda: tracking.now)
+        self.job_fields, self.restore = self.state.meters.fields, self.state.meters.restore
         self.state.on_bus = sum(map(len, addresses.values()))
         self._request = Request(
             root=str(node.path),
@@ -123,11 +125,14 @@ class GpuTracking:
         )
         self._rounds = None
 
+    def follow(self, jobs):
+        self.state.meters.follow(jobs, self.tracking.now)
+
     def read(self, times=1, seconds=5):
         """So many readings, each that long after the last."""
         for _ in range(times):
             self.tracking.wait(seconds)
-            self._rounds = self._rounds or Rounds(self._request, clock=lambda: self.tracking.now)
+            self._rounds = self._rounds or Poller(self._request, clock=lambda: self.tracking.now)
             for xid in self._rounds.xids():
                 self.state.add_xid(xid)
             self.state.add_reading(self._rounds.read())
@@ -142,10 +147,10 @@ class GpuTracking:
     def tick(self):
         """Sets `steps` and `jobs`, by name, and `gpus`: the samples of this tick."""
         self.steps = self.tracking.tick()
-        workload = self.tracking.tracker.workload()
+        workload = self.tracking.tracker.snapshot()
         self.jobs = {job["job"]: job for job in msgspec.to_builtins(workload.job_samples)}
-        self.gpus = msgspec.to_builtins(self.state.samples(workload.held, ()))
-        self.node = totals(workload.held, NODE, self.state.on_bus, self.state.inventory)
+        self.gpus = msgspec.to_builtins(self.state.samples(workload.allocations, ()))
+        self.gpus_held = self.state.inventory.count_held(workload.allocations, self.state.on_bus)
         self.state.tick()
         return self
 

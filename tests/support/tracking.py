@@ -1,22 +1,23 @@
-"""Discovery and the tracker on a fake root, with no event loop, and a clock that the test moves."""
+"""Observer and the tracker on a fake root, with no event loop, and a clock that the test moves."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from pathlib import Path
 
 import msgspec
 
-from agent.cgroups.polling import Survey
-from agent.config.settings import StepSettings
+from agent.collectors.interface import Context, NodeFacts
+from agent.config.settings import Config, StepSettings
 from agent.jobs.capacity import Capacity
-from agent.jobs.discovery import Discovery
-from agent.jobs.model import Answer
+from agent.jobs.discovery.observer import Observer
+from agent.jobs.identity.answers import Answer, More
 from agent.jobs.tracker import Tracker
+from agent.monitor.collectors import Collectors
 from agent.node.root import Root
 from agent.records import UseRecord
 from agent.runs.run import record_of
 from agent.runtime.sources import Sources
 from agent.schedulers.declared import files
-from agent.schedulers.scheduler import Identity
+from agent.schedulers.scheduler import ResolvedJob
 from tests.support.nodes import USERS
 from tests.support.running import matching
 
@@ -33,23 +34,26 @@ class Inquiries:
         self.outcomes = {}
 
     def user_name(self, uid):
-        return Answer(is_awaited=True) if "user" in self.awaited else Answer(USERS.get(uid))
+        return Answer(more=More.SOON) if "user" in self.awaited else Answer(USERS.get(uid))
 
-    def identity(self, job):
+    def resolve(self, job):
         if "id" in self.awaited:
-            return Answer(is_awaited=True)
+            return Answer(more=More.SOON)
         if job.scheduler.name != "slurm":
             return Answer(job.scheduler.identify(job.cgroup) if job.has_directory else None)
-        return Answer(Identity(self.ids[job.id]) if job.id in self.ids else None)
+        return Answer(ResolvedJob(self.ids[job.id]) if job.id in self.ids else None)
 
     def grant(self, unit):
-        return Answer(is_awaited="grant" in self.awaited)
+        return Answer(more=self._more("grant"))
 
     def srun_options(self, step):
         return None
 
     def outcome(self, job):
-        return Answer(self.outcomes.get(job.id), is_awaited="outcome" in self.awaited)
+        return Answer(self.outcomes.get(job.id), self._more("outcome"))
+
+    def _more(self, question):
+        return More.SOON if question in self.awaited else More.NO
 
 
 class Tracking:
@@ -61,15 +65,16 @@ class Tracking:
         self.sources = Sources(self.emit)
         root = Root(str(node.path))
         root.descriptors = descriptors
-        self.survey = Survey(root)
+        self.root, self.collectors = root, []
+        self._collectors = Collectors(self.collectors, self.sources)
         self.tracker = Tracker(
             self.inquiries,
+            self._collectors,
             self.sources,
             lambda: self.now,
             epoch=lambda: self.epoch,
-            survey=self.survey,
         )
-        self.discovery = Discovery(
+        self.discovery = Observer(
             root,
             StepSettings(**settings),
             self.sources,
@@ -77,6 +82,7 @@ class Tracking:
             watch=True,
             optional=optional,
         )
+        self.stored = []  # the samples that were made between ticks
         self._lines = []
         self._records = []
         self.earlier_ends = []  # those that the agents before it wrote
@@ -85,7 +91,7 @@ class Tracking:
         """Exactly one round, on what inotify has to report."""
         if read_exits:
             self.tracker.read_exits()
-        self.emit(*self.tracker.update(self.discovery.poll(), self.node))
+        self._take(self.tracker.update(self.discovery.poll(), self.node))
 
     def wait(self, seconds=0):
         """Let time pass, with every round that the tracker asks for."""
@@ -98,20 +104,31 @@ class Tracking:
 
     def scan(self):
         """The first round of a tick."""
-        self.emit(*self.tracker.update(self.discovery.scan(self.tracker.populated()), self.node))
+        self._take(self.tracker.update(self.discovery.scan(), self.node))
 
     def tick(self):
         """Returns the samples, by the name of the step."""
         self.scan()
         self.wait()
-        samples = self.tracker.sample(self.node).steps
+        self.tracker.sample(self.node)
+        samples = [step.sample for step in self.tracker.snapshot().steps if not step.has_ended]
         return {name_of(line): line for line in msgspec.to_builtins(samples)}
 
     def job_samples(self):
         """Runs a tick, and returns the jobs' samples by id."""
         self.tick()
-        samples = self.tracker.workload().job_samples
+        samples = self.tracker.snapshot().job_samples
         return {line["job"]: line for line in msgspec.to_builtins(samples)}
+
+    def collector(self, kind):
+        """One that has read the node."""
+        made = kind(Context(self.root, self.sources, self.emit, watch=True), Config())
+        made.read_node()
+        return made
+
+    def node_fields(self, *collectors):
+        node, jobs = NodeFacts(name="n1"), self.tracker.snapshot()
+        return ChainMap(*(each.node_fields(node, jobs) for each in collectors))
 
     def reload(self, **settings):
         self.discovery.configure(StepSettings(**settings))
@@ -119,7 +136,7 @@ class Tracking:
 
     def stop(self):
         self.round()
-        self.emit(*self.tracker.stop(self.node))
+        self._take(self.tracker.stop(self.node))
 
     def lines(self, event, **fields):
         return matching(self._lines, event, **fields)
@@ -148,8 +165,8 @@ class Tracking:
 
     def last_records(self):
         """What the history keeps of all that is running."""
-        workload = self.tracker.workload()
-        return [*workload.job_samples, *workload.samples]
+        workload = self.tracker.snapshot()
+        return [*workload.job_samples, *workload.step_samples]
 
     def take_records(self):
         """The starts and ends since the last call."""
@@ -165,6 +182,11 @@ class Tracking:
         following.tracker.remember(self.last_records(), unseen_ends=following.earlier_ends)
         following.tick()
         return following
+
+    def _take(self, result):
+        self.emit(*result.lines)
+        self.stored += result.to_store
+        self._collectors.follow(self.tracker.live_jobs)
 
     def emit(self, *records):
         self._records += (record for record in records if isinstance(record, UseRecord))

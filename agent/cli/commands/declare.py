@@ -134,8 +134,8 @@ def _from_flags(args: argparse.Namespace) -> declarations.Declaration:
 
 
 def _from_prolog(args: argparse.Namespace, root: Root) -> declarations.Declaration:
+    from agent.collectors.topology.sysfs import read_sysfs
     from agent.schedulers.slurm import prolog
-    from agent.topology.sysfs import read_sysfs
 
     if args.step or _from_flags(args) != declarations.Declaration():
         raise UsageError("--slurm-prolog cannot go with --step, or with a figure of the job")

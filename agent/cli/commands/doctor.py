@@ -19,16 +19,16 @@ from msgspec.structs import replace
 from agent import client, paths
 from agent.cli import options
 from agent.cli.query import print_json
+from agent.collectors.topology.memory import examine_memory
 from agent.config import Config, Origin
 from agent.daemon import descriptors
 from agent.errors import AgentError, SourceError, UsageError, printable
 from agent.formats.words import counted, duration
-from agent.history.keeper import file_of
+from agent.history.location import file_of
 from agent.monitor.diagnosis import cost_and_fix, examine
 from agent.monitor.monitor import Monitor
 from agent.records import Finding
 from agent.runtime.threads import ThreadPool
-from agent.topology.memory import examine_memory
 
 EXAMPLE = "node-agent doctor"
 
@@ -141,7 +141,10 @@ def _history(file: str | None, *, is_sure: bool) -> Finding:
 
 
 def _descriptors(limit: int, whose: str, wanted: int = 0) -> Finding:
-    found, fix = f"{whose} may open {limit:,} files", f"LimitNOFILE={descriptors.MOST} in the unit"
+    found, fix = (
+        f"{whose} may open {limit:,} files",
+        f"LimitNOFILE={descriptors.MAX_DESCRIPTORS} in the unit",
+    )
     if (budget := descriptors.budget(limit)) < 0:
         costs = "many clients at once can leave none for sampling"
         return Finding("descriptors", "gap", found, costs, fix)
@@ -149,6 +152,10 @@ def _descriptors(limit: int, whose: str, wanted: int = 0) -> Finding:
         costs = "more CPU a tick"
         found += f", and its steps have {wanted:,}"
         return Finding(
-            "descriptors", "note", found, costs, fix if limit < descriptors.MOST else None
+            "descriptors",
+            "note",
+            found,
+            costs,
+            fix if limit < descriptors.MAX_DESCRIPTORS else None,
         )
     return Finding("descriptors", "ok", found)

@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
 def _tell_agent(args: argparse.Namespace) -> int:
     import msgspec
 
-    from agent.gpus.forget import new_forget
+    from agent.collectors.gpus.forget import new_forget
     from agent.schedulers.declared import files
 
     if args.json:

@@ -64,7 +64,7 @@ def _unsaved_gpu_errors(args: argparse.Namespace, known: list[str]) -> list[str]
 
     The file is better, since the command's own reading may have shown a reset since.
     """
-    from agent.monitor.gpus import fault_file
+    from agent.collectors.gpus import fault_file
 
     with suppress(AgentError):
         socket, file = options.socket_path(args), fault_file.path_of(options.origin(args).load())
@@ -84,10 +84,10 @@ def _unsaved_gpu_errors(args: argparse.Namespace, known: list[str]) -> list[str]
 def _learn(args: argparse.Namespace) -> int:
     import msgspec
 
+    from agent.collectors.topology.learning import learn
     from agent.config.settings import Expectations
     from agent.node.root import Root
     from agent.records import Topology
-    from agent.topology.learning import learn
 
     status = ask(args, "status")
     if status["topology"] is None or "topology" in status["failed_sources"]:

@@ -14,14 +14,14 @@ from functools import partial
 
 from agent.cli import complain, options
 from agent.cli.render.progress import progress
+from agent.collectors.topology.files import chunks_of, read_topology
+from agent.collectors.topology.hardware import licenses
+from agent.collectors.topology.pbs_counting import PbsCount
+from agent.collectors.topology.xml import XmlError
 from agent.config.settings import GpuSettings
 from agent.errors import SourceError, cause, printable
 from agent.formats.units import MIB
 from agent.formats.words import counted
-from agent.topology.files import chunks_of, read_topology
-from agent.topology.hardware import licenses
-from agent.topology.pbs_counting import PbsCount
-from agent.topology.xml import XmlError
 
 EXAMPLE = "node-agent pbs-topologyinfo -a -l"
 

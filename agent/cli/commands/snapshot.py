@@ -17,11 +17,11 @@ from msgspec.structs import replace
 
 from agent import __version__, paths
 from agent.cli import complain, options
+from agent.collectors.gpus import saved
 from agent.config import Config
 from agent.config.settings import ControllerSettings, TopologySettings
 from agent.errors import AgentError, UsageError, cause, printable
 from agent.formats.words import counted
-from agent.gpus import saved
 from agent.monitor.monitor import Monitor
 from agent.node.recording import RecordingRoot
 from agent.schedulers.declared.files import DIRECTORY, PRIVATE_SUFFIX
@@ -71,7 +71,7 @@ async def _capture(config: Config) -> tuple[RecordingRoot, int]:
     for error in snapshot.failures.values():
         complain(error)
 
-    steps = snapshot.workload.samples
+    steps = snapshot.workload.step_samples
     owners = {f"{step.user}:x:{step.uid}:{step.uid}:::\n" for step in steps if step.user}
     root.files["etc/passwd"] = "".join(sorted(owners)).encode()
     about = {"version": FORMAT_VERSION, "agent": __version__, "taken": int(time.time())}

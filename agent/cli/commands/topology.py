@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
 def _print_files(args: argparse.Namespace) -> int:
     import msgspec
 
-    from agent.topology.files import read_file
+    from agent.collectors.topology.files import read_file
 
     rule = options.origin(args).load().topology.gpus
     status = 0

@@ -24,7 +24,7 @@ from agent.formats.words import (
     size,
     step_name,
 )
-from agent.jobs.view import Workload
+from agent.jobs.snapshot import JobsSnapshot
 from agent.monitor.queries import jobs_on_gpus
 from agent.monitor.snapshot import Snapshot
 from agent.node.cpus import parse_cpu_list
@@ -174,10 +174,10 @@ def _cpus_by_socket(snapshot: Snapshot) -> dict[str, list[int]]:
 
 
 def _table(
-    workload: Workload, node: NodeSample, marks: dict[_Job, Text], width: int
+    workload: JobsSnapshot, node: NodeSample, marks: dict[_Job, Text], width: int
 ) -> Iterator[Text]:
     """Each kind of bar is to one scale: the largest allocation, or if one is unknown, the node."""
-    steps = workload.samples
+    steps = workload.step_samples
     names = [step_name(msgspec.structs.asdict(step)) for step in steps]
     name_width = min(max(4, *map(len, names)), max(16, width - 64))
     longest_user = max(len(step.user or step.uid or "") for step in steps)
@@ -221,7 +221,7 @@ def _table(
         )
 
 
-def _idle(workload: Workload) -> set[str]:
+def _idle(workload: JobsSnapshot) -> set[str]:
     """The keys of the steps of each job that holds CPUs, and works neither on them nor on a GPU.
 
     A job's own figure includes the steps that were too short to be sampled.

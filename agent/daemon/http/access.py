@@ -12,7 +12,7 @@ from agent.runtime.sources import Sources
 
 _CREDENTIALS = struct.Struct("iII")
 _SO_PEERGROUPS = 59  # Linux 4.13; Python does not name it
-_MOST_GROUPS = 256  # as many as Python's getsockopt has room for
+_MAX_GROUPS = 256  # as many as Python's getsockopt has room for
 
 
 class Access:
@@ -51,7 +51,7 @@ class Access:
 
 def _groups(connection: socket.socket) -> "array[int]":
     try:
-        groups = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _MOST_GROUPS * 4)
+        groups = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _MAX_GROUPS * 4)
     except OSError:
         groups = b""
     return array("I", groups)

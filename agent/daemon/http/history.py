@@ -10,29 +10,28 @@ from agent.daemon.http.requests import Query
 from agent.errors import SourceError
 from agent.formats.times import parse_time
 from agent.formats.units import parse_count
-from agent.history.keeper import Keeper
 from agent.history.store import Search, Steps, Store
-from agent.jobs.view import Workload
+from agent.history.writer import HistoryWriter
 from agent.monitor import queries
-from agent.records import JobRecord, JobSample, Run, StepRecord
+from agent.records import JobRecord, JobSample, Run, StepRecord, StepSample
 from agent.runs.ids import as_written
-from agent.runs.run import run_of
-from agent.runs.timeline import points_around
+from agent.runs.run import key_of, run_of
+from agent.runs.timeline import Timeline, points_around
 
 JOBS_A_PAGE = 500
 RUNS_A_PAGE = 100
 STEPS_A_PAGE = 2000  # a page of runs ends with the run that reaches this
 MAX_JOB_IDS = 500
-MOST_READ_AGAIN = 16  # jobs; the answer about more of them is as of the last tick
+MAX_READ_AFRESH = 16  # jobs; the answer about more of them is as of the last tick
 
-ReadAgain = Callable[[Collection[str]], Workload]
+ReadAfresh = Callable[[Collection[str]], list[JobSample | StepSample]]
 
 
-async def ended_jobs(keeper: Keeper, query: Query) -> Fields:
+async def ended_jobs(history: HistoryWriter, query: Query) -> Fields:
     """With `edges`, also what a sum needs to cut the jobs there, those that are running too."""
     search, edges = _search(query), query.given("edges", _edges) or ()
     try:
-        page = await keeper.read(lambda s: (*s.ended_jobs(search, JOBS_A_PAGE), s.gaps(search)))
+        page = await history.read(lambda s: (*s.ended_jobs(search, JOBS_A_PAGE), s.gaps(search)))
         (entries, after, gaps), error = page
     except SourceError as failure:
         entries, after, gaps, error = [], None, [], str(failure)
@@ -40,38 +39,59 @@ async def ended_jobs(keeper: Keeper, query: Query) -> Fields:
     timelines = {entry.record.job_key: entry.timeline for entry in entries}
     if edges and after is None:
         running = queries.select(query.snapshot.workload.job_samples, query.viewer)
-        timelines = {job.job_key: keeper.timeline_of(job.job_key) for job in running} | timelines
+        timelines = {job.job_key: history.timeline_of(job.job_key) for job in running} | timelines
     points = {key: near for key in timelines if (near := points_around(timelines[key], edges))}
     return {"jobs": jobs, "next": after, "problem": error, "gaps": gaps, "points": points}
 
 
-async def runs(keeper: Keeper | None, read_again: ReadAgain | None, query: Query) -> Fields:
+async def ended_steps(history: HistoryWriter, query: Query) -> Fields:
+    """The last steps to have ended, also those that a failing history has yet to store."""
+    count, unstored = query.snapshot.config.steps.keep_ended, history.unstored_steps()
+    try:
+        stored, error = await history.read(lambda store: store.latest_steps(count))
+    except SourceError as failure:
+        stored, error = [], str(failure)
+    steps = list({step.step_key: step for step in (*stored, *unstored)}.values())
+    latest = steps[max(0, len(steps) - count) :]
+    return {"steps": queries.select(latest, query.viewer, **query.parameters), "problem": error}
+
+
+async def runs(
+    history: HistoryWriter | None, read_afresh: ReadAfresh | None, query: Query
+) -> Fields:
     """The runs that have ended, and on the last page those that are running."""
     search, host, workload = _search(query), query.snapshot.host, query.snapshot.workload
     if not search.jobs:
         raise RefusalError(HTTPStatus.BAD_REQUEST, "job: give the id of a job")
-    keys = {job.job_key for job in _running(workload, query)}
-    if read_again and 0 < len(keys) <= MOST_READ_AGAIN:
-        workload = read_again(keys)
-    running = _running(workload, query)
-    timelines = {job.job_key: keeper.timeline_of(job.job_key) for job in running if keeper}
+    asked_for = queries.select(workload.job_samples, query.viewer, query.parameters["job"])
+    keys = {job.job_key for job in asked_for}
+    fresh = read_afresh(keys) if read_afresh and len(keys) <= MAX_READ_AFRESH else []
+    samples = {key_of(each): each for each in (*asked_for, *workload.step_samples, *fresh)}
+    running = queries.select((s for s in samples.values() if type(s) is JobSample), query.viewer)
+    timelines = {key: history.timeline_of(key) if history else () for key in keys}
+    unstored = history.unstored_steps() if history else []
 
     ended: list[Run] = []
-    ended_steps: dict[str, Steps] = {}
+    steps_of: dict[str, Steps] = {}
     after: int | None = None
     error: str | None = None
     try:
-        if keeper:
-            page, error = await keeper.read(partial(_stored_runs, host, search, keys))
-            ended, ended_steps, after = page
+        if history:
+            page, error = await history.read(partial(_stored_runs, host, search, keys))
+            ended, steps_of, after = page
     except SourceError as failure:
         error = str(failure)
 
     def so_far(job: JobSample) -> Run:
-        stored = ended_steps.get(job.job_key, Steps([], 0))
-        known = (*workload.samples, *workload.ended, *stored.ended)
-        steps: dict[str, StepRecord] = {s.step_key: s for s in known if s.job_key == job.job_key}
-        return run_of(host, job, steps.values(), timelines.get(job.job_key, ()), stored.left_out)
+        stored = steps_of.get(job.job_key, Steps([], 0))
+        known = (*samples.values(), *unstored, *stored.ended)
+        steps = {
+            s.step_key: s for s in known if isinstance(s, StepRecord) and s.job_key == job.job_key
+        }
+        timeline = Timeline()
+        timeline.add(timelines[job.job_key])
+        timeline.add_reading(job)
+        return run_of(host, job, steps.values(), timeline.points, stored.left_out)
 
     have_ended = {run.job.job_key for run in ended}  # which one may have, during the read
     live = [so_far(job) for job in running if after is None and job.job_key not in have_ended]
@@ -99,10 +119,6 @@ def _stored_runs(
             return found, {key: store.steps_of(key) for key in running}, None
         search = search._replace(after=after)
     return found, {}, search.after
-
-
-def _running(workload: Workload, query: Query) -> list[JobSample]:
-    return queries.select(workload.job_samples, query.viewer, query.parameters["job"])
 
 
 def _search(query: Query) -> Search:

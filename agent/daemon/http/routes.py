@@ -14,7 +14,7 @@ from agent.daemon.http.requests import Query, parse_parameters
 from agent.daemon.output.feed import Feed
 from agent.errors import quoted
 from agent.formats.units import MIB, parse_count, parse_size
-from agent.history.keeper import Keeper
+from agent.history.writer import HistoryWriter
 from agent.monitor import queries
 from agent.monitor.metrics import Exposition
 from agent.monitor.snapshot import Snapshot
@@ -34,8 +34,8 @@ class Routes:
         self,
         snapshot: Callable[[], Snapshot],
         feed: Feed | None = None,
-        keeper: Keeper | None = None,
-        read_again: history.ReadAgain | None = None,
+        writer: HistoryWriter | None = None,
+        read_afresh: history.ReadAfresh | None = None,
     ) -> None:
         self._snapshot = snapshot
         metrics = Exposition()
@@ -44,17 +44,17 @@ class Routes:
             "/v1/node": Route(lambda asked: asked.snapshot.node),
             "/v1/jobs": Route(_jobs, ("job", "user")),
             "/v1/steps": Route(_steps, ("job", "user")),
-            "/v1/ended": Route(_ended, ("job", "user")),
-            "/v1/runs": Route(partial(history.runs, keeper, read_again), ("job", "after")),
+            "/v1/runs": Route(partial(history.runs, writer, read_afresh), ("job", "after")),
             "/v1/gpus": Route(_gpus),
             "/v1/topology": Route(_topology),
             "/v1/health": Route(_health),
             "/v1/scale": Route(_scale, ("cpus", "tasks", "cpus_per_task", "mem")),
             "/metrics": Route(lambda asked: metrics.text(asked.snapshot, asked.viewer)),
         }
-        if keeper:
+        if writer:
             filters = ("job", "user", "since", "after", "edges")
-            self._table["/v1/history"] = Route(partial(history.ended_jobs, keeper), filters)
+            self._table["/v1/history"] = Route(partial(history.ended_jobs, writer), filters)
+            self._table["/v1/ended"] = Route(partial(history.ended_steps, writer), ("job", "user"))
         if feed:
             self._table["/v1/events"] = Route(partial(_events, feed), ("samples",))
 
@@ -87,7 +87,7 @@ def _jobs(query: Query) -> Fields:
 
 def _steps(query: Query) -> Fields:
     snapshot, viewer, parameters = query
-    steps = queries.select(snapshot.workload.samples, viewer, **parameters)
+    steps = queries.select(snapshot.workload.step_samples, viewer, **parameters)
     return {"steps": steps, "running": len(snapshot.workload.steps), **_coverage(query)}
 
 
@@ -99,11 +99,6 @@ def _coverage(query: Query) -> Fields:
         "cpus_outside_jobs": query.snapshot.cpus_outside_jobs,
         "problem": queries.coverage_error(query.snapshot, query.viewer),
     }
-
-
-def _ended(query: Query) -> Fields:
-    snapshot, viewer, parameters = query
-    return {"steps": queries.select(snapshot.workload.ended, viewer, **parameters)}
 
 
 def _gpus(query: Query) -> Fields:

@@ -11,7 +11,7 @@ from agent.node import processes
 from agent.node.recording import Excerpt
 from agent.node.root import Root
 from agent.schedulers.grant import label
-from agent.schedulers.scheduler import Identity, Scheduler, StepKind
+from agent.schedulers.scheduler import ResolvedJob, Scheduler, StepKind
 from agent.schedulers.slurm import controller, doctor, gres, srun
 from agent.schedulers.slurm.config_files import gres_of, read_excerpts, settings_of
 
@@ -57,14 +57,14 @@ def _step_kind(step: str | None) -> StepKind:
     )
 
 
-def _job_id_behind_sluid(job: Cgroup) -> Identity | None:
+def _job_id_behind_sluid(job: Cgroup) -> ResolvedJob | None:
     """Only slurmstepd's process title has it. A task's title is its owner's to forge."""
     (mount,) = job.mounts.values()
     steps = job.root.names(f"{mount}/{job.path}", directories=True)
     stepds = (Cgroup(job.root, job.mounts, f"{job.path}/{step}/slurm") for step in steps)
     for pid in islice((pid for stepd in stepds for pid in pids_in(stepd)), _MOST_TITLES_READ):
         if match := re.match(_TITLE, processes.title(job.root, pid) or ""):
-            return Identity(match[1])
+            return ResolvedJob(match[1])
     return None
 
 

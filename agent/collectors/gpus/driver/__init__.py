@@ -1,0 +1,1 @@
+"""The reader's process, which alone loads a vendor's library and opens the GPUs."""

@@ -1,0 +1,1 @@
+"""What exists: turns cgroups and declarations into observations."""

@@ -1,0 +1,1 @@
+"""Whose a job is, what it is called, and what it was given."""

@@ -1,0 +1,1 @@
+"""From the counters of cgroups to the records of jobs and steps."""

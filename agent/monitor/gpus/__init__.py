@@ -1,1 +1,0 @@
-"""Runs the GPUs' reader while it is needed, and keeps what it finds."""
