@@ -10,7 +10,7 @@ from agent.advice.rule import Percent, Rule, Thresholds, Wording
 from agent.advice.submission import Asked, Submission
 from agent.formats.words import amount, size
 from agent.records import JobEnded
-from agent.runs.efficiency import active_seconds, cpus_busy
+from agent.runs.efficiency import active_seconds, cpus_busy, cpus_given
 
 
 class Tolerances(Thresholds, frozen=True):
@@ -67,7 +67,7 @@ def _worst(excesses: Iterable[_Excess | None]) -> _Excess | None:
 
 def _of_cpus(job: JobEnded, asked: Asked) -> _Excess | None:
     """With no cgroup to show it, what a job of one node was given is what it asked for."""
-    given, busy = job.exact_cpus or (asked.nodes == 1 and asked.details.cpus), cpus_busy(job)
+    given, busy = cpus_given(job) or (asked.nodes == 1 and asked.details.cpus), cpus_busy(job)
     return _Excess(busy / given, busy, given, job.cpu_scaling) if given and busy else None
 
 

@@ -19,24 +19,6 @@ class Envelope(Struct):
     seq: Annotated[int, Meta(ge=1)]
 
 
-# Fields that came later than their event. Stored lines that lack them must stay valid.
-_OF_STEPS = {"job_key", "start_time", "read_time", "suspended", "suspended_seconds"}
-_OF_STEPS |= {
-    "mem_needed_peak_bytes",
-    "mem_swap_peak_bytes",
-    "mem_huge_peak_bytes",
-    "mem_swap_bytes",
-    "mem_huge_bytes",
-}
-_OF_ENDS = {"end_time", "cpu_wait_percent", "mem_wait_percent", "io_wait_percent"}
-_ADDED = {
-    records.NodeSample: {"cpu_outside_jobs_percent"},
-    records.StepStarted: _OF_STEPS,
-    records.StepSample: _OF_STEPS,
-    records.StepEnded: _OF_STEPS | _OF_ENDS,
-}
-
-
 def events() -> dict[str, type[records.Record]]:
     """Each event's record."""
     structs = (each for each in vars(records).values() if isinstance(each, type))
@@ -51,9 +33,6 @@ def line_schema() -> dict[str, Any]:
     (envelope, *choices), definitions = msgspec.json.schema_components(
         [Envelope, *events().values()]
     )
-    for record, added in _ADDED.items():
-        definition = definitions[record.__name__]
-        definition["required"] = [name for name in definition["required"] if name not in added]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A line of node-agent's output",

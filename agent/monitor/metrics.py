@@ -60,7 +60,7 @@ OF_DAEMON = (
     Metric("lines_dropped_total", "lines_dropped", "Lines shed because the log's reader lagged."),
 )
 OF_USE = (  # each of these has `job_` or `step_` before its name
-    Metric("cpus", "exact_cpus", "CPUs that it was given."),
+    Metric("cpus", "millicpus", "CPUs that it was given.", 0.001),
     Metric("gpus", "gpus", "GPUs that the job was given."),
     Metric("cpu_scaling_ratio", "cpu_scaling", "Its share of the node's CPUs.", PERCENT),
     Metric("cpu_seconds_total", "cpu_seconds", "CPU time used."),

@@ -68,15 +68,15 @@ class UseRecord(_Named, frozen=True, kw_only=True):
 
     audience = Audience.OWNER
 
-    job_key: str
+    job_key: str = ""  # the schema allows a step's line without one
     cluster: str | None = None
     array_id: str | None
     het_id: str | None = None
     pod: str | None = None
     uid: str | None
     user: str | None
-    start_time: float | None
-    read_time: float | None
+    start_time: float | None = None
+    read_time: float | None = None
     boot_time: float | None = None
     cpus: int | None
     millicpus: int | None = None
@@ -96,30 +96,25 @@ class UseRecord(_Named, frozen=True, kw_only=True):
     mem_anon_bytes: int | None
     mem_shared_bytes: int | None
     mem_cache_bytes: int | None
-    mem_swap_bytes: int | None
-    mem_huge_bytes: int | None
+    mem_swap_bytes: int | None = None
+    mem_huge_bytes: int | None = None
     mem_peak_bytes: int | None
     mem_peak_sampled: bool | None
     mem_needed_bytes: int | None = None
-    mem_needed_peak_bytes: int | None
+    mem_needed_peak_bytes: int | None = None
     mem_needed_bound_bytes: int | None = None
     mem_uncharged_bytes: int | None = None
-    mem_swap_peak_bytes: int | None
-    mem_huge_peak_bytes: int | None
+    mem_swap_peak_bytes: int | None = None
+    mem_huge_peak_bytes: int | None = None
     mem_pressure_percent: float | None
     oom_kills: int | None
-    suspended: bool | None
-    suspended_seconds: float | None
+    suspended: bool | None = None
+    suspended_seconds: float | None = None
     gpu_busy_percent: float | None = None
     gpu_sm_percent: float | None = None
     gpu_mem_used_bytes: int | None = None
     gpu_mem_peak_bytes: int | None = None
     gpu_use: tuple[GpuUse, ...] | None = None
-
-    @property
-    def exact_cpus(self) -> float | None:
-        """A record from an older release has only whole CPUs."""
-        return self.millicpus / 1000 if self.millicpus else self.cpus
 
 
 class StepRecord(UseRecord, frozen=True):
@@ -136,10 +131,10 @@ class StepStarted(StepRecord, frozen=True, kw_only=True, tag="step_started"):
 
 
 class StepEnded(StepRecord, frozen=True, kw_only=True, tag="step_ended"):
-    cpu_wait_percent: float | None
-    mem_wait_percent: float | None
-    io_wait_percent: float | None
-    end_time: float | None
+    cpu_wait_percent: float | None = None
+    mem_wait_percent: float | None = None
+    io_wait_percent: float | None = None
+    end_time: float | None = None
     wall_seconds: float | None
     cpu_efficiency_percent: float | None
     mem_efficiency_percent: float | None

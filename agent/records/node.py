@@ -9,7 +9,7 @@ from agent.records.base import Audience, Record
 TopologySource = Literal["hwloc", "sysfs", "xml", "basil", "windows"]
 
 
-class NodeSample(Record, frozen=True, tag="node_sample"):
+class NodeSample(Record, frozen=True, kw_only=True, tag="node_sample"):
     audience = Audience.EVERYONE
     sheddable = True
 
@@ -17,7 +17,7 @@ class NodeSample(Record, frozen=True, tag="node_sample"):
     mem_total_bytes: int | None
     mem_available_bytes: int | None
     cpu_used_percent: float | None
-    cpu_outside_jobs_percent: float | None
+    cpu_outside_jobs_percent: float | None = None
     jobs: int | None
     steps: int | None
     cpus_allocated: int | None

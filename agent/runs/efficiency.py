@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from agent.records import UseRecord
 from agent.runs.allocations import held_for
 
 
@@ -17,7 +18,7 @@ class Measured(Protocol):
     @property
     def suspended_seconds(self) -> float | None: ...
     @property
-    def exact_cpus(self) -> float | None: ...
+    def millicpus(self) -> float | None: ...
     @property
     def cpu_seconds(self) -> float | None: ...
     @property
@@ -56,12 +57,17 @@ def active_seconds(record: Measured) -> float | None:
     return _awake(wall_seconds(record), record.suspended_seconds)
 
 
+def cpus_given(record: Measured | UseRecord) -> float | None:
+    """Its present allocation, which may be a fraction of a CPU."""
+    return record.millicpus and record.millicpus / 1000
+
+
 def mean_cpus(record: Measured) -> float | None:
     """How many CPUs it held on average. Only a job has earlier allocations."""
     earlier, seconds = getattr(record, "earlier_allocations", None), wall_seconds(record)
     if not (earlier and seconds):
-        return record.exact_cpus
-    held = held_for(seconds, "cpus", record.exact_cpus, earlier)
+        return cpus_given(record)
+    held = held_for(seconds, "cpus", cpus_given(record), earlier)
     return held and held / seconds
 
 

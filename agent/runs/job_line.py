@@ -42,13 +42,12 @@ class JobLine(Struct, kw_only=True, omit_defaults=True, gc=False):
     complete: bool = False
     whole_line: bytes | None = None  # for a listing
 
+    def __post_init__(self) -> None:
+        self.millicpus = self.millicpus or (self.cpus and min(1000 * self.cpus, MAX_FIGURE))
+
     @property
     def is_end(self) -> bool:
         return self.event == "job_ended"
-
-    @property
-    def exact_cpus(self) -> float | None:
-        return self.millicpus / 1000 if self.millicpus else self.cpus
 
     @property
     def span(self) -> tuple[float, float]:

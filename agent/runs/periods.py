@@ -11,7 +11,7 @@ from typing import NamedTuple
 from agent.formats.units import MIB
 from agent.runs.allocations import held_for
 from agent.runs.clock import step_between
-from agent.runs.efficiency import active_seconds, cpus_busy, mean_cpus, wall_seconds
+from agent.runs.efficiency import active_seconds, cpus_busy, cpus_given, mean_cpus, wall_seconds
 from agent.runs.job_line import JobLine
 
 _HOUR = 3600
@@ -102,7 +102,7 @@ def _up_to(time: float, run: JobLine, samples: Sequence[JobLine], whole: Hours) 
     def part(total: float | None, counter: str) -> float | None:
         return total and total * _share_by(time, counter, run, around)
 
-    held = held_for(seconds, "cpus", run.exact_cpus, run.earlier_allocations)
+    held = held_for(seconds, "cpus", cpus_given(run), run.earlier_allocations)
     suspended = _hours(mean_cpus(run), part(run.suspended_seconds, "suspended_seconds") or 0)
     held = _within(_less(_hours(1, held), suspended), whole.cpu_held)
     mem_held, gpu_held = _memory_and_gpus(run, seconds)
@@ -138,7 +138,7 @@ def _share_by(time: float, counter: str, run: JobLine, around: Sequence[JobLine 
     first, middle, last = times = before[0], time, after[0]
     if counter == "cpu_seconds" and (earlier := run.earlier_allocations):
         first, middle, last = (
-            held_for(at - start, "cpus", run.exact_cpus, earlier) or 0 for at in times
+            held_for(at - start, "cpus", cpus_given(run), earlier) or 0 for at in times
         )
     passed = (middle - first) / (last - first) if last > first else 0
     return before[1] + (after[1] - before[1]) * passed

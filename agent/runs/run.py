@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Protocol, TypeVar
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from agent.records import (
     JobEnded,
@@ -40,7 +40,10 @@ class Timed(Protocol):
 
 
 def record_of(fields: dict[str, Any]) -> JobRecord | StepRecord:
-    """A field that the release which wrote it did not have is None. Raises `ValueError`."""
+    """Decodes a stored record. Raises `ValueError`.
+
+    A missing field is None, but for `millicpus`, which is then taken from `cpus`.
+    """
     if (kind := KINDS.get(str(fields.get("event")))) is None:
         raise ValueError("it is not a record of a job or a step")
     record = msgspec.convert(dict.fromkeys(kind.__struct_fields__) | fields, kind)
@@ -48,6 +51,8 @@ def record_of(fields: dict[str, Any]) -> JobRecord | StepRecord:
         most = _LATEST_TIME if name.endswith(("_time", "wall_seconds")) else MAX_FIGURE
         if isinstance(value, int | float) and not 0 <= value <= most:
             raise ValueError(f"{name} is not within 0 and {most:.3g}")
+    if record.cpus is not None and not record.millicpus:
+        return replace(record, millicpus=1000 * record.cpus)
     return record
 
 

@@ -15,8 +15,7 @@ def close_job(last: JobRecord) -> JobEnded:
 
 
 def close_step(last: StepRecord) -> StepEnded:
-    fields = _fields(last, StepRecord)
-    end = StepEnded(**fields, cpu_wait_percent=None, mem_wait_percent=None, io_wait_percent=None)
+    end = StepEnded(**_fields(last, StepRecord))
     return replace(end, cpu_efficiency_percent=busy_percent(end))
 
 

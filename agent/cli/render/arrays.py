@@ -9,7 +9,7 @@ from agent.advice.submission import Attempt, told
 from agent.formats.words import counted, duration, percent, size
 from agent.records import Run
 from agent.runs import efficiency
-from agent.runs.efficiency import active_seconds, mean_cpus
+from agent.runs.efficiency import active_seconds, cpus_given, mean_cpus
 from agent.runs.figures import cpus_busy_together, held_at_once, total
 from agent.runs.ids import array_of
 
@@ -52,7 +52,7 @@ def _cpus(tasks: Sequence[Attempt]) -> str:
     used = total(job.cpu_seconds for job in jobs)
     held = total((cpus := mean_cpus(job)) and cpus * (active_seconds(job) or 0) for job in jobs)
     in_all = f"{duration(used)} of CPU time in all, of {duration(held)} given"
-    given = (held_at_once(task, lambda job: job.exact_cpus) for task in tasks)
+    given = (held_at_once(task, cpus_given) for task in tasks)
     busy = map(efficiency.percent, map(cpus_busy_together, tasks), given)
     share = percent(efficiency.percent(used, held))
     return f"{in_all} ({share}); a task was {_spread(busy, percent, ' busy')}"

@@ -10,6 +10,7 @@ from rich.text import Text
 from agent.cli.encoding import as_printed
 from agent.formats.words import amount, duration, size
 from agent.records import Run
+from agent.runs.efficiency import cpus_given
 from agent.runs.figures import Period, held_at_once, periods_of, span_of
 
 HEIGHT = 3
@@ -35,7 +36,7 @@ def chart(runs: Sequence[Run], width: int) -> list[Text]:
         [_sum([each[figure] for each in column]) for column in zip(*of_runs, strict=True)]
         for figure in range(3)
     )
-    given_cpus = held_at_once(runs, lambda job: job.exact_cpus)
+    given_cpus = held_at_once(runs, cpus_given)
     given_memory = held_at_once(runs, lambda job: job.mem_allocated_bytes)
     lines = [
         *_bars("CPUs", cpus, given_cpus, amount, "cyan"),

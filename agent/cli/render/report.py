@@ -20,7 +20,7 @@ from agent.cluster.answers import folded
 from agent.formats import hostlist
 from agent.formats.words import counted, duration, number, outcome, percent, size
 from agent.records import JobEnded, StepEnded
-from agent.runs.efficiency import busy_percent, wall_seconds
+from agent.runs.efficiency import busy_percent, cpus_given, wall_seconds
 
 MOST_ROWS = 6
 
@@ -138,7 +138,7 @@ def _tasks(parts: Sequence[Part]) -> list[RenderableType]:
 def _figures(record: JobEnded | StepEnded, note: str = "") -> list[Cell]:
     return [
         duration(wall_seconds(record)),
-        number(record.exact_cpus),
+        number(cpus_given(record)),
         percent(
             busy_percent(record) if isinstance(record, JobEnded) else record.cpu_efficiency_percent
         ),

@@ -30,6 +30,7 @@ from agent.monitor.snapshot import Snapshot
 from agent.node.cpus import parse_cpu_list
 from agent.records import NodeSample, StepSample
 from agent.records.base import UNFILTERED
+from agent.runs.efficiency import cpus_given
 
 IDLE_PERCENT = 5  # a job is flagged as idle if its CPUs and its GPUs are less busy than this
 
@@ -184,7 +185,7 @@ def _table(
     user_width = max(8, min(longest_user, width - name_width - 76))
     bar_width = max(4, min(30, (width - name_width - user_width - 36) // 2))
     node_cpus = node.cpus_online or 1
-    most_cpus = max(step.exact_cpus or node_cpus for step in steps)
+    most_cpus = max(cpus_given(step) or node_cpus for step in steps)
     most_memory = max(step.mem_allocated_bytes or node.mem_total_bytes or 1 for step in steps)
     yield Text(
         f"  {'STEP':<{name_width}} {'USER':<{user_width}}"
@@ -205,7 +206,7 @@ def _table(
             flag = Text("SUSP", style="reverse")
         elif step.step_key in idle:
             colour, flag = "yellow", Text("IDLE", style="bold reverse yellow")
-        busy = (step.cpu_used_percent or 0) / 100 * (step.exact_cpus or node_cpus)
+        busy = (step.cpu_used_percent or 0) / 100 * (cpus_given(step) or node_cpus)
         yield Text.assemble(
             marks[_job_of(step)],
             " ",
@@ -213,8 +214,8 @@ def _table(
             " ",
             _fitted(step.user or step.uid or UNKNOWN, user_width),
             " ",
-            (_bar(busy, step.exact_cpus, most_cpus, bar_width), colour),
-            f" {percent(step.cpu_used_percent):>4} {number(step.exact_cpus):>4}  ",
+            (_bar(busy, cpus_given(step), most_cpus, bar_width), colour),
+            f" {percent(step.cpu_used_percent):>4} {number(cpus_given(step)):>4}  ",
             (_bar(step.mem_used_bytes, step.mem_allocated_bytes, most_memory, bar_width), colour),
             f" {size(step.mem_used_bytes):>5} {size(step.mem_allocated_bytes):>5} ",
             flag,
