@@ -77,14 +77,14 @@ OF_USE = (  # each of these has `job_` or `step_` before its name
     ),
     Metric("oom_kills_total", "oom_kills", "Its processes killed for lack of memory."),
     Metric("gpu_busy_ratio", "gpu_busy_percent", "Use of its GPUs over the last tick.", PERCENT),
-    Metric("gpu_sm_ratio", "gpu_sm_percent", "Activity of their SMs over the last tick.", PERCENT),
+    Metric("gpu_sm_ratio", "gpu_sm_percent", "Its GPUs' SM activity over the last tick.", PERCENT),
     Metric("gpu_memory_used_bytes", "gpu_mem_used_bytes", "Its processes' GPU memory."),
-    Metric("gpu_memory_peak_bytes", "gpu_mem_peak_bytes", "The highest reading of that."),
+    Metric("gpu_memory_peak_bytes", "gpu_mem_peak_bytes", "Its highest GPU memory."),
 )
 OF_JOB_ALONE = (
     Metric("start_time_seconds", "start_time", "When it began on this node."),
-    Metric("suspended", "suspended", "Whether the scheduler has frozen it."),
-    Metric("memory_needed_peak_bytes", "mem_needed_peak_bytes", "Its peak without cached files."),
+    Metric("suspended", "suspended", "Whether the scheduler has suspended it."),
+    Metric("memory_needed_peak_bytes", "mem_needed_peak_bytes", "Its peak of needed memory."),
     Metric("memory_swap_bytes", "mem_swap_bytes", "Its memory in swap."),
     Metric("memory_huge_bytes", "mem_huge_bytes", "Its memory in huge pages."),
     Metric("gpus_idle", "gpus_idle", "Its GPUs that it left idle over the last tick."),

@@ -2,6 +2,7 @@
 
 A record's tag is its line's `event`. A figure that is not known is None. Fields are public: add,
 but never rename or remove. A record is in `node-agent schema` once it is imported here.
+`make docs` copies the comment above each event, and beside or above each field, into the manual.
 """
 
 from agent.records.accounting import AccountingGap, GapCause, JobFinished, RecordRejected

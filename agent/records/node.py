@@ -9,32 +9,36 @@ from agent.records.base import Audience, Record
 TopologySource = Literal["hwloc", "sysfs", "xml", "basil", "windows"]
 
 
+# One a tick. The totals count each job once, however many steps it has. They are null if any job's
+# figure is unknown or unlimited, if a cgroup directory cannot be read, or on a node with neither
+# cgroups nor a directory of declarations.
 class NodeSample(Record, frozen=True, kw_only=True, tag="node_sample"):
     audience = Audience.EVERYONE
     sheddable = True
 
-    cpus_online: int | None
-    mem_total_bytes: int | None
-    mem_available_bytes: int | None
-    cpu_used_percent: float | None
+    cpus_online: int | None  # the hardware threads that are online
+    mem_total_bytes: int | None  # `MemTotal`
+    mem_available_bytes: int | None  # `MemAvailable`
+    cpu_used_percent: float | None  # how busy all the CPUs were since the last tick
+    # the part of that which no job used; null if a job's CPU time could not be read to its end
     cpu_outside_jobs_percent: float | None = None
-    jobs: int | None
-    steps: int | None
-    cpus_allocated: int | None
-    cpus_free: int | None
-    mem_allocated_bytes: int | None
-    mem_free_bytes: int | None
-    gpus_allocated: int | None
-    gpus_free: int | None
+    jobs: int | None  # how many jobs are running
+    steps: int | None  # how many steps are running
+    cpus_allocated: int | None  # the CPUs that jobs hold; a suspended job holds none
+    cpus_free: int | None  # the CPUs that no job holds, though the scheduler may keep some back
+    mem_allocated_bytes: int | None  # the memory that jobs hold
+    mem_free_bytes: int | None  # the memory that no job holds, though the scheduler may keep some
+    gpus_allocated: int | None  # the physical GPUs of which a job holds any part
+    gpus_free: int | None  # the physical GPUs that no job holds
 
 
 class Gpu(Struct, frozen=True, kw_only=True):
-    address: str | None
-    vendor: str | None
-    vendor_id: str | None
-    device_id: str | None
-    model: str | None
-    numa_node: int | None
+    address: str | None  # its PCI address
+    vendor: str | None  # its vendor's name
+    vendor_id: str | None  # its PCI vendor id
+    device_id: str | None  # its PCI device id
+    model: str | None  # its model's name
+    numa_node: int | None  # the NUMA node that it is attached to
 
     @property
     def pci_id(self) -> str:
@@ -44,39 +48,43 @@ class Gpu(Struct, frozen=True, kw_only=True):
 class Domain(Struct, frozen=True, kw_only=True):
     """The CPUs that are in one socket and one NUMA node."""
 
-    socket: int | None
-    numa_node: int | None
-    cpus: str
+    socket: int | None  # the socket, counted from 0
+    numa_node: int | None  # the NUMA node
+    cpus: str  # their CPUs, such as `0-7,16-23`
 
 
+# The node's hardware, at start and then on a schedule.
 class Topology(Record, frozen=True, kw_only=True, tag="topology"):
     audience = Audience.EVERYONE
 
-    source: TopologySource
-    sockets: int | None
-    cores: int | None
-    threads: int | None
-    numa_nodes: int | None
-    gpus: int | None
-    gpu_devices: tuple[Gpu, ...] | None
-    mics: int | None
-    licenses: int | None
-    layout: tuple[Domain, ...] | None
+    source: TopologySource  # the probe that gave the counts, or the file's format
+    sockets: int | None  # the sockets with a CPU online
+    cores: int | None  # the cores with a CPU online
+    threads: int | None  # the hardware threads that are online
+    numa_nodes: int | None  # the NUMA nodes, with or without CPUs; a probe leaves out GPUs' memory
+    gpus: int | None  # [the physical GPUs](hardware.md#gpus); null with no PCI data
+    gpu_devices: tuple[Gpu, ...] | None  # an entry for each GPU
+    mics: int | None  # the Xeon Phi cards; null with no PCI data
+    licenses: int | None  # PBS's count: sockets, GPUs and cards, divided by four and rounded up
+    layout: tuple[Domain, ...] | None  # an entry for each pair of a socket and a NUMA node
+    # [its address](cluster.md#a-nodes-address), with `topology.switches`
     topology_addr: str | None = None
-    topology_addr_pattern: str | None = None
+    topology_addr_pattern: str | None = None  # the pattern of that address
 
 
+# Hardware was lost or gained. The counts are those after the change.
 class TopologyChanged(Topology, frozen=True, kw_only=True, tag="topology_changed"):
     level = "warning"
 
-    changes: tuple[str, ...]
+    changes: tuple[str, ...]  # [what was lost or gained](hardware.md#changes), in words
 
 
+# The node's problems have changed.
 class Health(Record, frozen=True, tag="health"):
     audience = Audience.EVERYONE
 
-    healthy: bool
-    problems: tuple[str, ...]
+    healthy: bool  # whether there are no problems
+    problems: tuple[str, ...]  # [what is wrong](hardware.md#health), in words
 
     @property
     def level(self) -> str:  # type: ignore[override]
