@@ -1,6 +1,7 @@
 # make run          the daemon, on a bundled node; ROOT=/ for this machine, ARGS=... for more flags
 # make test         the tests
 # make lint         ruff and mypy
+# make docs         the manual's tables of fields and metrics, from the source
 # make bench        speed and memory, as ratios; ARGS=lsf for one part
 # make soak         100,000 jobs, with history, GPUs and restarts; ARGS=5000 for fewer
 # make kills        200 times kill -9 at a random moment, while jobs come and go
@@ -33,7 +34,7 @@ BUNDLE = node-agent-$(VERSION)-$(DIST_ARCH)
 
 LABS = test-lab test-lab-short test-advice
 
-.PHONY: run test lint bench soak kills fuzz test-packages $(LABS) install uninstall dist packages lock clean
+.PHONY: run test lint docs bench soak kills fuzz test-packages $(LABS) install uninstall dist packages lock clean
 .DELETE_ON_ERROR:
 
 run: $(VENV)/.installed
@@ -49,6 +50,9 @@ lint: $(VENV)/.installed-lint
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy
+
+docs: $(VENV)/.installed-test
+	@$(VENV)/bin/python -m tests.reference
 
 bench soak kills: $(VENV)/.installed-test
 	@$(VENV)/bin/python -m tests.$@ $(ARGS)

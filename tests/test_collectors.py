@@ -27,7 +27,7 @@ from tests.support.running import (
 from tests.support.shared import PROJECT
 from tests.support.skips import needs
 
-RECIPES = re.findall(r"```sh\n(.*?)```", (PROJECT / "docs/collectors.md").read_text(), re.DOTALL)
+RECIPES = re.findall(r"```sh\n(.*?)```", (PROJECT / "docs/logs.md").read_text(), re.DOTALL)
 
 
 def shipped(name, directory):

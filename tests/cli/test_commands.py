@@ -33,10 +33,10 @@ def test_each_bundled_node_gives_its_golden_lines(root):
     assert lasting == parse_lines((GOLDEN / f"{root.name}.jsonl").read_text())
 
 
-def test_the_readme_shows_the_real_table(cli):
+def test_the_manual_shows_the_real_table(cli):
     status, table, _ = cli("steps", "--root", GPU_NODE)
     assert (status, bool(table)) == (0, True)
-    assert table in (PROJECT / "README.md").read_text()
+    assert table in (PROJECT / "docs/for-administrators.md").read_text()
 
 
 @pytest.mark.parametrize(
