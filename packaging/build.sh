@@ -17,11 +17,12 @@ tree=$work/tree
 tar -xf "$1" -C "$work"
 PREFIX=/usr UNITDIR=/usr/lib/systemd/system DESTDIR=$tree PYTHON='' "$work/$name/install.sh" >/dev/null
 find "$tree" -name __pycache__ -prune -exec rm -r {} + # each node compiles for its own Python
-install -D -m 644 -t "$tree/usr/share/doc/node-agent" "$here/copyright" \
-    "$work/$name/CHANGELOG.md" "$work/$name/README.md"
+install -D -m 644 -t "$tree/usr/share/doc/node-agent" "$here/copyright"
 for python in "$tree"/usr/lib/node-agent/bin/*; do ln -sf "../../../bin/${python##*/}" "$python"; done
 gzip -9n <"$here/node-agent.1" | install -D -m 644 /dev/stdin "$tree/usr/share/man/man1/node-agent.1.gz"
-ln -s ../../../lib/node-agent/docs "$tree/usr/share/doc/node-agent/docs"
+for part in CHANGELOG.md README.md config docs; do
+    ln -s "../../../lib/node-agent/$part" "$tree/usr/share/doc/node-agent/$part"
+done
 
 rpmbuild --quiet -bb --target "$arch-linux" --define "_topdir $work/rpm" --define "_rpmdir $work" \
     --define "version $version" --define "tree $tree" --define "hooks $here/hooks.sh" \

@@ -50,7 +50,7 @@ stage() {
     case $python in /root/* | /home/*)
         echo "The service cannot run a Python in a home directory; name another with PYTHON=" >&2 ;;
     esac
-    cp -R "$source/config" "$source/docs" "$source/packaging/compile" "$1"
+    for part in CHANGELOG.md README.md config docs packaging/compile; do cp -R "$source/$part" "$1"; done
     chmod -R a+rX,go-w "$1"
 }
 

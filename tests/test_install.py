@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.support.manual import broken_links
 from tests.support.running import parse_lines
 from tests.support.shared import PROJECT
 from tests.support.skips import needs
@@ -62,6 +63,7 @@ def test_install_keeps_an_edited_config_and_uninstall_undoes_it(checkout, tmp_pa
     assert stamps_under(stage) == before
     checkout.rename(tmp_path / "away")
     assert_runs(stage / "opt/site/bin/node-agent")
+    assert broken_links(stage / "opt/site/lib/node-agent") == []
     run("make", "uninstall", *settings, cwd=tmp_path / "away")
     assert files_under(stage) == {"etc/node-agent/agent.yaml"}
     assert (stage / "etc/node-agent/agent.yaml").read_text() == "interval: 5s\n"
@@ -75,6 +77,7 @@ def test_the_bundle_installs_offline_and_again_only_if_it_differs(checkout, tmp_
     env = {"DESTDIR": str(tmp_path / "stage"), "PYTHON": sys.executable}
     run(tmp_path / "install.sh", env=env)
     assert_runs(tmp_path / "stage/usr/local/bin/node-agent")
+    assert broken_links(tmp_path / "stage/usr/local/lib/node-agent") == []
     assert run(tmp_path / "install.sh", env=env) == "Nothing changed.\n"
     config = tmp_path / "stage/etc/node-agent/agent.yaml"
     config.write_text("interval: 5s\n")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from agent import __version__
+from tests.support.manual import broken_links
 from tests.support.running import parse_lines
 from tests.support.shared import GPU_NODE, PROJECT
 from tests.support.skips import needs_root
@@ -73,6 +74,7 @@ def test_it_installs_upgrades_and_is_removed_keeping_what_the_site_has(root, kin
     unit = root / "usr/lib/systemd/system/node-agent.service"
     assert "ExecStart=/usr/bin/node-agent run\n" in unit.read_text()
     assert (root / "usr/share/bash-completion/completions/node-agent").exists()
+    assert broken_links(root / "usr/share/doc/node-agent") == []
     bytecode = "usr/lib/node-agent/lib/site-packages/agent/__pycache__/x.pyc"
     for path in (CONFIG, HISTORY, bytecode):
         (root / path).parent.mkdir(exist_ok=True, parents=True)
