@@ -58,7 +58,10 @@ class Figures:
         for file in self._open:
             try:
                 if (content := os.pread(file.descriptor, _USUAL_SIZE, 0)) != file.content:
-                    self._values[file.figure] = _parsed(file, content)
+                    if len(content) == _USUAL_SIZE:
+                        raise ValueError("there may be more")
+                    self._values[file.figure] = file.parse(content.decode("ascii"))
+                    file.content = content
             except OSError as error:
                 if error.errno != errno.EOPNOTSUPP:  # as the pressure files give under psi=0
                     self._release(file)
@@ -117,10 +120,3 @@ class Figures:
             for file in self._table[name].files
             if file.hierarchy in self._mounts
         ]
-
-
-def _parsed(file: _OpenFile, content: bytes) -> object:
-    if len(content) == _USUAL_SIZE:
-        raise ValueError("may have more")
-    file.content = content
-    return file.parse(content.decode("ascii"))

@@ -71,7 +71,7 @@ def _kinds(counts: Mapping[str, int], swap: int | None, faulted: int | None) -> 
         cache=cache,
         swap=swap,
         huge=get("hugetlb"),
-        kernel=sum(get(name, 0) for name in _KERNELS_OWN),
+        kernel=get("kernel_stack", 0) + get("pagetables", 0) + get("slab_unreclaimable", 0),
         mapped=get("file_mapped", 0),
         active=used_again,
         locked=min(get("unevictable", 0), on_neither_list),

@@ -78,16 +78,16 @@ class PendingWrites:
         return key_of(record) in self._waiting
 
     def add(self, record: JobRecord | StepRecord, now: float) -> None:
-        key = key_of(record)
-        followed = self._followed.get(key) or _Followed(record, now, now)
-        is_news = key not in self._followed or is_end(record) or followed.is_news(record, now)
+        key, has_ended = key_of(record), is_end(record)
+        if followed := self._followed.get(key):
+            is_news = has_ended or followed.is_news(record, now)
+        else:
+            is_news, followed = True, self._followed.setdefault(key, _Followed(record, now, now))
         followed.latest = record
         if isinstance(record, JobRecord):
             followed.timeline.add_reading(record)
-        if is_end(record):
-            self._followed.pop(key, None)
-        else:
-            self._followed[key] = followed
+        if has_ended:
+            del self._followed[key]
         if is_news:
             followed.stored_at = now
             self._wait(key, followed.entry)

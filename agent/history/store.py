@@ -79,16 +79,16 @@ class Store:
     def close(self) -> None:
         self._database.close()
 
-    def write(self, entries: Iterable[Entry], logged: int | None, now: float) -> int:
+    def write(self, entries: Collection[Entry], logged: int | None, now: float) -> int:
         """Store these, and that the ends up to `logged` are in the log. Returns the last number."""
         with self._database.transaction() as db:
             if logged is not None:
                 db.execute("UPDATE logged SET number = ?", [logged])
-            for entry in entries:
+            running = {key_of(each.record): each for each in entries if not is_end(each.record)}
+            db.executemany(_SET_RUNNING, [(key, *_texts(running[key]), key) for key in running])
+            for entry in (entry for entry in entries if is_end(entry.record)):
                 key = key_of(entry.record)
-                if not is_end(entry.record):
-                    db.execute(_SET_RUNNING, (key, *_texts(entry), key))
-                elif stored := db.execute(_END, [key]).fetchall():
+                if stored := db.execute(_END, [key]).fetchall():
                     self._end_again(db, stored, entry)
                 else:
                     db.execute("DELETE FROM running WHERE key = ?", [key])
@@ -249,10 +249,7 @@ def _point(figures: list[float | int | None]) -> Point:
 
 def _texts(entry: Entry) -> tuple[str, str]:
     """The record and the timeline as JSON. Most points need only their first three figures."""
-    points = [
-        each if any(f is not None for f in each[3:]) else each[:3]
-        for each in map(astuple, entry.timeline)
-    ]
+    points = [p[:3] if p[3:] == (None, None, None) else p for p in map(astuple, entry.timeline)]
     return json_line(entry.record).decode().rstrip(), json_line(points).decode().rstrip()
 
 

@@ -54,7 +54,7 @@ def parse_cpu_mask(text: str) -> frozenset[int]:
 
 
 def online_cpus(root: Root) -> frozenset[int]:
-    return root.poll(ONLINE, _parse_online)
+    return root.read(ONLINE, _parse_online)
 
 
 def _parse_online(text: str) -> frozenset[int]:
@@ -64,7 +64,7 @@ def _parse_online(text: str) -> frozenset[int]:
 
 
 def cpu_times(root: Root) -> CpuTimes:
-    return root.poll("proc/stat", _parse_stat, head=True)
+    return root.read("proc/stat", _parse_stat, head=True)
 
 
 def _parse_stat(text: str) -> CpuTimes:

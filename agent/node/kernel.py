@@ -61,6 +61,6 @@ def _read_device(path: str) -> Iterator[str]:
 
 def _word(root: Root, path: str) -> str | None:
     try:
-        return printable(root.poll(path, str.strip, head=True)[:255]) or None
+        return printable(root.read(path, str.strip, head=True)[:255]) or None
     except SourceError:
         return None

@@ -43,7 +43,7 @@ def _kibibytes(value: str) -> int | None:
 
 
 def meminfo(root: Root) -> Meminfo:
-    return root.poll("proc/meminfo", parse_meminfo)
+    return root.read("proc/meminfo", parse_meminfo)
 
 
 def _parse_page_cache(text: str) -> PageCache:
@@ -53,4 +53,4 @@ def _parse_page_cache(text: str) -> PageCache:
 
 
 def page_cache(root: Root) -> PageCache:
-    return root.poll("proc/meminfo", _parse_page_cache)
+    return root.read("proc/meminfo", _parse_page_cache)

@@ -34,7 +34,6 @@ class Root:
         self.is_real = self.path == "/"
         self.descriptors = 0  # how many files `keep` may hold open
         self._kept = 0
-        self._polled: dict[str, int] = {}
         self._prefix = os.path.join(self.path, "")
 
     def exists(self) -> bool:
@@ -59,15 +58,6 @@ class Root:
     def read(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T:
         """Parse a file, or with `head` only its first 64 KiB."""
         return self._parsed(path, self.content(path, head=head), parse)
-
-    def poll(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T:
-        """As `read`, for a file that every tick reads: it stays open until it is replaced."""
-        with suppress(OSError):  # `read` reports what is wrong
-            if (descriptor := self._polled_descriptor(path)) is not None:
-                data = os.pread(descriptor, _CHUNK, 0)
-                if head or len(data) < _CHUNK:
-                    return self._parsed(path, data, parse)
-        return self.read(path, parse, head=head)
 
     def content(self, path: str, *, head: bool = False, tail: bool = False) -> bytes:
         return self._use(path, stat.S_IFREG, _head if head else _tail if tail else _whole)
@@ -146,15 +136,6 @@ class Root:
         except OSError as error:
             return error.errno
         return status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size
-
-    def _polled_descriptor(self, path: str) -> int | None:
-        kept = self._polled.get(path)
-        # The kernel names an open file by where it is now, or as deleted.
-        if kept is not None and os.readlink(f"/proc/self/fd/{kept}") != self.full(path):
-            self.release(self._polled.pop(path))
-        if path not in self._polled and (descriptor := self.keep(path)) is not None:
-            self._polled[path] = descriptor
-        return self._polled.get(path)
 
     def _parsed(self, path: str, data: bytes, parse: Callable[[str], T]) -> T:
         try:

@@ -1,5 +1,7 @@
 """Reads the cgroups of jobs and steps. It alone replaces their readings and their limits."""
 
+from functools import reduce
+
 from msgspec.structs import replace
 
 from agent.cgroups.census import take_census
@@ -121,7 +123,9 @@ def _sums_of_steps(job: Job) -> StepSums:
 
 def _file_use(job: Job, running: list[Step]) -> FileUse | None:
     uses = [step.censuses.files for step in running if step.censuses.files]
-    return together(uses) if uses or job.readings.needs.files.at else None
+    if uses:
+        return reduce(together, uses)
+    return FileUse() if job.readings.needs.files.at else None
 
 
 def _are_frozen(running: list[Step]) -> bool | None:

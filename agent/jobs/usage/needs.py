@@ -5,8 +5,6 @@ reads again and again. A page is charged to the cgroup that first read it, so th
 someone else cached show only in the job's processes. docs/jobs.md explains it to users.
 """
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -33,16 +31,16 @@ class FileUse(Struct, frozen=True, kw_only=True, gc=False):
     page_cache: PageCache = PageCache()
 
 
-def together(uses: Sequence[FileUse]) -> FileUse:
-    """That of a job, from those of its running steps."""
-    totals = [use.total_mapped for use in uses]
+def together(one: FileUse, other: FileUse) -> FileUse:
+    """That of two steps of a job."""
+    later, totals = other if other.at > one.at else one, (one.total_mapped, other.total_mapped)
     return replace(
-        max(uses, key=lambda use: use.at, default=FileUse()),
-        largest_mapped=max((use.largest_mapped for use in uses), default=0),
+        later,
+        largest_mapped=max(one.largest_mapped, other.largest_mapped),
         total_mapped=None if None in totals else sum(filter(None, totals)),
-        is_rereading=any(use.is_rereading for use in uses),
-        may_be_rereading=any(use.may_be_rereading for use in uses),
-        new_cache=sum(use.new_cache for use in uses),
+        is_rereading=one.is_rereading or other.is_rereading,
+        may_be_rereading=one.may_be_rereading or other.may_be_rereading,
+        new_cache=one.new_cache + other.new_cache,
     )
 
 
