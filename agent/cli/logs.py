@@ -45,8 +45,3 @@ def reading(args: argparse.Namespace) -> Iterator[tuple["Tally", Callable[[int],
         complain(f"there is no line of a job in {', '.join(idle[:BAD_LINES_NAMED])}{more}")
     if tally.bad_lines:
         complain(f"left out {counted(tally.bad_lines, 'bad line')}")
-    if tally.old_lines:
-        complain(
-            f"left out {counted(tally.old_lines, 'line')} from an older node-agent, "
-            "which wrote lines for steps but none for jobs"
-        )

@@ -1,5 +1,6 @@
 """Makes the runs that count in a period, from lines that may come in any order and repeated."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
@@ -15,6 +16,8 @@ MAX_CLOCK_SKEW_SECONDS = 60.0  # between the nodes of one job
 _LINES_AT_ONCE = 20_000
 _SHARED_FACTS = ("cluster", "uid", "user", "account", "partition")
 
+_Names = dict[tuple[str | None, str | None], str]  # by cluster and uid: a line can lack the user
+
 
 class Counted(Struct, array_like=True, gc=False):
     """One run of a job on one node."""
@@ -25,82 +28,69 @@ class Counted(Struct, array_like=True, gc=False):
     is_over: bool = False  # also if its end will never be written
 
 
-class _Lines:
-    """Those of one run that may yet be needed: the best, and the samples nearest to each edge."""
-
-    def __init__(self, first: JobLine) -> None:
-        self.best = first
-        self.end: JobLine | None = None
-        self.samples: list[JobLine] = []
-
-    def add(self, line: JobLine, edges: Sequence[float]) -> None:
-        if rank(line, is_end=line.is_end) > rank(self.best, is_end=self.best.is_end):
-            self.best = line
-        if line.is_end:
-            self.end = line
-        elif edges:
-            self.samples.append(line)
-            if len(self.samples) > 16:
-                self.thin_out(edges)
-
-    def thin_out(self, edges: Sequence[float]) -> None:
-        self.samples = [each for edge in edges for each in nearest(self.samples, edge) if each]
-
-    def kept(self) -> Iterable[JobLine]:
-        return {id(each): each for each in (self.best, self.end, *self.samples) if each}.values()
-
-
 def jobs_in(lines: Iterable[JobLine], period: Period) -> Iterator[list[Counted]]:
     """For each job id, its runs in the period. No run is given before every line is taken."""
-    names: dict[tuple[str | None, str | None], str] = {}  # a short job's lines can lack the user
-
-    def noted(line: JobLine) -> JobLine:
-        if line.user and line.uid:
-            names[line.cluster, line.uid] = line.user
-        return line
-
-    needed = _thinned(map(noted, lines), period.edges)
+    names: _Names = {}
+    needed = _thinned(iter(lines), period.edges, names)
     by_key = grouped(needed, JobLine, key=lambda line: f"{line.job_key} {line.host}")
-    runs = (run for own in by_key for run in _runs_of(own, period))
+    runs = (_counted(own, period) for group in by_key for own in _by_cluster(group, period))
     for group in grouped(runs, Counted, key=lambda run: run.line.job):
         _share_facts(own := list(group))
-        for line in (run.line for run in own):
-            line.user = line.user or names.get((line.cluster, line.uid))
+        for run in own:
+            run.line.user = run.line.user or names.get((run.line.cluster, run.line.uid))
         if within := [run for run in own if run.hours]:
             yield within
 
 
-def _thinned(lines: Iterator[JobLine], edges: Sequence[float]) -> Iterator[JobLine]:
-    """Less most of the samples, which need not go to the disk."""
-    while batch := list(islice(lines, _LINES_AT_ONCE)):
-        runs: dict[object, _Lines] = {}
-        for line in batch:
-            key = line.job_key, line.host, line.cluster
-            (runs.get(key) or runs.setdefault(key, _Lines(line))).add(line, edges)
-        for run in runs.values():
-            run.thin_out(edges)
-            yield from run.kept()
+def _thinned(lines: Iterator[JobLine], edges: Sequence[float], names: _Names) -> Iterator[JobLine]:
+    """Leaves out most samples, which need not go to the disk, and adds users' names to `names`."""
+    while True:
+        runs: dict[object, list[JobLine]] = defaultdict(list)
+        for line in islice(lines, _LINES_AT_ONCE):
+            runs[line.job_key, line.host, line.cluster].append(line)
+            if line.user and line.uid:
+                names[line.cluster, line.uid] = line.user
+        if not runs:
+            return
+        for own in runs.values():
+            yield from _needed(own, edges)
 
 
-def _runs_of(lines: Iterable[JobLine], period: Period) -> Iterator[Counted]:
-    """One, unless two clusters have a host and a key in common. An early line may name none."""
-    runs: dict[str | None, _Lines] = {}
-    edges = period.edges
+def _needed(lines: list[JobLine], edges: Sequence[float]) -> Iterable[JobLine]:
+    """Of one run's lines: the one that counts, the last end, and the samples around each edge."""
+    kept = [_best(lines), *[line for line in lines if line.is_end][-1:]]
+    if edges:
+        kept += nearest([line for line in lines if not line.is_end], edges)
+    return {id(line): line for line in kept}.values()
+
+
+def _best(lines: list[JobLine]) -> JobLine:
+    rivals = [line for line in lines if line.wall_seconds is not None] or lines
+    if len(rivals) == 1:
+        return rivals[0]
+    return max(rivals, key=lambda line: rank(line, is_end=line.is_end))
+
+
+def _by_cluster(lines: Iterable[JobLine], period: Period) -> Iterable[list[JobLine]]:
+    """The lines of one run, or of several if two clusters have a host and a key in common."""
+    runs: dict[str | None, list[JobLine]] = defaultdict(list)
     for line in lines:
-        (runs.get(line.cluster) or runs.setdefault(line.cluster, _Lines(line))).add(line, edges)
-    if len(runs) > 1 and (unnamed := runs.pop(None, None)):
-        for line in unnamed.kept():
-            next(iter(runs.values())).add(line, edges)
-    for run in runs.values():
-        if run.end and not run.best.is_end:  # a restarted agent's end can have older figures
-            run.best.account = run.best.account or run.end.account
-            run.best.partition = run.best.partition or run.end.partition
-        yield Counted(
-            run.best,
-            run.end is not None,
-            hours_in(period, run.best, run.samples),
-            run.end is not None,
-        )
+        (own := runs[line.cluster]).append(line)
+        if len(own) > _LINES_AT_ONCE:
+            own[:] = _needed(own, period.edges)
+    if len(runs) > 1:  # an early line may name no cluster
+        unnamed = runs.pop(None, [])
+        next(iter(runs.values())).extend(unnamed)
+    return runs.values()
+
+
+def _counted(lines: list[JobLine], period: Period) -> Counted:
+    best, ends = _best(lines), [line for line in lines if line.is_end]
+    if ends and not best.is_end:  # a restarted agent's end can have older figures
+        best.account = best.account or ends[-1].account
+        best.partition = best.partition or ends[-1].partition
+    samples = [line for line in lines if not line.is_end]
+    return Counted(best, bool(ends), hours_in(period, best, samples), bool(ends))
 
 
 def _share_facts(runs: Sequence[Counted]) -> None:

@@ -12,33 +12,35 @@ _Amount = Annotated[float, Meta(ge=0, le=MAX_FIGURE)] | None
 
 
 class JobLine(Struct, kw_only=True, omit_defaults=True, gc=False):
+    """The fields are in the order of a line, in which the decoder looks for them."""
+
+    timestamp: str | None = None
     event: str
+    host: str | None = None
+    scheduler: str | None = None
     job: str
     job_key: str
-    host: str | None = None
-    timestamp: str | None = None
-    scheduler: str | None = None
     cluster: str | None = None
     uid: str | None = None
     user: str | None = None
-    account: str | None = None
-    partition: str | None = None
     start_time: _Amount = None
     read_time: _Amount = None
-    end_time: _Amount = None
     boot_time: _Amount = None
-    wall_seconds: _Amount = None
-    suspended_seconds: _Amount = None
     cpus: _Amount = None
     millicpus: _Amount = None
-    cpu_seconds: _Amount = None
-    cpu_efficiency_percent: _Amount = None
     mem_allocated_bytes: _Amount = None
-    mem_needed_peak_bytes: _Amount = None
     gpus: _Amount = None
+    cpu_seconds: _Amount = None
+    mem_needed_peak_bytes: _Amount = None
+    suspended_seconds: _Amount = None
+    account: str | None = None
+    partition: str | None = None
     gpu_seconds: _Amount = None
     gpu_seen_seconds: _Amount = None
     earlier_allocations: tuple[EarlierAllocation, ...] | None = None
+    end_time: _Amount = None
+    wall_seconds: _Amount = None
+    cpu_efficiency_percent: _Amount = None
     complete: bool = False
     whole_line: bytes | None = None  # for a listing
 

@@ -12,10 +12,12 @@ from agent.runtime.files import unzipped
 
 MAX_LINE_BYTES = MIB
 BAD_LINES_NAMED = 5
+LINE_START = b'{"timestamp"'
 
 _EVENT = re.compile(rb'"event\\?"\s*:\s*\\?"(?:job_|step_|node_|agent_|gpu_|topology)')
-_OF_A_JOB = re.compile(rb'"event\\?"\s*:\s*\\?"(?:job|step)_(?:started|sample|ended)')
-_INDENTED = re.compile(rb'\n[ \t]+"event": "job_')
+_OF_A_JOB = re.compile(rb'"event\\?"\s*:\s*\\?"job_(?:started|sample|ended)')
+_INDENTED = re.compile(rb'[ \t]+"event": "job_')
+# Without --all, `journalctl -o json` gives null for a message of over 4 KiB.
 _BLANKED = re.compile(rb'"MESSAGE"\s*:\s*null')
 
 
@@ -28,11 +30,10 @@ class Tally:
     has_bad_end: bool = False  # one of those lines is, or may be, the end of a job
     file_errors: list[str] = field(default_factory=list)
     files_without_jobs: list[str] = field(default_factory=list)
-    old_lines: int = 0  # steps' lines from a release that wrote none for jobs
 
     @property
     def may_lack_jobs(self) -> bool:
-        return bool(self.file_errors or self.has_bad_end or self.old_lines)
+        return bool(self.file_errors or self.has_bad_end)
 
     def add_bad_line(self, file: str, number: int, reason: object) -> None:
         self.bad_lines += 1
@@ -41,7 +42,7 @@ class Tally:
 
 
 class _Survey:
-    """What one file holds, as far as a search of whole chunks shows."""
+    """What one file holds, as far as a search of its text shows."""
 
     def __init__(self) -> None:
         self.has_jobs = False
@@ -56,11 +57,11 @@ class _Survey:
         if not self.has_jobs:
             self.has_jobs = any(map(_OF_A_JOB.search, lines))
             self._has_lines = self._has_lines or any(map(_EVENT.search, lines))
-        self._is_indented = self._is_indented or bool(_INDENTED.search(chunk))
         if self._binary_line is None and (at := chunk.find(b"\0")) >= 0:
             self._binary_line = self._lines + chunk.count(b"\n", 0, at) + 1
-        if chunk.find(b'"MESSAGE"') >= 0 or (lines and b'"MESSAGE"' in lines[0]):
-            self._blanked += sum(map(_is_blanked, lines))
+        if foreign := [line for line in lines if not line.startswith(LINE_START)]:
+            self._is_indented = self._is_indented or any(map(_INDENTED.match, foreign))
+            self._blanked += sum(map(_may_be_ours, filter(_BLANKED.search, foreign)))
         self._lines += len(lines)
 
     def problems(self, *, is_pipe: bool) -> Iterator[str]:
@@ -105,7 +106,5 @@ def batches(
     yield [unfinished]
 
 
-def _is_blanked(line: bytes) -> bool:
-    """Without --all, `journalctl -o json` gives null for a message of over 4 KiB."""
-    may_be_ours = b"node-agent" in line or b'"SYSLOG_IDENTIFIER"' not in line
-    return may_be_ours and bool(_BLANKED.search(line))
+def _may_be_ours(entry: bytes) -> bool:
+    return b"node-agent" in entry or b'"SYSLOG_IDENTIFIER"' not in entry

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from typing import Any, TypeVar
 
 import msgspec
 
 from agent.formats.units import MIB
-from agent.runs.log_files import MAX_LINE_BYTES, Tally, batches, name_of
+from agent.runs.log_files import LINE_START, MAX_LINE_BYTES, Tally, batches, name_of
 
 T = TypeVar("T")
 
@@ -17,10 +18,7 @@ T = TypeVar("T")
 _EVENT = re.compile(rb'"event"\s*:\s*"(\w+)"')
 _OBJECT = re.compile(rb'\{\s*"[^"\s]{1,64}"\s*:')
 _ESCAPED_EVENT = b'\\"event\\"'
-_LINE_START = b'{"timestamp"'
-_BEFORE_LINE = re.compile(b"(?=%s)" % re.escape(_LINE_START))
-
-_STEP_EVENTS = frozenset({b"step_started", b"step_sample", b"step_ended"})
+_BEFORE_LINE = re.compile(b"(?=%s)" % re.escape(LINE_START))
 
 
 def read_lines(
@@ -37,22 +35,22 @@ def read_lines(
     """
     find_event = _EVENT.search
     for path in paths:
-        for number, text in _objects(batches(path, tally, advance), containing):
-            match = find_event(text)
-            if not match and _ESCAPED_EVENT in text:
-                match = find_event(text := _unwrapped(text))
-            event = match[1] if match else b""
-            try:
-                if event in _STEP_EVENTS and text.find(b'"job_key"') < 0:  # `in` is far slower
-                    _check_whole(text)
-                    tally.old_lines += 1
-                elif parse := parsers.get(event):
-                    yield parse(text)
-                elif not event and text.startswith(_LINE_START):
-                    _check_whole(text)
-            except (ValueError, RecursionError) as error:
-                tally.add_bad_line(name_of(path), number, _why_bad(text, error))
-                tally.has_bad_end |= event in (b"", b"job_ended")
+        for number, line in enumerate(chain.from_iterable(batches(path, tally, advance)), 1):
+            if containing and line.find(containing) < 0:  # `in` is far slower
+                continue
+            for text in (line,) if line.rfind(b"{") == 0 else _objects(line):
+                match = find_event(text)
+                if not match and _ESCAPED_EVENT in text:
+                    match = find_event(text := _unwrapped(text))
+                event = match[1] if match else b""
+                try:
+                    if event in parsers:
+                        yield parsers[event](text)
+                    elif not event and text.startswith(LINE_START) and b"}" not in text:
+                        raise ValueError("it is cut short")
+                except (ValueError, RecursionError) as error:
+                    tally.add_bad_line(name_of(path), number, _why_bad(text, error))
+                    tally.has_bad_end |= event in (b"", b"job_ended")
 
 
 def time_of(timestamp: object) -> float | None:
@@ -63,42 +61,20 @@ def time_of(timestamp: object) -> float | None:
         return None
 
 
-def _check_whole(text: bytes) -> None:
-    if text.rfind(b"}") < 0:
-        raise ValueError("it is cut short")
-
-
 def _why_bad(text: bytes, error: Exception) -> object:
     if len(text) > MAX_LINE_BYTES // 2 and not text.endswith(b"\n"):
         return f"it is over the limit of {MAX_LINE_BYTES // MIB} MiB"
     return error if text.rstrip().endswith(b"}") else "it is cut short"
 
 
-def _objects(lines: Iterator[list[bytes]], containing: bytes) -> Iterator[tuple[int, bytes]]:
-    """The text of each JSON object, with the number of its line."""
-    number = 0
-    for batch in lines:
-        for line in batch:
-            number += 1
-            if containing and line.find(containing) < 0:
-                continue
-            start = line.rfind(b"{")
-            if start == 0:
-                yield number, line
-            elif start > 0 and line.find(b"{") == start:
-                yield number, line[start:]
-            elif start > 0 and line.rfind(_LINE_START) == 0:  # it only has objects within it
-                yield number, line
-            elif start > 0:
-                for text in _untangled(line):
-                    yield number, text
-
-
-def _untangled(line: bytes) -> Iterator[bytes]:
-    """The objects of a line with several braces, such as a cut line with the next joined to it."""
-    for piece in _BEFORE_LINE.split(line):
-        if match := _OBJECT.search(piece):
-            yield piece[match.start() :]
+def _objects(line: bytes) -> list[bytes]:
+    """The text of each JSON object: a cut line may have the next one joined to it."""
+    if (start := line.find(b"{")) < 0:
+        return []
+    if line.rfind(b"{") == start or line.rfind(LINE_START) == 0:
+        return [line[start:]]
+    pieces = map(_OBJECT.search, _BEFORE_LINE.split(line))
+    return [match.string[match.start() :] for match in pieces if match]
 
 
 def _unwrapped(entry: bytes) -> bytes:

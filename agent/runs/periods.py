@@ -5,7 +5,8 @@ not depend on the period, so adjacent periods add up.
 """
 
 import math
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from agent.formats.units import MIB
@@ -61,15 +62,12 @@ def hours_in(period: Period, run: JobLine, samples: Sequence[JobLine] = ()) -> H
     return hours
 
 
-def nearest(samples: Sequence[JobLine], time: float) -> tuple[JobLine | None, JobLine | None]:
-    """The last sample up to `time`, and the first after it."""
-
-    def order(sample: JobLine) -> tuple[float, float]:
-        return sample.read_time or 0, sample.cpu_seconds or 0
-
-    earlier = (sample for sample in samples if (sample.read_time or 0) <= time)
-    later = (sample for sample in samples if (sample.read_time or 0) > time)
-    return max(earlier, key=order, default=None), min(later, key=order, default=None)
+def nearest(samples: Iterable[JobLine], times: Iterable[float]) -> list[JobLine]:
+    """The last sample up to each time, and the first after it."""
+    in_order = sorted(samples, key=lambda each: (each.read_time or 0, each.cpu_seconds or 0))
+    read_times = [sample.read_time or 0 for sample in in_order]
+    places = [bisect_right(read_times, time) for time in times]
+    return [sample for at in places for sample in in_order[max(0, at - 1) : at + 1]]
 
 
 def _whole(run: JobLine) -> Hours:
@@ -97,7 +95,7 @@ def _whole(run: JobLine) -> Hours:
 def _up_to(time: float, run: JobLine, samples: Sequence[JobLine], whole: Hours) -> Hours:
     """`time` lies within the run."""
     start, end = run.span
-    seconds, around = time - start, nearest(samples, time)
+    seconds, around = time - start, nearest(samples, [time])
 
     def part(total: float | None, counter: str) -> float | None:
         return total and total * _share_by(time, counter, run, around)
@@ -122,14 +120,14 @@ def _up_to(time: float, run: JobLine, samples: Sequence[JobLine], whole: Hours) 
     )
 
 
-def _share_by(time: float, counter: str, run: JobLine, around: Sequence[JobLine | None]) -> float:
+def _share_by(time: float, counter: str, run: JobLine, around: Sequence[JobLine]) -> float:
     """How much of a counter's total had been counted.
 
     Between readings it grew evenly, or if it is CPU time, with the CPUs that were held.
     """
     (start, end), total = run.span, getattr(run, counter)
     before, after = (start, 0.0), (end, 1.0)
-    for sample in filter(None, around if total else ()):
+    for sample in around if total else ():
         at = (sample.read_time or 0) + step_between(sample.boot_time, run.boot_time)
         count = getattr(sample, counter)
         if start < at < end and (count is not None or counter != "cpu_seconds"):

@@ -50,7 +50,7 @@ class Selection(NamedTuple):
     cluster: str | None = None
 
     def has(self, line: JobLine) -> bool:
-        return all(
+        return not any(self) or all(
             wanted in (None, name_of(line, by) or UNKNOWN) or (by == "user" and wanted == line.uid)
             for by, wanted in zip(self._fields, self, strict=True)
         )

@@ -126,9 +126,9 @@ def test_a_pipe_that_gives_nothing_is_a_failure():
     assert (done.returncode, "standard input: it has no line" in done.stderr) == (1, True)
 
 
-def test_lines_from_before_there_were_job_lines_are_not_passed_over_in_silence(cli):
+def test_a_log_with_only_lines_of_steps_is_not_passed_over_in_silence(cli):
     outcome = cli("usage", "--from", PROJECT / "tests/data/released/cc826fb/lines.jsonl")
-    assert (outcome.out, "from an older node-agent" in outcome.err) == (
+    assert (outcome.out, "no line of a job in" in outcome.err) == (
         "No jobs were found.\n",
         True,
     )
