@@ -50,7 +50,7 @@ def findings_of(submission: Submission, run: Run | None = None) -> tuple[list[Fi
         limits = submission.thresholds[rule.id]
         if rule.of_each_run != (run is not None) or not limits.enabled:
             continue
-        if any(_lacking(submission, rule.needs)):
+        if rule.needs and any(_lacking(submission, rule.needs)):
             continue
         if figures := rule.find(submission, *([run] if run else []), limits):
             findings.append(_finding(rule, submission, figures))

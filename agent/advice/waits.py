@@ -17,8 +17,9 @@ BUSY_PERCENT = 80.0  # from so much on, a job's CPUs count as all busy
 def wait_percent(record: JobEnded | StepEnded, resource: str) -> float | None:
     """How much of its time some task waited, leaving out any time that it was suspended."""
     waited: float | None = getattr(record, f"{resource}_wait_percent")
-    wall, active = wall_seconds(record), active_seconds(record)
-    return min(100.0, round(waited * wall / active, 1)) if waited and wall and active else waited
+    if waited and (wall := wall_seconds(record)) and (active := active_seconds(record)):
+        return min(100.0, round(waited * wall / active, 1))
+    return waited
 
 
 def was_slowed(record: JobEnded | StepEnded, resource: str) -> bool:
@@ -51,16 +52,18 @@ def _wait(run: Run, resource: str, least_percent: float) -> Wait | None:
     return Wait(waited, job.cpus, busy_percent(job), job.mem_swap_peak_bytes)
 
 
-def _are_cpus_busy(run: Run) -> bool:
-    return (busy_percent(run.job) or 0) >= BUSY_PERCENT
+def _are_cpus_busy(wait: Wait) -> bool:
+    return (wait.cpus_busy_percent or 0) >= BUSY_PERCENT
 
 
 def _find_too_many_threads(_: Submission, run: Run, limits: CpuWait) -> Wait | None:
-    return _wait(run, "cpu", limits.min_wait_percent) if _are_cpus_busy(run) else None
+    wait = _wait(run, "cpu", limits.min_wait_percent)
+    return wait if wait and _are_cpus_busy(wait) else None
 
 
 def _find_cpu_wait(_: Submission, run: Run, limits: CpuWait) -> Wait | None:
-    return None if _are_cpus_busy(run) else _wait(run, "cpu", limits.min_wait_percent)
+    wait = _wait(run, "cpu", limits.min_wait_percent)
+    return wait if wait and not _are_cpus_busy(wait) else None
 
 
 def _find_memory_wait(_: Submission, run: Run, limits: MemoryWait) -> Wait | None:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
+from operator import itemgetter
 from typing import NamedTuple
 
 from agent.records import JobEnded, Point, Run, StepEnded
@@ -24,9 +25,14 @@ class Period(NamedTuple):
 
 
 def span_of(run: Run) -> tuple[float, float] | None:
-    times = [run.job.start_time, run.job.end_time or run.job.read_time]
-    known = [time for time in (*times, *(p.time for p in run.timeline[:1])) if time is not None]
-    return (min(known), max(known)) if known else None
+    job = run.job
+    times = (
+        job.start_time,
+        job.end_time or job.read_time,
+        run.timeline[0].time if run.timeline else None,
+    )
+    known = sorted([time for time in times if time is not None])
+    return (known[0], known[-1]) if known else None
 
 
 def periods_of(run: Run) -> list[Period]:
@@ -37,7 +43,7 @@ def periods_of(run: Run) -> list[Period]:
     periods, first, peak = [], next(iter(points), None), None
     for point in points[1:]:
         assert first
-        peak = max(filter(None, (peak, point.mem_needed_bytes)), default=None)
+        peak = highest(peak, point.mem_needed_bytes or None)
         if (seconds := point.time - first.time) >= _SHORTEST_PERIOD:
             cpus = _rate(first.cpu_seconds, point.cpu_seconds, seconds)
             seen = (point.gpu_seen_seconds or 0) - (first.gpu_seen_seconds or 0)
@@ -57,13 +63,14 @@ def attempts_of(runs: Iterable[Run]) -> list[list[Run]]:
     """
     attempts: list[_Attempt] = []
     current: list[_Attempt] = []
-    for run in sorted(runs, key=lambda run: span_of(run) or (0, 0)):
-        start, end = span_of(run) or (0, 0)
+    spans = ((span_of(run) or (0, 0), run) for run in runs)
+    for (start, end), run in sorted(spans, key=itemgetter(0)):
         current = [each for each in current if not start > each.until > 0]
-        if (attempt := next((each for each in current if each.may_have(run)), None)) is None:
+        marks = _marks(run.job)
+        if (attempt := next((each for each in current if each.may_have(marks)), None)) is None:
             attempts.append(attempt := _Attempt())
             current.append(attempt)
-        attempt.add(run, end)
+        attempt.add(run, marks, end)
     return [attempt.runs for attempt in attempts]
 
 
@@ -73,18 +80,18 @@ class _Attempt:
         self.until = 0.0
         self._marks: dict[str, str] = {}
 
-    def may_have(self, run: Run) -> bool:
-        return all(self._marks.get(name, value) == value for name, value in _marks(run).items())
+    def may_have(self, marks: dict[str, str]) -> bool:
+        return marks.items() <= (marks | self._marks).items()
 
-    def add(self, run: Run, end: float) -> None:
+    def add(self, run: Run, marks: dict[str, str], end: float) -> None:
         self.runs.append(run)
-        self.until, self._marks = max(self.until, end), self._marks | _marks(run)
+        self.until, self._marks = max(self.until, end), self._marks | marks
 
 
-def _marks(run: Run) -> dict[str, str]:
+def _marks(job: JobEnded) -> dict[str, str]:
     """What tells its job from another with that id. Root may be only the owner of a prologue."""
-    values = {name: getattr(run.job, name) for name in ("scheduler", "uid")}
-    return {name: value for name, value in values.items() if value not in (None, "declared", "0")}
+    values = ("scheduler", job.scheduler), ("uid", job.uid)
+    return {name: value for name, value in values if value and value not in ("declared", "0")}
 
 
 def is_another_job(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
@@ -116,13 +123,20 @@ def _differ(field: str, earlier: Sequence[Run], later: Sequence[Run]) -> bool:
 
 def held_at_once(runs: Sequence[Run], figure: Callable[[JobEnded], float | None]) -> float | None:
     """What one attempt was given. A node that it left and came back to counts once."""
-    changes: dict[str | None, list[tuple[float, bool, float]]] = defaultdict(list)
+    of_host: dict[str | None, list[tuple[Run, float]]] = defaultdict(list)
     for run in runs:
         if (amount := figure(run.job)) is None:
             return None
+        of_host[run.host].append((run, amount))
+    return sum(own[0][1] if len(own) == 1 else _peak_held(own) for own in of_host.values())
+
+
+def _peak_held(amounts: Iterable[tuple[Run, float]]) -> float:
+    changes = []
+    for run, amount in amounts:
         start, end = span_of(run) or (0, math.inf)
-        changes[run.host] += [(start, False, amount), (end, True, -amount)]
-    return sum(max(accumulate(change for *_, change in sorted(own))) for own in changes.values())
+        changes += [(start, False, amount), (end, True, -amount)]
+    return max(accumulate(change for *_, change in sorted(changes)))
 
 
 def cpus_busy_together(runs: Sequence[Run]) -> float | None:

@@ -29,6 +29,8 @@ def job_names(job: str, *aliases: str | None) -> set[str]:
 
 def matches(record: UseRecord, ids: Collection[str]) -> bool:
     """Whether one of `ids` names its job. A step also answers to ``12.0``."""
+    if record.job in ids:
+        return True
     names = job_names(record.job, *aliases_of(record))
     if isinstance(record, StepRecord) and record.step:
         names |= {f"{name}.{record.step}" for name in names}

@@ -1,8 +1,10 @@
 """The runs of one job, put together from the lines of any number of nodes."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,13 +14,21 @@ from agent.records import JobEnded, JobRecord, Run, StepRecord
 from agent.runs.ids import matches
 from agent.runs.log_files import Tally
 from agent.runs.log_reader import read_lines, time_of
-from agent.runs.run import KINDS, is_end, key_of, preferred, record_of, run_of
+from agent.runs.run import KINDS, checked, is_end, key_of, preferred, record_of, run_of
 from agent.runs.timeline import Timeline
 from agent.runs.unseen_end import close_job
 
 MAX_RECORDS = 100_000  # the jobs and steps that are held for one report
 
 _OUTCOME = ("state", "exit_code", "exit_signal")
+
+
+class _Envelope(msgspec.Struct, gc=False):
+    timestamp: Any = None
+    host: str | None = None
+
+
+_decode_envelope = msgspec.json.Decoder(_Envelope).decode
 
 
 @dataclass
@@ -31,11 +41,11 @@ class _Lines:
 
     def add(self, record: JobRecord | StepRecord) -> None:
         key = key_of(record)
-        self.best[key] = preferred(self.best.get(key, record), record)
+        self.best[key] = preferred(self.best[key], record) if key in self.best else record
         if isinstance(record, JobRecord):
             self.timeline.add_reading(record)
         if isinstance(record, JobEnded):
-            self.end = preferred(self.end or record, record)
+            self.end = preferred(self.end, record) if self.end else record
 
     def run(self, host: str | None, job_key: str) -> Run | None:
         """An end that a restarted agent wrote can have older figures than the last sample."""
@@ -59,12 +69,15 @@ def runs_in(
 
     One whose end is in no line is `running`. Raises `ValueError` if there are too many records.
     """
-    parsers = {event.encode(): _parse for event in KINDS}
-    found: dict[tuple[str | None, str], _Lines] = {}
+    parsers = {
+        event.encode(): partial(_parse, msgspec.json.Decoder(kind).decode)
+        for event, kind in KINDS.items()
+    }
+    found: dict[tuple[str | None, str], _Lines] = defaultdict(_Lines)
     held = 0
     for host, record in read_lines(paths, parsers, tally, advance, _in_each_line(ids)):
         if matches(record, ids):
-            lines = found.setdefault((host, record.job_key), _Lines())
+            lines = found[host, record.job_key]
             if (held := held + (key_of(record) not in lines.best)) > MAX_RECORDS:
                 raise ValueError(f"its runs and steps are over the limit of {MAX_RECORDS:,}")
             lines.add(record)
@@ -80,9 +93,14 @@ def _in_each_line(ids: Collection[str]) -> bytes:
     return f'"{first}'.encode()
 
 
-def _parse(text: bytes) -> tuple[str | None, JobRecord | StepRecord]:
-    fields = msgspec.json.decode(text, type=dict[str, Any])
-    record = record_of(fields)
+def _parse(
+    decode: Callable[[bytes], Any], text: bytes
+) -> tuple[str | None, JobRecord | StepRecord]:
+    try:
+        record = checked(decode(text))
+    except msgspec.ValidationError:  # it may only lack a field
+        record = record_of(msgspec.json.decode(text, type=dict[str, Any]))
+    envelope = _decode_envelope(text)
     if record.read_time is None and not is_end(record):  # such as a job that is only declared
-        record = replace(record, read_time=time_of(fields.get("timestamp")))
-    return msgspec.convert(fields.get("host"), str | None), record
+        record = replace(record, read_time=time_of(envelope.timestamp))
+    return envelope.host, record

@@ -1,10 +1,11 @@
 """Puts together one run of a job on one node, from its records."""
 
 from collections.abc import Iterable
+from itertools import compress
 from typing import Any, Protocol, TypeVar
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import astuple, replace
 
 from agent.records import (
     JobEnded,
@@ -30,6 +31,7 @@ MAX_FIGURE = 1e21  # above any sum of a few of the kernel's counters
 R = TypeVar("R", bound=JobRecord | StepRecord)
 
 _LATEST_TIME = 1e11
+_NUMBERS = {int, float}
 
 
 class Timed(Protocol):
@@ -40,17 +42,22 @@ class Timed(Protocol):
 
 
 def record_of(fields: dict[str, Any]) -> JobRecord | StepRecord:
-    """Decodes a stored record. Raises `ValueError`.
-
-    A missing field is None, but for `millicpus`, which is then taken from `cpus`.
-    """
+    """Decodes a stored record, in which a missing field is None. Raises `ValueError`."""
     if (kind := KINDS.get(str(fields.get("event")))) is None:
         raise ValueError("it is not a record of a job or a step")
-    record = msgspec.convert(dict.fromkeys(kind.__struct_fields__) | fields, kind)
-    for name, value in asdict(record).items():
-        most = _LATEST_TIME if name.endswith(("_time", "wall_seconds")) else MAX_FIGURE
-        if isinstance(value, int | float) and not 0 <= value <= most:
-            raise ValueError(f"{name} is not within 0 and {most:.3g}")
+    return checked(msgspec.convert(dict.fromkeys(kind.__struct_fields__) | fields, kind))
+
+
+def checked(record: R) -> R:
+    """A decoded record, with `millicpus` filled in. Raises `ValueError` for a wild figure."""
+    if not record.job_key and isinstance(record, JobRecord):
+        raise ValueError("it has no job_key")
+    values = astuple(record)
+    for name, value in compress(zip(record.__struct_fields__, values, strict=True), values):
+        if type(value) in _NUMBERS and not 0 <= value <= _LATEST_TIME:
+            limit = _LATEST_TIME if name.endswith(("_time", "wall_seconds")) else MAX_FIGURE
+            if not 0 <= value <= limit:
+                raise ValueError(f"{name} is not within 0 and {limit:.3g}")
     if record.cpus is not None and not record.millicpus:
         return replace(record, millicpus=1000 * record.cpus)
     return record
@@ -71,7 +78,8 @@ def rank(record: Timed, *, is_end: bool) -> tuple[int, float, bool]:
 
 def preferred(earlier: R, later: R) -> R:
     """Which of two records with one key counts. Of two that rank the same, the earlier does."""
-    return max(earlier, later, key=lambda record: rank(record, is_end=is_end(record)))
+    is_better = rank(later, is_end=is_end(later)) > rank(earlier, is_end=is_end(earlier))
+    return later if is_better else earlier
 
 
 def key_of(record: JobRecord | StepRecord) -> str:
@@ -79,7 +87,7 @@ def key_of(record: JobRecord | StepRecord) -> str:
 
 
 def is_end(record: JobRecord | StepRecord) -> bool:
-    return isinstance(record, JobEnded | StepEnded)
+    return isinstance(record, (JobEnded, StepEnded))
 
 
 def run_of(

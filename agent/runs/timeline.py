@@ -33,7 +33,7 @@ class Timeline:
             needed = record.mem_needed_bytes
             anon, shared = record.mem_anon_bytes, record.mem_shared_bytes
             if needed is None and anon is not None and shared is not None:
-                needed = anon + shared  # all that the logs of older releases say of it
+                needed = anon + shared  # a stored line may have only these
             of_gpus = record.gpu_seconds, record.gpu_seen_seconds
             suspended = record.suspended_seconds or None
             self.add([Point(record.read_time, record.cpu_seconds, needed, *of_gpus, suspended)])
@@ -48,7 +48,8 @@ class Timeline:
     def add(self, points: Iterable[Point]) -> None:
         for point in points:
             period = int(point.time // self._period)
-            self._points[period] = _merged(self._points.get(period, point), point)
+            other = self._points.get(period)
+            self._points[period] = _merged(other, point) if other else point
         if len(self._points) > MAX_POINTS:
             finer, self._points = self._points, {}
             self._period *= 2

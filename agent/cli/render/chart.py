@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
 
 from rich.text import Text
 
@@ -31,10 +30,9 @@ def chart(runs: Sequence[Run], width: int) -> list[Text]:
     start, end = min(span[0] for span in spans), max(span[1] for span in spans)
     count = width - MARGIN
     edges = [start + (end - start) * index / count for index in range(count + 1)]
-    of_runs = [list(_columns(own, edges)) for own in periods]
+    of_runs = [_columns(own, edges) for own in periods]
     cpus, memory, gpus = (
-        [_sum([each[figure] for each in column]) for column in zip(*of_runs, strict=True)]
-        for figure in range(3)
+        list(map(_sum, zip(*rows, strict=True))) for rows in zip(*of_runs, strict=True)
     )
     given_cpus = held_at_once(runs, cpus_given)
     given_memory = held_at_once(runs, lambda job: job.mem_allocated_bytes)
@@ -49,28 +47,45 @@ def chart(runs: Sequence[Run], width: int) -> list[Text]:
     return [*lines, Text(axis, style="dim")] if lines else []
 
 
-def _columns(periods: list[Period], edges: list[float]) -> Iterator[tuple[_Column, ...]]:
+def _columns(periods: list[Period], edges: list[float]) -> tuple[list[_Column], ...]:
     """The mean of the CPUs, the most memory and the mean of the GPUs, between each two edges."""
-    starts, ends = [each.start for each in periods], [each.end for each in periods]
-    for left, right in pairwise(edges):
-        within = periods[bisect_right(ends, left) : bisect_left(starts, right)]
-        lengths = [min(right, each.end) - max(left, each.start) for each in within]
-        yield (
-            _mean([each.cpus_busy for each in within], lengths),
-            max(filter(None, (each.mem_needed_bytes for each in within)), default=None),
-            _mean([each.gpus_busy for each in within], lengths),
-        )
+    count = len(edges) - 1
+    cpus, gpus = _Means(count), _Means(count)
+    memory: list[_Column] = [None] * count
+    for start, end, cpus_busy, needed, gpus_busy in periods:
+        first, last = bisect_right(edges, start) - 1, min(bisect_left(edges, end), count) - 1
+        if first > last:
+            continue
+        head, tail = min(end, edges[first + 1]) - start, min(end, edges[last + 1]) - edges[last]
+        if cpus_busy is not None:
+            cpus.add(cpus_busy, first, last, head, tail)
+        if gpus_busy is not None:
+            gpus.add(gpus_busy, first, last, head, tail)
+        if needed:
+            memory[first : last + 1] = [max(needed, memory[first] or 0)] + [needed] * (last - first)
+    return cpus.columns, memory, gpus.columns
 
 
-def _mean(rates: list[_Column], lengths: list[float]) -> _Column:
-    known = [(rate, span) for rate, span in zip(rates, lengths, strict=True) if rate is not None]
-    seconds = sum(span for _, span in known)
-    return sum(rate * span for rate, span in known) / seconds if seconds > 0 else None
+class _Means:
+    """The mean of a rate in each column, over the seconds for which the rate is known."""
+
+    def __init__(self, count: int) -> None:
+        self.columns: list[_Column] = [None] * count
+        self._seconds = 0.0  # of the last column that has a mean
+
+    def add(self, rate: float, first: int, last: int, head: float, tail: float) -> None:
+        """Adds the next period, with `head` seconds in column `first` and `tail` in `last`."""
+        if (mean := self.columns[first]) is None:
+            mean, self._seconds = rate, 0.0
+        self._seconds += head
+        self.columns[first] = mean + (rate - mean) * head / self._seconds
+        if last > first:
+            self.columns[first + 1 : last + 1] = [rate] * (last - first)
+            self._seconds = tail
 
 
-def _sum(figures: list[_Column]) -> _Column:
-    known = [figure for figure in figures if figure is not None]
-    return sum(known) if known else None
+def _sum(figures: Sequence[_Column]) -> _Column:
+    return sum(filter(None, figures)) if figures.count(None) < len(figures) else None
 
 
 def _bars(
