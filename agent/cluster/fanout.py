@@ -4,6 +4,7 @@ A forwarder runs `node-agent cluster relay`, which reads a `Relay` from standard
 hosts in its subtree, and prints one `Outcome` per line for those hosts and for itself.
 """
 
+import shlex
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Literal
@@ -50,11 +51,11 @@ def fan_out(
     socket = [f"--socket={transport.socket}"] if transport.socket else []
     local = {"report": ["env", f"{LOCAL_VARIABLE}=1"]}  # or every node would ask sacct
     commands = (
-        shell.quote([*local.get(query[0], ()), transport.program, *query, *socket])
+        shlex.join([*local.get(query[0], ()), transport.program, *query, *socket])
         for query in queries
     )
     script = "; ".join([f"echo {ANSWER_MARKER}", *commands])
-    relay_command = shell.quote([transport.program, "cluster", "relay"])
+    relay_command = shlex.join([transport.program, "cluster", "relay"])
 
     def ask_directly(hosts: list[str]) -> None:
         for host in hosts:

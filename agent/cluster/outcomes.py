@@ -34,7 +34,7 @@ class Outcome(Struct, frozen=True):
 
 
 def check_host(host: str) -> str:
-    """`host`, if it has no character special to a shell, ssh or ClusterShell; else `ValueError`."""
+    """`host`, if it has no character special to a shell or ssh; else `ValueError`."""
     if not _HOST.fullmatch(host):
         raise ValueError(f"{quoted(host)} is not a host's name")
     return host

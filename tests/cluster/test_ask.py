@@ -1,4 +1,4 @@
-"""Queries of many nodes, through ClusterShell's exec worker."""
+"""Queries of many nodes, with `--worker exec` or a stand-in for ssh."""
 
 import json
 import os
@@ -178,6 +178,19 @@ def test_no_name_or_option_reaches_a_shell_as_code(ask, short_path):
     for host in ("n1;id", "$(id)", "-oProxyCommand=id", "@all", "n*", "n1!n2"):
         assert ask("status", f"-w={host}").returncode == 2
     assert not os.path.exists(short_path / "x")
+
+
+@pytest.mark.parametrize(("flags", "option"), [([], "-4"), (["--ssh-options=-6"], "-6")])
+def test_ssh_is_run_with_the_sites_settings_for_clush(tmp_path, flags, option):
+    ssh = program(tmp_path / "ssh", f'echo "$@" >{tmp_path}/got; {TOPOLOGY}')
+    settings = f"ssh_path: {ssh}\nssh_user: ops\nssh_options: -4\nconnect_timeout: 7.5"
+    (tmp_path / "clush.conf").write_text(f"[Main]\n{settings}")
+    env = {"CLUSTERSHELL_CFGDIR": str(tmp_path)}
+    assert node_agent("cluster", "topology", "-w", "n1", *flags, env=env).returncode == 0
+    assert (tmp_path / "got").read_text() == (
+        f"{option} -oForwardAgent=no -oForwardX11=no -l ops -oConnectTimeout=7 -oBatchMode=yes "
+        "n1 echo node-agent-answer; node-agent topology --json\n"
+    )
 
 
 def test_a_terminal_gets_progress(ask):
