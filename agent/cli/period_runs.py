@@ -90,7 +90,7 @@ class PeriodRuns:
         def parse(text: bytes) -> JobLine:
             line = _decode_line(text)
             line.whole_line = text if with_whole_lines else None
-            # A job that is only declared had no `read_time` in older releases.
+            # A stored line of a job that was only declared can lack `read_time`.
             if line.read_time is None and (not line.is_end or line.start_time is None):
                 line.read_time = time_of(line.timestamp)
             nodes.add_time(line.host, line.end_time or line.read_time or 0)

@@ -107,8 +107,7 @@ def _of_daemon(path: str) -> Iterator[Finding]:
     # The daemon has another user and a sandbox, so it can fail where this command does not.
     for source, failure in status["failed_sources"].items():
         yield gap(f"{source}: {failure}", *cost_and_fix(source))
-    if "history_file" in daemon:  # an older daemon has no history
-        yield _history(daemon["history_file"], is_sure=True)
+    yield _history(daemon["history_file"], is_sure=True)
     if refusal := daemon["config_error"]:
         costs = "it runs on its earlier settings"
         yield gap(f"reload refused: {refusal}", costs, "mend that, and reload")

@@ -1,8 +1,4 @@
-"""The tables of jobs and of steps, running and ended, and the notes below them.
-
-After an upgrade, the daemon is the older one until it is restarted. The fields that its steps lack
-are read with `get`.
-"""
+"""The tables of jobs and of steps, running and ended, and the notes below them."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -57,18 +53,18 @@ def _limit(record: Fields) -> str:
 
 
 def _busy(record: Fields) -> str:
-    return "suspended" if record.get("suspended") else percent(record["cpu_used_percent"])
+    return "suspended" if record["suspended"] else percent(record["cpu_used_percent"])
 
 
 def _ended(record: Fields) -> str:
     """An end that was not seen came at some time after the last reading."""
-    if record.get("end_time") is None and record.get("read_time") is not None:
+    if record["end_time"] is None and record["read_time"] is not None:
         return f"~{time_of_day(record['read_time'], time.time())}"
-    return time_of_day(record.get("end_time"), time.time())
+    return time_of_day(record["end_time"], time.time())
 
 
 def _wall(record: Fields) -> str:
-    start, read = record.get("start_time"), record.get("read_time")
+    start, read = record["start_time"], record["read_time"]
     if record["wall_seconds"] is None and start is not None and read is not None:
         return f"~{duration(max(0, read - start))}"
     return duration(record["wall_seconds"])
@@ -85,7 +81,7 @@ def _final(form: Callable[[float | None], str], field: str) -> Callable[[Fields]
 
 
 def _memory_efficiency(record: Fields) -> str:
-    """A stored record from release 0.2.0 counts cached files in its own figure."""
+    """Its need against its limit. A stored record's own figure may count cached files."""
     return percent(mem_efficiency(record["mem_needed_peak_bytes"], record["mem_allocated_bytes"]))
 
 
@@ -94,13 +90,13 @@ def _notes(records: Sequence[Fields]) -> Iterator[str]:
         yield "CPUs need ConstrainCores=yes, or controller.enabled; `status` shows what is failing."
     for record in records:
         name, has_ended = step_name(record), "complete" in record
-        if pod := record.get("pod"):
+        if pod := record["pod"]:
             yield f"{name} is the pod {pod}"
         if record["oom_kills"]:
             yield ran_out_of_memory(name, record["oom_kills"])
         for words in idle_gpus(record.get("gpu_use") or (), has_ended=has_ended):
             yield f"{name}: {words}"
-        if has_ended and (seconds := record.get("suspended_seconds")):
+        if has_ended and (seconds := record["suspended_seconds"]):
             yield f"{name} was suspended for {duration(seconds)}, which its efficiency leaves out"
         shown = record.get("mem_needed_peak_bytes" if has_ended else "mem_needed_bytes")
         for kind, place in (("swap", "swap"), ("huge", "huge pages")):
@@ -115,7 +111,7 @@ def _lacks_cpus(record: Fields) -> bool:
 
 
 def _cpus(record: Fields) -> str:
-    return number((record.get("millicpus") or 0) / 1000 or record["cpus"])
+    return number(record["millicpus"] and record["millicpus"] / 1000)
 
 
 def _figure(

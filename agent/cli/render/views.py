@@ -97,6 +97,6 @@ def _node_rows(node: Fields) -> Iterator[tuple[str, Cell]]:
             known = (
                 f"{form(value)} {word}"
                 for key, form, word in figures
-                if (value := node.get(key)) is not None  # an older daemon lacks the newer fields
+                if (value := node[key]) is not None
             )
             yield label, ", ".join(known) or "unknown"
