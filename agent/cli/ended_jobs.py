@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import msgspec
@@ -10,18 +9,16 @@ import msgspec
 from agent.cli import complain
 from agent.cli.period_runs import PeriodRuns, samples_of
 from agent.client import Fields
-from agent.errors import AgentError
 from agent.formats.words import UNKNOWN
 from agent.records import JobEnded, JobRecord
 from agent.runs.counting import Counted
+from agent.runs.grouping import sorted_on_disk
 from agent.runs.ids import as_written, matches
 from agent.runs.job_line import JobLine
 from agent.runs.periods import Hours, hours_in
 from agent.runs.run import record_of
 from agent.runs.unseen_end import close_job
 from agent.runs.usage import rounded
-
-MAX_RUNS = 200_000  # from logs
 
 _HOURS = {
     "cpu_hours_allocated": "cpu_held",
@@ -69,9 +66,8 @@ class EndedJobs(PeriodRuns):
         wanted = (
             run for runs in filter(is_wanted, self.jobs(with_whole_lines=True)) for run in runs
         )
-        if len(runs := list(islice(wanted, MAX_RUNS + 1))) > MAX_RUNS:
-            raise AgentError(f"the runs are over the limit of {MAX_RUNS:,}; ask for fewer")
-        for run in sorted(runs, key=lambda run: (run.line.span[1], run.line.host or "")):
+        keyed = ((f"{run.line.span[1]:032.9f} {run.line.host or ''}", run) for run in wanted)
+        for run in sorted_on_disk(keyed, Counted):
             if end := self._end(run):
                 yield {"host": run.line.host, **msgspec.to_builtins(end)}, run.hours
 

@@ -1,10 +1,9 @@
-"""Groups any number of items by a key, in a temporary file, so that memory does not grow."""
+"""Sorts and groups any number of items in a temporary file, so that memory does not grow."""
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from itertools import groupby
-from operator import itemgetter
 from typing import TypeVar
 
 import msgspec
@@ -15,14 +14,20 @@ T = TypeVar("T")
 
 
 def grouped(items: Iterable[T], kind: type[T], key: Callable[[T], str]) -> Iterator[Iterator[T]]:
-    """Every item is taken before the first group is given."""
+    """The items of each key. Every item is taken before the first group is given."""
+    in_order = sorted_on_disk(((key(item), item) for item in items), kind)
+    return (group for _, group in groupby(in_order, key))
+
+
+def sorted_on_disk(keyed: Iterable[tuple[str | float, T]], kind: type[T]) -> Iterator[T]:
+    """The items in the order of their keys; those with equal keys stay in their order."""
     encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(kind).decode
     try:
         with closing(sqlite3.connect("")) as db:
             db.execute("CREATE TABLE items (key, item)")
-            rows = ((key(item), encode(item)) for item in items)
+            rows = ((key, encode(item)) for key, item in keyed)
             db.executemany("INSERT INTO items VALUES (?, ?)", rows)
-            for _, group in groupby(db.execute("SELECT * FROM items ORDER BY key"), itemgetter(0)):
-                yield (decode(item) for _, item in group)
+            for (item,) in db.execute("SELECT item FROM items ORDER BY key, rowid"):
+                yield decode(item)
     except sqlite3.OperationalError as error:
         raise AgentError(f"cannot use a temporary file: {error}; set TMPDIR") from None

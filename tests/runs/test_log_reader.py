@@ -15,7 +15,7 @@ from xopen import xopen
 from agent.runs.job_line import JobLine
 from agent.runs.log_files import MAX_LINE_BYTES, Tally
 from agent.runs.log_reader import read_lines
-from tests.support.records import LINES, fields, text_of
+from tests.support.records import LINES, fields, record, text_of
 from tests.support.running import node_agent, on_terminal
 from tests.support.shared import PROJECT
 
@@ -79,6 +79,20 @@ def test_a_bad_line_is_named_and_costs_only_itself(cli, save, bad, cause):
     assert (outcome.status, json.loads(outcome.out)["jobs"]) == (1, 2)
     assert f"{path}: line 2: " in outcome.err
     assert cause in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"job_key": ""}, "no job_key"),
+        ({"cpus": -1}, "cpus is not within"),
+        ({"host": 1}, "$.host"),
+    ],
+)
+def test_a_report_checks_a_line_that_has_every_field(cli, save, change, cause):
+    bad = msgspec.to_builtins(record(host="n2")) | change
+    outcome = cli("report", 7, "--json", "--from", save("log", text_of([fields(), bad])))
+    assert (outcome.status, len(outcome.records), cause in outcome.err) == (1, 1, True)
 
 
 def test_a_file_that_is_missing_or_cut_is_named_and_the_rest_is_summed(cli, save, tmp_path):

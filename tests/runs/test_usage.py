@@ -231,3 +231,10 @@ def test_a_cell_of_csv_is_never_a_formula(cli, save, name):
 def test_an_empty_filter_is_an_error_and_not_everything(cli, arguments):
     outcome = cli(*arguments)
     assert (outcome.status, "cannot be empty" in outcome.err) == (2, True)
+
+
+def test_only_a_table_of_ended_jobs_has_a_limit(cli, save, monkeypatch):
+    monkeypatch.setattr("agent.cli.commands.jobs.MAX_ROWS", 1)
+    listing = ("jobs", "--ended", "--from", save("log", text_of(LINES)))
+    assert "over a table's limit of 1; give --json" in cli(*listing).err
+    assert len(cli(*listing, "--json").records) == 2

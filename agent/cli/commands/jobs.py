@@ -26,13 +26,17 @@ A dash is an unknown figure. A narrow window leaves out columns, and cuts a name
 """
 
 import argparse
+import json
+from itertools import islice
 
 from agent.cli import listing, logs, options, period
 from agent.cli.query import ask, print_json
 from agent.client import Fields
-from agent.errors import UsageError
+from agent.errors import AgentError, UsageError
 
 EXAMPLE = "node-agent jobs --ended --month 2026-12 --account physics --sort unused"
+
+MAX_ROWS = 200_000  # of a table from logs
 
 _ORDERS = {"end": None, "unused": "cpu_hours_unused", "unused-gpu": "gpu_hours_unused"}
 _OF_ENDED = {"since": "--since", "until": "--until", "month": "--month", "files": "--from"}
@@ -75,16 +79,20 @@ def run(args: argparse.Namespace) -> int:
 
 def _list_ended(args: argparse.Namespace) -> int:
     from agent.cli.ended_jobs import EndedJobs
+    from agent.runs.grouping import sorted_on_disk
 
     if args.root and not args.files:
         raise UsageError("only the daemon remembers ended jobs; leave out --root")
     source, order = EndedJobs(args), _ORDERS[args.sort or "end"]
     jobs = source.records()
     if order:
-        jobs = iter(sorted(jobs, key=lambda job: 1 if job[order] is None else -job[order]))
+        keyed = ((1 if job[order] is None else -job[order], json.dumps(job)) for job in jobs)
+        jobs = map(json.loads, sorted_on_disk(keyed, str))
     if args.json:
         print_json(jobs)
-    elif listed := list(jobs):
+    elif listed := list(islice(jobs, MAX_ROWS + 1 if args.files else None)):
+        if args.files and len(listed) > MAX_ROWS:
+            raise AgentError(f"the runs are over a table's limit of {MAX_ROWS:,}; give --json")
         _show(listed, has_hosts=bool(args.files), is_sorted=bool(order))
     if not source.status or source.count:
         answer = {"filtered": source.is_filtered}
