@@ -1,25 +1,10 @@
-"""`lsf parse` against a plain parser, in one run, and its memory as the file grows."""
+"""The memory of `lsf parse` as the file grows."""
 
 import os
-import sys
 
-from tests.bench.measure import Report, best_of, cost_of
+from tests.bench.measure import Report, cost_of
 from tests.support.running import COMMAND
 from tests.support.shared import PROJECT
-
-BASELINE = r"""
-import re, sys
-tokens = re.compile(r'"((?:[^"]|"")*)"|(\S+)').findall
-for line in open(sys.argv[1], errors="replace"):
-    fields = [quoted or bare for quoted, bare in tokens(line)]
-    asked = int(fields[22])
-    k = asked + int(fields[23 + asked])
-    job = {
-        "job": fields[3], "user": fields[11], "queue": fields[12], "start": int(fields[10]),
-        "end": int(fields[2]), "cpu": float(fields[k + 28]) + float(fields[k + 29]),
-        "memory": int(fields[k + 54]), "swap": int(fields[k + 55]),
-    }
-"""
 
 
 def write_file(path, lines):
@@ -42,14 +27,9 @@ def run(directory, report: Report):
     path = directory / "lsb.acct"
     parse = [*COMMAND, "lsf", "parse", "--config", os.devnull, path]
     write_file(path, 100_000)
-    small, baseline = best_of(parse, [sys.executable, "-c", BASELINE, path])
+    small = cost_of(parse)
     write_file(path, 1_000_000)
     large = cost_of(parse)
-    report.add(
-        "lsf parse: rate against the plain parser",
-        baseline.seconds / small.seconds,
-        f"{1e5 / small.seconds:,.0f} and {1e5 / baseline.seconds:,.0f} lines a CPU-second",
-    )
     report.at_most(
         "lsf parse: memory at 1,000,000 lines against 100,000",
         large.peak / small.peak,

@@ -1,4 +1,4 @@
-"""`usage --from` on ten million lines of a cluster, which come through a pipe."""
+"""`usage --from` on ten million lines of a cluster, and on ends alone, all through a pipe."""
 
 import sys
 import threading
@@ -11,6 +11,7 @@ from tests.support.running import COMMAND
 
 LINES = 10_000_000
 TICKS_A_JOB = 4
+ENDS, NODES_A_JOB = 400_000, 8
 BASELINE = "import sys\nfor line in open(sys.argv[1], 'rb', 65536): pass"
 
 
@@ -38,7 +39,19 @@ def write(path, count):
             pipe.write(text % (names | {b"JOB": b"%d" % job, b"KEY": key}))
 
 
-def cost_of_reading(path, count, argv):
+def write_ends(path, count):
+    """Of 5,000 nodes and as many users."""
+    text = Lines(lambda: "HOST").line(record(job="JOB", job_key="KEY", user="USER"))
+    for name in (b"HOST", b"JOB", b"KEY", b"USER"):
+        text = text.replace(name, b"%%(%s)s" % name)
+    with path.open("wb") as pipe:
+        for end in range(count):
+            job = end // NODES_A_JOB
+            names = {b"HOST": b"cn%04d" % (end % 5000), b"USER": b"user%d" % (job % 5000)}
+            pipe.write(text % (names | {b"JOB": b"%d" % job, b"KEY": b"%016x" % end}))
+
+
+def cost_of_reading(path, argv, write=write, count=LINES):
     writer = threading.Thread(target=write, args=[path, count], daemon=True)
     writer.start()
     cost = cost_of([*argv, path])
@@ -48,21 +61,15 @@ def cost_of_reading(path, count, argv):
 
 def run(directory, report: Report):
     mkfifo(path := directory / "lines")
-    usage = [*COMMAND, "usage", "--json", "--by", "account", "--from"]
-    small, large = (cost_of_reading(path, count, usage) for count in (LINES // 10, LINES))
-    baseline = cost_of_reading(path, LINES, [sys.executable, "-c", BASELINE])
-    lines = lines_of_a_job()
-    size = sum(map(len, lines)) / len(lines) * LINES
-    jobs = f"{size / 1e9:.1f} GB, {LINES // len(lines):,} jobs"
-    report.at_most("usage: CPU-seconds for 10,000,000 lines", large.seconds, 60, jobs)
-    report.at_most("usage: MiB for 10,000,000 lines", large.peak / 2**20, 200)
-    report.add(
+    ours = cost_of_reading(path, [*COMMAND, "usage", "--json", "--by", "account", "--from"])
+    baseline = cost_of_reading(path, [sys.executable, "-c", BASELINE])
+    report.at_most(
         "usage: CPU against only reading the lines",
-        large.seconds / baseline.seconds,
-        f"{large.seconds:.1f} and {baseline.seconds:.1f} CPU-seconds",
+        ours.seconds / baseline.seconds,
+        3,
+        f"{ours.seconds:.1f} and {baseline.seconds:.1f} CPU-seconds for {LINES:,} lines",
     )
-    report.add(
-        "usage: memory at 10,000,000 lines against 1,000,000",
-        large.peak / small.peak,
-        f"{large.peak / 2**20:.1f} and {small.peak / 2**20:.1f} MiB",
-    )
+    for command in ("usage", "jobs --ended"):
+        argv = [*COMMAND, *command.split(), "--json", "--from"]
+        peak = cost_of_reading(path, argv, write_ends, ENDS).peak
+        report.at_most(f"{command}: MiB at {ENDS:,} ends", peak / 2**20, 100)
