@@ -92,7 +92,7 @@ def test_a_bad_line_is_named_and_costs_only_itself(cli, save, bad, cause):
 def test_a_report_checks_a_line_that_has_every_field(cli, save, change, cause):
     bad = msgspec.to_builtins(record(host="n2")) | change
     outcome = cli("report", 7, "--json", "--from", save("log", text_of([fields(), bad])))
-    assert (outcome.status, len(outcome.records), cause in outcome.err) == (1, 1, True)
+    assert (outcome.status, outcome.out.count("\n"), cause in outcome.err) == (1, 1, True)
 
 
 def test_a_file_that_is_missing_or_cut_is_named_and_the_rest_is_summed(cli, save, tmp_path):
