@@ -66,13 +66,13 @@ def _worst(excesses: Iterable[_Excess | None]) -> _Excess | None:
 
 
 def _of_cpus(job: JobEnded, asked: Asked) -> _Excess | None:
-    """With no cgroup to show it, what a job of one node was given is what it asked for."""
+    """Busy against given CPUs. With no cgroup, a job of one node was given what it asked."""
     given, busy = cpus_given(job) or (asked.nodes == 1 and asked.details.cpus), cpus_busy(job)
     return _Excess(busy / given, busy, given, job.cpu_scaling) if given and busy else None
 
 
 def _of_memory(job: JobEnded, asked: Asked) -> _Excess | None:
-    """Only what it was charged for counts, so a job that is held to its limit never exceeds it."""
+    """Charged against given memory, so a job that is held to its limit never exceeds it."""
     details = asked.details
     by_cpu = (asked.mem_per_cpu_bytes or 0) * (details.cpus or 0) * (asked.nodes == 1)
     given = job.mem_allocated_bytes or details.mem_per_node_bytes or by_cpu

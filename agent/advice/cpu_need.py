@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from agent.records import Run, StepEnded
 from agent.runs.efficiency import active_seconds, cpus_busy, seconds_between
-from agent.runs.figures import most_at_once, periods_of
+from agent.runs.figures import peak_at_once, periods_of
 
 MIN_BUSY_SHARE = 0.02  # of the job's time; the threads of a step with less need no core kept
 BUSIEST_PERIOD_SHARE = 0.9  # so that the noise in a busy CPU's 1.02 does not call for a second
@@ -22,12 +22,12 @@ def cores_of(run: Run, cpus: int | None) -> int:
 
 
 def busiest_cpus(run: Run) -> float:
-    """In a period of its timeline, or with no timeline on average."""
+    """The busy CPUs in the run's busiest period, or with no timeline on average."""
     return max([cpus_busy(run.job) or 0, *(period.cpus_busy or 0 for period in periods_of(run))])
 
 
 def as_tasks(run: Run, tasks: int) -> Run:
-    """With the work of its script divided among the job's `tasks` on this node.
+    """The run, with the work of its script divided among the job's `tasks` on this node.
 
     A script's program may take its number of threads from the CPUs of one task, and so it is held
     to those. Where there are several copies, as under mpirun, each is taken for a task.
@@ -42,7 +42,9 @@ def as_tasks(run: Run, tasks: int) -> Run:
 
 
 def extra_seconds(run: Run, share: float, busiest: float) -> float:
-    """Infinite if a task would be left without a core, or the `busiest` period without enough."""
+    """How much longer the run would take on this `share` of its CPUs. That is infinite if a task
+    would be left without a core, or the `busiest` period without enough.
+    """
     job = run.job
     cores = cores_of(run, job.cpus)
     left = _part(cores, share)
@@ -53,7 +55,7 @@ def extra_seconds(run: Run, share: float, busiest: float) -> float:
         of_no_step += cores * (seconds_between(job.read_time, job.end_time) or 0)
     least = MIN_BUSY_SHARE * (active_seconds(job) or 0)
     busy = [step for step in run.steps if (step.busy_threads_cpu_seconds or 0) >= least]
-    at_once = most_at_once((step, (step.tasks or 1) * (step.busy_threads or 0)) for step in busy)
+    at_once = peak_at_once((step, (step.tasks or 1) * (step.busy_threads or 0)) for step in busy)
     kept = {step.step_key for step in busy} if at_once <= left else set()
     of_steps = (
         _of_step(run, step, share, keeps_threads=step.step_key in kept) for step in run.steps
@@ -62,7 +64,7 @@ def extra_seconds(run: Run, share: float, busiest: float) -> float:
 
 
 def _of_step(run: Run, step: StepEnded, share: float, *, keeps_threads: bool) -> float:
-    """A task may be bound to its own cores, and all the step's bursts may have been one task's."""
+    """A step's extra seconds, were each task bound to its own cores and all bursts one task's."""
     all_cores, tasks = cores_of(run, step.cpus or run.job.cpus), step.tasks or 1
     cores, left = math.ceil(all_cores / tasks), _part(all_cores, share) // tasks
     seconds, threads = step.cpu_seconds or 0, step.busy_threads or 0

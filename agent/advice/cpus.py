@@ -81,8 +81,8 @@ def _units(submission: Submission) -> Iterator[_Unit]:
 
 
 def _starts_no_tasks(run: Run, tasks: int) -> bool:
-    """A program that starts its own number of tasks fails if the job has fewer. So the script must
-    have run single processes, seen doing all of its work, and not with a thread for each task.
+    """Whether single processes were seen to do all the script's work, and not with a thread for
+    each task. A program that starts its own number of tasks fails if the job has fewer.
     """
     job, steps = run.job, [step for step in run.steps if step.step != "extern"]
     if launched_steps(run) or job.gpus or job.gpu_use or len(steps) != 1:

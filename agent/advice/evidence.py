@@ -38,7 +38,7 @@ def conditions(submission: Submission) -> list[str]:
     found = []
     if not all(map(_has_known_end, submission.last_attempts)):
         found.append("it has done its work" if submission.scope.is_inside else "it completed")
-    if submission.scope.is_whole is None and submission.asked.nodes is None:
+    if submission.scope.has_all_sources is None and submission.asked.nodes is None:
         found.append("this was its only node")
     if any(job.scheduler == "htcondor" for job in submission.jobs):
         found.append("its cluster had no other job")
@@ -46,7 +46,7 @@ def conditions(submission: Submission) -> list[str]:
 
 
 def _has_known_end(attempt: Attempt) -> bool:
-    """Slurm also gives an Epilog the exit code 0 after a cancel or a time limit."""
+    """Whether its ending is known. Slurm also gives exit code 0 after a cancel or timeout."""
     is_slurm = attempt[0].job.scheduler == "slurm"
     return bool(told(attempt, "state")) or (not is_slurm and told(attempt, "exit_code") == 0)
 
@@ -84,16 +84,16 @@ def all_tasks(submission: Submission) -> str | None:
         return None
     sizes = (job.request.array_tasks for job in submission.jobs if job.request)
     size = submission.scope.array_tasks or next(filter(None, sizes), None)
-    if len(ids) >= size if size else _is_whole_array(ids):
+    if len(ids) >= size if size else _has_all_tasks(ids):
         return None
     seen = f"{len(ids)} of the {size} tasks" if size else counted(len(ids), "task")
     others = "the others" if size else "any others"
     return f"this is {seen} of array {array_of(min(ids.values()))}, and {others} may need more"
 
 
-def _is_whole_array(ids: dict[str, str]) -> bool:
-    """Slurm starts an array's tasks in order. The last keeps the array's own id, and each of the
-    others takes the next free one. `ids` has the array id of each job.
+def _has_all_tasks(ids: dict[str, str]) -> bool:
+    """Whether `ids`, the array id of each job, are a whole array. Slurm starts tasks in order: the
+    last keeps the array's own id, and each of the others takes the next free one.
     """
     array = array_of(min(ids.values()))
     jobs = {array_id.removeprefix(f"{array}_"): job for job, array_id in ids.items()}
@@ -104,7 +104,7 @@ def _is_whole_array(ids: dict[str, str]) -> bool:
 
 
 def a_cluster_of_its_own(submission: Submission) -> str | None:
-    """HTCondor numbers the jobs of one submit file from 0, and tells no node how many there are."""
+    """Needs a lone job: HTCondor numbers a cluster's from 0, and tells no node their count."""
     ids = (job.job for job in submission.jobs if job.scheduler == "htcondor")
     if any(re.fullmatch(r"\d+\.[1-9]\d*", job) for job in ids):
         return "its cluster may have more jobs, and those may need more"
@@ -112,7 +112,7 @@ def a_cluster_of_its_own(submission: Submission) -> str | None:
 
 
 def all_attempts(submission: Submission) -> str | None:
-    if submission.scope.is_whole is False:
+    if submission.scope.has_all_sources is False:
         return "a part of the job is missing, such as another node's"
     seen = Counter(attempt[0].job.job for attempt in submission.attempts)
     if any(job.request and (job.request.restarts or 0) >= seen[job.job] for job in submission.jobs):

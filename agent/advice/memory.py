@@ -50,8 +50,8 @@ def _find_less(submission: Submission, limits: MemoryMargins) -> LessMemory | No
     fewer_cpus = submission.found.get("fewer_cpus")
     cpus_share = fewer_cpus.cpus_share if fewer_cpus and asked.mem_per_cpu_bytes else 1.0
     would_have, advised = need.had * cpus_share, rounded_up(need.enough)
-    least_saving = max(limits.min_saving * MIB, limits.min_saving_percent / 100 * would_have)
-    if would_have - advised < least_saving:
+    min_saving = max(limits.min_saving * MIB, limits.min_saving_percent / 100 * would_have)
+    if would_have - advised < min_saving:
         return None
     one_node = needs_one_node(submission, advised / need.had)
     return LessMemory(need.had, need.measured, need.basis, advised, cpus_share, one_node)
@@ -110,7 +110,7 @@ def _find_out_of_memory(submission: Submission, run: Run, _: object) -> OutOfMem
 
 
 def _unused_bytes(job: JobEnded) -> int:
-    """Between its peak and its limit; 0 if it came close, or its peak may have been missed."""
+    """The limit less the peak; 0 if the peak came close, or may have been missed."""
     peak, limit = job.mem_peak_bytes or 0, job.mem_allocated_bytes or 0
     is_peak_exact = job.complete and job.mem_peak_sampled is False
     return limit - peak if is_peak_exact and peak < FULL_SHARE * limit else 0

@@ -9,7 +9,7 @@ from agent.advice.submission import Attempt, Submission, launched_steps
 from agent.advice.waits import was_slowed
 from agent.formats.units import MIB
 from agent.records import JobEnded, Run, StepEnded
-from agent.runs.figures import most_at_once
+from agent.runs.figures import peak_at_once
 
 MIN_BYTES = 100 * MIB
 FULL_SHARE = 0.9  # of its limit; from here on, the kernel may have had to drop cached files
@@ -35,7 +35,7 @@ class Enough(NamedTuple):
 
 
 def enough_memory(submission: Submission) -> Enough | None:
-    """None unless it is known of every run."""
+    """The memory that would do for every run, or None unless that is known of each."""
     margins = submission.thresholds["less_memory"]
     attempts = zip(submission.attempts, submission.srun_options, strict=True)
     found = [each for attempt, own in attempts for each in _of(attempt, own, submission, margins)]
@@ -94,7 +94,7 @@ def _of_steps(
     *,
     goes_by_unit: bool,
 ) -> Iterator[Enough | None]:
-    """A step's limit either follows the job's, or is the step's own, which the job has to cover."""
+    """What each step needs of the job's limit, which a step's own limit follows or fits in."""
     had, own_limits = run.job.mem_allocated_bytes or 0, []
     for step in launched_steps(run):
         own, limit = options[step.step], step.mem_allocated_bytes or had
@@ -110,7 +110,7 @@ def _of_steps(
         enough = peak / JAVA_HEAP_SHARE * (1 + margins.margin_percent / 100)
         yield Enough(enough * had / limit, had, peak, "java")
     if own_limits and had:
-        total = round(most_at_once(own_limits))
+        total = round(peak_at_once(own_limits))
         yield Enough(total, had, total, "step")
 
 

@@ -21,7 +21,7 @@ class IdleNodes(NamedTuple):
 
 
 def _find(submission: Submission, limits: IdleLimit) -> IdleNodes | None:
-    """Every task of an array has to have idle nodes, and the one with the fewest decides."""
+    """The idle nodes of the task with the fewest, if every task of an array has some."""
     found = [_of_attempt(attempt, submission, limits) for attempt in submission.attempts]
     if None in found:
         return None
@@ -42,11 +42,11 @@ def _of_attempt(attempt: Attempt, submission: Submission, limits: IdleLimit) -> 
     return IdleNodes(len(hosts), len(idle), hostlist.fold(hostlist.in_order(idle)), tasks)
 
 
-def _is_idle(run: Run, least_seconds: float) -> bool:
+def _is_idle(run: Run, min_seconds: float) -> bool:
     job = run.job
     may_use_gpus = any(use.opened is not False for use in job.gpu_use or ())
     is_known = job.complete and job.cpu_seconds is not None
-    return is_known and (job.cpu_seconds or 0) < least_seconds and not may_use_gpus
+    return is_known and (job.cpu_seconds or 0) < min_seconds and not may_use_gpus
 
 
 def _tasks_on(run: Run, attempt: Attempt, submission: Submission) -> int | None:

@@ -9,7 +9,7 @@ MAX_NODE_PERCENT = 90  # of its memory, that a job can surely get; Slurm keeps s
 
 
 def rounded_up(size_bytes: float) -> int:
-    """To two digits of MiB, or from 10G to whole GiB. A whole number of GiB stays as it is."""
+    """Rounds up to two digits of MiB, or from 10G to whole GiB. Whole GiB stay as they are."""
     mebibytes = max(1.0, round(size_bytes / MIB, 6))
     in_gibibytes = mebibytes > 9900 or mebibytes % 1024 == 0
     step = 1024 if in_gibibytes else 100 if mebibytes > 1000 else 10

@@ -36,7 +36,7 @@ class Report(NamedTuple):
 
 
 def report_of(runs: Sequence[Run], scope: Scope | None = None, settings: Any = None) -> Report:
-    """`settings` is the config's section `advice`."""
+    """Applies the rules to the runs. `settings` is the config's section `advice`."""
     of_job = defaultdict(list)
     for run in sorted(runs, key=_by_start):
         of_job[run.job.job].append(run)
@@ -103,7 +103,7 @@ def _of_latest_job(attempts: list[list[Run]]) -> list[list[Run]]:
 
 
 def _as_finished(attempt: Attempt) -> Attempt:
-    """For a job that asks about itself. Slurm will know how it ended, so there it has to wait."""
+    """Takes a job that asks about itself as ended, unless Slurm will tell how it ended."""
     return [
         _finished(run) if run.running and run.job.scheduler != "slurm" else run for run in attempt
     ]

@@ -33,7 +33,7 @@ class Asked(NamedTuple):
 class Scope(NamedTuple):
     """What the caller knows of the runs that it has, beyond what they say themselves."""
 
-    is_whole: bool | None = True  # every source was read; None if only one node was asked
+    has_all_sources: bool | None = True  # every source was read; None if only one node was asked
     array_tasks: int | None = None  # by the scheduler's accounting
     is_inside: bool = False  # the job asks about itself, as its last act
 
@@ -55,7 +55,7 @@ class Submission(Struct, frozen=True, kw_only=True, dict=True):
 
     @property
     def last_attempts(self) -> list[Attempt]:
-        """That of each task."""
+        """The last attempt of each task."""
         return list({attempt[0].job.job: attempt for attempt in self.attempts}.values())
 
     @cached_property
@@ -77,7 +77,7 @@ class Submission(Struct, frozen=True, kw_only=True, dict=True):
 
 
 def asked_by(runs: Sequence[Run]) -> Asked:
-    """As the latest of `runs` that knows says."""
+    """What was asked for, each figure from the latest run that has it."""
     return Asked(*(told(runs[::-1], field) for field in Asked._fields))
 
 
@@ -91,8 +91,8 @@ def launched_steps(run: Run) -> list[StepEnded]:
 
 
 def _srun_options(attempt: Attempt) -> dict[str | None, tuple[str, ...] | None]:
-    """None where that is unknown. Only the node of the script sees an srun, and a job with no
-    script was made by its own.
+    """Each step's srun options, or None if unknown. Only the node of the script sees an srun, and
+    a job with no script was made by its own.
     """
     steps = [step for run in attempt for step in launched_steps(run)]
     has_script = any(s.step in ("batch", "interactive") for run in attempt for s in run.steps)

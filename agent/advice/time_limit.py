@@ -33,7 +33,7 @@ class TooLong(NamedTuple):
 
 
 def _find_too_long(submission: Submission, limits: TimeMargins) -> TooLong | None:
-    """A job that was requeued may next time do all its work in one run."""
+    """A shorter limit that would do. A requeued job may next do all its work in one run."""
     seconds: Counter[str] = Counter()
     for attempt in submission.attempts:
         seconds[attempt[0].job.job] += math.ceil(evidence.seconds_of(attempt))
@@ -72,7 +72,7 @@ class Reached(NamedTuple):
 
 
 def _find_reached(submission: Submission, run: Run, _: object) -> Reached | None:
-    """It is said once, though sacct gives every node the state."""
+    """The limit that was reached, for one run only: sacct gives every node the state."""
     if run.job.state != "TIMEOUT" or run is not next(
         r for r in submission.runs if r.job.state == "TIMEOUT"
     ):

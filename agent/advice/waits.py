@@ -45,9 +45,9 @@ class Wait(NamedTuple):
     mem_swap_peak_bytes: int | None
 
 
-def _wait(run: Run, resource: str, least_percent: float) -> Wait | None:
+def _wait(run: Run, resource: str, min_percent: float) -> Wait | None:
     job, waited = run.job, wait_percent(run.job, resource)
-    if not waited or waited < least_percent or (active_seconds(job) or 0) < MIN_SECONDS:
+    if not waited or waited < min_percent or (active_seconds(job) or 0) < MIN_SECONDS:
         return None
     return Wait(waited, job.cpus, busy_percent(job), job.mem_swap_peak_bytes)
 

@@ -60,7 +60,7 @@ class EndedJobs(PeriodRuns):
         ids = self._args.job and set(map(as_written, self._args.job.split(",")))
 
         def is_wanted(runs: list[Counted]) -> bool:
-            """Only one node of an array's task may know it by that name."""
+            """Whether any run has a wanted id: only one node may know a task's array id."""
             return not ids or any((end := self._end(run)) and matches(end, ids) for run in runs)
 
         wanted = (
@@ -72,7 +72,7 @@ class EndedJobs(PeriodRuns):
                 yield {"host": run.line.host, **msgspec.to_builtins(end)}, run.hours
 
     def _end(self, run: Counted) -> JobEnded | None:
-        """With what the job's other nodes know of it."""
+        """The run's closing record, with what the job's other nodes know of it."""
         line = run.line
         shared = {name: getattr(line, name) for name in ("cluster", "uid", *self.selection._fields)}
         try:

@@ -49,7 +49,7 @@ def gather(
 
 
 def of_one_cluster(job: str, runs: list[Run], cluster: str | None) -> list[Run]:
-    """A run that names no cluster is taken to be of the only one, but of none that was chosen."""
+    """The runs of `cluster`. A run that names none counts only if there is just one."""
     found = sorted({run.job.cluster for run in runs if run.job.cluster})
     if cluster is None and len(found) > 1:
         raise UsageError(f"job {job} is on {' and '.join(found)}; choose one with --cluster")
@@ -63,7 +63,7 @@ def of_one_cluster(job: str, runs: list[Run], cluster: str | None) -> list[Run]:
 
 
 def _accounting(job: str) -> list[Accounted]:
-    """Of a task's whole array, so that its size is known."""
+    """What sacct has of the job, or of a task's whole array, so that its size is known."""
     from agent.schedulers.slurm.sacct import accounting_of
 
     return accounting_of(array_of(job))

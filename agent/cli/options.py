@@ -36,7 +36,7 @@ def _non_empty(text: str) -> str:
 
 
 def parse_filter(text: str) -> str:
-    """An unset variable in a script must not select everything."""
+    """Refuses an empty filter: an unset variable in a script must not select everything."""
     if not text.replace(",", "").strip():
         raise argparse.ArgumentTypeError("cannot be empty")
     return text.strip()

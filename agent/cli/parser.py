@@ -7,7 +7,7 @@ import textwrap
 from functools import partial
 
 _UNWRAPPED = partial(argparse.RawDescriptionHelpFormatter, width=100_000, max_help_position=25)
-_WIDEST = 100
+_MAX_WIDTH = 100
 _HANGING = re.compile(r"usage: | {2,}\S.{0,20}? {2,}| +")  # what a line's continuation lies under
 
 
@@ -29,7 +29,7 @@ class Parser(argparse.ArgumentParser):
 
 def _wrapped(text: str) -> str:
     columns = shutil.get_terminal_size().columns
-    width, lines = max(40, min(columns - 1, _WIDEST)), []
+    width, lines = max(40, min(columns - 1, _MAX_WIDTH)), []
     for line in text.splitlines():
         indent = " " * len(hanging[0]) if (hanging := _HANGING.match(line)) else ""
         if line.startswith("usage: "):  # a flag stays with its value

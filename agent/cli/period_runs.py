@@ -116,7 +116,7 @@ class PeriodRuns:
             self._lacks(f"an agent dropped starts or ends, first at {_date(min(drops))}")
 
     def _tell_of(self, gap: Gap) -> None:
-        """With no period, all that is asked for is what the history is meant to have."""
+        """Reports a gap in the period, or with no period, in what the history should have."""
         period = self.period
         if gap.until < period.since or (gap.since or 0) >= period.until:
             return

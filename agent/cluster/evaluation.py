@@ -12,7 +12,7 @@ from msgspec import Struct
 
 # Slurm's search can take hours on a large cluster. After this many node visits, it is cut short.
 MAX_EXACT_VISITS = 1_500_000
-_MOST_LATE_COMPARISONS = 16  # after that, a pass compares all the runs at most this often
+_MAX_LATE_COMPARISONS = 16  # after that, a pass compares all the runs at most this often
 
 _WEIGHT = attrgetter("weight")
 _NO_GPU_CAP = 2**32  # more GPUs than any node has
@@ -112,13 +112,13 @@ def evaluate(
 
 
 def _runs(places: Sequence[Node | None], request: Request, gpu_cap: int) -> list[_Run]:
-    fewest_cpus = (request.tasks or 0) if request.max_nodes == 1 else 0
+    min_cpus = (request.tasks or 0) if request.max_nodes == 1 else 0
     required = request.required
     runs: list[_Run] = []
     run = anchor = None  # the current run; between runs, the anchor for the next run
     follows_gap = True
     for node in places:
-        if node is None or node.cpus < fewest_cpus:
+        if node is None or node.cpus < min_cpus:
             run = anchor = None
             follows_gap = True
             continue
@@ -159,7 +159,7 @@ def _best_first(runs: list[_Run], need: _Need, effort: Effort) -> Iterator[_Run]
                     return
                 best = largest
                 may_compare = (
-                    effort.visits < MAX_EXACT_VISITS or comparisons < _MOST_LATE_COMPARISONS
+                    effort.visits < MAX_EXACT_VISITS or comparisons < _MAX_LATE_COMPARISONS
                 )
                 if may_compare and (anchored or need.is_covered_by(upper_bound)):
                     comparisons += 1
@@ -171,7 +171,7 @@ def _best_first(runs: list[_Run], need: _Need, effort: Effort) -> Iterator[_Run]
 
 
 def _best(runs: dict[_Run, None], need: _Need) -> _Run:
-    """Slurm's comparison is not a total order: a large run that falls short beats one that fits."""
+    """The run that Slurm picks, for which a large one that falls short beats one that fits."""
     best, *others = runs
     best_covers = need.is_covered_by(best)
     for run in others:

@@ -11,7 +11,7 @@ MAX_BYTES = 16 * MIB
 
 
 def text_of(path: str) -> str:
-    """Raises `SourceError`."""
+    """Reads a file's text. Raises `SourceError`."""
     try:
         with open(path, encoding="utf-8-sig", errors="replace") as file:
             text = file.read(MAX_BYTES + 1)

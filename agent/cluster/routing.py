@@ -31,7 +31,7 @@ def by_width(hosts: Sequence[str], width: int) -> Route:
 
 
 def by_partition(hosts: Iterable[str], partition_of: Mapping[str, int], width: int) -> Route:
-    """`hosts` are in the controller's order. A host in no partition is a group of its own."""
+    """Groups `hosts`, in the controller's order, by partition. A host in none is alone."""
     claims, alone = defaultdict(list), []
     for host in hosts:
         if host in partition_of:
@@ -50,7 +50,7 @@ def by_switch(
     width: int,
     on_one_leaf: Split,
 ) -> Route:
-    """`hosts` are distinct, and `in_order` puts hosts in the controller's order.
+    """Groups distinct `hosts` by switch. `in_order` gives the controller's order.
 
     The time grows with `hosts` and the switches above them, not with the rest of the network.
     """

@@ -44,7 +44,7 @@ class SlurmConf:
         return max(self.max_nodes - len(self.weights), 0)
 
     def has_option(self, key: str, option: str) -> bool:
-        """Slurm too looks for an option anywhere in the value."""
+        """Whether `option` is anywhere in the value of `key`, as Slurm tests it."""
         return option.lower() in self.options.get(key.lower(), "")
 
     def give_features(self, features: str, nodes: list[str]) -> None:
@@ -74,7 +74,7 @@ class SlurmConf:
 
 
 def read_slurm_conf(path: str) -> SlurmConf:
-    """Raises `SourceError`."""
+    """Reads slurm.conf and the files that it includes. Raises `SourceError`."""
     conf, quota = SlurmConf(), NameQuota()
     defaults: dict[str, dict[str, str]] = defaultdict(dict)
     alike: dict[str, list[str]] = {}  # the nodes of each distinct `Features=`

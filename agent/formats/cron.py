@@ -25,8 +25,8 @@ _NICKNAMES = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
-_LONGEST_REPEAT = timedelta(hours=2)  # of local time, when daylight saving ends
-_MOST_TIMES_TRIED = 500  # daylight saving can skip every time that an expression names
+_MAX_REPEAT = timedelta(hours=2)  # of local time, when daylight saving ends
+_MAX_TIMES_TRIED = 500  # daylight saving can skip every time that an expression names
 
 
 class Cron(NamedTuple):
@@ -35,9 +35,9 @@ class Cron(NamedTuple):
     def next_after(self, moment: float) -> float | None:
         """The first matching minute after `moment`, both in seconds since the epoch."""
         # cronsim is given no time zone, because the C library reads TZ rules that zoneinfo cannot.
-        local_times = CronSim(self.expression, datetime.fromtimestamp(moment) - _LONGEST_REPEAT)
+        local_times = CronSim(self.expression, datetime.fromtimestamp(moment) - _MAX_REPEAT)
         later: list[float] = []
-        for local in islice(local_times, _MOST_TIMES_TRIED):
+        for local in islice(local_times, _MAX_TIMES_TRIED):
             moments = _moments_of(local)
             later += (each for each in moments if each > moment)
             if moments and moments[0] > moment:
@@ -67,7 +67,7 @@ def parse_cron(text: str) -> Cron:
 
 
 def _in_numbers(field: str, word: str) -> str:
-    """cronsim refuses ``sat-sun``, and its release for Python 3.10 reads ``5-5/2`` as ``5/2``."""
+    """Rewrites ``sat-sun``, which cronsim refuses, and ``5-5/2``, which it can misread."""
     for number, name in enumerate(_NAMES.get(field, ()), start=1):
         word = re.sub(rf"\b{name}\b", str(number), word)
     if field == "weekday":  # Sunday is both 0 and 7

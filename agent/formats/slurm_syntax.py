@@ -134,7 +134,7 @@ def _unescaped(text: str) -> str:
 
 
 def pairs_of(line: str) -> dict[str, str]:
-    """Raises `ValueError`."""
+    """The keys and values of a line. Raises `ValueError`."""
     pairs, position = {}, 0
     while position < len(line):
         if not (pair := _PAIR.match(line, position)):
@@ -156,7 +156,7 @@ def parse_time(text: str) -> int | None:
 
 
 def time_limit(seconds: int | None) -> int | None:
-    """None for no limit. When the backfill scheduler starts such a job, it gives it a year."""
+    """The limit, or None for none, for which the backfill scheduler gives a job a year."""
     return seconds if seconds and seconds < 365 * 86400 else None
 
 

@@ -83,13 +83,13 @@ def step_name(record: Mapping[str, Any]) -> str:
 
 
 def memory_share(record: Mapping[str, Any]) -> str:
-    """With no limit, `mem_scaling` is only the rule's stand-in, and no share of anything."""
+    """The share of the node's memory; unknown with no limit, when `mem_scaling` is a default."""
     has_limit = record["mem_allocated_bytes"] is not None
     return percent(record["mem_scaling"], record["mem_clamped"]) if has_limit else UNKNOWN
 
 
 def needed_size(record: Mapping[str, Any]) -> str:
-    """Where the cache cannot be told apart, all that is in use is an upper bound: ``<2G``."""
+    """The needed memory, or if the cache cannot be told apart, an upper bound: ``<2G``."""
     needed, used = record.get("mem_needed_bytes"), record["mem_used_bytes"]
     return f"<{size(used)}" if needed is None and used else size(needed)
 

@@ -78,5 +78,5 @@ def _text(key: str, value: str | None) -> str:
 
 
 def _escaped(value: str) -> str:
-    """A line break would start a new key, ``%%`` would end the record, and SSM sends only ASCII."""
+    """Escapes line breaks, ``%%``, which ends a record, and non-ASCII, which SSM cannot send."""
     return printable(value).encode("ascii", "backslashreplace").decode().replace("%%", "%25%25")

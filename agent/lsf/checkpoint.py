@@ -50,7 +50,7 @@ def checkpoint_in(file: BinaryIO, offset: int, line: int) -> Checkpoint:
 
 
 def load(path: str) -> Checkpoint | None:
-    """None if there is none. Raises `SourceError`."""
+    """Reads the checkpoint, or gives None if there is none. Raises `SourceError`."""
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -66,7 +66,7 @@ def load(path: str) -> Checkpoint | None:
 
 
 def save(path: str, checkpoint: Checkpoint) -> None:
-    """Raises `SourceError`."""
+    """Writes the checkpoint atomically. Raises `SourceError`."""
     try:
         write_atomically(path, msgspec.json.encode(checkpoint) + b"\n")
         if not os.path.exists(_marker(path)):

@@ -19,7 +19,7 @@ _HOLE = b"\0" * 16  # NUL bytes, which a file system leaves in place of data tha
 _CUT = re.compile(
     _JOB + rb'[0-9.]{1,9}" [0-9]{9,15}(?: -?[0-9]{1,15}){4} [0-9]{9,15} |' + _HOLE + rb"\0*"
 )
-_LONGEST_CUT = 256  # enough bytes to tell that `_CUT` matches
+_MAX_CUT_BYTES = 256  # enough bytes to tell that `_CUT` matches
 _TOO_LONG = f"longer than the limit of {MAX_RECORD_BYTES // MIB} MiB"
 _UNCLOSED = "a quote is never closed; was the record cut off?"
 
@@ -60,7 +60,7 @@ class Framer:
             for line in whole:
                 self._take_line(line, pieces)
         self._partial += rest
-        if len(self._partial) > MAX_RECORD_BYTES + _LONGEST_CUT:
+        if len(self._partial) > MAX_RECORD_BYTES + _MAX_CUT_BYTES:
             self._shorten_partial(pieces)
         return pieces
 
@@ -77,11 +77,11 @@ class Framer:
         return partial
 
     def _shorten_partial(self, pieces: list[Piece]) -> None:
-        """A line of any length can end in a whole record, whose start may be here already."""
+        """Shortens an overlong line, and keeps its end, where a whole record may have begun."""
         rest = self._after_cuts(self._pop_partial(), pieces)
-        if len(rest) > MAX_RECORD_BYTES + _LONGEST_CUT:
-            self._take(rest[:-_LONGEST_CUT], pieces, has_newline=False)
-            rest = rest[-_LONGEST_CUT:]
+        if len(rest) > MAX_RECORD_BYTES + _MAX_CUT_BYTES:
+            self._take(rest[:-_MAX_CUT_BYTES], pieces, has_newline=False)
+            rest = rest[-_MAX_CUT_BYTES:]
         self._partial += rest
 
     def _take_line(self, line: bytes, pieces: list[Piece]) -> None:

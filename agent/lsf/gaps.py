@@ -18,7 +18,7 @@ class Gap(NamedTuple):
 
     @property
     def is_failure(self) -> bool:
-        """Most sites have archives before they first run the agent."""
+        """Whether to report the gap as a failure. Archives from before the first run are none."""
         return self.cause != "first_run"
 
     @property

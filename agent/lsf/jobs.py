@@ -24,7 +24,7 @@ class Accounting(Struct, frozen=True):
 
 
 def parse_job(record: bytes | str, accounting: Accounting) -> JobFinished | None:
-    """None for a record of another type. Raises `ValueError`.
+    """The job of a record, or None for a record of another type. Raises `ValueError`.
 
     A `str` in place of a record is the framer's reason why it could not read one.
     """
@@ -103,7 +103,7 @@ def _exit(wait_status: int, status: _Status) -> tuple[int | None, int | None]:
 
 
 def _peaks(memory_kb: int, swap_kb: int) -> tuple[int | None, int | None]:
-    """Of memory and swap. LSF writes 0 for both if it never measured the job."""
+    """The peaks of memory and swap. LSF writes 0 for both if it never measured the job."""
     was_measured = memory_kb > 0  # every process takes some memory
     has_swap_figure = swap_kb > 0 or (swap_kb == 0 and was_measured)
     return memory_kb * KIB if was_measured else None, swap_kb * KIB if has_swap_figure else None

@@ -128,7 +128,7 @@ def _first_of(path: str, unread: list[_Generation], since: Checkpoint) -> Batch:
 def _read(
     name: str, file: BinaryIO, since: Checkpoint | None = None, *, is_final: bool = False
 ) -> Batch | None:
-    """A half-written record is left unread, unless `is_final` says that the file cannot grow."""
+    """Reads a batch. A half-written record is left, unless the file `is_final`."""
     offset, line = (since.offset, since.line) if since else (0, 1)
     framer, pieces = Framer(offset, line), list[Piece]()
     file.seek(offset)

@@ -31,7 +31,7 @@ def held_for(
 
 
 def within_limit(earlier: Sequence[EarlierAllocation]) -> tuple[EarlierAllocation, ...]:
-    """If there is one too many, the two shortest neighbours become their mean."""
+    """The allocations; if there is one too many, the two shortest neighbours become their mean."""
     if len(earlier) <= MAX_EARLIER_ALLOCATIONS:
         return tuple(earlier)
     at = min(range(len(earlier) - 1), key=lambda at: earlier[at].seconds + earlier[at + 1].seconds)

@@ -94,7 +94,7 @@ def _counted(lines: list[JobLine], period: Period) -> Counted:
 
 
 def _share_facts(runs: Sequence[Counted]) -> None:
-    """Often only one node of a Slurm job is told its account and its partition."""
+    """Copies facts between a job's runs: often only one node is told the account."""
     lines = [run.line for run in runs if run.line.scheduler in ("slurm", "declared")]
     for fact in _SHARED_FACTS if len(lines) > 1 else ():
         lacking = [line for line in lines if getattr(line, fact) is None]
@@ -106,7 +106,7 @@ def _share_facts(runs: Sequence[Counted]) -> None:
 
 
 def _are_one_job(line: JobLine, other: JobLine) -> bool:
-    """Root may be only the owner of a prologue."""
+    """Whether two runs overlap and agree. Root may be only the owner of a prologue."""
     if (
         len({line.cluster, other.cluster} - {None}) > 1
         or len({line.uid, other.uid} - {None, "0"}) > 1

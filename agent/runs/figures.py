@@ -13,7 +13,7 @@ from agent.runs.efficiency import active_seconds, cpus_busy
 MAX_PAUSE_SECONDS = 30 * 86400  # between the runs of one submission
 
 _FINAL_STATES = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY")
-_SHORTEST_PERIOD = 1.0  # seconds; between closer readings, a rate is mostly noise
+_MIN_PERIOD_SECONDS = 1.0  # seconds; between closer readings, a rate is mostly noise
 
 
 class Period(NamedTuple):
@@ -36,7 +36,7 @@ def span_of(run: Run) -> tuple[float, float] | None:
 
 
 def periods_of(run: Run) -> list[Period]:
-    """Between the points of its timeline."""
+    """The periods between the points of the run's timeline."""
     job, points = run.job, list(run.timeline)
     if job.start_time is not None and points and job.start_time < points[0].time:
         points.insert(0, Point(job.start_time, 0.0, None, 0.0, 0.0))
@@ -44,7 +44,7 @@ def periods_of(run: Run) -> list[Period]:
     for point in points[1:]:
         assert first
         peak = highest(peak, point.mem_needed_bytes or None)
-        if (seconds := point.time - first.time) >= _SHORTEST_PERIOD:
+        if (seconds := point.time - first.time) >= _MIN_PERIOD_SECONDS:
             cpus = _rate(first.cpu_seconds, point.cpu_seconds, seconds)
             seen = (point.gpu_seen_seconds or 0) - (first.gpu_seen_seconds or 0)
             gpus = _rate(first.gpu_seconds, point.gpu_seconds, seen) if seen > 0 else None
@@ -104,7 +104,7 @@ def is_another_job(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
 
 
 def is_another_submission(earlier: Sequence[Run], later: Sequence[Run]) -> bool:
-    """An id comes again when the scheduler's counter wraps."""
+    """Whether an id has come again, as when the scheduler's counter wraps."""
     # HTCondor can run each job of a cluster as its slot's own user.
     has_one_owner = later[0].job.scheduler != "htcondor"
     if _differ("scheduler", earlier, later) or (has_one_owner and _differ("uid", earlier, later)):
@@ -140,7 +140,7 @@ def _peak_held(amounts: Iterable[tuple[Run, float]]) -> float:
 
 
 def cpus_busy_together(runs: Sequence[Run]) -> float | None:
-    """On average over one attempt, which is as long as its longest run."""
+    """The mean busy CPUs of one attempt, which is as long as its longest run."""
     seconds = [active_seconds(run.job) or 0 for run in runs]
     longest, rates = max(seconds), [cpus_busy(run.job) for run in runs]
     shares = [own / longest if longest else 1 for own in seconds]
@@ -148,17 +148,17 @@ def cpus_busy_together(runs: Sequence[Run]) -> float | None:
 
 
 def total(figures: Iterable[float | None]) -> float | None:
-    """None if any of them is."""
+    """The sum, or None if any figure is None."""
     listed: Sequence[float | None] = list(figures)
     return None if None in listed else sum(filter(None, listed))
 
 
 def highest(first: int | None, second: int | None) -> int | None:
-    """None only if both are."""
+    """The higher figure, or None if both are None."""
     return first if second is None or (first is not None and first > second) else second
 
 
-def most_at_once(steps: Iterable[tuple[StepEnded, float]]) -> float:
+def peak_at_once(steps: Iterable[tuple[StepEnded, float]]) -> float:
     """The highest sum of the amounts of steps that ran together. An unknown time may be any."""
     changes = [(0.0, False, 0.0)]
     for step, amount in steps:

@@ -27,7 +27,7 @@ def if_mostly_seen(
 
 
 def of_whole_life(uses: Sequence[GpuUse] | None, *, is_job: bool) -> dict[str, Any]:
-    """With the figures of all the time that was seen, in place of those since the last tick."""
+    """The GPU fields for all the time that was seen, and not only the last tick."""
     lives = tuple(map(_whole_life, uses or ()))
     return gpu_fields(lives, lives, is_job) if lives else {}
 
@@ -61,7 +61,7 @@ def _busy_seconds(totals: GpuTotals) -> float | None:
 
 
 def rounded_sum(figures: Iterable[float | None]) -> float | None:
-    """Here and in `_mean`, one unknown figure makes the result unknown."""
+    """The sum, or None if any figure is unknown."""
     listed = list(figures)
     return None if None in listed else round(sum(filter(None, listed)), 3)
 

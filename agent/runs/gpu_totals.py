@@ -41,7 +41,7 @@ def added(totals: GpuTotals, figures: Figures, seconds: float) -> GpuTotals:
 
 
 def between(before: GpuTotals, after: GpuTotals) -> Figures | None:
-    """None if nothing was read in between."""
+    """The figures between two totals, or None if nothing was read in between."""
     span = GpuTotals(*(b - a for a, b in zip(astuple(before), astuple(after), strict=True)))
     if not (seconds := span.seen_seconds + span.unclear_seconds):
         return None
@@ -66,7 +66,7 @@ class Track(Struct, eq=False, kw_only=True):
         self.totals, self.latest = added(self.totals, figures, seconds), figures
 
     def since_tick(self) -> Figures:
-        """Where ticks come more often than readings, the last reading stands, less its energy."""
+        """The figures since the last tick, or with no new reading the last, less its energy."""
         if (latest := self.latest) is None:
             return Figures()
         return between(self.at_tick, self.totals) or Figures(

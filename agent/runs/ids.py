@@ -7,7 +7,7 @@ from agent.records import StepRecord, UseRecord
 
 
 def as_written(typed: str) -> str:
-    """Flux prints its ids with ``ƒ`` for ``f``, and PBS an array as ``7[]`` or ``7[].server``."""
+    """The id as lines have it. Flux prints ``ƒ`` for ``f``, and PBS an array as ``7[]``."""
     return re.sub(r"\[\](\..*)?$", "", typed.strip()).replace("ƒ", "f")
 
 

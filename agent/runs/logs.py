@@ -48,7 +48,7 @@ class _Lines:
             self.end = preferred(self.end, record) if self.end else record
 
     def run(self, host: str | None, job_key: str) -> Run | None:
-        """An end that a restarted agent wrote can have older figures than the last sample."""
+        """The run, by its last sample if a restarted agent wrote an end with older figures."""
         job = self.best.get(job_key)
         if not isinstance(job, JobRecord):
             return None

@@ -49,7 +49,7 @@ class Hours(NamedTuple):
 
 
 def hours_in(period: Period, run: JobLine, samples: Sequence[JobLine] = ()) -> Hours | None:
-    """None if the run lies outside the period. `samples` show when it did its work."""
+    """The run's hours in the period, or None if it lies outside. `samples` date its work."""
     start, end = run.span
     if not period.overlaps(start, end):
         return None
@@ -71,7 +71,7 @@ def nearest(samples: Iterable[JobLine], times: Iterable[float]) -> list[JobLine]
 
 
 def _whole(run: JobLine) -> Hours:
-    """A suspended job gives up its CPUs, and keeps its memory and its GPUs."""
+    """The hours of the whole run. A suspended job keeps its memory and GPUs, not its CPUs."""
     seconds, active = wall_seconds(run), active_seconds(run)
     held, busy = _hours(mean_cpus(run), active), _hours(cpus_busy(run), active)
     mem_held, gpu_held = _memory_and_gpus(run, seconds)
@@ -93,7 +93,7 @@ def _whole(run: JobLine) -> Hours:
 
 
 def _up_to(time: float, run: JobLine, samples: Sequence[JobLine], whole: Hours) -> Hours:
-    """`time` lies within the run."""
+    """The hours from the run's start up to `time`, which lies within the run."""
     start, end = run.span
     seconds, around = time - start, nearest(samples, [time])
 

@@ -30,7 +30,7 @@ MAX_FIGURE = 1e21  # above any sum of a few of the kernel's counters
 
 R = TypeVar("R", bound=JobRecord | StepRecord)
 
-_LATEST_TIME = 1e11
+_MAX_TIME = 1e11
 _NUMBERS = {int, float}
 
 
@@ -54,8 +54,8 @@ def checked(record: R) -> R:
         raise ValueError("it has no job_key")
     values = astuple(record)
     for name, value in compress(zip(record.__struct_fields__, values, strict=True), values):
-        if type(value) in _NUMBERS and not 0 <= value <= _LATEST_TIME:
-            limit = _LATEST_TIME if name.endswith(("_time", "wall_seconds")) else MAX_FIGURE
+        if type(value) in _NUMBERS and not 0 <= value <= _MAX_TIME:
+            limit = _MAX_TIME if name.endswith(("_time", "wall_seconds")) else MAX_FIGURE
             if not 0 <= value <= limit:
                 raise ValueError(f"{name} is not within 0 and {limit:.3g}")
     if record.cpus is not None and not record.millicpus:
@@ -97,7 +97,7 @@ def run_of(
     timeline: tuple[Point, ...] = (),
     steps_left_out: int = 0,
 ) -> Run:
-    """From the last record of the job and of each of its steps."""
+    """Makes a run from the last record of the job and of each of its steps."""
     in_order = sorted(steps, key=lambda step: (step.start_time or 0, step.step or ""))
     running = not is_end(job)
     return Run(

@@ -62,7 +62,7 @@ def name_of(line: JobLine, by: str) -> str | None:
 
 
 def usage_of(jobs: Iterable[Sequence[Counted]], by: Grouping) -> list[Group]:
-    """Given the runs of each job id. The most unused CPU-hours come first."""
+    """Sums the runs of each job id by group. The most unused CPU-hours come first."""
     sums: dict[str | None, _Sums] = defaultdict(_Sums)
     for runs in jobs:
         for run in runs:

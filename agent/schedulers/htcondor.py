@@ -38,7 +38,7 @@ _MAX_WEIGHED_CPUS = 100  # the kernel refuses a higher weight, and keeps its def
 
 
 def _millicpus(limits: Limits, slot: Slot) -> int | None:
-    """v1's default of 1024 shares is no multiple of the weight."""
+    """The slot's CPUs, by its weight. v1's default of 1024 shares is no multiple of one."""
     if limits.cpu_weight == _WEIGHT_PER_CPU:
         if slot.cpus:
             return 1000 * slot.cpus

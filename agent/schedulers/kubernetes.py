@@ -13,7 +13,7 @@ _POD = r"pod(?P<alias>[0-9a-z_-]+)"
 _LOGS = "var/log/containers"
 _CONTAINER = re.compile(r"[0-9a-f]{64}")
 _LOG = re.compile(rf"([a-z0-9.-]+)_([a-z0-9-]+)_.*-({_CONTAINER.pattern})\.log")
-_LEAST_SHARES = 2  # of a pod that requests no CPU
+_MIN_SHARES = 2  # of a pod that requests no CPU
 _ROUND_MILLICPUS = (1000, 500, 250, 100, 50, 25)
 
 
@@ -23,13 +23,13 @@ def _uid_of(name: str) -> str:
 
 def _weight_of(millicpus: int) -> int:
     """The kubelet's rule."""
-    return 1 + (max(_LEAST_SHARES, millicpus * 1024 // 1000) - 2) * 9999 // 262142
+    return 1 + (max(_MIN_SHARES, millicpus * 1024 // 1000) - 2) * 9999 // 262142
 
 
 def _millicpus(limits: Limits, slot: Slot) -> int | None:
     """The request. A weight stands for some 26 of them, so this is the limit or the roundest."""
     if limits.cpu_shares is not None:
-        return -(-limits.cpu_shares * 1000 // 1024) if limits.cpu_shares > _LEAST_SHARES else 0
+        return -(-limits.cpu_shares * 1000 // 1024) if limits.cpu_shares > _MIN_SHARES else 0
     if not (weight := limits.cpu_weight):
         return None
     near = (weight - 1) * 262142 // 9999 * 1000 // 1024
@@ -41,7 +41,7 @@ def _millicpus(limits: Limits, slot: Slot) -> int | None:
 
 
 def _identify(pod: Cgroup) -> ResolvedJob | None:
-    """Only the names of the containers' logs are open to everyone, and tell the pod's."""
+    """Finds the pod's name in the names of its containers' logs, which anyone can list."""
     root, own = pod.root, set()
     for mount in dict.fromkeys(pod.mounts.values()):
         for child in root.names(f"{mount}/{pod.path}", directories=True):

@@ -29,7 +29,7 @@ def _unescaped(name: str) -> str:
 
 
 def _millicpus(limits: Limits, slot: Slot) -> int | None:
-    """Under the hook's `cpu` controller. Its quota has a margin, and so is not the request."""
+    """The request, by the hook's `cpu` shares. The quota has a margin, and so is not used."""
     shares = limits.cpu_shares or 0
     return shares if shares >= _SHARES_PER_CPU and shares != _DEFAULT_SHARES else None
 

@@ -66,11 +66,11 @@ def test_a_figure_that_is_missing_is_no_evidence(doubt):
 
 
 def test_a_source_that_could_not_be_read_may_have_had_a_part_of_the_job():
-    assert findings(serial(), is_whole=False) == {}
+    assert findings(serial(), has_all_sources=False) == {}
 
 
 def test_only_what_the_scheduler_gave_no_way_to_know_becomes_a_condition():
-    (finding,) = findings(untold(scheduler="pbs", **SMALL), is_whole=None).values()
+    (finding,) = findings(untold(scheduler="pbs", **SMALL), has_all_sources=None).values()
     assert finding.text.startswith("If it completed and this was its only node, ask for 1300M of")
     assert finding.options == ()
     (finding,) = findings(untold(scheduler="pbs", exit_code=0, nodes=1, **SMALL)).values()

@@ -124,7 +124,7 @@ def _of_daemon(path: str) -> Iterator[Finding]:
 
 
 def _history(file: str | None, *, is_sure: bool) -> Finding:
-    """Without the daemon's answer it is not sure: the daemon's user may have more permissions."""
+    """The finding on the history; only the daemon, which may have more rights, is sure."""
     if file:
         return Finding("history", "ok", f"in {printable(file)}")
     found = "there is no file" + ("" if is_sure else ", unless the daemon can write the default")

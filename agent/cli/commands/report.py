@@ -109,8 +109,8 @@ def _read(args: argparse.Namespace, job: str) -> _Found:
         )
     except ValueError as error:
         raise AgentError(f"job {job}: {error}; ask for one task or one node") from None
-    is_whole = not (tally.file_errors or tally.bad_lines)
-    return _Found(runs, Scope(is_whole, tasks), 1 if tally.may_lack_jobs else 0)
+    has_all_sources = not (tally.file_errors or tally.bad_lines)
+    return _Found(runs, Scope(has_all_sources, tasks), 1 if tally.may_lack_jobs else 0)
 
 
 def _ask(args: argparse.Namespace, job: str) -> _Found:
@@ -140,7 +140,7 @@ def _ask(args: argparse.Namespace, job: str) -> _Found:
 
 
 def _pages(args: argparse.Namespace, ids: str) -> list[Fields]:
-    """`cluster report` gives a node 15 s by default, so there the wait is halved."""
+    """The daemon's pages, once the job has ended. The wait is halved for `cluster report`."""
     deadline = time.monotonic() + ENDING_SECONDS / (2 if job_runs.is_local() else 1)
     while True:
         pages = list(ask_pages(args, "runs", job=ids))

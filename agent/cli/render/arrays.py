@@ -15,7 +15,7 @@ from agent.runs.ids import array_of
 
 
 def title(runs: Sequence[Run], all_tasks: int | None) -> str:
-    """A task is running while it runs on any of its nodes."""
+    """The array's title. A task is running while it runs on any of its nodes."""
     states = {run.job.job: "ended" for run in runs}
     states |= {run.job.job: "running" for run in runs if run.running}
     states |= {run.job.job: run.job.state for run in runs if run.job.state}
@@ -59,7 +59,7 @@ def _cpus(tasks: Sequence[Attempt]) -> str:
 
 
 def _memory(tasks: Sequence[Attempt]) -> str:
-    """On one node, since memory is asked for by the node."""
+    """The tasks' memory on one node, since memory is asked for by the node."""
     needed = (max(run.job.mem_needed_peak_bytes or 0 for run in task) or None for task in tasks)
     given = max(run.job.mem_allocated_bytes or 0 for task in tasks for run in task)
     return f"{size(given)} given to each; " * bool(given) + f"a task needed {_spread(needed, size)}"

@@ -14,7 +14,7 @@ from agent.runs.figures import Period, held_at_once, periods_of, span_of
 
 HEIGHT = 3
 MARGIN = 15  # for the labels
-FEWEST_PERIODS = 3
+MIN_PERIODS = 3
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 
@@ -22,10 +22,10 @@ _Column = float | None
 
 
 def chart(runs: Sequence[Run], width: int) -> list[Text]:
-    """No lines if the job was read too seldom. The top of each part is what the job was given."""
+    """The chart's lines, scaled to what the job was given; none if it was read too seldom."""
     periods = [periods_of(run) for run in runs]
     spans = list(filter(None, map(span_of, runs)))
-    if max(map(len, periods)) < FEWEST_PERIODS or not spans:
+    if max(map(len, periods)) < MIN_PERIODS or not spans:
         return []
     start, end = min(span[0] for span in spans), max(span[1] for span in spans)
     count = width - MARGIN
@@ -95,7 +95,7 @@ def _bars(
     form: Callable[[float], str],
     colour: str,
 ) -> Iterator[Text]:
-    """Any reading shows, however low, so that a blank column is a time with no reading."""
+    """The rows of one figure. Any reading shows, so a blank column had no reading."""
     known = [column for column in columns if column is not None]
     if not known:
         return

@@ -40,7 +40,7 @@ class _Allocation(NamedTuple):
 
 
 def show_steps(answers: Mapping[str, list[Fields]]) -> None:
-    """`answers` has the records of each host."""
+    """Prints the table of steps. `answers` has the records of each host."""
     groups: dict[_Allocation, list[tuple[str, Step]]] = defaultdict(list)
     for host, records in answers.items():
         for step in msgspec.convert(records, list[Step]):

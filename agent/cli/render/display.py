@@ -18,8 +18,8 @@ from agent.formats.words import UNKNOWN
 Cell = str | Text
 
 _GAP = 2
-_USUAL_NAME = 12  # a name keeps this much, even at the cost of another column
-_SHORTEST_NAME = 8
+_USUAL_NAME_WIDTH = 12  # a name keeps this much, even at the cost of another column
+_MIN_NAME_WIDTH = 8
 
 
 class Heading(NamedTuple):
@@ -30,7 +30,7 @@ class Heading(NamedTuple):
 
 
 def window_width() -> int:
-    """That of the terminal or $COLUMNS, or in a pipe, 80."""
+    """The width of the terminal or $COLUMNS, or in a pipe, 80."""
     return shutil.get_terminal_size().columns
 
 
@@ -39,7 +39,7 @@ def console(width: int | None = None) -> Console:
 
 
 def show(*parts: RenderableType) -> None:
-    """A table has its own width. Text is wrapped, but not in a pipe, where it may be searched."""
+    """Prints each part. Text is wrapped, but not in a pipe, where it may be searched."""
     for part in parts:
         screen = console(
             getattr(part, "width", None) or (window_width() if _is_window() else 100_000)
@@ -82,7 +82,7 @@ def facts(rows: Iterable[tuple[str, Cell]]) -> Table:
 
 
 def cut(cell: Text, width: int) -> Text:
-    """With a plus at its end if it was longer, as ps marks a name."""
+    """Cuts a cell to `width`, with a plus at its end as ps marks a name."""
     if cell.cell_len <= width:
         return cell
     shorter = cell.copy()
@@ -95,7 +95,8 @@ def _fitted(headings: Sequence[Heading], natural: Sequence[int], room: int) -> d
     names = [index for index, heading in enumerate(headings) if heading.is_name and _is_window()]
     widths = dict(enumerate(natural))
     widths |= {
-        index: min(natural[index], max(_USUAL_NAME, len(headings[index].title))) for index in names
+        index: min(natural[index], max(_USUAL_NAME_WIDTH, len(headings[index].title)))
+        for index in names
     }
     spare = [index for index, heading in enumerate(headings) if heading.spare]
     left_out = {index: widths.pop(index) for index in spare}
@@ -103,7 +104,7 @@ def _fitted(headings: Sequence[Heading], natural: Sequence[int], room: int) -> d
         if _total(widths) + _GAP + left_out[index] <= room:
             widths[index] = left_out[index]
     for index in names:
-        least = max(min(natural[index], _SHORTEST_NAME), len(headings[index].title))
+        least = max(min(natural[index], _MIN_NAME_WIDTH), len(headings[index].title))
         widths[index] = max(least, min(natural[index], widths[index] + room - _total(widths)))
     return dict(sorted(widths.items()))
 

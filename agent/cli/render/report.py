@@ -22,9 +22,9 @@ from agent.formats.words import counted, duration, number, outcome, percent, siz
 from agent.records import JobEnded, StepEnded
 from agent.runs.efficiency import busy_percent, cpus_given, wall_seconds
 
-MOST_ROWS = 6
+MAX_ROWS = 6
 
-_WIDEST = 100
+_MAX_WIDTH = 100
 _FIGURES = (
     *(Heading("TIME"), Heading("CPUS"), Heading("BUSY"), Heading("CPU TIME", spare=3)),
     *(Heading("MEMORY", spare=1), Heading("NEEDED"), Heading("PEAK", spare=2)),
@@ -33,7 +33,7 @@ _FIGURES = (
 
 
 def show_report(report: Report) -> None:
-    width = max(40, min(_WIDEST, shutil.get_terminal_size().columns))
+    width = max(40, min(_MAX_WIDTH, shutil.get_terminal_size().columns))
     parts = [part for job in report.current for part in report.jobs[job][-1]]
     runs = [part.run for part in parts]
     sections: list[list[RenderableType]]
@@ -97,7 +97,7 @@ def _steps(part: Part) -> list[RenderableType]:
     run = part.run
     # An extern step that did nothing, or the one step that is the whole job, adds nothing.
     steps = [s for s in run.steps if s.step and (s.step != "extern" or (s.cpu_seconds or 0) >= 1)]
-    shown = sorted(steps, key=lambda s: (not s.oom_kills, -(s.cpu_seconds or 0)))[:MOST_ROWS]
+    shown = sorted(steps, key=lambda s: (not s.oom_kills, -(s.cpu_seconds or 0)))[:MAX_ROWS]
     rows = (
         [text(step.step), *_figures(step, "running" * (step.step_key in run.running_steps))]
         for step in steps
@@ -107,12 +107,12 @@ def _steps(part: Part) -> list[RenderableType]:
 
 
 def _nodes(parts: Sequence[Part], width: int) -> list[RenderableType]:
-    shown = sorted(parts, key=lambda p: (not p.run.job.oom_kills, not p.imbalance))[:MOST_ROWS]
+    shown = sorted(parts, key=lambda p: (not p.run.job.oom_kills, not p.imbalance))[:MAX_ROWS]
     in_order = sorted(shown, key=lambda part: hostlist.natural(part.run.host or ""))
     rows = [[text(part.run.host), *_figures(part.run.job)] for part in in_order]
     notes = list(folded((part.run.host or "-", part.imbalance) for part in parts if part.imbalance))
-    if len(notes) > MOST_ROWS:
-        notes[MOST_ROWS:] = ["More nodes stand out; --json has them all."]
+    if len(notes) > MAX_ROWS:
+        notes[MAX_ROWS:] = ["More nodes stand out; --json has them all."]
     lines = (line for note in notes for line in _wrapped("", note, width, "yellow"))
     return [*_table("NODE", rows, len(parts), "node"), *lines]
 
@@ -123,7 +123,7 @@ def _tasks(parts: Sequence[Part]) -> list[RenderableType]:
     def rank(part: Part) -> tuple[bool, int]:
         return not has_failed(part.run), -(part.run.job.mem_needed_peak_bytes or 0)
 
-    shown = [part.run for part in sorted(parts, key=rank)[: 2 * MOST_ROWS]]
+    shown = [part.run for part in sorted(parts, key=rank)[: 2 * MAX_ROWS]]
     has_nodes = len({part.run.job.job for part in parts}) < len(parts)
     rows = [
         [

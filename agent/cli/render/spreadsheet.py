@@ -9,14 +9,14 @@ from agent.errors import printable
 
 
 def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Text is always quoted, since some spreadsheets also split a line at a semicolon."""
+    """Prints CSV with all text quoted, since some spreadsheets also split at a semicolon."""
     print(",".join(headings))
     writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerows(map(_cell, row) for row in rows)
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet takes a cell that starts with an apostrophe for text, and never a formula."""
+    """Puts an apostrophe before text that a spreadsheet would take for a formula."""
     if isinstance(value, str):
         text = printable(value)
         return text if text[:1].isalnum() or text[:1] == "_" else f"'{text}"

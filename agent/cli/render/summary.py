@@ -29,8 +29,8 @@ from agent.runs.figures import (
     total,
 )
 
-_MOST_EARLIER = 3
-_MOST_IDLE = 3
+_MAX_EARLIER_RUNS = 3
+_MAX_IDLE_GPUS = 3
 _MIN_GPU_COVERAGE = 0.9  # if the GPUs were read for less of a job's time, the report says so
 _STALE_SECONDS = 900
 _MIN_WAIT_PERCENT = 5  # a shorter wait is not mentioned
@@ -75,16 +75,16 @@ def facts(runs: Sequence[Run], earlier: Sequence[Sequence[Run]]) -> Iterator[tup
         yield "GPUs", gpus
     if waits := _waits(jobs):
         yield "Waited", waits
-    for attempt in earlier[-_MOST_EARLIER:]:
+    for attempt in earlier[-_MAX_EARLIER_RUNS:]:
         if is_another_job(attempt, runs):
             yield "Earlier", f"Another job had this id: {title(attempt)}."
             continue
         used = duration(total(run.job.cpu_seconds for run in attempt))
         yield "Earlier", f"{_life(attempt)}, with {used} of CPU time. {_result(attempt)}"
-    if len(earlier) > _MOST_EARLIER:
+    if len(earlier) > _MAX_EARLIER_RUNS:
         yield (
             "Earlier",
-            f"{counted(len(earlier) - _MOST_EARLIER, 'other run')}; --json has them all",
+            f"{counted(len(earlier) - _MAX_EARLIER_RUNS, 'other run')}; --json has them all",
         )
 
 
@@ -108,7 +108,7 @@ def _life(runs: Sequence[Run]) -> str:
 
 
 def _result(runs: Sequence[Run]) -> str:
-    """Only one of a job's nodes is told its state."""
+    """How the job ended, by the one node that was told its state."""
     job = max((run.job for run in runs), key=lambda job: (bool(job.state), bool(job.exit_code)))
     kills = sum(run.job.oom_kills or 0 for run in runs)
     of_kills = f" The kernel made {counted(kills, 'OOM kill')} in it." if kills else ""
@@ -150,7 +150,7 @@ def _cpus(runs: Sequence[Run]) -> str:
 
 
 def _memory(jobs: Sequence[JobEnded]) -> str:
-    """Of the node that needed the most, since memory is asked for by the node."""
+    """The memory of the node that needed the most, since it is asked for by the node."""
     job = max(jobs, key=lambda job: job.mem_needed_peak_bytes or job.mem_peak_bytes or 0)
     given, needed, peak = job.mem_allocated_bytes, job.mem_needed_peak_bytes, job.mem_peak_bytes
     no_figure = "no limit" if job.mem_source == "unlimited" else "not known how much it was given"
@@ -192,8 +192,8 @@ def _gpus(runs: Sequence[Run]) -> str:
         for run in runs
         for sentence in idle_gpus(to_builtins(run.job.gpu_use or ()), has_ended=True)
     ]
-    if len(idle) > _MOST_IDLE:
-        idle[_MOST_IDLE:] = ["--json has the other idle ones"]
+    if len(idle) > _MAX_IDLE_GPUS:
+        idle[_MAX_IDLE_GPUS:] = ["--json has the other idle ones"]
     return "; ".join([", ".join(words), *idle])
 
 

@@ -37,7 +37,7 @@ IDLE_PERCENT = 5  # a job is flagged as idle if its CPUs and its GPUs are less b
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _COLOURS = ("cyan", "magenta", "green", "blue", "bright_cyan", "bright_magenta", "bright_green")
 _USED, _UNUSED, _FREE, _SHARED = "█", "░", "·", "+"
-_MOST_MAP_LINES = 8
+_MAX_MAP_LINES = 8
 _GPU_BAR_WIDTH = 10
 
 _Job = tuple[str, str]  # a scheduler and an id
@@ -131,10 +131,8 @@ def _cpu_map(snapshot: Snapshot, marks: dict[_Job, Text], width: int) -> list[Te
         for label, cpus in groups.items()
         for start in range(0, len(cpus), per_line)
     ]
-    if len(lines) > _MOST_MAP_LINES:
-        lines[_MOST_MAP_LINES - 1 :] = [
-            Text("(a wider terminal shows the other CPUs)", style="dim")
-        ]
+    if len(lines) > _MAX_MAP_LINES:
+        lines[_MAX_MAP_LINES - 1 :] = [Text("(a wider terminal shows the other CPUs)", style="dim")]
     return lines
 
 
@@ -157,9 +155,9 @@ def _gpu_rows(snapshot: Snapshot, marks: dict[_Job, Text]) -> list[Text]:
         )
         is_normal = not style
         rows.append((is_normal, row))
-    if len(rows) <= _MOST_MAP_LINES:
+    if len(rows) <= _MAX_MAP_LINES:
         return [row for _, row in rows]
-    shown = sorted(rows, key=lambda each: each[0])[: _MOST_MAP_LINES - 1]
+    shown = sorted(rows, key=lambda each: each[0])[: _MAX_MAP_LINES - 1]
     return [*(row for _, row in shown), Text("(`node-agent gpus` shows the others)", style="dim")]
 
 
@@ -169,7 +167,7 @@ def _cpus_by_socket(snapshot: Snapshot) -> dict[str, list[int]]:
     for domain in (snapshot.topology.layout if snapshot.topology else None) or ():
         if domain.socket is not None:
             sockets[f"socket {domain.socket}"] |= parse_cpu_list(domain.cpus) & online
-    if len(sockets) > _MOST_MAP_LINES or sum(map(len, sockets.values())) != len(online):
+    if len(sockets) > _MAX_MAP_LINES or sum(map(len, sockets.values())) != len(online):
         return {"CPUs": sorted(online)}
     return {label: sorted(cpus) for label, cpus in sockets.items()}
 
@@ -185,8 +183,8 @@ def _table(
     user_width = max(8, min(longest_user, width - name_width - 76))
     bar_width = max(4, min(30, (width - name_width - user_width - 36) // 2))
     node_cpus = node.cpus_online or 1
-    most_cpus = max(cpus_given(step) or node_cpus for step in steps)
-    most_memory = max(step.mem_allocated_bytes or node.mem_total_bytes or 1 for step in steps)
+    max_cpus = max(cpus_given(step) or node_cpus for step in steps)
+    max_memory = max(step.mem_allocated_bytes or node.mem_total_bytes or 1 for step in steps)
     yield Text(
         f"  {'STEP':<{name_width}} {'USER':<{user_width}}"
         f" {'CPUS':<{bar_width}} {'BUSY':>4} {'HAS':>4}"
@@ -214,9 +212,9 @@ def _table(
             " ",
             _fitted(step.user or step.uid or UNKNOWN, user_width),
             " ",
-            (_bar(busy, cpus_given(step), most_cpus, bar_width), colour),
+            (_bar(busy, cpus_given(step), max_cpus, bar_width), colour),
             f" {percent(step.cpu_used_percent):>4} {number(cpus_given(step)):>4}  ",
-            (_bar(step.mem_used_bytes, step.mem_allocated_bytes, most_memory, bar_width), colour),
+            (_bar(step.mem_used_bytes, step.mem_allocated_bytes, max_memory, bar_width), colour),
             f" {size(step.mem_used_bytes):>5} {size(step.mem_allocated_bytes):>5} ",
             flag,
         )
@@ -245,7 +243,7 @@ def _idle(workload: JobsSnapshot) -> set[str]:
 
 
 def _can_be_judged(step: StepSample) -> bool:
-    """A step with no figure for its CPUs is measured against the whole node."""
+    """Whether its use shows idleness. With no `cpus`, that use is of the whole node."""
     return bool(step.cpus) and step.cpu_used_percent is not None and not step.suspended
 
 

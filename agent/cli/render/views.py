@@ -11,7 +11,7 @@ from agent.client import Fields
 from agent.errors import printable
 from agent.formats.words import counted, duration, number, percent, size
 
-_WIDEST_CHECK = 16
+_MAX_CHECK_WIDTH = 16
 _VERDICTS = {"ok": ("ok", "green"), "note": ("note", "yellow"), "gap": ("GAP", "bold red")}
 _NODE_FIGURES: dict[str, list[tuple[str, Callable[[float], str], str]]] = {
     "CPUs": [
@@ -54,8 +54,8 @@ def show_share(share: Fields) -> None:
 
 
 def show_findings(findings: list[Fields]) -> None:
-    """A command is never wrapped, and has lines of its own, so that it can be pasted."""
-    check_width = min(_WIDEST_CHECK, max(len(finding["check"]) for finding in findings))
+    """Prints the findings. A command has unwrapped lines of its own, for pasting."""
+    check_width = min(_MAX_CHECK_WIDTH, max(len(finding["check"]) for finding in findings))
     for finding in findings:
         grid = Table.grid(padding=(0, 2))
         grid.add_column(width=4)

@@ -162,7 +162,7 @@ def read(root: Root, subject: Subject) -> Declaration:
 
 
 def with_private_part(root: Root, subject: Subject, public: Declaration) -> Declaration:
-    """Raises `SourceError`; that is `MissingError` if it may be being withdrawn or replaced."""
+    """Adds the private fields. Raises `SourceError`: `MissingError` if it is being replaced."""
     path = f"{DIRECTORY}/{subject.private_file}"
     private = root.read(path, parse_declaration)
     if private.instance != public.instance:
@@ -214,7 +214,7 @@ def remove(root: Root, path: str) -> None:
 
 
 def _remove_orphans(root: Root) -> None:
-    """A launcher that deletes a declaration itself leaves the private file behind."""
+    """Removes private files whose declarations a launcher has deleted by itself."""
     names = set(root.names(DIRECTORY))
     for name in names:
         stem, suffix = os.path.splitext(name)

@@ -37,7 +37,7 @@ def parse_state(text: str) -> str:
 
 
 def tell(root: Root, job: str, outcome: Outcome) -> None:
-    """For a job that is not declared, this does nothing."""
+    """Stores how a job ended, if that job is declared."""
     with suppress(MissingError):
         declared_time = root.modified(f"{files.DIRECTORY}/{files.Subject(job, None).file}")
         content = _File(declared_time=declared_time, **msgspec.structs.asdict(outcome))
@@ -46,13 +46,13 @@ def tell(root: Root, job: str, outcome: Outcome) -> None:
 
 
 def forget(root: Root, job: str) -> None:
-    """For when the job is declared again."""
+    """Removes a job's outcome, for when the job is declared again."""
     if os.path.basename(_path(job)) in root.names(DIRECTORY):
         files.remove(root, _path(job))
 
 
 def read(root: Root, job: str, last_seen: float | None = None) -> Outcome | None:
-    """None also if it is of a run that was declared after `last_seen`. Raises `SourceError`."""
+    """The job's outcome, unless it was declared after `last_seen`. Raises `SourceError`."""
     if files.subject_of(f"{job}.json") is None:
         return None
     try:

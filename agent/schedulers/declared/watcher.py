@@ -96,7 +96,7 @@ class DeclarationWatcher:
         return time.time() - modified > self._expire_seconds
 
     def _read_all(self, subjects: list[Subject]) -> list[Event]:
-        """Removals come first, so that a requeued job's two runs never seem to overlap."""
+        """The subjects' events, removals first, so that a requeued job's runs never overlap."""
         removed: list[Event] = []
         made: list[Event] = []
         for subject in dict.fromkeys(subjects):
@@ -111,7 +111,7 @@ class DeclarationWatcher:
         return removed + made
 
     def _made(self, subject: Subject, declaration: Declaration) -> Made:
-        """With no `instance`, or one that was used before, it is known by its file."""
+        """The event of a declaration. With no new `instance`, its file identifies it."""
         stamp, modified = self._stamps[subject]
         is_unique = declaration.instance and (subject, declaration.instance) not in self._past
         identity = declaration.instance if is_unique else stamp
@@ -142,7 +142,7 @@ class DeclarationWatcher:
         return declaration
 
     def _whole(self, subject: Subject, public: Declaration, stamp: object) -> Declaration:
-        """If its private file cannot be read, that costs only what is in that."""
+        """The declaration with its private fields, or without if their file cannot be read."""
         source, before = f"declared {subject.private_file}", self._files.get(subject)
         if not public.has_private_file:
             return public

@@ -18,7 +18,7 @@ from agent.schedulers.slurm.config_files import gres_of, read_excerpts, settings
 _SLUID = r"s[0-9A-HJKMNP-TV-Z]{13}"  # from 26.05, a job's directory has this in place of its id
 _STEP = one(r"step_(?P<step>(?:[0-9]+|batch|extern|interactive)(?:\+[0-9]+)?)")
 _TITLE = r"\Aslurmstepd: \[([0-9]+)\.[\w+]*\]?"
-_MOST_TITLES_READ = 16
+_MAX_TITLES_READ = 16
 
 _V2 = Layout(
     shown="**/*slurmstepd.scope",
@@ -58,11 +58,11 @@ def _step_kind(step: str | None) -> StepKind:
 
 
 def _job_id_behind_sluid(job: Cgroup) -> ResolvedJob | None:
-    """Only slurmstepd's process title has it. A task's title is its owner's to forge."""
+    """The job's id, from slurmstepd's process title. A task's title could be forged."""
     (mount,) = job.mounts.values()
     steps = job.root.names(f"{mount}/{job.path}", directories=True)
     stepds = (Cgroup(job.root, job.mounts, f"{job.path}/{step}/slurm") for step in steps)
-    for pid in islice((pid for stepd in stepds for pid in pids_in(stepd)), _MOST_TITLES_READ):
+    for pid in islice((pid for stepd in stepds for pid in pids_in(stepd)), _MAX_TITLES_READ):
         if match := re.match(_TITLE, processes.title(job.root, pid) or ""):
             return ResolvedJob(match[1])
     return None
@@ -74,7 +74,7 @@ def _count_gpus(root: Root, node: str) -> int | None:
 
 
 def _read_cluster(root: Root) -> str | None:
-    """Slurm puts it in lower case."""
+    """The cluster's name, in lower case as Slurm puts it."""
     name = settings_of("slurm.conf", read_excerpts(root)).values.get("clustername", "")
     return label(name.lower())
 

@@ -16,7 +16,7 @@ def line(pattern: str) -> re.Pattern[str]:
 
 
 def at_most_one(pattern: re.Pattern[str], text: str, key: str) -> re.Match[str] | None:
-    """Raises `ValueError` if there is a second such line, which spoils the whole answer."""
+    """The match, if any. Raises `ValueError` for a second, which spoils the whole answer."""
     matches = pattern.finditer(text)
     first = next(matches, None)
     if next(matches, None):
@@ -40,7 +40,7 @@ def bytes_of(size: str | None) -> int | None:
 
 
 def positive(parse: Callable[[str], int], text: str | None) -> int | None:
-    """None if it is not understood, or is the 0 that Slurm prints for what it does not schedule."""
+    """The number, or None if it is unreadable or 0, which Slurm prints for "not scheduled"."""
     try:
         return parse(text or "") or None
     except ValueError:

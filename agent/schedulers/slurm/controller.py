@@ -74,7 +74,7 @@ def _parse(text: str, question: Question) -> scontrol.Job:
 
 
 def _array_size(grant: Grant, text: str, question: Question) -> int | None:
-    """Slurm lists an array's tasks only when it is asked by the id of the last of them."""
+    """The array's size, which Slurm shows only when asked by the id of its last task."""
     is_last = not question.alias and (grant.array_id or "").startswith(f"{question.job}_")
     return request.array_size(text, question.files, time.time()) if is_last else None
 

@@ -36,7 +36,7 @@ def _examine(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _time_between_steps(evidence: Evidence) -> Iterator[Finding]:
-    """With `Contain`, a job has its extern step on each of its nodes for all its life."""
+    """Checks for `Contain`, which gives a job an extern step on each node for all its life."""
     settings = settings_of("slurm.conf", evidence.files)
     flags = set(settings.values.get("prologflags", "").lower().split(","))
     if settings.exists and not settings.error and flags.isdisjoint({"contain", "runinjob", "x11"}):

@@ -34,7 +34,7 @@ class Standing(NamedTuple):
         return self.state in _HIDING
 
     def outcome(self, restarts: int | None) -> Outcome | None:
-        """That of the run which began after this many `restarts`, if it is known by now."""
+        """The outcome of the run which began after this many `restarts`, if it is known yet."""
         has_restarted = restarts is not None and (self.restarts or 0) > restarts
         if has_restarted or self.state in NOT_PLACED:
             return Outcome(state="REQUEUED")
@@ -47,7 +47,7 @@ class Standing(NamedTuple):
 
 
 def of_epilog(env: Mapping[str, str]) -> Outcome:
-    """An Epilog is not told the state. It gets 0:0 after a cancel or a time limit too."""
+    """The outcome that an Epilog sees: no state, and 0:0 after a cancel or timeout too."""
     return _with_status(None, env.get("SLURM_JOB_EXIT_CODE2") or _decoded(env))
 
 

@@ -36,7 +36,7 @@ async def nodes_of(job: str, settings: ControllerSettings) -> list[str]:
 
 
 def _node_lists(text: str) -> list[str]:
-    """In a listing of several jobs, a name with a line break could add any host."""
+    """The job's hostlists. Among several jobs, a name with a line break could add any host."""
     lists = re.findall(r"(?m)^ +NodeList=(\S*)", text)
     if len(lists) > 1:
         raise ValueError("scontrol lists several jobs")

@@ -19,7 +19,7 @@ _IMPLY_ALLOC = frozenset(
 
 
 def declaration(env: Mapping[str, str], root: Root, *, cores: int, threads: int) -> Declaration:
-    """`cores` and `threads` are the node's, or 0. A figure that could be wrong is left out."""
+    """What a Prolog declares, less doubtful figures. `cores`, `threads`: the node's, or 0."""
     runs = _cpu_counts(env.get("SLURM_JOB_CPUS_PER_NODE", ""))
     job_nodes = sum(nodes for _, nodes in runs)
     place = _place_in_job(env, root, job_nodes)
@@ -70,7 +70,7 @@ def _runs_at_allocation(root: Root) -> bool:
 
 
 def _cpus_at(runs: list[tuple[int, int]], place: int | None) -> int:
-    """0 if that is not known."""
+    """The CPUs of the job's node at index `place`, or 0 if that is not known."""
     if place is None:
         return runs[0][0] if len(runs) == 1 else 0
     for cpus, nodes in runs:
@@ -91,7 +91,7 @@ def _counts_threads(cpus: int, cores: int, threads: int) -> bool:
 
 
 def _has_unmanaged_gpus(root: Root, node: str) -> bool:
-    """Slurm names only the GPUs that are GRES. Any job may use the others."""
+    """Whether the node has GPUs that are not GRES, which any job may use."""
     if not any(pci.has_driver(root, driver) for driver in ("nvidia", "amdgpu")):
         return False
     configured = gres_of(node, read_excerpts(root, all_nodes=True))

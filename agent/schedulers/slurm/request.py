@@ -88,7 +88,7 @@ def _count(text: str | None) -> int | None:
 
 
 def _is_exclusive(sharing: Mapping[str, str]) -> bool | None:
-    """Before 26.05 there is no `Exclusive`, and a job that shares its nodes has ``OK``."""
+    """Whether the job has whole nodes. Before 26.05, only `OverSubscribe` shows that."""
     if "Exclusive" in sharing:
         return sharing["Exclusive"] in ("NODE", "TOPO")
     return sharing["OverSubscribe"] in ("NO", "TOPO") if sharing else None
@@ -97,7 +97,7 @@ def _is_exclusive(sharing: Mapping[str, str]) -> bool | None:
 def _is_default(
     memory: Mapping[str, int | None], partition: Mapping[str, str], files: Mapping[str, str]
 ) -> bool | None:
-    """A partition's own default replaces the cluster's."""
+    """Whether its memory is the default: the partition's, or else the cluster's."""
     cluster = settings_of("slurm.conf", files)
     for settings in (partition, cluster.values):
         defaults = {unit: bytes_of(settings.get(f"defmemper{unit}")) for unit in memory}
@@ -107,7 +107,7 @@ def _is_default(
 
 
 def _gpu_option(text: str) -> str | None:
-    """Only `--gpus` can be told. `--gres` and `--gpus-per-node` look alike, and clash."""
+    """The `--gpus` option, if used. `--gres` and `--gpus-per-node` look alike, and clash."""
     if len(found := _GPU_REQUESTS.findall(text)) != 1:
         return None
     ((per, resources),) = found

@@ -25,7 +25,7 @@ _RANGE = re.compile(r"([0-9]{1,10})(?:-([0-9]{1,10})(?::([1-9][0-9]{0,9}))?)?")
 
 
 def accounting_of(job: str) -> list[Accounted]:
-    """Nothing where there is no sacct, no slurmdbd or no answer: the report says what it lacks."""
+    """What sacct has of the job; nothing if there is no sacct, no slurmdbd or no answer."""
     if not _JOB.fullmatch(job):
         return []
     argv = ["sacct", "--allocations", "--duplicates", "-nP", "-o", _FIELDS, "-j", job]
@@ -41,7 +41,7 @@ def accounting_of(job: str) -> list[Accounted]:
 
 
 def parse_accounting(text: str) -> list[Accounted]:
-    """A line that is no row is the rest of a name with a line break."""
+    """The rows of sacct's output. Any other line is the rest of a name with a line break."""
     return [_entry(*row) for row in _ROW.findall(text)]
 
 
@@ -74,7 +74,7 @@ def _number(text: str) -> int | None:
 
 
 def _tasks_in(alias: str) -> int:
-    """Tasks that have not started share one row, such as ``4_[5-9:2,12%3]``."""
+    """Counts a row's tasks. Those not yet started share one, such as ``4_[5-9:2,12%3]``."""
     ranges = _RANGE.findall(alias.partition("[")[2].partition("%")[0])
     counts = (len(range(int(a), int(b or a) + 1, int(step or 1))) for a, b, step in ranges)
     return max(1, sum(counts))

@@ -159,7 +159,7 @@ def _is_first(text: str, node: str) -> bool:
 
 
 def _shares(text: str) -> list[_Share]:
-    """Slurm prints these lines together, before `MinCPUsNode`. One anywhere else is a forgery."""
+    """The nodes' shares, which come together before `MinCPUsNode`. Any other is a forgery."""
     lines, after = list(_SHARE.finditer(text)), at_most_one(_AFTER_SHARES, text, "MinCPUsNode")
     for share, following in pairwise([*lines, after] if after else lines):
         if text.find("\n", share.end()) + 1 != following.start():
@@ -168,7 +168,7 @@ def _shares(text: str) -> list[_Share]:
 
 
 def _threads_per_cpu(here: _Share, shares: list[_Share], job_cpus: int | None) -> int | None:
-    """Where a node's `CPUs` is set to its cores, Slurm counts each core as one CPU."""
+    """The threads in one of Slurm's CPUs, which is a core where `CPUs` is set to the cores."""
     if any(item.isdigit() for item in here.cpu_ids.split(",")[:-1]):
         return 1  # a core with several threads would be a range
     sets = [parse_bitmap(share.cpu_ids) or () for share in shares]
