@@ -30,7 +30,7 @@ from agent.records import JobRecord, JobSample, StepRecord, StepSample, UseRecor
 from agent.runs.unseen_end import close_step
 from agent.runtime.sources import Sources
 
-U = TypeVar("U", Job, Step)
+U = TypeVar("U", bound=Job | Step)
 
 MAX_OUTCOME_WAIT_SECONDS = 60.0  # how long a job's end waits to be told how the job ended
 
@@ -137,15 +137,15 @@ class Tracker:
         return Round(lines, [])
 
     def sample(self, node: Capacity) -> None:
-        """Read every running job and step, for a tick."""
-        moment, sampled = self._moment(node), list[Job | Step]()
-        for job, steps in self._running():
-            self._attempt(self._read_shared, job, moment)
-            live = (step for step in steps if step.life.phase is not Phase.ENDED)
-            sampled += [step for step in live if self._attempt(self._sample_step, step, moment)]
-            sampled += [job] * self._attempt(self._sample_job, job, moment)
-        errors = {unit.source: error for unit in sampled if (error := unit.error)}
-        for unit in sampled if errors or self._sources.failures else ():
+        """Read every running job and step, and then make their samples."""
+        running, moment = list(self._running()), self._moment(node)
+        jobs = self._each(self._read_limits, [job for job, _ in running])
+        steps = [step for _, own in running for step in own if step.life.phase is not Phase.ENDED]
+        steps, jobs = self._each(self._read_step, steps), self._each(self._read_job, jobs)
+        units: list[Job | Step] = [*steps, *jobs]
+        units = self._each(lambda unit: self._renew(unit, moment), units)
+        errors = {unit.source: error for unit in units if (error := unit.error)}
+        for unit in units if errors or self._sources.failures else ():
             self._sources.report(unit.source, errors.get(unit.source))  # two can share a name
 
     def read_afresh(
@@ -188,40 +188,40 @@ class Tracker:
             if job.life.written is Line.START and (self._can_read_cgroups or not job.cgroup):
                 yield job, views.running_steps(job)
 
-    def _attempt(self, action: Callable[[U, Moment], None], unit: U, moment: Moment) -> bool:
-        """Returns whether it worked. A failure costs only this job's or step's sample."""
-        try:
-            action(unit, moment)
-        except Exception as error:
-            self._sampler.drop_sample(unit)
-            self._sources.fail(unit.source, error)
-            return False
-        return True
+    def _each(self, action: Callable[[U], None], units: list[U]) -> list[U]:
+        """Returns those for which it worked. A failure costs only that job's or step's sample."""
+        done = []
+        for unit in units:
+            try:
+                action(unit)
+                done.append(unit)
+            except Exception as error:
+                self._sampler.drop_sample(unit)
+                self._sources.fail(unit.source, error)
+        return done
 
-    def _read_shared(self, job: Job, moment: Moment) -> None:
-        """What the allocations of its steps rest on."""
+    def _read_limits(self, job: Job) -> None:
         meter.read_limits(job, keep_open=True)
         self._lookups.ask_controller(job)
 
-    def _sample_step(self, step: Step, moment: Moment) -> None:
-        now = self._clock()
-        meter.read_step(step, now, may_take_census=True, keep_open=True)
+    def _read_step(self, step: Step) -> None:
+        meter.read_step(step, now := self._clock(), may_take_census=True, keep_open=True)
         meter.discard_early_readings(step)
         self._lookups.about_running_step(step, now)
-        self._sampler.renew(step, moment, is_tick=True)
-        self._totals.add_step(step)
 
-    def _sample_job(self, job: Job, moment: Moment) -> None:
+    def _read_job(self, job: Job) -> None:
         meter.read_job(job, self._clock(), keep_open=True)
-        self._lookups.ask_name(job)
-        sample = self._sampler.renew(job, moment, is_tick=True)
-        self._totals.add_job(job, is_exact=sample.cpu_seconds is not None)
+
+    def _renew(self, unit: Job | Step, moment: Moment) -> None:
+        self._lookups.ask_name(unit)
+        sample = self._sampler.renew(unit, moment, is_tick=True)
+        self._totals.add(unit, is_exact=sample.cpu_seconds is not None)
 
     def _take_over(self, holder: Job | Step, successor: Job | Step, moment: Moment) -> Job | Step:
         with self._sources.isolate(successor.source):
             self._ask(successor)
             if holder.cgroup:
-                self._totals.end(holder)
+                self._totals.add(holder, is_exact=holder.life.complete)
             self._sampler.take_over(holder, successor, moment)
             self._totals.begin(successor)
         return successor
@@ -288,7 +288,7 @@ class Tracker:
         if isinstance(unit, Job) and unit.origin.was_absent:
             record = records.ended_while_absent(unit)
         else:
-            self._totals.end(unit)
+            self._totals.add(unit, is_exact=unit.cgroup_owner.life.complete)
             record = self._sampler.end(unit, moment)
         self._saved.add_unseen_end(record)
         return record

@@ -72,7 +72,6 @@ class Lookups:
         """Take up the answers that have come since the last tick. Nothing waits for more."""
         self._ask_controller_about_step(step)
         self._find_owner(step, now)
-        self.ask_name(step)
 
     def about_launcher(self, step: Step) -> None:
         _note(step, srun_options=self._inquiries.srun_options(step))

@@ -12,9 +12,8 @@ class Totals:
         self._counts: Counter[str] = Counter()
         self._cpu_seconds = 0.0
         self._cpu_gaps = 0
-        # What has been added of each running job's CPU time, and of each running step's kills.
-        self._added_seconds: WeakKeyDictionary[Job, float] = WeakKeyDictionary()
-        self._added_kills: WeakKeyDictionary[Step, int] = WeakKeyDictionary()
+        # What has been added of each job's CPU time, and of each step's kills.
+        self._added: WeakKeyDictionary[Job | Step, float] = WeakKeyDictionary()
 
     @property
     def counts(self) -> Counts:
@@ -30,25 +29,20 @@ class Totals:
 
     def begin(self, unit: Job | Step) -> None:
         """Leave out what it had used before the agent started."""
-        owner = unit.cgroup_owner
-        if owner.life.already_running and isinstance(unit, Job):
-            self._added_seconds[unit] = owner.readings.known.cpu_seconds or 0
-        elif owner.life.already_running and isinstance(unit, Step):
-            self._added_kills[unit] = owner.readings.known.oom_kills or 0
+        if unit.cgroup_owner.life.already_running:
+            self._added[unit] = _counted(unit)
 
-    def add_job(self, job: Job, *, is_exact: bool) -> None:
-        seconds = job.cgroup_owner.readings.known.cpu_seconds or 0
-        self._cpu_seconds += seconds - self._added_seconds.get(job, 0)
-        self._cpu_gaps += not is_exact
-        self._added_seconds[job] = seconds
+    def add(self, unit: Job | Step, *, is_exact: bool) -> None:
+        """Add what is new. `is_exact` is whether a job's CPU time is known up to now."""
+        if counted := _counted(unit):
+            new, self._added[unit] = counted - self._added.get(unit, 0), counted
+            if isinstance(unit, Job):
+                self._cpu_seconds += new
+            else:
+                self._counts["oom_kills"] += int(new)
+        self._cpu_gaps += not is_exact and isinstance(unit, Job)
 
-    def add_step(self, step: Step) -> None:
-        if kills := step.readings.known.oom_kills:
-            self._counts["oom_kills"] += kills - self._added_kills.get(step, 0)
-            self._added_kills[step] = kills
 
-    def end(self, unit: Job | Step) -> None:
-        if isinstance(unit, Step):
-            self.add_step(unit)
-        else:
-            self.add_job(unit, is_exact=unit.cgroup_owner.life.complete)
+def _counted(unit: Job | Step) -> float:
+    known = unit.cgroup_owner.readings.known
+    return (known.cpu_seconds if isinstance(unit, Job) else known.oom_kills) or 0
