@@ -24,7 +24,7 @@ ROUNDS_A_RESTART = 4
 HISTORY_MIB = 32
 ROUTES = ("/v1/jobs", "/v1/ended", "/v1/history", "/v1/gpus", "/v1/status", "/metrics", "/nowhere")
 FAULTS = ("internal_error", "lines_dropped", "source_failed", "config_rejected")
-MOST_GROWTH = 1.05
+MAX_GROWTH = 1.05
 
 
 class Log:
@@ -174,7 +174,7 @@ def is_sound(directory, total):
     print(*(f"{event}: {count:,}" for event, count in sorted(soak.log.events.items())), sep="\n")
     print(f"the history at its largest: {soak.largest_history / MIB:.1f} of {HISTORY_MIB} MiB")
     warm, last = marks[1], marks[-1]
-    is_flat = all(last[name] <= warm[name] * MOST_GROWTH for name in warm)
+    is_flat = all(last[name] <= warm[name] * MAX_GROWTH for name in warm)
     return is_flat and not soak.log.running and soak.largest_history <= HISTORY_MIB * MIB
 
 

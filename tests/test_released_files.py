@@ -16,7 +16,7 @@ from agent.history.life import Clocks
 from agent.history.store import Search, Store
 from agent.node.root import Root
 from agent.schedulers.declared import outcomes
-from agent.schedulers.grant import Outcome
+from agent.schedulers.reported import Outcome
 from tests.support.lsf import record
 from tests.support.nodes import GIB
 from tests.support.running import matching, parse_lines, pick, run_once

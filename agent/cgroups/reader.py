@@ -5,7 +5,6 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from agent.cgroups.figures import Figures
 from agent.cgroups.files import (
     COMMON_HUGE_PAGES,
     COUNTERS,
@@ -18,6 +17,7 @@ from agent.cgroups.files import (
     parse_oom_kills,
 )
 from agent.cgroups.mounts import UNIFIED, Mounts
+from agent.cgroups.table_reader import TableReader
 from agent.errors import SourceError
 from agent.node.root import Root
 
@@ -33,13 +33,13 @@ class Cgroup:
         self.root = root
         self.mounts = mounts
         self.path = path
-        self._limits = self.figures(limits)
-        self._counters = self.figures(COUNTERS)
-        self._totals = self.figures(TOTALS)
-        self._huge_pages: Figures | None = None
+        self._limits = self.reader_of(limits)
+        self._counters = self.reader_of(COUNTERS)
+        self._totals = self.reader_of(TOTALS)
+        self._huge_pages: TableReader | None = None
 
-    def figures(self, table: Table) -> Figures:
-        return Figures(self.root, self.mounts, self.path, table)
+    def reader_of(self, table: Table) -> TableReader:
+        return TableReader(self.root, self.mounts, self.path, table)
 
     def identity(self) -> int | None:
         """That of its directory in the first hierarchy that has it."""
@@ -79,8 +79,8 @@ class Cgroup:
         return Counters(**self._totals.poll()[0])
 
     def close(self) -> None:
-        for figures in filter(None, (self._limits, self._counters, self._totals, self._huge_pages)):
-            figures.close()
+        for reader in filter(None, (self._limits, self._counters, self._totals, self._huge_pages)):
+            reader.close()
 
     @cached_property
     def _common_huge_pages(self) -> str:
@@ -88,13 +88,13 @@ class Cgroup:
         mount = self.mounts.get(hierarchy)
         return f"{mount}/{self.path}/{COMMON_HUGE_PAGES[hierarchy]}" if mount else ""
 
-    def _find_huge_pages(self, *, only_common: bool) -> Figures | None:
+    def _find_huge_pages(self, *, only_common: bool) -> TableReader | None:
         """Their files come with their controller, and the common size shows that it has come."""
         common = self._common_huge_pages
         if common and not self._huge_pages and (not only_common or self.root.has(common)):
             with suppress(SourceError):
                 if table := huge_pages_table(self.root.names(common.rpartition("/")[0])):
-                    self._huge_pages = self.figures(table)
+                    self._huge_pages = self.reader_of(table)
         return self._huge_pages
 
     def _oom_kills_below(self) -> dict[int, int]:

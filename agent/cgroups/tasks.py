@@ -18,8 +18,8 @@ MAX_CGROUPS_SEARCHED = 16  # for pids
 MAX_CGROUPS_CHECKED = 4096  # for emptiness
 NO_TASK = 0
 
-# On v1 a supervisor joins its step's memory and cpuset cgroups. These have only the step's tasks.
-_WITHOUT_SUPERVISOR = ("freezer", "cpuacct")
+# On v1 slurmstepd joins its step's memory and cpuset cgroups. These have only the step's tasks.
+_WITHOUT_STEP_DAEMON = ("freezer", "cpuacct")
 
 
 def is_populated(cgroup: Cgroup) -> bool | None:
@@ -31,14 +31,14 @@ def is_populated(cgroup: Cgroup) -> bool | None:
 
 def pids_in(
     cgroup: Cgroup,
-    most_cgroups: int = MAX_CGROUPS_SEARCHED,
+    max_cgroups: int = MAX_CGROUPS_SEARCHED,
     parse: Callable[[str], list[int]] = parse_pids,
 ) -> Iterator[int]:
     """A few of the processes in this cgroup and those below it."""
     for mount in dict.fromkeys(cgroup.mounts.values()):
         directories = _walk(cgroup.root, f"{mount}/{cgroup.path}")
         with suppress(SourceError):
-            for directory in islice(directories, most_cgroups):
+            for directory in islice(directories, max_cgroups):
                 yield from _read(cgroup.root, f"{directory}/cgroup.procs", parse) or ()
 
 
@@ -49,7 +49,7 @@ def all_pids_in(cgroup: Cgroup) -> Iterator[int]:
 
 def pids_by_directory(cgroup: Cgroup) -> dict[str, list[int]]:
     """Every process at or below this cgroup in one hierarchy, by the directory that has it."""
-    names = (name for name in (*_WITHOUT_SUPERVISOR, *cgroup.mounts) if name in cgroup.mounts)
+    names = (name for name in (*_WITHOUT_STEP_DAEMON, *cgroup.mounts) if name in cgroup.mounts)
     for mount in dict.fromkeys(cgroup.mounts[name] for name in names):
         found = {}
         with suppress(SourceError):
@@ -71,9 +71,9 @@ def are_stopped(cgroup: Cgroup) -> bool | None:
     return stopped
 
 
-def first_task(cgroup: Cgroup, *, has_supervisor: bool) -> int | None:
+def first_task(cgroup: Cgroup, *, has_step_daemon: bool) -> int | None:
     """A process in this cgroup or below it, `NO_TASK` if there is none, or None if unknown."""
-    names = _WITHOUT_SUPERVISOR if has_supervisor else cgroup.mounts
+    names = _WITHOUT_STEP_DAEMON if has_step_daemon else cgroup.mounts
     mounts = {name: cgroup.mounts[name] for name in names if name in cgroup.mounts}
     tasks = Cgroup(cgroup.root, mounts, cgroup.path)
     task = next(pids_in(tasks, MAX_CGROUPS_CHECKED), None)

@@ -10,7 +10,7 @@ from agent.runtime.threads import ThreadPool
 from agent.schedulers.registry import BUILT_IN
 
 
-class ClusterNames(Collector):
+class ClusterCollector(Collector):
     name = "cluster_names"
 
     def __init__(self, context: Context, config: Config) -> None:

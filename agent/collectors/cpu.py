@@ -9,7 +9,7 @@ from agent.node import cpus
 from agent.records import Record
 
 
-class Cpu(Collector):
+class CpuCollector(Collector):
     name = "cpus_online"
 
     _online: frozenset[int] | None = None

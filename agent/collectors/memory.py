@@ -6,7 +6,7 @@ from agent.jobs.snapshot import JobsSnapshot
 from agent.node.meminfo import Meminfo, meminfo
 
 
-class Memory(Collector):
+class MemoryCollector(Collector):
     name = "meminfo"
 
     _meminfo: Meminfo | None = None

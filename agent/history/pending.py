@@ -74,9 +74,6 @@ class PendingWrites:
         """Those that wait, oldest first."""
         return [entry.record for entry in self._waiting.values() if is_end(entry.record)]
 
-    def has(self, record: JobRecord | StepRecord) -> bool:
-        return key_of(record) in self._waiting
-
     def add(self, record: JobRecord | StepRecord, now: float) -> None:
         key, has_ended = key_of(record), is_end(record)
         if followed := self._followed.get(key):

@@ -79,20 +79,22 @@ class Store:
     def close(self) -> None:
         self._database.close()
 
-    def write(self, entries: Collection[Entry], logged: int | None, now: float) -> int:
+    def write(self, entries: Iterable[Entry], logged: int | None, now: float) -> int:
         """Store these, and that the ends up to `logged` are in the log. Returns the last number."""
         with self._database.transaction() as db:
             if logged is not None:
                 db.execute("UPDATE logged SET number = ?", [logged])
-            running = {key_of(each.record): each for each in entries if not is_end(each.record)}
-            db.executemany(_SET_RUNNING, [(key, *_texts(running[key]), key) for key in running])
-            for entry in (entry for entry in entries if is_end(entry.record)):
+            running = []
+            for entry in entries:
                 key = key_of(entry.record)
-                if stored := db.execute(_END, [key]).fetchall():
+                if not is_end(entry.record):
+                    running.append((key, *_texts(entry), key))
+                elif stored := db.execute(_END, [key]).fetchall():
                     self._end_again(db, stored, entry)
                 else:
                     db.execute("DELETE FROM running WHERE key = ?", [key])
                     _add_end(db, entry, now)
+            db.executemany(_SET_RUNNING, running)
             return int(db.execute("SELECT max(number) FROM ends").fetchall()[0][0] or 0)
 
     def note_waiting_ends(self, *, are_waiting: bool) -> None:

@@ -46,6 +46,7 @@ class HistoryWriter:
         self._pending = PendingWrites()
         self._pool = ThreadPool()
         self._flushing = asyncio.Condition()
+        self._adds = self._stored_adds = 0  # calls of `add`, and how many of them are stored
         self._has_recalled = False
         self._is_marked = False  # a file says that ends are waiting
         self._pruned_at = 0.0
@@ -56,7 +57,7 @@ class HistoryWriter:
         return self._sources.failures.get("history")
 
     def add(self, records: Iterable[JobRecord | StepRecord]) -> None:
-        now = time.monotonic()
+        now, self._adds = time.monotonic(), self._adds + 1
         for record in records:
             self._pending.add(record, now)
         if self._pending or now - self._pruned_at > min(PRUNE_SECONDS, self.config.history.keep):
@@ -112,15 +113,19 @@ class HistoryWriter:
             )
 
     async def read(self, query: Callable[[Store], T]) -> tuple[T, str | None]:
-        """The answer, and why it may lack something. Raises `SourceError`."""
+        """The answer once what is pending is stored, and why it may lack something.
+
+        Raises `SourceError`.
+        """
 
         def ask() -> tuple[T, str | None]:
             self._store.unreadable = None
             return query(self._store), self._store.unreadable
 
-        if not self.error and (ends := self._pending.ends()):
-            async with self._flushing:  # until a flush has stored them, or has failed
-                await self._flushing.wait_for(lambda: self.error or not self._pending.has(ends[-1]))
+        if self._pending and not self.error:
+            adds = self._adds
+            async with self._flushing:
+                await self._flushing.wait_for(lambda: self.error or self._stored_adds >= adds)
         answer, unreadable = await self._call(ask)
         return answer, self.error or unreadable
 
@@ -144,6 +149,7 @@ class HistoryWriter:
                 self._is_marked = are_waiting
 
     async def _write(self) -> None:
+        adds = self._adds
         for _ in range(0, len(self._pending) or 1, _ENTRIES_AT_ONCE):
             entries, logged = self._pending.oldest(_ENTRIES_AT_ONCE), self._newly_logged
             write = partial(self._store.write, entries.values(), logged, time.time())
@@ -151,6 +157,7 @@ class HistoryWriter:
             self._pending.remove(entries)
             if self._newly_logged == logged:
                 self._newly_logged = None
+        self._stored_adds = adds
 
     async def _prune(self) -> None:
         settings = self.config.history

@@ -17,7 +17,7 @@ from agent.schedulers.declared.files import Subject
 from agent.schedulers.scheduler import Scheduler, StepKind
 
 
-class Declaration(Struct, frozen=True, kw_only=True, gc=False):
+class DeclaredAs(Struct, frozen=True, kw_only=True, gc=False):
     """Which declaration is for a job or a step. Its figures are among the allocation's sources."""
 
     subject: Subject | None = None  # until it is withdrawn
@@ -26,7 +26,7 @@ class Declaration(Struct, frozen=True, kw_only=True, gc=False):
     other_key: str | None = None  # it was found with both a cgroup and a declaration
 
 
-class Origin(Struct, frozen=True, kw_only=True, gc=False):
+class RunOrigin(Struct, frozen=True, kw_only=True, gc=False):
     """When a job or a step began, and what it had used before its cgroup was first read."""
 
     start_time: float | None = None  # the time of day
@@ -46,8 +46,8 @@ class Tracked(Struct, eq=False, kw_only=True, weakref=True):
     cgroup: Cgroup | None = None
     has_directory: bool = False  # its cgroup still exists
     life: LifecycleState
-    declaration: Declaration = Declaration()
-    origin: Origin = Origin()
+    declaration: DeclaredAs = DeclaredAs()
+    origin: RunOrigin = RunOrigin()
     identity: Identity = Identity()
     reported: AllocationSources = AllocationSources()
     allocation: Allocation = Allocation()
@@ -175,8 +175,8 @@ class Step(Tracked, kw_only=True):
         return self
 
     @property
-    def has_supervisor(self) -> bool:
-        return self.job.scheduler.supervisor is not None
+    def has_step_daemon(self) -> bool:
+        return self.job.scheduler.step_daemon is not None
 
     @property
     def error(self) -> str | None:

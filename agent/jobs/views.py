@@ -77,9 +77,9 @@ def has_hidden_processes(step: Step) -> bool:
     """Whether its owner or its job's id would be in /proc, and cannot be seen there."""
     if step.cgroup is None:
         return False
-    if step.job.identity.is_alias and step.has_supervisor:  # whose title has the id
+    if step.job.identity.is_alias and step.has_step_daemon:  # whose title has the id
         return True
-    lacks_owner = step.allocation.uid is None and not step.kind.is_placeholder
+    lacks_owner = step.allocation.uid is None and not step.kind.is_extern
     return lacks_owner and any(pids_in(step.cgroup))
 
 

@@ -48,7 +48,7 @@ OF_TOPOLOGY = (
     Metric("numa_nodes", "numa_nodes", "NUMA nodes."),
     Metric("gpus", "gpus", "Physical GPUs."),
 )
-OF_TALLY = (
+OF_COUNTS = (
     Metric("jobs_started_total", "jobs_started", "Jobs announced by this run of the agent."),
     Metric("jobs_ended_total", "jobs_ended", "Jobs that have ended."),
     Metric("steps_started_total", "steps_started", "Steps announced by this run of the agent."),
@@ -129,7 +129,7 @@ class Exposition:
         families = [
             *(_family(metric, [("", status.node)]) for metric in OF_NODE),
             *(_family(metric, [("", status.topology)]) for metric in OF_TOPOLOGY),
-            *(_family(metric, [("", workload.counts)]) for metric in OF_TALLY),
+            *(_family(metric, [("", workload.counts)]) for metric in OF_COUNTS),
             *(_family(metric, [("", status.daemon)]) for metric in OF_DAEMON),
             *(_family(metric, of_gpus.items(), "gpu_") for metric in OF_GPU),
             *self._of_use(workload, viewer, snapshot.config.metrics.steps),

@@ -8,7 +8,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from agent.collectors.gpus.collector import Gpus
+from agent.collectors.gpus.collector import GpuCollector
 from agent.collectors.interface import Context, NodeFacts
 from agent.collectors.registry import COLLECTORS
 from agent.config import Config
@@ -73,7 +73,7 @@ class Monitor:
 
         context = Context(root, sources, emit, watch, needs_topology)
         self._collectors = Collectors([each(context, config) for each in COLLECTORS], sources)
-        self.gpus = self._collectors.of_type(Gpus)
+        self.gpus = self._collectors.of_type(GpuCollector)
 
         # A command has no later sample in which to give the controller's answer.
         max_wait = MAX_WAIT_SECONDS

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from agent.errors import SourceError
-from agent.schedulers.grant import UNKNOWN, Grant, Outcome
+from agent.schedulers.reported import UNKNOWN, Outcome, ReportedAllocation
 
 if TYPE_CHECKING:  # `node-agent declare` runs in every Prolog, and need not load YAML
     from agent.config.settings import ControllerSettings
 
 
 class Reply(Struct, frozen=True, kw_only=True):
-    grant: Grant = UNKNOWN
+    reported: ReportedAllocation = UNKNOWN
     nodes: int = 1  # the job's nodes, each of which is asking the same
     ask_again_as: str | None = None  # the job's id in one more call, which gives the rest
     threads_per_cpu: int | None = None  # a controller may count a whole core as one CPU

@@ -23,7 +23,7 @@ class StepKind(Struct, frozen=True, kw_only=True):
 
     runs_once: bool = False  # it is over once its tasks have left; others can be given new tasks
     is_supporting: bool = False  # it may rightly be idle while its job's other steps work
-    is_placeholder: bool = False  # the extern step, in which root's tasks are normal
+    is_extern: bool = False  # the extern step, in which root's tasks are normal
     marks_first_node: bool = False  # only one of its job's nodes has such a step
     has_own_allocation: bool = False  # the controller has figures for it, apart from its job's
     # If its limits and its owner come with its first task, how long its start may wait for that.
@@ -101,7 +101,7 @@ class Scheduler(Struct, frozen=True, kw_only=True, eq=False):
     suspends_by_signal: bool = False
 
     # The scheduler's process, such as slurmstepd, that is in a job's cgroups while the job runs.
-    supervisor: str | None = None
+    step_daemon: str | None = None
     helpers: str | None = None  # a pattern for the names of its processes that are not the owner's
     gives_cgroup_to_owner: bool = False
 

@@ -13,7 +13,7 @@ from tests.bench.daemon import cpu_seconds
 from tests.bench.measure import Report
 from tests.support import nvml
 from tests.support.gpus import gpu_job, nvidia_node, process_in
-from tests.support.nodes import GIB, Node
+from tests.support.nodes import GIB, MIB, Node
 from tests.support.running import ENV, HOUR, Daemon, serving, until
 
 GPUS, PROCESSES_ON_EACH = 8, 8
@@ -35,7 +35,7 @@ for _ in range(int(sys.argv[2])):
         for process in nv.nvmlDeviceGetComputeRunningProcesses_v2(gpu):
             with open(f"{sys.argv[4]}/proc/{process.pid}/cgroup") as file:
                 file.read()
-print((time.process_time() - began) / int(sys.argv[2]), flush=True); input()
+print((time.process_time() - began) / int(sys.argv[2]), flush=True)
 """
 
 
@@ -91,12 +91,12 @@ def costs(busy, report):
             child, parent = (
                 (cpu_seconds(pid) - then) / readings for pid, then in zip(pids, before, strict=True)
             )
-            rss, plain_rss = (psutil.Process(pid).memory_info().rss for pid in (pids[0], plain.pid))
-    for whose, cost in (("the reader's", child), ("the daemon's", parent)):
-        detail = f"{cost * 1000:.2f} and {of_plain * 1000:.2f} ms"
-        report.add(f"GPUs: {whose} CPU a reading against a plain loop", cost / of_plain, detail)
-    detail = f"{rss / 2**20:.1f} and {plain_rss / 2**20:.1f} MiB"
-    report.add("GPUs: the reader's RSS against a plain loop", rss / plain_rss, detail)
+            rss = psutil.Process(pids[0]).memory_info().rss
+    detail = f"{child * 1000:.1f} + {parent * 1000:.1f} and {of_plain * 1000:.1f} ms"
+    measure = "GPUs: CPU a reading, of the reader and the daemon, against a plain loop"
+    report.add(
+        measure, (child + parent) / of_plain, f"{detail}; the reader has {rss / MIB:.0f} MiB"
+    )
 
 
 def longest_gap(daemon):
@@ -120,5 +120,5 @@ def run(directory, report: Report):
     detail = f"{hung * 1000:.0f} and {usual * 1000:.0f} ms"
     measure = "GPUs: the longest time between ticks, all hung against none"
     report.at_most(measure, hung / usual, 1.1, detail)
-    report.at_most("GPUs: seconds from the last task's exit until they are closed", closing, 1)
-    report.at_most("GPUs: the same, with all hung", closing_hung, 1)
+    measure = "GPUs: seconds from the last task's exit until they are closed, hung or not"
+    report.at_most(measure, max(closing, closing_hung), 1)

@@ -13,7 +13,7 @@ def tick(node, track, monkeypatch):
     node.job(1, cpu_seconds=5000).step("batch")
     agent = track(node, tick=False)
     monkeypatch.setattr(cpu, "time", SimpleNamespace(monotonic=lambda: agent.now))
-    collector = agent.collector(cpu.Cpu)
+    collector = agent.collector(cpu.CpuCollector)
 
     def tick(*changes):
         for change in changes:

@@ -148,7 +148,7 @@ def targets(directory):
         return lambda text: [outcome(parse, text) for parse in parsers]
 
     def declared(text):
-        return parse_declaration(text).grant()
+        return parse_declaration(text).allocation()
 
     def logged(path):
         tally = Tally()

@@ -91,6 +91,20 @@ def test_a_running_job_keeps_its_key_start_peaks_and_timeline(agent, node, end):
     )
 
 
+def test_a_report_reads_afresh_and_writes_nothing(agent, node, file):
+    step = node.job(7).set(**FIGURES).step(0, **FIGURES)
+    daemon = agent(interval=HOUR)
+    daemon.get("history")
+    with closing(sqlite3.connect(file)) as other:
+        version = other.execute("PRAGMA data_version").fetchall()
+        step.move(cpu_seconds=5)
+        (run,) = daemon.get("runs?job=7")["runs"]
+        assert (run["steps"][0]["cpu_seconds"], len(run["timeline"]) > 0) == (5, True)
+        daemon.get("history")
+        assert other.execute("PRAGMA data_version").fetchall() == version
+    assert daemon.get("steps")["steps"][0]["cpu_seconds"] == 1
+
+
 def test_a_job_that_ended_meanwhile_gets_one_incomplete_end(agent, node):
     first = agent()
     job = node.job(7).set(**FIGURES)
@@ -150,6 +164,8 @@ def test_a_ruined_file_costs_only_the_history_until_it_is_moved_away(agent, node
     assert (listing.status, "not a database" in listing.err) == (1, True)
     report = cli("report", 8, "--socket", daemon.socket)
     assert ("Job 8" in report.out, "not a database" in report.err) == (True, True)
+    steps = cli("steps", "--ended", "--socket", daemon.socket)
+    assert (steps.status, "7.0" in steps.out, "not a database" in steps.err) == (1, True, True)
     assert file.read_bytes() == b"ruined" * 1000
 
     file.rename(file.with_name("aside"))

@@ -146,8 +146,8 @@ def test_a_step_with_no_cgroup_joins_each_run_of_its_job_and_lets_the_last_one_e
         agent.wait()
     withdraw(node, 7, "x")
     agent.wait()
-    tally = agent.tracker.snapshot().counts
-    assert (tally.jobs_started, tally.jobs_ended) == (2, 2)
+    counts = agent.tracker.snapshot().counts
+    assert (counts.jobs_started, counts.jobs_ended) == (2, 2)
 
 
 def test_a_new_declaration_is_not_for_a_run_that_has_just_ended(node, track):

@@ -145,14 +145,14 @@ def test_each_step_has_one_start_and_one_end_or_a_reported_loss(tmp_path, track,
 
     agent.assert_each_start_precedes_its_end()
     starts = Counter({name: count for name, (count, _) in agent.lives().items()})
-    tally = agent.tracker.snapshot().counts
-    assert (tally.steps_started, tally.steps_ended) == (starts.total(), starts.total())
-    assert tally.jobs_started == tally.jobs_ended == len(agent.lines("job_ended"))
+    counts = agent.tracker.snapshot().counts
+    assert (counts.steps_started, counts.steps_ended) == (starts.total(), starts.total())
+    assert counts.jobs_started == counts.jobs_ended == len(agent.lines("job_ended"))
     if agent.lines("source_failed", source="inotify"):
         assert starts <= run.steps
     else:
         assert starts == run.steps
-        assert run.jobs - run.unclear_requeues <= tally.jobs_started <= run.jobs
+        assert run.jobs - run.unclear_requeues <= counts.jobs_started <= run.jobs
     assert agent.tracker.wakeup is None
     assert live_units() <= before
 

@@ -2,11 +2,11 @@
 
 import pytest
 
-from agent.collectors.cpu import Cpu
-from agent.collectors.memory import Memory
+from agent.collectors.cpu import CpuCollector
+from agent.collectors.memory import MemoryCollector
 from agent.jobs.tracker import MAX_OUTCOME_WAIT_SECONDS
 from agent.jobs.usage import meter
-from agent.schedulers.grant import Outcome
+from agent.schedulers.reported import Outcome
 from tests.support.nodes import MIB, Node, write
 from tests.support.running import pick
 from tests.support.tracking import EPOCH, declare, withdraw
@@ -278,7 +278,7 @@ def test_swap_and_huge_pages_are_read_on_v1(tmp_path, track):
 
 def test_a_suspended_job_holds_no_cpus_and_that_time_is_not_held_against_it(any_node, track):
     def held():
-        fields = agent.node_fields(agent.collector(Cpu), agent.collector(Memory))
+        fields = agent.node_fields(agent.collector(CpuCollector), agent.collector(MemoryCollector))
         return pick(fields, "cpus_allocated", "cpus_free", "mem_allocated_bytes")
 
     agent = track(any_node)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agent.schedulers.grant import Outcome
+from agent.schedulers.reported import Outcome
 from tests.support.nodes import MIB
 from tests.support.running import pick
 from tests.support.tracking import EPOCH, declare

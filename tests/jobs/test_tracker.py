@@ -217,8 +217,8 @@ def test_stopping_writes_a_line_that_was_waiting(node, track):
 def test_a_job_starts_with_its_first_step_and_ends_with_its_own_cgroup(any_node, track):
     def counts():
         agent.wait(2)
-        tally = agent.tracker.snapshot().counts
-        return tally.jobs_started, tally.jobs_ended
+        counts = agent.tracker.snapshot().counts
+        return counts.jobs_started, counts.jobs_ended
 
     agent = track(any_node)
     job = any_node.job(7)

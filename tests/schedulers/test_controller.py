@@ -38,9 +38,9 @@ def answer_for(slurm, job, *steps):
         settings = ControllerSettings(enabled=True, scontrol=str(slurm.program))
         caller = Caller(settings, Root("/nonexistent"), lambda: "n1", lambda: None)
         asker = controller.Controller(caller, Sources(discard), spread=True)
-        while More.SOON in [asker.grant(unit).more for unit in (job, *steps)]:
+        while More.SOON in [asker.allocation(unit).more for unit in (job, *steps)]:
             await asyncio.sleep(0.01)
-        return asker.grant(job)
+        return asker.allocation(job)
 
     return asyncio.run(ask())
 
@@ -103,7 +103,7 @@ def test_the_table_of_nodes_is_downloaded_only_for_a_figure_that_is_missing(
 
 def test_limits_that_come_while_a_start_waits_count_before_anything_is_asked(node, track):
     agent, seen = track(node), []
-    agent.inquiries.grant = lambda unit: (
+    agent.inquiries.allocation = lambda unit: (
         seen.append(is_constrained(job_of(unit).reported.limits)) or Answer()
     )
     job = node.job(7)
@@ -176,9 +176,9 @@ def test_the_nodes_of_a_wide_job_spread_their_calls(slurm, monkeypatch, nodes, w
     job = Job(scheduler=slurm_package.SCHEDULER, id="7", key="j", life=life)
     step = Step(job=job, id="0", key="k", life=life)
 
-    grant = answer_for(slurm, job, step).value
+    reported = answer_for(slurm, job, step).value
     assert windows[:2] == [controller.FIRST_WINDOW_SECONDS, pytest.approx(window)]
-    assert (grant.uid, grant.cpus) == (1002, None if window else 8)
+    assert (reported.uid, reported.cpus) == (1002, None if window else 8)
     assert slurm.calls() == (["job-7"] if window else ["job-7", "details-job-7", "step-7.0"])
 
 

@@ -11,7 +11,7 @@ from agent.jobs.identity import brief_calls
 from agent.jobs.identity.answers import More
 from agent.jobs.identity.caller import Caller
 from agent.jobs.identity.controller import Controller
-from agent.jobs.job import Job, Origin, Step
+from agent.jobs.job import Job, RunOrigin, Step
 from agent.jobs.lifecycle.state import LifecycleState
 from agent.node.root import Root
 from agent.records import discard
@@ -29,7 +29,7 @@ def slurm(tmp_path):
 
 @pytest.fixture
 def life_of(slurm, node, monkeypatch):
-    """The job's grant and outcome, if Slurm's answers change to those of `ended` at its end."""
+    """A job's allocation and outcome, if Slurm's answers become those of `ended` at its end."""
     monkeypatch.setattr(brief_calls, "END_PAUSE_SECONDS", 0.01)
 
     async def live(
@@ -43,11 +43,11 @@ def life_of(slurm, node, monkeypatch):
         life = LifecycleState(
             runs_once=False, found_at=began, first_task_at=began + launch, already_running=False
         )
-        job = Job(scheduler=SCHEDULER, id="7", key="k", life=life, origin=Origin(**fields))
+        job = Job(scheduler=SCHEDULER, id="7", key="k", life=life, origin=RunOrigin(**fields))
         job.add(own := Step(job=job, id=step, key="s", life=life))
         expects_call = is_ticked and (age, step, enabled, fields) == (100, "batch", "auto", {})
-        while expects_call and not (answer := asker.grant(job)).value:
-            assert answer.more is asker.grant(own).more is More.NO
+        while expects_call and not (answer := asker.allocation(job)).value:
+            assert answer.more is asker.allocation(own).more is More.NO
             await asyncio.sleep(0.01)
         for what, text in ended.items():
             slurm.knows(what, text)
@@ -55,7 +55,7 @@ def life_of(slurm, node, monkeypatch):
         while (answer := asker.outcome(job)).more is More.SOON:
             await asyncio.sleep(0.01)
         assert not sources.failures
-        return asker.grant(job).value, answer.value and answer.value.state
+        return asker.allocation(job).value, answer.value and answer.value.state
 
     slurm.knows("job-7", job_text(shares="", nodes=500))
     return lambda ended, **more: asyncio.run(live(ended, **more))
@@ -66,8 +66,13 @@ def ending(state, **more):
 
 
 def test_the_first_node_of_a_wide_job_asks_twice(life_of, slurm):
-    grant, state = life_of(ending("TIMEOUT"))
-    assert (grant.name, grant.nodes, grant.account, state) == ("train", 500, "physics", "TIMEOUT")
+    reported, state = life_of(ending("TIMEOUT"))
+    assert (reported.name, reported.nodes, reported.account, state) == (
+        "train",
+        500,
+        "physics",
+        "TIMEOUT",
+    )
     assert slurm.calls() == ["job-7"] * 2
 
 
@@ -96,8 +101,8 @@ def test_the_last_task_of_an_array_spends_its_first_call_on_its_own_id(life_of, 
         return job_text(id_, ids=f"ArrayJobId=7 ArrayTaskId={index} ", shares="", **more)
 
     slurm.knows("job-7", task(7, 2) + task(8, 1, name="other"))
-    grant, state = life_of({"job-7_2": task(7, 2, state="COMPLETED")})
-    assert (grant.array_id, grant.name, state) == ("7_2", "train", "COMPLETED")
+    reported, state = life_of({"job-7_2": task(7, 2, state="COMPLETED")})
+    assert (reported.array_id, reported.name, state) == ("7_2", "train", "COMPLETED")
     assert slurm.calls() == ["job-7", "job-7_2"]
 
 

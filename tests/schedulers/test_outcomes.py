@@ -9,14 +9,14 @@ from agent.config.settings import ControllerSettings
 from agent.jobs.identity import controller
 from agent.jobs.identity.answers import More
 from agent.jobs.identity.caller import Caller
-from agent.jobs.job import Job, Origin
+from agent.jobs.job import Job, RunOrigin
 from agent.jobs.lifecycle.state import LifecycleState
 from agent.node.root import Root
 from agent.records import discard
 from agent.runtime.sources import Sources
 from agent.schedulers import slurm as slurm_package
 from agent.schedulers.declared import outcomes
-from agent.schedulers.grant import Outcome
+from agent.schedulers.reported import Outcome
 from agent.schedulers.slurm.scontrol import parse_job
 from tests.support.running import COMMAND, ENV, HOUR, pick, program
 from tests.support.scontrol import Scontrol, job_text
@@ -45,11 +45,11 @@ def outcome_after(slurm, monkeypatch):
         caller = Caller(settings, Root("/nonexistent"), lambda: "n1", lambda: 0)
         asker = controller.Controller(caller, Sources(discard), spread=False)
         life = LifecycleState(runs_once=False, found_at=0, already_running=False)
-        origin = Origin(was_absent=not running)
+        origin = RunOrigin(was_absent=not running)
         job = Job(scheduler=slurm_package.SCHEDULER, id="7", key="k", life=life, origin=origin)
         if running:
             slurm.knows("job-7", running)
-            await settled(lambda: asker.grant(job))
+            await settled(lambda: asker.allocation(job))
         before = len(slurm.calls())
         slurm.knows("job-7", ended)
         return await settled(lambda: asker.outcome(job)), len(slurm.calls()) - before
@@ -108,8 +108,8 @@ def test_a_run_that_ended_unseen_is_not_given_the_outcome_of_a_later_one(outcome
     ],
 )
 def test_an_account_or_partition_that_is_odd_or_forged_costs_only_itself(said, expected):
-    grant = parse_job(job_text(**said), "7", "n1").grant
-    assert (grant.account, grant.partition, grant.cpus) == (*expected, 8)
+    reported = parse_job(job_text(**said), "7", "n1").reported
+    assert (reported.account, reported.partition, reported.cpus) == (*expected, 8)
 
 
 def test_the_daemons_end_has_what_the_controller_says(node, start, slurm):

@@ -32,8 +32,10 @@ JobId=7 JobName=train
 
 
 def asked(text=ANSWER, files=None):
-    grant = request.with_request(scontrol.parse_job(text, "7", "n1"), text, files or {})
-    return asdict(grant.request) | {key: value for key, value in asdict(grant).items() if value}
+    reported = request.with_request(scontrol.parse_job(text, "7", "n1"), text, files or {})
+    return asdict(reported.request) | {
+        key: value for key, value in asdict(reported).items() if value
+    }
 
 
 def test_the_request_is_read():

@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from agent.node.cpus import format_cpu_list
-from agent.schedulers.grant import UNKNOWN, Grant
+from agent.schedulers.reported import UNKNOWN, ReportedAllocation
 from agent.schedulers.slurm import scontrol
 from tests.support import shared
 from tests.support.nodes import GIB, MIB
 from tests.support.scontrol import FORGED_SHARE, job_text, share, step_text
 
-USUAL = Grant(
+USUAL = ReportedAllocation(
     cpus=8, mem_bytes=16 * GIB, uid=1002, gpu_ids=("0", "2"), account="physics", partition="main"
 )
 
@@ -65,19 +65,19 @@ def test_no_name_can_change_a_figure_of_a_step(name, nodes):
     step = or_refusal(
         scontrol.parse_step, step_text("cpu=2,node=1", name=name, nodes=nodes), "0", "n1", 1
     )
-    true = Grant(cpus=2) if nodes == "n1" else UNKNOWN
+    true = ReportedAllocation(cpus=2) if nodes == "n1" else UNKNOWN
     assert step == true or (step in (None, UNKNOWN) and "\n" in name)
 
 
 @given(st.sets(st.integers(0, 511), min_size=1, max_size=80))
 def test_a_list_of_cpus_that_is_cut_short_is_never_counted(cpus):
     listed = format_cpu_list(cpus)
-    grant = job_on(shares=share(cpu_ids=listed[:127])).grant
-    assert grant == replace(USUAL, cpus=len(cpus) if len(listed) < 127 else None)
+    reported = job_on(shares=share(cpu_ids=listed[:127])).reported
+    assert reported == replace(USUAL, cpus=len(cpus) if len(listed) < 127 else None)
 
 
 def test_a_long_list_of_cpus_that_is_whole_is_counted():
-    assert job_on(shares=share(cpu_ids=format_cpu_list(range(0, 256, 4)))).grant.cpus == 64
+    assert job_on(shares=share(cpu_ids=format_cpu_list(range(0, 256, 4)))).reported.cpus == 64
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_long_list_of_cpus_that_is_whole_is_counted():
     ],
 )
 def test_a_figure_that_is_not_understood_costs_only_itself(text, lost):
-    assert job_on(**text).grant == replace(USUAL, **lost)
+    assert job_on(**text).reported == replace(USUAL, **lost)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ def test_a_figure_that_is_not_understood_costs_only_itself(text, lost):
     ],
 )
 def test_gpus_are_told_from_shares_slices_and_other_resources(gres, ids):
-    assert job_on(shares=share(gres=gres)).grant.gpu_ids == ids
+    assert job_on(shares=share(gres=gres)).reported.gpu_ids == ids
 
 
 @pytest.mark.parametrize(
@@ -143,14 +143,14 @@ def test_whether_slurm_counts_cores_or_threads_follows_from_the_job(shares, cpus
 
 
 @pytest.mark.parametrize(
-    ("text", "threads_per_cpu", "grant"),
+    ("text", "threads_per_cpu", "reported"),
     [
-        (step_text("cpu=2,mem=1.50G,node=1"), 1, Grant(cpus=2, mem_bytes=1536 * MIB)),
-        (step_text("cpu=2,mem=1G,node=1"), 2, Grant(cpus=4, mem_bytes=GIB)),
-        (step_text("cpu=2,mem=1G,node=1"), None, Grant(mem_bytes=GIB)),
-        (step_text("cpu=two,mem=1G,node=1"), 1, Grant(mem_bytes=GIB)),
-        (step_text("cpu=2,mem=1X,node=1"), 1, Grant(cpus=2)),
-        (step_text("cpu=2,node=1", step="7.0+1"), 1, Grant(cpus=2)),
+        (step_text("cpu=2,mem=1.50G,node=1"), 1, ReportedAllocation(cpus=2, mem_bytes=1536 * MIB)),
+        (step_text("cpu=2,mem=1G,node=1"), 2, ReportedAllocation(cpus=4, mem_bytes=GIB)),
+        (step_text("cpu=2,mem=1G,node=1"), None, ReportedAllocation(mem_bytes=GIB)),
+        (step_text("cpu=two,mem=1G,node=1"), 1, ReportedAllocation(mem_bytes=GIB)),
+        (step_text("cpu=2,mem=1X,node=1"), 1, ReportedAllocation(cpus=2)),
+        (step_text("cpu=2,node=1", step="7.0+1"), 1, ReportedAllocation(cpus=2)),
         (step_text("cpu=2,node=1", step="7.extern"), 1, UNKNOWN),
         (step_text("(null)"), 1, UNKNOWN),
         (step_text("cpu=2,node=2", nodes="n[1-2]"), 1, UNKNOWN),
@@ -158,8 +158,8 @@ def test_whether_slurm_counts_cores_or_threads_follows_from_the_job(shares, cpus
         (step_text("cpu=2,node=1") + step_text("cpu=4,node=1", step="7.1"), 1, UNKNOWN),
     ],
 )
-def test_a_step_has_figures_only_if_all_of_it_is_on_this_node(text, threads_per_cpu, grant):
-    assert scontrol.parse_step(text, "0", "n1", threads_per_cpu) == grant
+def test_a_step_has_figures_only_if_all_of_it_is_on_this_node(text, threads_per_cpu, reported):
+    assert scontrol.parse_step(text, "0", "n1", threads_per_cpu) == reported
 
 
 @pytest.mark.parametrize("archive", shared.files("nodes/*.tar.gz"))
@@ -174,7 +174,7 @@ def test_real_answers_give_slurms_own_figures(archive, tmp_path):
     )
     for step in json.loads((truth / "expected.json").read_text())["steps"]:
         answer = scontrol.parse_job(jobs[str(step["job"])], str(step["job"]), "node1")
-        own = job = answer.grant
+        own = job = answer.reported
         if step["step"].isdigit():
             text = steps[step["slurm_step_id"]]
             own = scontrol.parse_step(text, step["step"], "node1", answer.threads_per_cpu)

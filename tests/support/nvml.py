@@ -14,7 +14,9 @@ def build(directory):
     include = distribution("nvidia-nvml-dev-cu12").locate_file("nvidia/nvml_dev/include")
     library, source = Path(directory, "libnvidia-ml.so.1"), Path(__file__).parents[1]
     flags = ["-O2", "-Wall", "-Werror", "-shared", "-fPIC", "-pthread", f"-I{include}"]
-    subprocess.run(["cc", *flags, source / "collectors/gpus/fake_nvml.c", "-o", library], check=True)
+    subprocess.run(
+        ["cc", *flags, source / "collectors/gpus/fake_nvml.c", "-o", library], check=True
+    )
     return library
 
 

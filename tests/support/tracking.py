@@ -43,7 +43,7 @@ class Inquiries:
             return Answer(job.scheduler.identify(job.cgroup) if job.has_directory else None)
         return Answer(ResolvedJob(self.ids[job.id]) if job.id in self.ids else None)
 
-    def grant(self, unit):
+    def allocation(self, unit):
         return Answer(more=self._more("grant"))
 
     def srun_options(self, step):

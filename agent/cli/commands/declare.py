@@ -14,7 +14,7 @@ from agent.formats.units import parse_count, parse_positive
 from agent.node.root import Root
 from agent.schedulers.declared import files as declarations
 from agent.schedulers.declared import outcomes
-from agent.schedulers.grant import Outcome
+from agent.schedulers.reported import Outcome
 
 EXAMPLE = "node-agent declare --job 812 --cpus 8 --mem 32G --uid 1001 --gpus 0,1"
 

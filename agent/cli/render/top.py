@@ -232,13 +232,13 @@ def _idle(workload: JobsSnapshot) -> set[str]:
         for each in readings
         if max(each.cpu_used_percent or 0, each.gpu_busy_percent or 0) >= IDLE_PERCENT
     }
-    with_work = {step.sample.job_key for step in steps if not step.kind.is_placeholder}
+    with_work = {step.sample.job_key for step in steps if not step.kind.is_extern}
     return {
         step.sample.step_key
         for step in steps
         if _can_be_judged(step.sample)
         and step.sample.job_key not in working
-        and not (step.kind.is_placeholder and step.sample.job_key in with_work)
+        and not (step.kind.is_extern and step.sample.job_key in with_work)
     }
 
 

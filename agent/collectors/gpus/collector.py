@@ -30,7 +30,7 @@ from agent.schedulers.declared import files
 from agent.schedulers.registry import BUILT_IN
 
 
-class Gpus(Collector):
+class GpuCollector(Collector):
     """With `watch`, the reader runs in the background. Without, each tick waits for one reading."""
 
     name = "gpu_collector"

@@ -32,16 +32,16 @@ class Reader:
     async def messages(self) -> AsyncIterator[Message | None]:
         """Until it ends, with None each time that a reading is overdue. Raises `SourceError`."""
         request, read_at = self._request, time.monotonic()
-        patience = request.interval + _TIMEOUTS_OF_SILENCE * request.timeout
+        max_wait = request.interval + _TIMEOUTS_OF_SILENCE * request.timeout
         due = read_at + stale_after(request.interval)
         while True:
             try:
-                wait = min(due, read_at + patience) - time.monotonic()
+                wait = min(due, read_at + max_wait) - time.monotonic()
                 message = await asyncio.wait_for(self._receive(), max(0.01, wait))
             except asyncio.TimeoutError:
-                if time.monotonic() >= read_at + patience:
-                    raise SourceError(f"the reader gave no answer in {patience:g} s") from None
-                due = read_at + patience
+                if time.monotonic() >= read_at + max_wait:
+                    raise SourceError(f"the reader gave no answer in {max_wait:g} s") from None
+                due = read_at + max_wait
                 yield None
                 continue
             if message is None:

@@ -15,7 +15,7 @@ from agent.records import Finding, Gpu
 from agent.runtime.threads import ThreadPool
 
 
-class Hardware(Collector):
+class TopologyCollector(Collector):
     name = "topology_collector"
 
     def __init__(self, context: Context, config: Config) -> None:

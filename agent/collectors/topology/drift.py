@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from agent.collectors.topology.reading import Reading
+from agent.collectors.topology.survey import Survey
 from agent.formats.units import KIB
 from agent.formats.words import size
 from agent.node.cpus import format_cpu_list
@@ -26,7 +26,7 @@ class Drift:
         self._mem_total_kb: int | None = None
         self._parts: dict[str, _Parts] = {}
 
-    def changes(self, reading: Reading) -> tuple[str, ...]:
+    def changes(self, reading: Survey) -> tuple[str, ...]:
         """A failed probe shows no change, since `topology_changed` needs a topology."""
         if reading.topology is None:
             return ()
@@ -36,7 +36,7 @@ class Drift:
             *self._changed_parts(reading.topology.source, _parts_of(reading)),
         )
 
-    def accept(self, reading: Reading) -> None:
+    def accept(self, reading: Survey) -> None:
         if reading.topology is None:
             return
         source, now = reading.topology.source, _parts_of(reading)
@@ -57,7 +57,7 @@ class Drift:
         return [*_sockets(known.sockets, now.sockets), *_gpus(known.gpus, now.gpus)]
 
 
-def _parts_of(reading: Reading) -> _Parts:
+def _parts_of(reading: Survey) -> _Parts:
     """The sockets are unknown if the topology and the online list disagree, as in a hot-plug."""
     topology = reading.topology
     assert topology

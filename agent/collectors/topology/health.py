@@ -6,7 +6,7 @@ for. A check that could not run starts with "cannot".
 
 from collections.abc import Iterator
 
-from agent.collectors.topology.reading import Reading
+from agent.collectors.topology.survey import Survey
 from agent.config.settings import Expectations
 from agent.formats.units import KIB, MIB
 from agent.formats.words import HARDWARE_NOUNS, counted, size
@@ -29,7 +29,7 @@ def expects_gpus(expect: Expectations) -> bool:
     return bool(expect.gpus or expect.gpu_pci_id)
 
 
-def check(expect: Expectations, reading: Reading) -> tuple[str, ...]:
+def check(expect: Expectations, reading: Survey) -> tuple[str, ...]:
     problems = []
     needs_topology = expect.gpu_pci_id or any(
         getattr(expect, key) is not None for key in HARDWARE_NOUNS
@@ -43,11 +43,11 @@ def check(expect: Expectations, reading: Reading) -> tuple[str, ...]:
     return (*problems, *_check_memory(expect, reading.mem_total_kb))
 
 
-def mismatches(expect: Expectations, reading: Reading) -> list[str]:
+def mismatches(expect: Expectations, reading: Survey) -> list[str]:
     return [problem for problem in check(expect, reading) if problem.startswith("expected")]
 
 
-def _check_counts(expect: Expectations, reading: Reading, topology: Topology) -> Iterator[str]:
+def _check_counts(expect: Expectations, reading: Survey, topology: Topology) -> Iterator[str]:
     for key, found in counts(topology).items():
         wanted, noun = getattr(expect, key), HARDWARE_NOUNS[key]
         if wanted in (None, found):
@@ -66,7 +66,7 @@ def _check_counts(expect: Expectations, reading: Reading, topology: Topology) ->
             yield f"expected {counted(wanted, noun)}{which}, found {found}"
 
 
-def _check_gpus(expect: Expectations, reading: Reading, topology: Topology) -> Iterator[str]:
+def _check_gpus(expect: Expectations, reading: Survey, topology: Topology) -> Iterator[str]:
     allowed = " or ".join(expect.gpu_pci_id)
     if topology.gpus == 0 and expect.gpus is None:
         yield f"expected GPUs that are {allowed}, found none"

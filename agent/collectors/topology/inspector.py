@@ -12,7 +12,7 @@ from msgspec.structs import asdict, replace
 from agent.collectors.topology import health
 from agent.collectors.topology.drift import Drift
 from agent.collectors.topology.probe import Probe
-from agent.collectors.topology.reading import Reading
+from agent.collectors.topology.survey import Survey
 from agent.collectors.topology.sysfs import PciState, pci_states
 from agent.config.settings import Expectations, TopologySettings
 from agent.errors import SourceError
@@ -36,7 +36,7 @@ class Inspector:
         self._emit = emit
         self._probe = Probe(root, sources)
         self._drift = Drift()
-        self._accepted: Reading | None = None
+        self._accepted: Survey | None = None
         self._counted_with: object = None
 
     def is_behind(self, online: frozenset[int] | None, mem_total_kb: int | None) -> bool:
@@ -68,14 +68,14 @@ class Inspector:
         reading = await self._settled_reading(settings, expect)
         if reading is None and self.topology is None:
             self._sources.report("topology", _NEVER_SETTLED)
-            reading = Reading(error=_NEVER_SETTLED)
+            reading = Survey(error=_NEVER_SETTLED)
         if reading is not None:
             self._accepted, self._counted_with = reading, _counting_settings(settings)
             self._report(reading, address)
 
     async def _settled_reading(
         self, settings: TopologySettings, expect: Expectations
-    ) -> Reading | None:
+    ) -> Survey | None:
         earlier = None
         for _ in range(_MAX_READINGS):
             if earlier:
@@ -92,7 +92,7 @@ class Inspector:
             earlier = reading.topology, differences
         return None
 
-    def _report(self, reading: Reading, address: tuple[str, str] | None) -> None:
+    def _report(self, reading: Survey, address: tuple[str, str] | None) -> None:
         if (topology := reading.topology) is None:
             return
         if address:
@@ -106,7 +106,7 @@ class Inspector:
 
     async def _read(
         self, settings: TopologySettings, expect: Expectations, *, is_repeat: bool
-    ) -> Reading:
+    ) -> Survey:
         online = mem_total_kb = None
         with suppress(SourceError):  # each tick reads these files too, and reports a failure
             online = online_cpus(self._root)
@@ -115,7 +115,7 @@ class Inspector:
         topology = await self._probe.take(settings, is_repeat=is_repeat)
         error = self._sources.failures.get("pci" if topology else "topology")
         states = self._gpu_states(topology) if health.expects_gpus(expect) else {}
-        return Reading(online, mem_total_kb, topology, error, states)
+        return Survey(online, mem_total_kb, topology, error, states)
 
     def _gpu_states(self, topology: Topology | None) -> dict[str, PciState]:
         """A GPU that was lost is still watched, so that a tick notices its return."""

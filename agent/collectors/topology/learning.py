@@ -2,7 +2,7 @@
 
 from agent.collectors.topology import health
 from agent.collectors.topology.numa import NODES, read_numa_nodes
-from agent.collectors.topology.reading import Reading
+from agent.collectors.topology.survey import Survey
 from agent.collectors.topology.sysfs import pci_states
 from agent.config.settings import Expectations
 from agent.formats.units import KIB, MIB
@@ -30,7 +30,7 @@ def learn(
         "min_memory": min_memory,
     }
     states = pci_states(root, (gpu.address for gpu in gpus if gpu.address))
-    reading = Reading(topology=topology, gpu_states=states)
+    reading = Survey(topology=topology, gpu_states=states)
     warnings = [
         f"this node fails that block: {problem}"
         for problem in health.mismatches(Expectations(gpus=topology.gpus), reading)

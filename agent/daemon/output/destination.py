@@ -16,7 +16,7 @@ from agent.daemon.output.room import (
 from agent.errors import UsageError, cause
 
 _STDOUT = 1
-_PATIENCE_SECONDS = 0.1  # how long one call waits for a stalled reader
+_MAX_WAIT_SECONDS = 0.1  # how long one call waits for a stalled reader
 
 
 class Destination:
@@ -83,13 +83,13 @@ class Destination:
         return int(lines[0] is self._begun)
 
     def _wait_for_room(self, size: int) -> bool:
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
         pauses = recheck_pauses()
         while not self._has_room(size):
             if time.monotonic() > deadline:
                 return False
             time.sleep(next(pauses))
-        return is_ready(self._descriptor, select.POLLOUT, _PATIENCE_SECONDS)
+        return is_ready(self._descriptor, select.POLLOUT, _MAX_WAIT_SECONDS)
 
     def _has_room(self, size: int) -> bool:
         if stat.S_ISSOCK(self._status.st_mode):
@@ -101,7 +101,7 @@ class Destination:
             try:
                 return os.write(self._descriptor, data)
             except BlockingIOError:
-                is_ready(self._descriptor, select.POLLOUT, _PATIENCE_SECONDS)
+                is_ready(self._descriptor, select.POLLOUT, _MAX_WAIT_SECONDS)
 
     def _truncate_partial_line(self, size: int) -> bool:
         """Remove the start of a line that a full disk cut short."""

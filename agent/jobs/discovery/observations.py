@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from agent.cgroups.reader import Cgroup
 from agent.schedulers.declared.files import Subject
-from agent.schedulers.grant import Grant
+from agent.schedulers.reported import ReportedAllocation
 from agent.schedulers.scheduler import Scheduler
 
 
@@ -70,7 +70,7 @@ class Gone(Observation, frozen=True):
 
 class Declared(Observation, frozen=True):
     subject: Subject
-    grant: Grant
+    reported: ReportedAllocation
     key: str
     job_key: str  # for the job, if this is the first that is known of it
     written_time: float | None = None

@@ -22,8 +22,8 @@ from agent.node.root import Root
 from agent.runtime.sources import Sources
 from agent.schedulers import patterns
 from agent.schedulers.declared import watcher as declarations
-from agent.schedulers.grant import label
 from agent.schedulers.registry import BUILT_IN
+from agent.schedulers.reported import label
 from agent.schedulers.scheduler import Scheduler
 
 WALK_SECONDS = 3600.0  # between walks of the whole tree, in case inotify has missed something
@@ -211,10 +211,10 @@ class Observer:
             case declarations.Made(subject, declaration, identity, written) if declaration:
                 key = self._key(subject.file, identity)
                 job_key = self._key("job", key) if subject.step else key
-                grant = declaration.grant()
+                reported = declaration.allocation()
                 shows_all_use = timing is Timing.LIVE and self._is_in_use(declaration.scheduler)
                 yield seen.Declared(
-                    subject, grant, key, job_key, written, shows_all_use, timing=timing
+                    subject, reported, key, job_key, written, shows_all_use, timing=timing
                 )
             case declarations.Made(subject) if subject.step:
                 yield seen.MissedDeclaration(subject)

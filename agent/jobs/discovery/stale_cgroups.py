@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agent.cgroups.figures import Figures
 from agent.cgroups.files import POPULATED
 from agent.cgroups.reader import Cgroup
+from agent.cgroups.table_reader import TableReader
 from agent.cgroups.tasks import is_empty, is_populated, pids_in
 from agent.jobs.discovery.observations import Changed, Found, Gone, Observation, Timing, random_key
 
@@ -22,7 +22,7 @@ EMPTY_SECONDS = 2.0
 
 class _Job(NamedTuple):
     cgroup: Cgroup
-    populated: Figures
+    populated: TableReader
 
     def is_empty(self) -> bool:
         """On v2 one open file settles it for a job that has a process."""
@@ -42,7 +42,7 @@ class StaleCgroups:
         is_job_empty: dict[str, bool] = {}
         for observation in observations:
             match observation:
-                case Found(place) if place.scheduler.supervisor:
+                case Found(place) if place.scheduler.step_daemon:
                     job, is_from_before = place.job_cgroup, observation.timing is Timing.BEFORE
                     if is_from_before and job.path not in is_job_empty:
                         is_job_empty[job.path] = is_empty(job)
@@ -85,7 +85,7 @@ class StaleCgroups:
         job = found.place.job_cgroup
         self._watched[found.place.path] = found
         if job.path not in self._jobs:
-            self._jobs[job.path] = _Job(job, job.figures(POPULATED))
+            self._jobs[job.path] = _Job(job, job.reader_of(POPULATED))
 
     def _forget(self, job_path: str) -> None:
         if job := self._jobs.pop(job_path, None):

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from agent.cgroups.files import MEMORY_LIMITS, NO_LIMIT, Limits
 from agent.jobs.identity.answers import Answer, More
 from agent.records import CpusSource, MemSource, UseRecord
-from agent.schedulers.grant import UNKNOWN, Grant
+from agent.schedulers.reported import UNKNOWN, ReportedAllocation
 from agent.schedulers.scheduler import Scheduler, Slot
 
-_Grants = Sequence[tuple[CpusSource, Grant | None]]  # the most trusted first
+_Reports = Sequence[tuple[CpusSource, ReportedAllocation | None]]  # the most trusted first
 
 
 class Allocation(Struct, frozen=True, kw_only=True, gc=False):
@@ -50,8 +50,8 @@ class AllocationSources(Struct, frozen=True, kw_only=True, gc=False):
     """What each source says of a job or a step. An allocation follows from these alone."""
 
     limits: Limits = Limits()
-    declared: Grant | None = None  # the figures outlast a withdrawal
-    controller: Answer[Grant] = Answer()
+    declared: ReportedAllocation | None = None  # the figures outlast a withdrawal
+    controller: Answer[ReportedAllocation] = Answer()
     # Of a job:
     path_uid: int | None = None
     task_uid: int | None = None  # 0 can still change: root's prologue may come before the user's
@@ -62,7 +62,7 @@ class AllocationSources(Struct, frozen=True, kw_only=True, gc=False):
         return self.task_uid if self.path_uid is None else self.path_uid
 
     def first_reported(self, fact: str, remembered: UseRecord | None) -> Any:
-        """A field of `Grant`, by the controller, a declaration or the agent's previous run."""
+        """A reported field, by the controller, a declaration or the agent's previous run."""
         reports = self.controller.value, self.declared, remembered
         return next(filter(None, (getattr(each, fact, None) for each in reports)), None)
 
@@ -79,13 +79,13 @@ def is_constrained(limits: Limits) -> bool:
 
 def of_job(scheduler: Scheduler, job: AllocationSources, uid: int | None) -> Allocation:
     """`uid` counts unless the controller or a declaration names the owner."""
-    grants: _Grants = (
+    reports: _Reports = (
         ("job", _enforced(job.limits)),
         ("controller", job.controller.value),
         ("declared_job", job.declared),
         ("job", _cpus_from_weight(scheduler, job.limits, job.slot)),
     )
-    return _or_unlimited(_choose(grants, uid), job, job.limits)
+    return _or_unlimited(_choose(reports, uid), job, job.limits)
 
 
 def of_step(
@@ -98,7 +98,7 @@ def of_step(
     if MEMORY_LIMITS.keys() & step.limits.unreadable:
         jobs = replace(jobs, mem_bytes=None)
     own_source: CpusSource = "job" if shares_cgroup else "step"
-    grants: _Grants = (
+    reports: _Reports = (
         ("declared", step.declared),
         (own_source, own),
         ("job", jobs),
@@ -108,7 +108,7 @@ def of_step(
         (own_source, _cpus_from_weight(scheduler, step.limits, job.slot)),
         ("job", _cpus_from_weight(scheduler, job.limits, job.slot)),
     )
-    return _or_unlimited(_choose(grants, job.uid), job, step.limits, job.limits)
+    return _or_unlimited(_choose(reports, job.uid), job, step.limits, job.limits)
 
 
 def _or_unlimited(allocation: Allocation, job: AllocationSources, *cgroups: Limits) -> Allocation:
@@ -118,20 +118,26 @@ def _or_unlimited(allocation: Allocation, job: AllocationSources, *cgroups: Limi
     return allocation
 
 
-def _enforced(limits: Limits) -> Grant:
+def _enforced(limits: Limits) -> ReportedAllocation:
     memory = (each for each in (limits.hard_memory, limits.soft_memory) if each is not None)
     lowest = min(memory, default=NO_LIMIT)
-    return Grant(
+    return ReportedAllocation(
         cpus=len(limits.cpuset) if limits.cpuset else None,
         cpuset=limits.cpuset or None,
         mem_bytes=None if lowest == NO_LIMIT else lowest,
     )
 
 
-def _cpus_from_weight(scheduler: Scheduler, limits: Limits, slot: Slot) -> Grant | None:
+def _cpus_from_weight(
+    scheduler: Scheduler, limits: Limits, slot: Slot
+) -> ReportedAllocation | None:
     """A weight or a quota says less than a cpuset, or a declaration, of what was asked for."""
     millicpus = None if "cpuset" in limits.unreadable else scheduler.millicpus(limits, slot)
-    return None if millicpus is None else Grant(cpus=whole_cpus(millicpus), millicpus=millicpus)
+    return (
+        None
+        if millicpus is None
+        else ReportedAllocation(cpus=whole_cpus(millicpus), millicpus=millicpus)
+    )
 
 
 def _has_no_memory_limit(*cgroups: Limits) -> bool:
@@ -139,13 +145,13 @@ def _has_no_memory_limit(*cgroups: Limits) -> bool:
     return not is_in_doubt and any(limits.hard_memory == NO_LIMIT for limits in cgroups)
 
 
-def _choose(grants: _Grants, seen_uid: int | None) -> Allocation:
-    known = [(source, grant) for source, grant in grants if grant]
-    nobody: tuple[CpusSource, Grant] = ("none", UNKNOWN)
+def _choose(reports: _Reports, seen_uid: int | None) -> Allocation:
+    known = [(source, report) for source, report in reports if report]
+    nobody: tuple[CpusSource, ReportedAllocation] = ("none", UNKNOWN)
     cpus_source, cpus = next((each for each in known if each[1].cpus), nobody)
     mem_source, memory = next((each for each in known if each[1].mem_bytes is not None), nobody)
-    ids = next((grant.gpu_ids for _, grant in known if grant.gpu_ids is not None), None)
-    uuids = (grant.gpu_uuids for _, grant in known if grant.gpu_uuids and grant.gpu_ids == ids)
+    ids = next((each.gpu_ids for _, each in known if each.gpu_ids is not None), None)
+    uuids = (each.gpu_uuids for _, each in known if each.gpu_uuids and each.gpu_ids == ids)
     return Allocation(
         cpus=cpus.cpus,
         millicpus=cpus.millicpus or (cpus.cpus and 1000 * cpus.cpus),
@@ -153,7 +159,7 @@ def _choose(grants: _Grants, seen_uid: int | None) -> Allocation:
         cpus_source=cpus_source,
         mem_bytes=memory.mem_bytes,
         mem_source=mem_source,
-        uid=next((grant.uid for _, grant in known if grant.uid is not None), seen_uid),
+        uid=next((each.uid for _, each in known if each.uid is not None), seen_uid),
         gpu_ids=ids,
         gpu_uuids=next(uuids, None),
     )

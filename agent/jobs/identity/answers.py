@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from agent.schedulers.grant import Outcome
+from agent.schedulers.reported import Outcome
 
 T = TypeVar("T")
 

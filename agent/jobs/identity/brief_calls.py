@@ -14,8 +14,8 @@ from agent.jobs.job import Job
 from agent.jobs.lifecycle.state import Line
 from agent.records import JobRecord
 from agent.runtime.sources import Sources
-from agent.schedulers.grant import Grant, Outcome
 from agent.schedulers.questions import Reply, UnknownJobError
+from agent.schedulers.reported import Outcome, ReportedAllocation
 
 CALLS_PER_JOB = 2
 MIN_JOB_SECONDS = 60.0
@@ -60,13 +60,13 @@ class BriefCalls:
         self._turn = asyncio.Lock()
         self._pause = EndPause()
 
-    def grant(self, job: Job) -> Answer[Grant]:
+    def allocation(self, job: Job) -> Answer[ReportedAllocation]:
         if not (inquiry := self._inquiry(job)):
             return Answer()
         is_running = job.life.due is not Line.END
         if is_running and inquiry.calls_left > 1 and not inquiry.while_running:
             inquiry.while_running = asyncio.create_task(self._ask(job, inquiry))
-        return Answer(inquiry.reply.grant if inquiry.reply else None)
+        return Answer(inquiry.reply.reported if inquiry.reply else None)
 
     def outcome(self, job: Job) -> Answer[Outcome]:
         if not (inquiry := self._inquiry(job)):

@@ -16,8 +16,8 @@ from agent.jobs.identity.caller import Caller
 from agent.jobs.job import Job, Step, job_of
 from agent.jobs.lifecycle.state import Line
 from agent.runtime.sources import Sources
-from agent.schedulers.grant import Grant, Outcome
 from agent.schedulers.questions import Reply, UnknownJobError
+from agent.schedulers.reported import Outcome, ReportedAllocation
 
 RETRY_SECONDS = 300.0  # after a call for a job has failed
 
@@ -78,15 +78,17 @@ class Controller:
                     del self._inquiries[unit]
             self._sources.report("controller", None)
 
-    def grant(self, unit: Job | Step) -> Answer[Grant]:
+    def allocation(self, unit: Job | Step) -> Answer[ReportedAllocation]:
         inquiry = self._inquiries.get(unit)
         if inquiry is None and self._caller.settings.enabled is not True:
-            return self._brief.grant(unit) if self._spread and isinstance(unit, Job) else Answer()
+            return (
+                self._brief.allocation(unit) if self._spread and isinstance(unit, Job) else Answer()
+            )
         inquiry = inquiry or self._open(unit)
         wait, more = self._due(unit) - time.monotonic(), More.NO
         if wait < math.inf and not inquiry.has_failed:
             more = More.SOON if wait < MAX_WAIT_SECONDS else More.LATER
-        return Answer(inquiry.reply.grant if inquiry.reply else None, more, inquiry.error)
+        return Answer(inquiry.reply.reported if inquiry.reply else None, more, inquiry.error)
 
     def outcome(self, job: Job) -> Answer[Outcome]:
         """Only one of a job's nodes asks for this, and a call that fails is not repeated."""

@@ -13,7 +13,7 @@ from agent.node.root import Root
 from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
 from agent.schedulers.declared import outcomes
-from agent.schedulers.grant import Grant, Outcome
+from agent.schedulers.reported import Outcome, ReportedAllocation
 from agent.schedulers.scheduler import ResolvedJob
 
 _RETRY_SECONDS = 0.05  # before another search for a job's id
@@ -54,8 +54,8 @@ class BackgroundInquiries:
             )
         return Answer(found, More.SOON if job.has_directory else More.NO)
 
-    def grant(self, unit: Job | Step) -> Answer[Grant]:
-        return self._controller.grant(unit)
+    def allocation(self, unit: Job | Step) -> Answer[ReportedAllocation]:
+        return self._controller.allocation(unit)
 
     def srun_options(self, step: Step) -> tuple[str, ...] | None:
         if read := self._srun_reads.get(step):

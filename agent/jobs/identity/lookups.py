@@ -11,7 +11,7 @@ from agent.jobs.identity.owner import examine_tasks
 from agent.jobs.job import Job, Step
 from agent.jobs.lifecycle.state import Line
 from agent.jobs.lifecycle.timers import Timers
-from agent.schedulers.grant import Grant, Outcome
+from agent.schedulers.reported import Outcome, ReportedAllocation
 from agent.schedulers.scheduler import ResolvedJob
 
 _TASK_POLL_SECONDS = 0.004  # the task of `srun true` has its owner's uid for about this long
@@ -28,7 +28,7 @@ class Inquiries(Protocol):
     def resolve(self, job: Job) -> Answer[ResolvedJob]:
         """What is behind an alias."""
 
-    def grant(self, unit: Job | Step) -> Answer[Grant]:
+    def allocation(self, unit: Job | Step) -> Answer[ReportedAllocation]:
         """What the scheduler's controller says that it has on this node."""
 
     def srun_options(self, step: Step) -> tuple[str, ...] | None:
@@ -64,7 +64,7 @@ class Lookups:
             # Only its scheduler's helpers are in it so far.
             must_wait |= bool(job.scheduler.helpers) and step.life.first_task_at is not None
             # A job's start goes out with its first step's, and the next step shows the owner.
-            if step.kind.is_placeholder and job.life.written is None:
+            if step.kind.is_extern and job.life.written is None:
                 must_wait |= job.has_directory and job.life.first_task_at is not None
         return _ANSWER_POLL_SECONDS if must_wait else None
 
@@ -97,7 +97,7 @@ class Lookups:
     def ask_controller(self, job: Job) -> None:
         if (
             _has_controller(job)
-            and (answer := self._inquiries.grant(job)) != job.reported.controller
+            and (answer := self._inquiries.allocation(job)) != job.reported.controller
         ):
             job.learn(controller=answer)
 
@@ -139,7 +139,7 @@ class Lookups:
         """Returns whether its figures are needed."""
         is_needed = step.kind.has_own_allocation and step.allocation.needs_controller
         if is_needed := is_needed and _has_controller(step.job):
-            step.learn(controller=self._inquiries.grant(step))
+            step.learn(controller=self._inquiries.allocation(step))
         return is_needed
 
     def _find_owner(self, step: Step, now: float) -> bool:

@@ -41,10 +41,10 @@ def examine_tasks(step: Step, root_since: float | None, now: float) -> TaskOwner
         tasks = {pid: t for pid, t in tasks.items() if not re.fullmatch(scheduler.helpers, t.name)}
     if uid := next((task.uid for task in tasks.values() if task.uid), None):
         return TaskOwner(uid)
-    if step.kind.is_placeholder:
+    if step.kind.is_extern:
         return TaskOwner()
     # A task that still has slurmstepd's name has yet to call setuid().
-    has_begun = any(task.name != scheduler.supervisor for task in tasks.values())
+    has_begun = any(task.name != scheduler.step_daemon for task in tasks.values())
     since = now if root_since is None and has_begun else root_since
     if since is not None and (
         life.already_running or is_leaving or now - since >= ROOT_BELIEVED_SECONDS

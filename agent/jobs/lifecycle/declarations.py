@@ -42,7 +42,7 @@ class Declarations:
     def id_of(self, cgroup_name: str) -> str | None:
         """The id of the job whose declaration says that its cgroup has this name."""
         for subject, unit in self._declared.items():
-            if (grant := unit.reported.declared) and grant.cgroup_name == cgroup_name:
+            if (reported := unit.reported.declared) and reported.cgroup_name == cgroup_name:
                 return subject.job
         return None
 
@@ -55,14 +55,14 @@ class Declarations:
         if subject.step is not None:
             unit = Step(job=job_of(unit), id=subject.step, key=seen.key, life=life)
             unit.job.add(unit)
-        unit.learn(declared=seen.grant)
+        unit.learn(declared=seen.reported)
         self._index.touch(subject.job)
         return unit
 
     def declare(self, seen: Declared, now: float) -> Job | Step:
         unit = self._declared.get(seen.subject) or self.add_stand_in(seen, now)
         self._declared[seen.subject] = unit
-        unit.learn(declared=seen.grant)
+        unit.learn(declared=seen.reported)
         _note(unit, subject=seen.subject)
         for each in (unit, job_of(unit)):
             _note(each, written_time=each.declaration.written_time or seen.written_time)

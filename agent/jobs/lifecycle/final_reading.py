@@ -43,7 +43,7 @@ class FinalReadings:
         """Whether the reading at a task's exit is final. It is dropped if another task is left."""
         assert step.cgroup
         if self.is_recent(step, now) and first_task(
-            step.cgroup, has_supervisor=step.has_supervisor
+            step.cgroup, has_step_daemon=step.has_step_daemon
         ):
             del self._read_at[step]
         return self.is_recent(step, now)
@@ -51,7 +51,7 @@ class FinalReadings:
     def read_after_last_step(self, job: Job, now: float) -> bool:
         """Read a job that has at most its extern step left. Returns whether it had all counters."""
         left = unfinished_steps(job)
-        if not all(step.kind.is_placeholder for step in left):
+        if not all(step.kind.is_extern for step in left):
             self._read_at.pop(job, None)
             return False
         has_all_counters = meter.read_job(job, now)
@@ -61,7 +61,7 @@ class FinalReadings:
 
     def note_end(self, step: Step, now: float) -> None:
         """A step that ends with no final reading may have worked since its job was last read."""
-        if not (step.life.complete or step.kind.is_placeholder):
+        if not (step.life.complete or step.kind.is_extern):
             self._read_at.pop(step.job, None)
             if step.job not in self._lack_cpu_time and not _take_rest_of_job(step, now):
                 self._lack_cpu_time.add(step.job)
@@ -78,7 +78,7 @@ def _take_rest_of_job(step: Step, now: float) -> bool:
     others = unfinished_steps(job)
     if not job.cgroup or UNIFIED in job.cgroup.mounts or step.shares_job_cgroup:
         return False
-    if job.life.already_running or not all(each.kind.is_placeholder for each in others):
+    if job.life.already_running or not all(each.kind.is_extern for each in others):
         return False
     if not (meter.read_totals(job, now) and all(meter.read_totals(each, now) for each in others)):
         return False

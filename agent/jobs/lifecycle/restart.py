@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from agent.cgroups.tasks import pids_in
 from agent.jobs.discovery.observations import Timing
-from agent.jobs.job import Job, Origin, Step, job_of
+from agent.jobs.job import Job, RunOrigin, Step, job_of
 from agent.jobs.lifecycle.index import new_life
 from agent.jobs.lifecycle.state import Line
 from agent.jobs.usage import meter, offsets
@@ -82,7 +82,7 @@ def absent_job(last: JobRecord, now: float) -> Job:
         id=last.job,
         key=last.job_key,
         life=replace(new_life(Timing.BEFORE, now), written=Line.START),
-        origin=Origin(remembered=last, was_absent=True),
+        origin=RunOrigin(remembered=last, was_absent=True),
     )
 
 

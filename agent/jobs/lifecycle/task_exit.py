@@ -78,7 +78,7 @@ class TaskExits:
         left = self.exited
         for step in [step for step, time in self.polls.items() if time <= now]:
             assert step.cgroup
-            task = first_task(step.cgroup, has_supervisor=step.has_supervisor)
+            task = first_task(step.cgroup, has_step_daemon=step.has_step_daemon)
             if task == self._watches[step].pid:
                 self._poll_later(step, now)
             else:

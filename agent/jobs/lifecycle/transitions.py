@@ -17,7 +17,7 @@ from agent.jobs.lifecycle.task_exit import TaskExits
 from agent.jobs.lifecycle.timers import PendingLine, Timers
 from agent.jobs.usage import meter
 from agent.runtime.sources import Sources
-from agent.schedulers.grant import UNKNOWN
+from agent.schedulers.reported import UNKNOWN
 
 # A step is read at each of these ages, in seconds, so that it has a peak even if no tick finds it.
 YOUNG_AGES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0)
@@ -269,9 +269,9 @@ class Transitions:
         assert step.cgroup
         populated = is_populated(step.cgroup)
         # slurmstepd keeps the cgroup until it has read the counters itself. systemd does not.
-        if populated is False or (populated and step.has_supervisor):
+        if populated is False or (populated and step.has_step_daemon):
             return populated
-        task = first_task(step.cgroup, has_supervisor=step.has_supervisor)
+        task = first_task(step.cgroup, has_step_daemon=step.has_step_daemon)
         if task:
             self._exits.watch(step, task, self._clock(), may_poll=populated is None)
             return True
@@ -281,7 +281,7 @@ class Transitions:
 
     def _plan_reading(self, step: Step) -> None:
         life, now = step.life, self._clock()
-        ages = YOUNG_AGES if step.kind.is_placeholder else YOUNG_AGES + ADVICE_AGES
+        ages = YOUNG_AGES if step.kind.is_extern else YOUNG_AGES + ADVICE_AGES
         times = ((life.first_task_at or life.found_at) + age for age in ages)
         if not life.already_running and (time := next((t for t in times if t > now), None)):
             self._young_readings[step] = time

@@ -132,6 +132,6 @@ def _are_frozen(running: list[Step]) -> bool | None:
     """Slurm suspends a job by freezing each of its steps, and not the job's own cgroup."""
     frozen = None
     for step in running:
-        if not (step.kind.is_placeholder or (frozen := step.readings.known.frozen)):
+        if not (step.kind.is_extern or (frozen := step.readings.known.frozen)):
             break
     return frozen

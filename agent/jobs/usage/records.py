@@ -17,7 +17,7 @@ from agent.records import JobEnded, JobRecord, JobSample, StepEnded, StepSample
 from agent.runs.allocations import held_for
 from agent.runs.efficiency import cpu_efficiency, mem_efficiency, percent
 from agent.runs.unseen_end import close_job
-from agent.schedulers.grant import Outcome
+from agent.schedulers.reported import Outcome
 
 _NO_KINDS = MemoryKinds()
 

@@ -24,7 +24,7 @@ from agent.formats.units import MIB, parse_duration
 from agent.node.root import Root
 from agent.runtime.files import write_atomically
 from agent.scaling import step_cpus
-from agent.schedulers.grant import MAX_LABEL, Grant, label
+from agent.schedulers.reported import MAX_LABEL, ReportedAllocation, label
 
 DIRECTORY = "run/node-agent-steps"
 MAX_GPUS = 256
@@ -87,8 +87,8 @@ class Declaration(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
         if self.gpu_uuids and len(self.gpu_uuids) != len(self.gpus or ()):
             raise ValueError("gpu_uuids must have one UUID for each of gpus")
 
-    def grant(self) -> Grant:
-        return Grant(
+    def allocation(self) -> ReportedAllocation:
+        return ReportedAllocation(
             cpus=step_cpus(self.cpus, self.node_tasks, self.cpus_per_task) or None,
             mem_bytes=None if self.mem_mb is None else self.mem_mb * MIB or NO_LIMIT,
             uid=self.uid,

@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from agent.errors import MissingError, SourceError, quoted
 from agent.node.root import Root
 from agent.schedulers.declared import files
-from agent.schedulers.grant import Outcome
+from agent.schedulers.reported import Outcome
 
 DIRECTORY = "run/node-agent-outcomes"
 KEPT = 256

@@ -10,7 +10,7 @@ from agent.cgroups.tasks import pids_in
 from agent.node import processes
 from agent.node.recording import Excerpt
 from agent.node.root import Root
-from agent.schedulers.grant import label
+from agent.schedulers.reported import label
 from agent.schedulers.scheduler import ResolvedJob, Scheduler, StepKind
 from agent.schedulers.slurm import controller, doctor, gres, srun
 from agent.schedulers.slurm.config_files import gres_of, read_excerpts, settings_of
@@ -51,7 +51,7 @@ def _step_kind(step: str | None) -> StepKind:
     return StepKind(
         runs_once=step != "extern",
         is_supporting=step in ("batch", "extern", "interactive"),
-        is_placeholder=step == "extern",
+        is_extern=step == "extern",
         marks_first_node=step in ("batch", "interactive"),
         has_own_allocation=(step or "")[:1].isdigit(),
     )
@@ -88,7 +88,7 @@ SCHEDULER = Scheduler(
     name="slurm",
     layouts=(_V2, _V1),
     step_kind=_step_kind,
-    supervisor="slurmstepd",
+    step_daemon="slurmstepd",
     identify=_job_id_behind_sluid,
     ask_controller=controller.ask,
     has_epilog=_has_epilog,

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from agent.errors import SourceError
 from agent.records import Request
-from agent.schedulers.grant import Grant
 from agent.schedulers.questions import Question, Reply, Run, UnknownJobError
+from agent.schedulers.reported import ReportedAllocation
 from agent.schedulers.slurm import gres, request, scontrol
 
 if TYPE_CHECKING:
@@ -52,10 +52,12 @@ async def _ask_job(question: Question, command: list[str], run: Run) -> Reply:
         return replace(reply, own_id=earlier.ask_again_as)
     if earlier:
         job = _parse(await run([*command, "show", "job", earlier.own_id or question.job]), question)
-        outcome, grant = job.standing.outcome(earlier.restarts), earlier.grant
+        outcome, reported = job.standing.outcome(earlier.restarts), earlier.reported
         if job.standing.restarts == earlier.restarts:  # an operator may have given it more time
-            grant = replace(grant, time_limit_seconds=job.grant.time_limit_seconds)
-        return replace(earlier, grant=grant, outcome=outcome, is_ending=job.standing.is_ending)
+            reported = replace(reported, time_limit_seconds=job.reported.time_limit_seconds)
+        return replace(
+            earlier, reported=reported, outcome=outcome, is_ending=job.standing.is_ending
+        )
     if question.is_alone and _needs_details(question, may_have_gpus=question.node_gpus != 0):
         command = [*command, "--details"]
     text = await run([*command, "show", "job", question.alias or question.job])
@@ -65,37 +67,37 @@ async def _ask_job(question: Question, command: list[str], run: Run) -> Reply:
 
 def _parse(text: str, question: Question) -> scontrol.Job:
     job = scontrol.parse_job(text, question.job, question.node)
-    grant = request.with_request(job, text, question.files)
-    earlier = question.earlier and question.earlier.grant.request
-    size = earlier.array_tasks if earlier else _array_size(grant, text, question)
+    reported = request.with_request(job, text, question.files)
+    earlier = question.earlier and question.earlier.reported.request
+    size = earlier.array_tasks if earlier else _array_size(reported, text, question)
     return job._replace(
-        grant=replace(grant, request=replace(grant.request or Request(), array_tasks=size))
+        reported=replace(reported, request=replace(reported.request or Request(), array_tasks=size))
     )
 
 
-def _array_size(grant: Grant, text: str, question: Question) -> int | None:
+def _array_size(reported: ReportedAllocation, text: str, question: Question) -> int | None:
     """The array's size, which Slurm shows only when asked by the id of its last task."""
-    is_last = not question.alias and (grant.array_id or "").startswith(f"{question.job}_")
+    is_last = not question.alias and (reported.array_id or "").startswith(f"{question.job}_")
     return request.array_size(text, question.files, time.time()) if is_last else None
 
 
 async def _ask_step(question: Question, command: list[str], run: Run) -> Reply:
     of_job, step = question.earlier or Reply(), question.step or ""
     # An array's last task has the array's own id, under which Slurm lists every task's steps.
-    array_id = of_job.grant.array_id or ""
+    array_id = of_job.reported.array_id or ""
     job = array_id if array_id.startswith(f"{question.job}_") else question.job
     # scontrol refuses +0, and without it gives the first component of a heterogeneous step.
     text = await run([*command, "show", "step", f"{job}.{step.removesuffix('+0')}"])
-    grant = scontrol.parse_step(text, step, question.node, of_job.threads_per_cpu)
-    if grant.cpus and of_job.grant.cpus:  # whatever Slurm counts, a step is within its job
-        grant = replace(grant, cpus=min(grant.cpus, of_job.grant.cpus))
-    return Reply(grant=grant)
+    reported = scontrol.parse_step(text, step, question.node, of_job.threads_per_cpu)
+    if reported.cpus and of_job.reported.cpus:  # whatever Slurm counts, a step is within its job
+        reported = replace(reported, cpus=min(reported.cpus, of_job.reported.cpus))
+    return Reply(reported=reported)
 
 
 def _first_reply(text: str, question: Question) -> Reply:
     if ids := scontrol.ids_in_listing(text, question.job):
         return Reply(
-            grant=replace(ids, request=Request(array_tasks=_array_size(ids, text, question))),
+            reported=replace(ids, request=Request(array_tasks=_array_size(ids, text, question))),
             nodes=scontrol.node_count(text),
             ask_again_as=ids.alias,
         )
@@ -107,7 +109,7 @@ def _first_reply(text: str, question: Question) -> Reply:
     own_id = question.alias or question.job
     return replace(
         _reply(job, question),
-        grant=replace(job.grant, gpu_ids=None if may_have_gpus else ()),
+        reported=replace(job.reported, gpu_ids=None if may_have_gpus else ()),
         ask_again_as=own_id if _needs_details(question, may_have_gpus) else None,
     )
 
@@ -128,7 +130,7 @@ def _reply(job: scontrol.Job, question: Question) -> Reply:
     restarts = None if question.is_late else job.standing.restarts
     may_be_over = question.is_late or question.is_brief  # so PENDING means that it was requeued
     return Reply(
-        grant=job.grant,
+        reported=job.reported,
         nodes=job.nodes,
         threads_per_cpu=job.threads_per_cpu,
         restarts=restarts,

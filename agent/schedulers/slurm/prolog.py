@@ -7,7 +7,7 @@ from agent.formats import hostlist
 from agent.node import pci
 from agent.node.root import Root
 from agent.schedulers.declared.files import Declaration, parse_gpu_ids
-from agent.schedulers.grant import label
+from agent.schedulers.reported import label
 from agent.schedulers.slurm.config_files import gres_of, read_excerpts, settings_of
 from agent.schedulers.slurm.gres import gpu_count
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from agent.formats.slurm_syntax import parse_time, time_limit
 from agent.formats.units import parse_count
 from agent.records import Request
-from agent.schedulers.grant import MAX_LABEL, Grant
+from agent.schedulers.reported import MAX_LABEL, ReportedAllocation
 from agent.schedulers.slurm.answer_lines import bytes_of, line, only, positive
 from agent.schedulers.slurm.config_files import partition_settings, settings_of
 from agent.schedulers.slurm.scontrol import Job, jobs_listed
@@ -31,12 +31,12 @@ _GPU_REQUESTS = line(r" +TresPer(Job|Node|Socket|Task)=(\S*gpu\S*)")
 _ONE_KIND_OF_GPU = re.compile(r"gres[/:]gpu(?::([0-9]*[A-Za-z][\w.-]{0,63}))?(?:[:=][0-9]+)?", re.A)
 
 
-def with_request(job: Job, text: str, files: Mapping[str, str]) -> Grant:
-    """The grant of `job`, which was parsed from `text`. `files` are the excerpts of slurm.conf."""
+def with_request(job: Job, text: str, files: Mapping[str, str]) -> ReportedAllocation:
+    """Add the request in `text` to what `job` reports. `files` are the excerpts of slurm.conf."""
     times, size, minimums, sharing = (
         _pairs(only(pattern, text)) for pattern in (_TIMES, _SIZE, _MINIMUMS, _SHARING)
     )
-    partition = partition_settings(job.grant.partition or "", files)
+    partition = partition_settings(job.reported.partition or "", files)
     memory = {
         "cpu": bytes_of(minimums.get("MinMemoryCPU")),
         "node": bytes_of(minimums.get("MinMemoryNode")),
@@ -59,7 +59,7 @@ def with_request(job: Job, text: str, files: Mapping[str, str]) -> Grant:
     )
     name = _NAME.search(text)
     return replace(
-        job.grant,
+        job.reported,
         name=name[1][:MAX_LABEL] if name else None,
         nodes=_count(size.get("NumNodes")),
         time_limit_seconds=time_limit(parse_time(times.get("TimeLimit", ""))),

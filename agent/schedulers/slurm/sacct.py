@@ -9,7 +9,7 @@ from agent.formats.slurm_syntax import time_limit
 from agent.runs.accounted import Accounted, Details
 from agent.runtime.programs import output_of
 from agent.runtime.threads import ThreadPool
-from agent.schedulers.grant import MAX_LABEL
+from agent.schedulers.reported import MAX_LABEL
 from agent.schedulers.slurm.endings import Standing
 
 TIMEOUT_SECONDS = 5.0

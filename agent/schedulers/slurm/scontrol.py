@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from agent.formats import hostlist
 from agent.formats.units import parse_count
-from agent.schedulers.grant import UNKNOWN, Grant, label
+from agent.schedulers.reported import UNKNOWN, ReportedAllocation, label
 from agent.schedulers.slurm import gres
 from agent.schedulers.slurm.answer_lines import at_most_one, bytes_of, forged, line, only, positive
 from agent.schedulers.slurm.bitmaps import parse_bitmap
@@ -39,7 +39,7 @@ _HOLDING = ("RUNNING", "SUSPENDED", "STOPPED", "CONFIGURING")
 
 
 class Job(NamedTuple):
-    grant: Grant
+    reported: ReportedAllocation
     nodes: int
     is_placed: bool
     standing: Standing
@@ -58,7 +58,7 @@ class _Share(NamedTuple):
     gres: str | None
 
 
-def ids_in_listing(text: str, job: str) -> Grant | None:
+def ids_in_listing(text: str, job: str) -> ReportedAllocation | None:
     """The id that names only `job`, if `text` lists an array or a heterogeneous job.
 
     Slurm lists them all when asked for an array's last task or for the first component. In a
@@ -71,8 +71,10 @@ def ids_in_listing(text: str, job: str) -> Grant | None:
     return next((ids for id_, ids in listed if id_ == job and ids.alias), None)
 
 
-def _ids(array: str | None, task: str | None, leader: str | None, offset: str | None) -> Grant:
-    return Grant(
+def _ids(
+    array: str | None, task: str | None, leader: str | None, offset: str | None
+) -> ReportedAllocation:
+    return ReportedAllocation(
         array_id=f"{array}_{task}" if array else None,
         het_id=f"{leader}+{offset}" if leader else None,
     )
@@ -100,23 +102,25 @@ def parse_job(text: str, job: str, node: str) -> Job:
     is_placed = not (state and state[1] in NOT_PLACED)
     share = next((each for each in shares if hostlist.contains(each.nodes, node)), None)
     account, partition = label(only(_ACCOUNT, text)), label(only(_PARTITION, text))
-    grant = replace(_ids(*header.groups()[1:]), uid=uid, account=account, partition=partition)
-    found = Job(grant, node_count(text), is_placed, _standing(text, state), _is_first(text, node))
+    reported = replace(_ids(*header.groups()[1:]), uid=uid, account=account, partition=partition)
+    found = Job(
+        reported, node_count(text), is_placed, _standing(text, state), _is_first(text, node)
+    )
     if not (is_placed and share):
         return found._replace(has_shares=is_placed and bool(shares))
 
     lists_gpus = share.gres or (state and state[1] in _HOLDING)
-    grant = replace(
-        grant,
+    reported = replace(
+        reported,
         cpus=len(parse_bitmap(share.cpu_ids) or ()) or None,
         mem_bytes=bytes_of(share.mebibytes),
         gpu_ids=gres.gpu_ids(share.gres) if share.gres is not None and lists_gpus else None,
     )
     unit = _threads_per_cpu(share, shares, positive(parse_count, size[2])) if size else 1
-    return found._replace(grant=grant, has_shares=True, is_here=True, threads_per_cpu=unit)
+    return found._replace(reported=reported, has_shares=True, is_here=True, threads_per_cpu=unit)
 
 
-def parse_step(text: str, step: str, node: str, threads_per_cpu: int | None) -> Grant:
+def parse_step(text: str, step: str, node: str, threads_per_cpu: int | None) -> ReportedAllocation:
     """What `scontrol show step` says that a step has, if all of it is on `node`.
 
     Slurm gives only a step's totals. It can answer with another component of a heterogeneous step,
@@ -132,7 +136,7 @@ def parse_step(text: str, step: str, node: str, threads_per_cpu: int | None) -> 
     if tres.get("node") != "1" or (nodes and nodes[1] != node):
         return UNKNOWN
     cpus = positive(parse_count, tres.get("cpu", ""))
-    return Grant(
+    return ReportedAllocation(
         cpus=cpus * threads_per_cpu if cpus and threads_per_cpu else None,
         mem_bytes=bytes_of(tres.get("mem", "")),
     )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from agent.collectors.topology import inspector
 from agent.collectors.topology.drift import Drift
 from agent.collectors.topology.files import read_topology
-from agent.collectors.topology.reading import Reading
+from agent.collectors.topology.survey import Survey
 from agent.config.settings import Expectations, GpuSettings, TopologySettings
 from agent.node.root import Root
 from agent.records import TopologyChanged
@@ -106,7 +106,7 @@ def test_only_like_is_compared_with_like_and_a_change_is_told_once():
     def told(source, gpus):
         xml = hwloc.document(*hwloc.gpus(gpus))
         topology = replace(read_topology(iter([xml.encode()]), GpuSettings()), source=source)
-        reading = Reading(frozenset(range(4)), 1024, topology)
+        reading = Survey(frozenset(range(4)), 1024, topology)
         found = drift.changes(reading)
         drift.accept(reading)
         return len(found)

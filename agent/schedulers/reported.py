@@ -7,7 +7,7 @@ from agent.records import Request
 MAX_LABEL = 256
 
 
-class Grant(Struct, frozen=True, kw_only=True, gc=False):
+class ReportedAllocation(Struct, frozen=True, kw_only=True, gc=False):
     """A figure is None if the source does not know it."""
 
     cpus: int | None = None
@@ -41,7 +41,7 @@ class Outcome(Struct, frozen=True, kw_only=True, gc=False):
     exit_signal: int | None = None
 
 
-UNKNOWN = Grant()
+UNKNOWN = ReportedAllocation()
 
 
 def label(text: str | None) -> str | None:

@@ -1,6 +1,6 @@
 """Reads a table of figures from one cgroup: by name, or through descriptors that stay open.
 
-Reading an open file again costs about a sixth as much as opening it.
+Reading an open file again costs a fraction of opening it.
 """
 
 import errno
@@ -30,7 +30,7 @@ class _OpenFile(Struct, gc=False):
     content: bytes | None = None  # when it was last read
 
 
-class Figures:
+class TableReader:
     def __init__(self, root: Root, mounts: Mounts, path: str, table: Table) -> None:
         self._root = root
         self._mounts = mounts

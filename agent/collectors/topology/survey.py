@@ -8,7 +8,7 @@ from agent.collectors.topology.sysfs import PciState
 from agent.records import Topology
 
 
-class Reading(Struct, frozen=True):
+class Survey(Struct, frozen=True):
     """What could not be read is None."""
 
     online: frozenset[int] | None = None
