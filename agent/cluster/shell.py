@@ -4,26 +4,22 @@ ClusterShell's own workers give only whole lines, and keep an unfinished line wi
 node could use up the memory. Here a listener gets each chunk as it arrives.
 """
 
+import asyncio
 import configparser
 import errno
 import os
-import selectors
 import shlex
-import time
+import signal
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
-from subprocess import PIPE, Popen
-from typing import IO, Protocol
+from typing import Protocol, cast
 
 from ClusterShell.Defaults import DEFAULTS, config_paths
 
 from agent.cluster.outcomes import Transport
 from agent.errors import UsageError
-from agent.formats.units import KIB
 
-_MAX_WAIT_SECONDS = 2_000_000  # epoll counts milliseconds in 31 bits
-_EXIT_WAIT_SECONDS = 0.005  # a command closes its pipes just before it exits
+_STREAMS = {1: "stdout", 2: "stderr"}
 
 
 class Listener(Protocol):
@@ -34,19 +30,6 @@ class Listener(Protocol):
         """Called once. `status` is None if the command was killed, as it is at its timeout."""
 
 
-@dataclass(eq=False)
-class _Command:
-    process: Popen[bytes]
-    listener: Listener
-    deadline: float
-    unsent: memoryview
-    pipes: dict[str, IO[bytes]] = field(default_factory=dict)  # the open ones, by their stream
-
-    def seconds_to_wait(self) -> float:
-        left = min(self.deadline - time.monotonic(), _MAX_WAIT_SECONDS)
-        return left if self.pipes else _EXIT_WAIT_SECONDS
-
-
 class Shell:
     """The constructor and `run` raise `UsageError`."""
 
@@ -54,8 +37,6 @@ class Shell:
         self._is_local = transport.worker == "exec"
         self._ssh, self._fanout = _settings(transport)
         self._queued: deque[tuple[list[str], Listener, float, bytes]] = deque()
-        self._running: set[_Command] = set()
-        self._selector = selectors.DefaultSelector()
 
     def start(
         self, host: str, command: str, listener: Listener, timeout: float, stdin: bytes = b""
@@ -68,70 +49,57 @@ class Shell:
     def run(self) -> None:
         """Return when every command has ended."""
         try:
-            while self._queued or self._running:
-                while self._queued and len(self._running) < self._fanout:
-                    self._launch(*self._queued.popleft())
-                wait = min(command.seconds_to_wait() for command in self._running)
-                for key, _ in self._selector.select(wait):
-                    self._serve(*key.data)
-                self._end_finished()
+            asyncio.run(self._run_all())
         except OSError as error:
             if error.errno != errno.EMFILE:
                 raise
             raise UsageError("too many open files: lower --fanout, or raise `ulimit -n`") from None
-        finally:
-            for command in list(self._running):
-                self._kill(command)
-            self._selector.close()
 
-    def _launch(self, argv: list[str], listener: Listener, timeout: float, stdin: bytes) -> None:
-        process = Popen(argv, bufsize=0, stdin=PIPE, stdout=PIPE, stderr=PIPE)
-        command = _Command(process, listener, time.monotonic() + timeout, memoryview(stdin))
-        self._running.add(command)
-        for stream in ("stdin", "stdout", "stderr"):
-            pipe = command.pipes[stream] = getattr(process, stream)
-            os.set_blocking(pipe.fileno(), False)
-            event = selectors.EVENT_WRITE if stream == "stdin" else selectors.EVENT_READ
-            self._selector.register(pipe, event, (command, stream))
+    async def _run_all(self) -> None:
+        running: set[asyncio.Task[None]] = set()
+        while self._queued or running:
+            while self._queued and len(running) < self._fanout:
+                running.add(asyncio.create_task(_run(*self._queued.popleft())))
+            done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.gather(*done)
 
-    def _serve(self, command: _Command, stream: str) -> None:
-        """Write to a pipe that is ready, or read from it."""
-        if (pipe := command.pipes.get(stream)) is None:  # the command has just been killed
-            return
-        if stream == "stdin":
-            unsent, command.unsent = command.unsent, memoryview(b"")
-            with suppress(BrokenPipeError):
-                command.unsent = unsent[pipe.write(unsent) :]
-            if not command.unsent:
-                self._close(command, stream)
-        elif chunk := pipe.read(64 * KIB):
-            if not command.listener.on_output(stream, chunk):
-                self._end(command, None)
-        else:
-            self._close(command, stream)
 
-    def _end_finished(self) -> None:
-        now = time.monotonic()
-        for command in list(self._running):
-            if not command.pipes and (status := command.process.poll()) is not None:
-                self._end(command, status if status >= 0 else 128 - status)
-            elif command.deadline <= now:
-                self._end(command, None)
+class _Output(asyncio.Queue[tuple[int, bytes] | None], asyncio.SubprocessProtocol):
+    """Each chunk with its descriptor, and None once the command has exited and closed them all."""
 
-    def _end(self, command: _Command, status: int | None) -> None:
-        self._kill(command)
-        command.listener.on_end(status)
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        self.put_nowait((fd, data))
 
-    def _kill(self, command: _Command) -> None:
-        self._running.remove(command)
-        command.process.kill()
-        command.process.wait()
-        for stream in list(command.pipes):
-            self._close(command, stream)
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.put_nowait(None)
 
-    def _close(self, command: _Command, stream: str) -> None:
-        self._selector.unregister(pipe := command.pipes.pop(stream))
-        pipe.close()
+
+async def _run(argv: list[str], listener: Listener, timeout: float, stdin: bytes) -> None:
+    def kill() -> None:
+        if process.get_returncode() is None:
+            with suppress(ProcessLookupError):
+                os.kill(process.get_pid(), signal.SIGKILL)
+        for pipe in filter(None, map(process.get_pipe_transport, _STREAMS)):
+            pipe.close()  # a child of the command may still hold it
+        if to_stdin.get_write_buffer_size():
+            to_stdin.abort()
+        killed.set()
+
+    loop, killed = asyncio.get_running_loop(), asyncio.Event()
+    process, output = await loop.subprocess_exec(_Output, *argv)
+    to_stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
+    timer = loop.call_later(timeout, kill)
+    try:
+        to_stdin.write(stdin)
+        to_stdin.write_eof()
+        while chunk := await output.get():
+            if not (killed.is_set() or listener.on_output(_STREAMS[chunk[0]], chunk[1])):
+                kill()
+    finally:
+        timer.cancel()
+        process.close()
+    status = process.get_returncode() or 0
+    listener.on_end(None if killed.is_set() else status if status >= 0 else 128 - status)
 
 
 def _settings(transport: Transport) -> tuple[list[str], int]:

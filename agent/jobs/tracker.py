@@ -152,9 +152,13 @@ class Tracker:
         self, job_keys: Collection[str], node: Capacity
     ) -> list[JobSample | StepSample]:
         """Samples of these jobs and their steps as of now. The tracker keeps nothing of them."""
-        moment = self._moment(node)
-        jobs = (job for job, _ in self._running() if job.key in job_keys)
-        return [sample for job in jobs for sample in self._sampler.read_copy(job, moment)]
+        moment, samples = self._moment(node), list[JobSample | StepSample]()
+        for job in (job for job, _ in self._running() if job.key in job_keys):
+            self._lookups.ask_name(copy := job.copy())
+            for step in copy.steps:
+                self._lookups.ask_name(step)
+            samples += self._sampler.read_copy(job, copy, moment)
+        return samples
 
     def snapshot(self) -> JobsSnapshot:
         running = views.in_order(self._running())

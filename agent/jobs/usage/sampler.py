@@ -122,9 +122,9 @@ class Sampler:
     def drop_sample(self, unit: Job | Step) -> None:
         self._latest[unit].sample = None
 
-    def read_copy(self, job: Job, moment: Moment) -> Iterator[JobSample | StepSample]:
-        """Fresh samples of a job and its running steps. Nothing that is kept changes."""
-        copy, now = job.copy(), self._clock()
+    def read_copy(self, job: Job, copy: Job, moment: Moment) -> Iterator[JobSample | StepSample]:
+        """Fresh samples of a job and its running steps. Only `copy` changes."""
+        now = self._clock()
         meter.read_limits(copy, keep_open=True)
         for step, step_copy in zip(job.steps, copy.steps, strict=True):
             if step in self._latest and step.life.phase is not Phase.ENDED:
