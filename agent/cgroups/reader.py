@@ -42,7 +42,7 @@ class Cgroup:
         return TableReader(self.root, self.mounts, self.path, table)
 
     def identity(self) -> int | None:
-        """That of its directory in the first hierarchy that has it."""
+        """The `Root.identity` of its directory, in the first hierarchy that has it."""
         with suppress(SourceError):
             found = (self.root.identity(f"{mount}/{self.path}") for mount in self.mounts.values())
             return next((identity for identity in found if identity is not None), None)
@@ -89,7 +89,7 @@ class Cgroup:
         return f"{mount}/{self.path}/{COMMON_HUGE_PAGES[hierarchy]}" if mount else ""
 
     def _find_huge_pages(self, *, only_common: bool) -> TableReader | None:
-        """Their files come with their controller, and the common size shows that it has come."""
+        """The hugetlb files appear with their controller. A tick looks only for the 2 MB one."""
         common = self._common_huge_pages
         if common and not self._huge_pages and (not only_common or self.root.has(common)):
             with suppress(SourceError):

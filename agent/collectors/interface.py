@@ -18,7 +18,7 @@ class Context(NamedTuple):
     root: Root
     sources: Sources
     emit: Emit
-    watch: bool  # it runs for long, and is not a command that takes one reading
+    watch: bool  # true for the daemon and `top`
     needs_topology: bool = True  # and not only which GPUs there are
 
 

@@ -11,7 +11,6 @@ The two wait for each other, and only here:
 import asyncio
 import threading
 from collections.abc import Callable
-from functools import partial
 
 from agent.config import Config
 from agent.daemon.output.destination import Destination
@@ -51,7 +50,7 @@ class Barrier:
             self._changed.notify_all()
 
     def open(self) -> None:
-        """Until something is stored again."""
+        """Let lines pass without waiting, until the next write that works."""
         with self._changed:
             self._is_open = True
             self._changed.notify_all()
@@ -80,8 +79,8 @@ class Recorder:
 
     async def keep_history(self) -> None:
         """Store whatever is added, until cancelled."""
-        while await self.history.has_news.wait():
-            self.history.has_news.clear()
+        while await self.history.needs_flush.wait():
+            self.history.needs_flush.clear()
             await self.flush()
             if self.history.error:
                 await asyncio.sleep(RETRY_SECONDS)
@@ -95,12 +94,15 @@ class Recorder:
             self.history.note_logged(number)
 
     async def flush(self) -> None:
-        last_end = self.history.last_end
-        await self.history.flush(self._take, partial(self._barrier.stored, self._barrier.count))
+        def stored() -> None:
+            self._barrier.stored(count)
+            if self.history.file and self.history.last_end != last_end:
+                self._has_stored_ends.set()
+
+        count, last_end = self._barrier.count, self.history.last_end
+        await self.history.flush(self._take, stored)
         if self.history.error:
             self._barrier.open()
-        if self.history.file and self.history.last_end != last_end:
-            self._has_stored_ends.set()
 
     async def save(self) -> None:
         """Store the very last sample of all that is running. The log waits no more after this."""

@@ -31,12 +31,12 @@ T = TypeVar("T")
 
 
 class HistoryWriter:
-    """Its caller runs `flush` whenever `has_news` is set."""
+    """Its caller runs `flush` whenever `needs_flush` is set."""
 
     def __init__(self, config: Config, sources: Sources) -> None:
         self.config = config
         self.file = file_of(config)
-        self.has_news = asyncio.Event()
+        self.needs_flush = asyncio.Event()
         self.last_end = 0  # its number in the store
         self._sources = sources
         root = Root(config.root)
@@ -48,7 +48,7 @@ class HistoryWriter:
         self._flushing = asyncio.Condition()
         self._adds = self._stored_adds = 0  # calls of `add`, and how many of them are stored
         self._has_recalled = False
-        self._is_marked = False  # a file says that ends are waiting
+        self._has_outage_mark = False  # a file says that ends are waiting
         self._pruned_at = 0.0
         self._newly_logged: int | None = None
 
@@ -61,7 +61,7 @@ class HistoryWriter:
         for record in records:
             self._pending.add(record, now)
         if self._pending or now - self._pruned_at > min(PRUNE_SECONDS, self.config.history.keep):
-            self.has_news.set()
+            self.needs_flush.set()
 
     def add_last_samples(self) -> None:
         """Have the next flush store the very last sample of all that is running."""
@@ -70,7 +70,7 @@ class HistoryWriter:
     def note_logged(self, number: int) -> None:
         """The ends up to this number are in the log."""
         self._newly_logged = number
-        self.has_news.set()
+        self.needs_flush.set()
 
     def timeline_of(self, job_key: str) -> tuple[Point, ...]:
         return self._pending.timeline_of(job_key)
@@ -95,7 +95,7 @@ class HistoryWriter:
                     self._sources.report("history", None)  # so that the loss gets its own line
                     raise SourceError(loss)
             if self.error:
-                self.has_news.set()
+                self.needs_flush.set()
             await self._note_waiting_ends()
             self._flushing.notify_all()
 
@@ -104,7 +104,7 @@ class HistoryWriter:
             await self._pool.call(self._store.close)
 
     def report_unstored(self) -> None:
-        """As the agent's last act."""
+        """Report the ends that were not stored. Call this at shutdown."""
         if ends := len(self._pending.ends()):
             self._sources.forget("history")  # so that the loss gets its own line
             self._sources.report(
@@ -133,7 +133,7 @@ class HistoryWriter:
         """Returns why something of the past is missing."""
         saved = await self._call(partial(self._store.recall, self._clocks()))
         self._has_recalled = True
-        self._is_marked |= saved.has_lost_ends
+        self._has_outage_mark |= saved.has_lost_ends
         resume(saved._replace(running=self._pending.resume(saved.running, time.monotonic())))
         if saved.has_lost_ends:
             return (
@@ -143,10 +143,10 @@ class HistoryWriter:
 
     async def _note_waiting_ends(self) -> None:
         are_waiting = bool(self.error and self._pending.ends())
-        if self.file and are_waiting != self._is_marked:
+        if self.file and are_waiting != self._has_outage_mark:
             with suppress(SourceError):  # the disk hangs, which has been reported
                 await self._call(partial(self._store.note_waiting_ends, are_waiting=are_waiting))
-                self._is_marked = are_waiting
+                self._has_outage_mark = are_waiting
 
     async def _write(self) -> None:
         adds = self._adds

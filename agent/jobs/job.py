@@ -88,7 +88,7 @@ class Job(Tracked, kw_only=True):
         return f"job {self.id}"
 
     @property
-    def cgroup_owner(self) -> "Job | Step":
+    def measured_by(self) -> "Job | Step":
         """Whose readings and times are the job's: its one step's, if they share their cgroup."""
         first = self.first_step
         return first if first and first.shares_job_cgroup else self
@@ -100,7 +100,7 @@ class Job(Tracked, kw_only=True):
         A job is over with its script, and one that has no steps with its cgroup.
         """
         is_over_with_cgroup = self.is_on_first_node or self.origin.has_ended_with_cgroup
-        return self.cgroup_owner is self and not is_over_with_cgroup
+        return self.measured_by is self and not is_over_with_cgroup
 
     @property
     def is_between_steps(self) -> bool:
@@ -171,7 +171,7 @@ class Step(Tracked, kw_only=True):
         return f"step {self.name}"
 
     @property
-    def cgroup_owner(self) -> "Step":
+    def measured_by(self) -> "Step":
         return self
 
     @property
@@ -196,5 +196,5 @@ class Step(Tracked, kw_only=True):
         )
 
 
-def job_of(unit: Job | Step) -> Job:
-    return unit.job if isinstance(unit, Step) else unit
+def job_of(tracked: Job | Step) -> Job:
+    return tracked.job if isinstance(tracked, Step) else tracked

@@ -8,14 +8,15 @@ is everything known that happened before the change.
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from agent.jobs import views
 from agent.jobs.capacity import Capacity
-from agent.jobs.discovery.observations import Observation, Tick
+from agent.jobs.discovery.observations import Observation, ScanEnded
 from agent.jobs.identity.answers import MAX_WAIT_SECONDS
 from agent.jobs.identity.lookups import Inquiries, Lookups
 from agent.jobs.job import Job, Step, job_of
+from agent.jobs.lifecycle.declarations import Handover
 from agent.jobs.lifecycle.index import Index
 from agent.jobs.lifecycle.restart import absent_job
 from agent.jobs.lifecycle.saved_records import SavedRecords
@@ -25,17 +26,16 @@ from agent.jobs.lifecycle.transitions import Transitions
 from agent.jobs.snapshot import JobsSnapshot, LiveJob
 from agent.jobs.usage import meter, records
 from agent.jobs.usage.sampler import ExtraFields, Moment, Sampler
+from agent.jobs.usage.tick import Tick
 from agent.jobs.usage.totals import Totals
 from agent.records import JobRecord, JobSample, StepRecord, StepSample, UseRecord
 from agent.runs.unseen_end import close_step
 from agent.runtime.sources import Sources
 
-U = TypeVar("U", bound=Job | Step)
-
 MAX_OUTCOME_WAIT_SECONDS = 60.0  # how long a job's end waits to be told how the job ended
 
 
-class Round(NamedTuple):
+class RoundResult(NamedTuple):
     lines: list[UseRecord]  # the starts and ends to write
     to_store: list[JobSample]  # with figures that a restarted agent could not read again
 
@@ -86,18 +86,20 @@ class Tracker:
         self._saved.add(running)
         for end in unseen_ends:
             self._saved.add_unseen_end(end)
-        for unit in self._index.units():
-            last = self._saved.take_running(unit) if unit.life.written else None
-            if last and unit.life.written is Line.START:
-                self._sampler.resume(unit, last, self._epoch())
+        for tracked in self._index.all():
+            last = self._saved.take_running(tracked) if tracked.life.written else None
+            if last and tracked.life.written is Line.START:
+                self._sampler.resume(tracked, last, self._epoch())
 
     def read_exits(self) -> None:
         """Each round must begin with this, even before the observations are gathered."""
         self._transitions.read_exits()
 
-    def update(self, observations: Sequence[Observation], node: Capacity) -> Round:
+    def update(self, observations: Sequence[Observation], node: Capacity) -> RoundResult:
         transitions, now, moment = self._transitions, self._clock(), self._moment(node)
-        due = {unit: line for unit, line in transitions.pending.items() if line.retry_at <= now}
+        due = {
+            tracked: line for tracked, line in transitions.pending.items() if line.retry_at <= now
+        }
         transitions.begin_round()
         for observation in observations:
             with self._sources.isolate("tracker"):
@@ -107,24 +109,24 @@ class Tracker:
         transitions.pass_time(now)
         for job in dict.fromkeys(map(job_of, due)):
             transitions.resolve_id(job)
-        continued = [self._take_over(*pair, moment) for pair in transitions.match_declarations()]
+        continued = [self._take_over(each, moment) for each in transitions.match_declarations()]
         transitions.follow_steps(seen_live=all(each.seen_live for each in observations))
         for job in filter(self._sampler.has_just_lost_cgroup, transitions.changed_jobs()):
             with self._sources.isolate(job.source):
-                self._sampler.renew(job, moment)
+                self._sampler.make_sample(job, moment)
                 continued.append(job)
         samples = [each for each in map(self._sampler.latest, continued) if type(each) is JobSample]
         lines: list[UseRecord] = []
-        for tick in (each for each in observations if isinstance(each, Tick)):
-            self._can_read_cgroups = tick.can_read_cgroups
-            lines += self._end_absent() if tick.has_seen_all and self._saved else ()
-        for unit, line in sorted(due.items(), key=lambda item: isinstance(item[0], Job)):
-            if self._is_ready(unit, line):
-                lines += self._write(unit, moment)
+        for scan in (each for each in observations if isinstance(each, ScanEnded)):
+            self._can_read_cgroups = scan.can_read_cgroups
+            lines += self._end_absent() if scan.has_seen_all and self._saved else ()
+        for tracked, line in sorted(due.items(), key=lambda pair: isinstance(pair[0], Job)):
+            if self._is_ready(tracked, line):
+                lines += self._write(tracked, moment)
         transitions.end_round()
-        return Round(lines, samples)
+        return RoundResult(lines, samples)
 
-    def stop(self, node: Capacity) -> Round:
+    def stop(self, node: Capacity) -> RoundResult:
         """Returns the starts and ends that were being held back."""
         self._transitions.signal_waiting(Signal.AGENT_STOPS)
         self._max_wait = self._max_outcome_wait = 0
@@ -134,19 +136,12 @@ class Tracker:
                 line.retry_at = self._clock()
             lines += self.update((), node).lines
         self._transitions.close()
-        return Round(lines, [])
+        return RoundResult(lines, [])
 
     def sample(self, node: Capacity) -> None:
         """Read every running job and step, and then make their samples."""
-        running, moment = list(self._running()), self._moment(node)
-        jobs = self._each(self._read_limits, [job for job, _ in running])
-        steps = [step for _, own in running for step in own if step.life.phase is not Phase.ENDED]
-        steps, jobs = self._each(self._read_step, steps), self._each(self._read_job, jobs)
-        units: list[Job | Step] = [*steps, *jobs]
-        units = self._each(lambda unit: self._renew(unit, moment), units)
-        errors = {unit.source: error for unit in units if (error := unit.error)}
-        for unit in units if errors or self._sources.failures else ():
-            self._sources.report(unit.source, errors.get(unit.source))  # two can share a name
+        tick = Tick(self._lookups, self._sampler, self._totals, self._sources, self._clock)
+        tick.run(list(self._running()), self._moment(node))
 
     def read_afresh(
         self, job_keys: Collection[str], node: Capacity
@@ -173,8 +168,7 @@ class Tracker:
         )
 
     def live_jobs(self) -> list[LiveJob]:
-        jobs = self._index.jobs()
-        return [views.live_job(j) for j in jobs if j.life.written is not Line.END or j.steps]
+        return views.live_jobs(list(self._index.jobs()))
 
     def starting(self) -> set[PendingLine]:
         """The starts that are due, and are not yet written."""
@@ -192,36 +186,8 @@ class Tracker:
             if job.life.written is Line.START and (self._can_read_cgroups or not job.cgroup):
                 yield job, views.running_steps(job)
 
-    def _each(self, action: Callable[[U], None], units: list[U]) -> list[U]:
-        """Returns those for which it worked. A failure costs only that job's or step's sample."""
-        done = []
-        for unit in units:
-            try:
-                action(unit)
-                done.append(unit)
-            except Exception as error:
-                self._sampler.drop_sample(unit)
-                self._sources.fail(unit.source, error)
-        return done
-
-    def _read_limits(self, job: Job) -> None:
-        meter.read_limits(job, keep_open=True)
-        self._lookups.ask_controller(job)
-
-    def _read_step(self, step: Step) -> None:
-        meter.read_step(step, now := self._clock(), may_take_census=True, keep_open=True)
-        meter.discard_early_readings(step)
-        self._lookups.about_running_step(step, now)
-
-    def _read_job(self, job: Job) -> None:
-        meter.read_job(job, self._clock(), keep_open=True)
-
-    def _renew(self, unit: Job | Step, moment: Moment) -> None:
-        self._lookups.ask_name(unit)
-        sample = self._sampler.renew(unit, moment, is_tick=True)
-        self._totals.add(unit, is_exact=sample.cpu_seconds is not None)
-
-    def _take_over(self, holder: Job | Step, successor: Job | Step, moment: Moment) -> Job | Step:
+    def _take_over(self, handover: Handover, moment: Moment) -> Job | Step:
+        holder, successor, _ = handover
         with self._sources.isolate(successor.source):
             self._ask(successor)
             if holder.cgroup:
@@ -232,7 +198,7 @@ class Tracker:
 
     def _end_absent(self) -> Iterator[UseRecord]:
         """End those that went while the agent was down. A job's end waits for its outcome."""
-        for last in self._saved.take_absent(self._index.units()):
+        for last in self._saved.take_absent(self._index.all()):
             if isinstance(last, StepRecord):
                 self._totals.count("steps_ended")
                 self._saved.add_unseen_end(end := close_step(last))
@@ -240,59 +206,59 @@ class Tracker:
             else:
                 self._transitions.advance(absent_job(last, self._clock()), Removed(seen_live=False))
 
-    def _ask(self, unit: Job | Step) -> float | None:
-        if isinstance(unit, Step):
-            return self._lookups.about_step(unit, self._clock())
-        return None if unit.origin.was_absent else self._lookups.about_job(unit)
+    def _ask(self, tracked: Job | Step) -> float | None:
+        if isinstance(tracked, Step):
+            return self._lookups.look_up_step(tracked, self._clock())
+        return None if tracked.origin.was_absent else self._lookups.look_up_job(tracked)
 
-    def _is_ready(self, unit: Job | Step, line: PendingLine) -> bool:
+    def _is_ready(self, tracked: Job | Step, line: PendingLine) -> bool:
         """Whether to write the line now. If not, it is given the time of its next try."""
         pending = self._transitions.pending
-        if pending.get(unit) is not line:
+        if pending.get(tracked) is not line:
             return False
-        steps = unit.steps if isinstance(unit, Job) else ()
+        steps = tracked.steps if isinstance(tracked, Job) else ()
         if waits := [pending[step].retry_at for step in steps if step in pending]:
             line.retry_at = min(waits)  # its start goes with its first step's, and its end is last
             return False
         pause, max_wait = None, self._max_wait
-        with self._sources.isolate(unit.source):
-            has_settled = unit.life.phase is Phase.RUNNING and not unit.life.has_had_tasks
-            if isinstance(unit, Step) and has_settled and line.first_tried_at is None:
-                meter.read_limits(unit.job)  # they are written by now, and decide what to ask
-                meter.read_step(unit, self._clock())
-            pause = self._ask(unit)
-            is_jobs_end = isinstance(unit, Job) and line.line is Line.END
-            if is_jobs_end and (more := self._lookups.about_outcome(job_of(unit))):
+        with self._sources.isolate(tracked.source):
+            has_settled = tracked.life.phase is Phase.RUNNING and not tracked.life.has_had_tasks
+            if isinstance(tracked, Step) and has_settled and line.first_tried_at is None:
+                meter.read_limits(tracked.job)  # they are written by now, and decide what to ask
+                meter.read_step(tracked, self._clock())
+            pause = self._ask(tracked)
+            is_jobs_end = isinstance(tracked, Job) and line.line is Line.END
+            if is_jobs_end and (more := self._lookups.look_up_outcome(job_of(tracked))):
                 pause, max_wait = more, self._max_outcome_wait
         return pause is None or not line.postpone(pause, max_wait, self._clock())
 
-    def _write(self, unit: Job | Step, moment: Moment) -> Iterator[UseRecord]:
+    def _write(self, tracked: Job | Step, moment: Moment) -> Iterator[UseRecord]:
         """Make the line that is due. The life moves on even if that fails."""
-        if isinstance(unit, Step) and unit.job.life.due is Line.START:
-            yield from self._write(unit.job, moment)
-        is_start, record = unit.life.due is Line.START, None
-        self._transitions.advance(unit, Signal.LINE_WRITTEN)
-        kind = "steps" if isinstance(unit, Step) else "jobs"
+        if isinstance(tracked, Step) and tracked.job.life.due is Line.START:
+            yield from self._write(tracked.job, moment)
+        is_start, record = tracked.life.due is Line.START, None
+        self._transitions.advance(tracked, Signal.LINE_WRITTEN)
+        kind = "steps" if isinstance(tracked, Step) else "jobs"
         self._totals.count(f"{kind}_started" if is_start else f"{kind}_ended")
-        with self._sources.isolate(unit.source):
-            record = self._start(unit, moment) if is_start else self._end(unit, moment)
+        with self._sources.isolate(tracked.source):
+            record = self._start(tracked, moment) if is_start else self._end(tracked, moment)
         if not is_start:
-            self._sources.forget(unit.source)
+            self._sources.forget(tracked.source)
         yield from filter(None, [record])
 
-    def _start(self, unit: Job | Step, moment: Moment) -> UseRecord:
-        if isinstance(unit, Job):
-            self._lookups.about_job(unit)
-        record = self._sampler.start(unit, self._saved.take(unit), moment)
-        self._totals.begin(unit)
+    def _start(self, tracked: Job | Step, moment: Moment) -> UseRecord:
+        if isinstance(tracked, Job):
+            self._lookups.look_up_job(tracked)
+        record = self._sampler.start(tracked, self._saved.take(tracked), moment)
+        self._totals.begin(tracked)
         return record
 
-    def _end(self, unit: Job | Step, moment: Moment) -> UseRecord:
+    def _end(self, tracked: Job | Step, moment: Moment) -> UseRecord:
         record: JobRecord | StepRecord
-        if isinstance(unit, Job) and unit.origin.was_absent:
-            record = records.ended_while_absent(unit)
+        if isinstance(tracked, Job) and tracked.origin.was_absent:
+            record = records.ended_while_absent(tracked)
         else:
-            self._totals.add(unit, is_exact=unit.cgroup_owner.life.complete)
-            record = self._sampler.end(unit, moment)
+            self._totals.add(tracked, is_exact=tracked.measured_by.life.complete)
+            record = self._sampler.end(tracked, moment)
         self._saved.add_unseen_end(record)
         return record

@@ -1,5 +1,6 @@
 """Makes the frozen values of `snapshot.py` from the tracked jobs and steps."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from agent.cgroups.tasks import pids_in
@@ -48,17 +49,16 @@ def running_steps(job: Job) -> list[Step]:
     return [step for step in job.steps if step.life.written is Line.START]
 
 
-def live_job(job: Job) -> LiveJob:
-    steps = tuple(
-        LiveStep(step.key, step.cgroup, has_ended=step.life.phase is Phase.ENDED)
-        for step in job.steps
-        if step.life.written is not Line.END
-    )
-    has_tasks = any(step.life.phase in (Phase.PENDING, Phase.RUNNING) for step in job.steps)
-    is_only_declared = job.first_step is None and job.declaration.subject is not None
-    return LiveJob(
-        job.key, job.id, job.cgroup, job.allocation, steps, None if is_only_declared else has_tasks
-    )
+def live_jobs(jobs: list[Job]) -> list[LiveJob]:
+    """One for each key. A job that has handed its key on may have a step whose end is to come."""
+    steps = defaultdict(list)
+    for step in (step for job in jobs for step in job.steps if step.life.written is not Line.END):
+        steps[step.job.key].append(LiveStep(step.key, step.cgroup, step.life.phase is Phase.ENDED))
+    return [
+        LiveJob(job.key, job.id, job.cgroup, job.allocation, (*steps[job.key],), _has_tasks(job))
+        for job in jobs
+        if job.life.written is not Line.END
+    ]
 
 
 def allocations(jobs: Iterable[Job]) -> tuple[Allocation, ...]:
@@ -83,6 +83,12 @@ def has_hidden_processes(step: Step) -> bool:
     return lacks_owner and any(pids_in(step.cgroup))
 
 
+def _has_tasks(job: Job) -> bool | None:
+    if job.first_step is None and job.declaration.subject:
+        return None
+    return any(step.life.phase in (Phase.PENDING, Phase.RUNNING) for step in job.steps)
+
+
 def _rank(step: Step) -> str:
     name = step.id or ""
     return name.zfill(10) if name[:1].isdigit() else name
@@ -96,7 +102,7 @@ def _held(job: Job) -> Allocation | None:
             held.cpus is None and job.scheduler.millicpus(reported.limits, reported.slot) == 0
         )
         # The scheduler gives a suspended job's CPUs to others. Its memory stays where it is.
-        is_suspended = job.cgroup_owner.readings.known.frozen
+        is_suspended = job.measured_by.readings.known.frozen
         return held.on_cpus(frozenset()) if has_asked_for_none or is_suspended else held
     if len(running) == 1 and not job.declaration.subject:
         return running[0].allocation

@@ -63,7 +63,7 @@ class Collectors:
             with self._isolate(collector):
                 collector.follow(jobs)
 
-    def complete(self, record: R) -> R:
+    def add_fields(self, record: R) -> R:
         """The record of a job or a step, with the fields that collectors have for it."""
         for collector in self._by_job:
             with self._isolate(collector):

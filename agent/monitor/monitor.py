@@ -21,7 +21,7 @@ from agent.jobs.identity.caller import Caller
 from agent.jobs.identity.controller import Controller
 from agent.jobs.identity.inquiries import BackgroundInquiries
 from agent.jobs.snapshot import JobsSnapshot
-from agent.jobs.tracker import Round, Tracker
+from agent.jobs.tracker import RoundResult, Tracker
 from agent.monitor.collectors import Collectors
 from agent.monitor.rounds import Rounds
 from agent.monitor.setup import read_setup
@@ -99,7 +99,7 @@ class Monitor:
 
     @property
     def capacity(self) -> Capacity:
-        return self._rounds.node
+        return self._rounds.capacity
 
     @property
     def is_stale(self) -> bool:
@@ -117,7 +117,7 @@ class Monitor:
         self._observer.configure(config.steps, config.schedulers.enabled())
         self._controller.configure(config.controller)
         self._collectors.each(lambda each: each.configure(config))
-        self._show_jobs()
+        self._update_collectors()
 
     def remember(
         self,
@@ -139,7 +139,7 @@ class Monitor:
         self._collectors.read_node()
         node, config = self._facts(), self.config
         threads, cores = (node.topology.threads, node.topology.cores) if node.topology else (0, 0)
-        self._rounds.node = Capacity(
+        self._rounds.capacity = Capacity(
             node.online,
             node.mem_total_kb,
             config.scaling.bounds(),
@@ -159,7 +159,7 @@ class Monitor:
         await self._collectors.read_jobs()
         self._tracker.sample(self.capacity)
         self._sampled_at, self._has_ticked = time.monotonic(), True
-        self._show_jobs()
+        self._update_collectors()
         jobs = self._jobs(self._observer.coverage())
         of_collectors = self._collectors.each(lambda each: each.end_tick(jobs))
         self._emit(self._node_sample(self._facts(), jobs))
@@ -175,7 +175,7 @@ class Monitor:
     async def probe(self) -> None:
         """Take the topology, and all else that seldom changes."""
         await self._collectors.probe(self._facts)
-        self._show_jobs()
+        self._update_collectors()
         if self._has_ticked:
             self._report_health()
 
@@ -230,14 +230,14 @@ class Monitor:
         topology = self._facts().topology
         return topology.gpus if topology else None
 
-    def _take_round(self, result: Round) -> None:
+    def _take_round(self, result: RoundResult) -> None:
         for line in result.lines if self._watch else ():
             self._emit(line)
         if result.to_store:
             self._store(result.to_store)
-        self._show_jobs()
+        self._update_collectors()
 
-    def _show_jobs(self) -> None:
+    def _update_collectors(self) -> None:
         self._collectors.follow(self._tracker.live_jobs)
 
     def _jobs(self, coverage: Coverage) -> JobsSnapshot:
@@ -258,7 +258,8 @@ class Monitor:
         if None in checks:
             return None
         failures, problems = self.sources.failures, [*chain(*filter(None, checks))]
-        errors = (failures[source] for source in _ESSENTIAL_SOURCES if source in failures)
+        errors = [failures[source] for source in _ESSENTIAL_SOURCES if source in failures]
+        errors += () if self._watch else self.sources.bugs  # a command has no second try
         problems += (f"cannot sample the node: {error}" for error in errors)
         if self.is_stale:
             every = duration(self.config.interval)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from agent.jobs.capacity import Capacity
 from agent.jobs.discovery.observations import Observation
 from agent.jobs.discovery.observer import Observer
-from agent.jobs.tracker import Round, Tracker
+from agent.jobs.tracker import RoundResult, Tracker
 from agent.runtime.sources import Sources
 
 
@@ -15,9 +15,13 @@ class Rounds:
     """`take` is given the result of each round."""
 
     def __init__(
-        self, observer: Observer, tracker: Tracker, sources: Sources, take: Callable[[Round], None]
+        self,
+        observer: Observer,
+        tracker: Tracker,
+        sources: Sources,
+        take: Callable[[RoundResult], None],
     ) -> None:
-        self.node = Capacity()
+        self.capacity = Capacity()
         self._observer = observer
         self._tracker = tracker
         self._sources = sources
@@ -45,7 +49,7 @@ class Rounds:
             asyncio.get_running_loop().remove_reader(self._descriptors.pop())
         self._observer.close()
         with self._sources.isolate("tracker"):
-            self._take(self._tracker.stop(self.node))
+            self._take(self._tracker.stop(self.capacity))
 
     def _poll(self) -> None:
         self._run(self._observer.poll)
@@ -57,7 +61,7 @@ class Rounds:
             self._timer = None
         with self._sources.collect("tracker"):
             self._tracker.read_exits()
-            self._take(self._tracker.update(observe(), self.node))
+            self._take(self._tracker.update(observe(), self.capacity))
             if (wakeup := self._tracker.wakeup) is not None:
                 self._timer = loop.call_later(wakeup - time.monotonic(), self._poll)
         for descriptor in (self._observer.descriptor, self._tracker.descriptor):

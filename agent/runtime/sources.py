@@ -21,6 +21,11 @@ class Sources:
         self._emit = emit
         self._have_worked: set[str] = set()  # of the optional sources
 
+    @property
+    def bugs(self) -> list[str]:
+        """The errors of the sources that fail through a fault of the agent's own."""
+        return [error for error in self.failures.values() if error.startswith(_BUG)]
+
     @contextmanager
     def isolate(self, source: str, *, optional: bool = False, effect: str = "") -> Iterator[None]:
         """Any exception ends the block, and is reported as this source's failure.

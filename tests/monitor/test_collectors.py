@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from agent.collectors.gpus.collector import GpuCollector
 from agent.collectors.interface import Collector
 from agent.config import Config
 from agent.errors import SourceError
@@ -75,3 +76,9 @@ def test_its_failure_is_said_once_and_costs_no_other_figure(ticks, monkeypatch, 
     assert [each for each in events if "source" in each] == ["source_failed", "source_recovered"]
     assert events.count("internal_error") == isinstance(error, KeyError)
     assert [line.cpu_scaling for line in lines if line.event == "step_sample"] == [25] * 4
+
+
+def test_a_command_does_not_call_a_node_healthy_that_it_failed_to_check(node, cli, monkeypatch):
+    monkeypatch.setattr(GpuCollector, "read_jobs", None)
+    health = cli("health", "--root", node)
+    assert (health.status, "internal error in gpu_collector" in health.out) == (1, True)

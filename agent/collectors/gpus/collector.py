@@ -81,7 +81,7 @@ class GpuCollector(Collector):
         self._supervisor.start_afresh()
 
     async def probe(self, node: NodeFacts) -> None:
-        """Each time, a node with no GPU job gets one short reading, for its health."""
+        """Take the GPUs on the bus, and ask for one reading of their health."""
         count = None
         with suppress(SourceError):
             if node.gpus:

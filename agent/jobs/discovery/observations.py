@@ -85,7 +85,7 @@ class Withdrawn(Observation, frozen=True):
     subject: Subject
 
 
-class Tick(Observation, frozen=True):
+class ScanEnded(Observation, frozen=True):
     """The last observation of a scan."""
 
     can_read_cgroups: bool

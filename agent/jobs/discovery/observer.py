@@ -111,7 +111,7 @@ class Observer:
             found += self._nested.filter(self._stale.check(self._clock()))
         can_read = self._can_read_cgroups()
         has_gaps = self._cgroups.unreadable or "declared" in self._sources.failures
-        return [*found, seen.Tick(can_read, can_read and not has_gaps, timing=self._timing())]
+        return [*found, seen.ScanEnded(can_read, can_read and not has_gaps, timing=self._timing())]
 
     def coverage(self) -> Coverage:
         homes: dict[str, list[str]] = {}

@@ -55,14 +55,14 @@ class Caller:
             return await self._on_disk(partial(job.scheduler.checks.read_files, self._root))
         return {}
 
-    async def ask(self, unit: Job | Step, earlier: Reply | None, **manner: bool) -> Reply:
+    async def ask(self, tracked: Job | Step, earlier: Reply | None, **manner: bool) -> Reply:
         """`manner` has the flags of `Question`. It raises what `AskController` does."""
-        job = job_of(unit)
+        job = job_of(tracked)
         declared, host = job.reported.declared, self._host() or ""
         assert job.scheduler.ask_controller
         question = Question(
             job=job.id,
-            step=unit.id if isinstance(unit, Step) else None,
+            step=tracked.id if isinstance(tracked, Step) else None,
             node=self.settings.node_name or job.identity.node_name or host.split(".")[0],
             earlier=earlier,
             needs_size=not allocation.is_constrained(job.reported.limits),
@@ -70,7 +70,7 @@ class Caller:
             node_gpus=self._gpus(),
             is_late=job.origin.was_absent,
             alias=job.first_reported("array_id") or job.first_reported("het_id"),
-            files=await self.files(job) if unit is job else {},
+            files=await self.files(job) if tracked is job else {},
             **manner,
         )
         return await job.scheduler.ask_controller(question, self.settings, self._run)

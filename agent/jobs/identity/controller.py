@@ -73,19 +73,21 @@ class Controller:
             if self._worker:
                 self._worker.cancel()
                 self._worker = None
-            for unit, inquiry in list(self._inquiries.items()):
+            for tracked, inquiry in list(self._inquiries.items()):
                 if inquiry.due is not None or inquiry.error or not inquiry.reply:
-                    del self._inquiries[unit]
+                    del self._inquiries[tracked]
             self._sources.report("controller", None)
 
-    def allocation(self, unit: Job | Step) -> Answer[ReportedAllocation]:
-        inquiry = self._inquiries.get(unit)
+    def allocation(self, tracked: Job | Step) -> Answer[ReportedAllocation]:
+        inquiry = self._inquiries.get(tracked)
         if inquiry is None and self._caller.settings.enabled is not True:
             return (
-                self._brief.allocation(unit) if self._spread and isinstance(unit, Job) else Answer()
+                self._brief.allocation(tracked)
+                if self._spread and isinstance(tracked, Job)
+                else Answer()
             )
-        inquiry = inquiry or self._open(unit)
-        wait, more = self._due(unit) - time.monotonic(), More.NO
+        inquiry = inquiry or self._open(tracked)
+        wait, more = self._due(tracked) - time.monotonic(), More.NO
         if wait < math.inf and not inquiry.has_failed:
             more = More.SOON if wait < MAX_WAIT_SECONDS else More.LATER
         return Answer(inquiry.reply.reported if inquiry.reply else None, more, inquiry.error)
@@ -103,9 +105,9 @@ class Controller:
         outcome = inquiry.reply.outcome if inquiry.reply else None
         return Answer(outcome, More.NO if inquiry.due is None else More.SOON)
 
-    def _open(self, unit: Job | Step) -> _Inquiry:
-        wait = self._part_of(FIRST_WINDOW_SECONDS) if isinstance(unit, Job) else 0.0
-        inquiry = self._inquiries[unit] = _Inquiry(due=time.monotonic() + wait)
+    def _open(self, tracked: Job | Step) -> _Inquiry:
+        wait = self._part_of(FIRST_WINDOW_SECONDS) if isinstance(tracked, Job) else 0.0
+        inquiry = self._inquiries[tracked] = _Inquiry(due=time.monotonic() + wait)
         self._wake()
         return inquiry
 
@@ -114,12 +116,12 @@ class Controller:
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
 
-    def _due(self, unit: Job | Step) -> float:
+    def _due(self, tracked: Job | Step) -> float:
         """A step's call comes after the last of its job's."""
-        due, of_job = self._inquiries[unit].due, self._inquiries.get(job_of(unit))
-        if due is None or of_job is None or _is_over(unit):
+        due, of_job = self._inquiries[tracked].due, self._inquiries.get(job_of(tracked))
+        if due is None or of_job is None or _is_over(tracked):
             return math.inf
-        return due if isinstance(unit, Job) else max(due + of_job.delay, of_job.due or due)
+        return due if isinstance(tracked, Job) else max(due + of_job.delay, of_job.due or due)
 
     async def _work(self) -> None:
         while (due := min(map(self._due, list(self._inquiries)), default=math.inf)) < math.inf:
@@ -129,17 +131,17 @@ class Controller:
                 with suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(self._has_news.wait(), wait)
             else:
-                ready = [unit for unit in self._inquiries if self._due(unit) <= now]
-                await self._ask(min(ready, key=lambda unit: isinstance(unit, Step)))
+                ready = [tracked for tracked in self._inquiries if self._due(tracked) <= now]
+                await self._ask(min(ready, key=lambda tracked: isinstance(tracked, Step)))
 
-    async def _ask(self, unit: Job | Step) -> None:
-        job, inquiry = job_of(unit), self._inquiries[unit]
-        again_in, earlier = RETRY_SECONDS if unit is job else None, self._inquiries[job].reply
+    async def _ask(self, tracked: Job | Step) -> None:
+        job, inquiry = job_of(tracked), self._inquiries[tracked]
+        again_in, earlier = RETRY_SECONDS if tracked is job else None, self._inquiries[job].reply
         has_failed = True
         with self._sources.isolate("controller"):
             try:
                 inquiry.reply = reply = await self._caller.ask(
-                    unit, earlier, is_alone=not self._spread
+                    tracked, earlier, is_alone=not self._spread
                 )
             except ValueError as error:
                 inquiry.error, again_in = message_of(error), None
@@ -166,7 +168,7 @@ def _after(pause: float | None) -> float | None:
     return None if pause is None else time.monotonic() + pause
 
 
-def _is_over(unit: Job | Step) -> bool:
+def _is_over(tracked: Job | Step) -> bool:
     """A job's end can be written while those of its steps still wait for its figures."""
-    steps = unit.steps if isinstance(unit, Job) else ()
-    return all(each.life.written is Line.END for each in (unit, *steps))
+    steps = tracked.steps if isinstance(tracked, Job) else ()
+    return all(each.life.written is Line.END for each in (tracked, *steps))

@@ -54,8 +54,8 @@ class BackgroundInquiries:
             )
         return Answer(found, More.SOON if job.has_directory else More.NO)
 
-    def allocation(self, unit: Job | Step) -> Answer[ReportedAllocation]:
-        return self._controller.allocation(unit)
+    def allocation(self, tracked: Job | Step) -> Answer[ReportedAllocation]:
+        return self._controller.allocation(tracked)
 
     def srun_options(self, step: Step) -> tuple[str, ...] | None:
         if read := self._srun_reads.get(step):

@@ -28,7 +28,7 @@ class Inquiries(Protocol):
     def resolve(self, job: Job) -> Answer[ResolvedJob]:
         """What is behind an alias."""
 
-    def allocation(self, unit: Job | Step) -> Answer[ReportedAllocation]:
+    def allocation(self, tracked: Job | Step) -> Answer[ReportedAllocation]:
         """What the scheduler's controller says that it has on this node."""
 
     def srun_options(self, step: Step) -> tuple[str, ...] | None:
@@ -47,13 +47,13 @@ class Lookups:
         self._root_since: WeakKeyDictionary[Step, float | None] = WeakKeyDictionary()
         self._last_event_at: WeakKeyDictionary[Step, float] = WeakKeyDictionary()
 
-    def about_job(self, job: Job) -> float | None:
+    def look_up_job(self, job: Job) -> float | None:
         self.ask_controller(job)
         return _ANSWER_POLL_SECONDS if self.ask_name(job) or _awaits_answers(job) else None
 
-    def about_step(self, step: Step, now: float) -> float | None:
+    def look_up_step(self, step: Step, now: float) -> float | None:
         job = step.job
-        self.about_launcher(step)
+        self.read_srun_options(step)
         self.ask_controller(job)
         has_asked = self._ask_controller_about_step(step)
         if self._find_owner(step, now):
@@ -68,29 +68,29 @@ class Lookups:
                 must_wait |= job.has_directory and job.life.first_task_at is not None
         return _ANSWER_POLL_SECONDS if must_wait else None
 
-    def about_running_step(self, step: Step, now: float) -> None:
+    def look_up_running_step(self, step: Step, now: float) -> None:
         """Take up the answers that have come since the last tick. Nothing waits for more."""
         self._ask_controller_about_step(step)
         self._find_owner(step, now)
 
-    def about_launcher(self, step: Step) -> None:
-        _note(step, srun_options=self._inquiries.srun_options(step))
+    def read_srun_options(self, step: Step) -> None:
+        _set_identity(step, srun_options=self._inquiries.srun_options(step))
 
-    def about_outcome(self, job: Job) -> float | None:
+    def look_up_outcome(self, job: Job) -> float | None:
         answer = self._inquiries.outcome(job)
-        _note(job, outcome=answer.value or job.identity.outcome)
+        _set_identity(job, outcome=answer.value or job.identity.outcome)
         if answer.value and job.origin.was_absent:  # the same call told what it had asked for
             self.ask_controller(job)
         return _ANSWER_POLL_SECONDS if answer.more is More.SOON else None
 
-    def about_id(self, job: Job, declared_id: str | None) -> str | None:
+    def resolve_alias(self, job: Job, declared_id: str | None) -> str | None:
         """Returns the id that is to replace the job's alias, once that is known."""
         is_alias = job.identity.is_alias
         answer = Answer(ResolvedJob(declared_id)) if declared_id else self._inquiries.resolve(job)
-        _note(job, awaits_id=is_alias and answer.more is More.SOON)
+        _set_identity(job, awaits_id=is_alias and answer.more is More.SOON)
         if not (found := answer.value or _as_remembered(job)):
             return None
-        _note(job, pod=found.pod, is_final=found.is_final, is_alias=False)
+        _set_identity(job, pod=found.pod, is_final=found.is_final, is_alias=False)
         job.learn(slot=job.reported.slot._replace(cpus=found.cpus))
         return found.id or job.id if is_alias else None
 
@@ -101,12 +101,12 @@ class Lookups:
         ):
             job.learn(controller=answer)
 
-    def ask_name(self, unit: Job | Step) -> bool:
+    def ask_name(self, tracked: Job | Step) -> bool:
         """Returns whether the name is worth waiting for."""
-        uid = unit.allocation.uid
+        uid = tracked.allocation.uid
         name: Answer[str] = Answer() if uid is None else self._inquiries.user_name(uid)
-        if name.value != unit.identity.user:
-            _note(unit, user=name.value)
+        if name.value != tracked.identity.user:
+            _set_identity(tracked, user=name.value)
         return name.more is More.SOON
 
     def plan_owner_check(self, step: Step, now: float) -> None:
@@ -126,7 +126,7 @@ class Lookups:
 
     def check_owner(self, step: Step, now: float) -> None:
         job = step.job
-        if job.reported.uid is None and self.about_step(step, now) == _TASK_POLL_SECONDS:
+        if job.reported.uid is None and self.look_up_step(step, now) == _TASK_POLL_SECONDS:
             self.owner_checks[step] = now + _TASK_POLL_SECONDS
         elif step in self._last_event_at and (job.identity.is_alias or job.reported.uid is None):
             self.owner_checks[step] = now + max(_MIN_CHECK_SECONDS, self._age(step, now))
@@ -155,8 +155,8 @@ class Lookups:
         return found.may_change
 
 
-def _note(unit: Job | Step, **fields: Any) -> None:
-    unit.identity = replace(unit.identity, **fields)
+def _set_identity(tracked: Job | Step, **fields: Any) -> None:
+    tracked.identity = replace(tracked.identity, **fields)
 
 
 def _has_controller(job: Job) -> bool:

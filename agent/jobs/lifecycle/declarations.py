@@ -28,12 +28,6 @@ class Handover(NamedTuple):
     is_latest: bool  # no later declaration has the same ids
 
 
-class Moved(NamedTuple):
-    """A declared step has left this job for a later one with the same id."""
-
-    job: Job
-
-
 class Declarations:
     def __init__(self, index: Index) -> None:
         self._index = index
@@ -41,44 +35,47 @@ class Declarations:
 
     def id_of(self, cgroup_name: str) -> str | None:
         """The id of the job whose declaration says that its cgroup has this name."""
-        for subject, unit in self._declared.items():
-            if (reported := unit.reported.declared) and reported.cgroup_name == cgroup_name:
+        for subject, tracked in self._declared.items():
+            if (reported := tracked.reported.declared) and reported.cgroup_name == cgroup_name:
                 return subject.job
         return None
 
     def add_stand_in(self, seen: Declared, now: float) -> Job | Step:
         subject, life = seen.subject, new_life(seen.timing, now)
         job = next(filter(_is_standing_in, self._index.jobs_with(subject.job)), None)
-        unit: Job | Step = job or self._index.add_job(
+        tracked: Job | Step = job or self._index.add_job(
             Job(scheduler=declared.SCHEDULER, id=subject.job, key=seen.job_key, life=life)
         )
         if subject.step is not None:
-            unit = Step(job=job_of(unit), id=subject.step, key=seen.key, life=life)
-            unit.job.add(unit)
-        unit.learn(declared=seen.reported)
+            tracked = Step(job=job_of(tracked), id=subject.step, key=seen.key, life=life)
+            tracked.job.add(tracked)
+        tracked.learn(declared=seen.reported)
         self._index.touch(subject.job)
-        return unit
+        return tracked
 
     def declare(self, seen: Declared, now: float) -> Job | Step:
-        unit = self._declared.get(seen.subject) or self.add_stand_in(seen, now)
-        self._declared[seen.subject] = unit
-        unit.learn(declared=seen.reported)
-        _note(unit, subject=seen.subject)
-        for each in (unit, job_of(unit)):
-            _note(each, written_time=each.declaration.written_time or seen.written_time)
+        tracked = self._declared.get(seen.subject) or self.add_stand_in(seen, now)
+        self._declared[seen.subject] = tracked
+        tracked.learn(declared=seen.reported)
+        _set_declaration(tracked, subject=seen.subject)
+        for each in (tracked, job_of(tracked)):
+            _set_declaration(each, written_time=each.declaration.written_time or seen.written_time)
         self._index.touch(seen.subject.job)
-        return unit
+        return tracked
 
     def withdraw(self, subject: Subject) -> Job | Step:
-        _note(unit := self._declared.pop(subject), subject=None)
-        return unit
+        _set_declaration(tracked := self._declared.pop(subject), subject=None)
+        return tracked
 
-    def match(self) -> list[Handover | Moved]:
-        """Give each declaration to the job or step with its ids, of one scheduler only."""
+    def match(self) -> list[Handover | Job]:
+        """Give each declaration to the job or step with its ids, of one scheduler only.
+
+        Returns the handovers, and each job that a declared step has left for a later one.
+        """
         namesakes = map(self._index.jobs_with, self._index.take_touched())
         return [change for jobs in namesakes for change in self._match(jobs)]
 
-    def _match(self, jobs: list[Job]) -> Iterator[Handover | Moved]:
+    def _match(self, jobs: list[Job]) -> Iterator[Handover | Job]:
         first = min((precedence(job.scheduler) for job in jobs), default=None)
         candidates = [job for job in jobs if precedence(job.scheduler) == first]
         real_job = _declared_one(candidates)
@@ -98,7 +95,7 @@ class Declarations:
             if successor and successor is not step:
                 yield self._hand_over(step, successor)
             elif real_job and real_job is not step.job and not step.cgroup:
-                yield Moved(step.job)
+                yield step.job
                 del step.job.steps[step]
                 real_job.add(step)
             _share(successor, steps_by_id[step.id])
@@ -107,38 +104,44 @@ class Declarations:
         is_latest = self._declared.get(_subject_of(holder), holder) is holder
         if not successor.declaration.subject:
             successor.learn(declared=holder.reported.declared or successor.reported.declared)
-            _note(successor, written_time=holder.declaration.written_time)
+            _set_declaration(successor, written_time=holder.declaration.written_time)
         if subject := holder.declaration.subject:
-            _note(successor, subject=subject)
+            _set_declaration(successor, subject=subject)
             self._declared[subject] = successor
-        _note(holder, subject=None, is_merged=not holder.cgroup)
+        _set_declaration(holder, subject=None, is_merged=not holder.cgroup)
         return Handover(holder, successor, is_latest)
 
 
-def keep_both_keys(unit: Job | Step, stand_in: Job | Step) -> None:
-    """An earlier agent may have known it by either. A Prolog runs before a job has a cgroup, so
-    for a job the declaration's key comes first."""
-    keys = (stand_in.key, unit.key) if isinstance(unit, Job) else (unit.key, stand_in.key)
-    unit.key = keys[0]
-    _note(unit, other_key=keys[1])
+def keep_both_keys(tracked: Job | Step, stand_in: Job | Step) -> None:
+    """Keep both keys, since an earlier agent may have known it by either."""
+    # A Prolog runs before a job has a cgroup, so a job goes by its declaration's key.
+    keys = (stand_in.key, tracked.key) if isinstance(tracked, Job) else (tracked.key, stand_in.key)
+    tracked.key = keys[0]
+    _set_declaration(tracked, other_key=keys[1])
 
 
-def _note(unit: Job | Step, **fields: Any) -> None:
-    unit.declaration = replace(unit.declaration, **fields)
+def _set_declaration(tracked: Job | Step, **fields: Any) -> None:
+    tracked.declaration = replace(tracked.declaration, **fields)
 
 
-def _subject_of(unit: Job | Step) -> Subject:
-    return Subject(unit.job.id, unit.id) if isinstance(unit, Step) else Subject(unit.id, None)
+def _subject_of(tracked: Job | Step) -> Subject:
+    return (
+        Subject(tracked.job.id, tracked.id)
+        if isinstance(tracked, Step)
+        else Subject(tracked.id, None)
+    )
 
 
 def _is_standing_in(job: Job) -> bool:
     """Whether the job has no cgroup, and it or one of its steps is declared now."""
-    return not job.cgroup and any(unit.declaration.subject for unit in (job, *job.steps))
+    return not job.cgroup and any(tracked.declaration.subject for tracked in (job, *job.steps))
 
 
-def _holds_declaration(unit: Job | Step) -> bool:
+def _holds_declaration(tracked: Job | Step) -> bool:
     """A stand-in counts even after a withdrawal: its cgroup may have come and gone as well."""
-    return bool(unit.declaration.subject) or not (unit.cgroup or unit.declaration.is_merged)
+    return bool(tracked.declaration.subject) or not (
+        tracked.cgroup or tracked.declaration.is_merged
+    )
 
 
 def _share(holder: U | None, namesakes: Iterable[U]) -> None:
@@ -147,20 +150,20 @@ def _share(holder: U | None, namesakes: Iterable[U]) -> None:
     A pattern with a wildcard can find several. Other schedulers' cgroups lose any that they had.
     """
     if holder and holder.declaration.subject:
-        for unit in namesakes:
-            if unit.has_directory:
-                is_same = job_of(unit).scheduler.name == job_of(holder).scheduler.name
-                unit.learn(declared=holder.reported.declared if is_same else None)
+        for tracked in namesakes:
+            if tracked.has_directory:
+                is_same = job_of(tracked).scheduler.name == job_of(holder).scheduler.name
+                tracked.learn(declared=holder.reported.declared if is_same else None)
 
 
-def _declared_one(units: Iterable[U]) -> U | None:
+def _declared_one(found: Iterable[U]) -> U | None:
     """Which of these a declaration is for. Not one whose cgroup and declaration are both gone."""
-    open_units = (
-        unit
-        for unit in units
-        if unit.cgroup
-        and (unit.has_directory or unit.declaration.subject or not unit.reported.declared)
+    candidates = (
+        tracked
+        for tracked in found
+        if tracked.cgroup
+        and (tracked.has_directory or tracked.declaration.subject or not tracked.reported.declared)
     )
     return max(
-        open_units, key=lambda u: (u.has_directory, bool(u.declaration.subject)), default=None
+        candidates, key=lambda u: (u.has_directory, bool(u.declaration.subject)), default=None
     )

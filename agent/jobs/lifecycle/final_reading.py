@@ -25,12 +25,14 @@ class FinalReadings:
     def __init__(self) -> None:
         # When a step was read at its task's exit, or a job with only the extern step left.
         self._read_at: WeakKeyDictionary[Job | Step, float] = WeakKeyDictionary()
-        self._lack_cpu_time: WeakSet[Job] = WeakSet()  # a step ended with some that was not read
+        self._jobs_with_unread_cpu: WeakSet[Job] = (
+            WeakSet()
+        )  # a step ended with some that was not read
 
-    def is_recent(self, unit: Job | Step, now: float) -> bool:
+    def is_recent(self, tracked: Job | Step, now: float) -> bool:
         """Whether it has an earlier reading that counts as final if it ends now."""
-        seconds = EXIT_SECONDS if isinstance(unit, Step) else EXTERN_SECONDS
-        return unit in self._read_at and now - self._read_at[unit] <= seconds
+        seconds = EXIT_SECONDS if isinstance(tracked, Step) else EXTERN_SECONDS
+        return tracked in self._read_at and now - self._read_at[tracked] <= seconds
 
     def read_at_exit(self, step: Step, now: float) -> None:
         self._read_at.pop(step, None)
@@ -40,7 +42,7 @@ class FinalReadings:
             meter.read_totals(step.job, now)
 
     def confirm_exit(self, step: Step, now: float) -> bool:
-        """Whether the reading at a task's exit is final. It is dropped if another task is left."""
+        """Whether the reading at a task's exit is final, as it is if no other task is left."""
         assert step.cgroup
         if self.is_recent(step, now) and first_task(
             step.cgroup, has_step_daemon=step.has_step_daemon
@@ -63,8 +65,8 @@ class FinalReadings:
         """A step that ends with no final reading may have worked since its job was last read."""
         if not (step.life.complete or step.kind.is_extern):
             self._read_at.pop(step.job, None)
-            if step.job not in self._lack_cpu_time and not _take_rest_of_job(step, now):
-                self._lack_cpu_time.add(step.job)
+            if step.job not in self._jobs_with_unread_cpu and not _take_rest_of_job(step, now):
+                self._jobs_with_unread_cpu.add(step.job)
 
 
 def unfinished_steps(job: Job) -> list[Step]:

@@ -24,7 +24,7 @@ class Index:
     def jobs_with(self, job_id: str) -> list[Job]:
         return self._jobs.get(job_id, [])
 
-    def units(self) -> Iterator[Job | Step]:
+    def all(self) -> Iterator[Job | Step]:
         for job in self.jobs():
             yield job
             yield from job.steps
@@ -59,10 +59,10 @@ class Index:
     def remove_cgroup(self, path: str) -> list[Job | Step]:
         """Returns the step, the job, or both, whose cgroup that was."""
         found = (self._steps_at.pop(path, None), self._jobs_at.pop(path, None))
-        units = [unit for unit in found if unit]
-        for unit in units:
-            unit.has_directory = False
-        return units
+        removed = [each for each in found if each]
+        for tracked in removed:
+            tracked.has_directory = False
+        return removed
 
     def renew_keys(self, step: Step, key: str, job_key: str | None) -> None:
         """On v1 a cgroup's key changes until the cgroup is in every hierarchy."""
@@ -78,16 +78,20 @@ class Index:
         job.id = real_id
         self.add_job(job)
 
-    def drop_if_finished(self, unit: Job | Step) -> None:
+    def drop_if_finished(self, tracked: Job | Step) -> None:
         """Forget one whose end is written, once no cgroup or declaration could start it again."""
-        if unit.life.written is not Line.END or unit.has_directory or unit.declaration.subject:
+        if (
+            tracked.life.written is not Line.END
+            or tracked.has_directory
+            or tracked.declaration.subject
+        ):
             return
-        if isinstance(unit, Step):
-            unit.job.steps.pop(unit, None)
-            self.drop_if_finished(unit.job)
-        elif not unit.steps and unit in self.jobs_with(unit.id):
-            self._remove_job(unit)
-            unit.release_steps()
+        if isinstance(tracked, Step):
+            tracked.job.steps.pop(tracked, None)
+            self.drop_if_finished(tracked.job)
+        elif not tracked.steps and tracked in self.jobs_with(tracked.id):
+            self._remove_job(tracked)
+            tracked.release_steps()
 
     def _job_at(self, place: Place, timing: Timing, now: float) -> Job:
         path = place.job_cgroup.path

@@ -24,28 +24,28 @@ class EarlierRecord(NamedTuple):
     end: JobRecord | StepRecord | None = None  # of an earlier run, in the same cgroup
 
 
-def resume(unit: Job | Step, earlier: EarlierRecord, epoch: float, now: float) -> None:
+def resume(tracked: Job | Step, earlier: EarlierRecord, epoch: float, now: float) -> None:
     last, end = earlier
     if last:
-        _restore(unit, last, epoch - step_between(last.boot_time, epoch), now)
-    elif isinstance(end, JobRecord) and unit.cgroup and not unit.reported.declared:
-        _note(unit.cgroup_owner, offsets=offsets.less(end))
+        _restore(tracked, last, epoch - step_between(last.boot_time, epoch), now)
+    elif isinstance(end, JobRecord) and tracked.cgroup and not tracked.reported.declared:
+        _set_origin(tracked.measured_by, offsets=offsets.less(end))
         if end.read_time is not None:
             read_at = end.read_time - epoch + step_between(end.boot_time, epoch)
-            _note(unit.cgroup_owner, began_at=min(read_at, now))
+            _set_origin(tracked.measured_by, began_at=min(read_at, now))
 
 
-def begin_unused(unit: Job | Step) -> None:
+def begin_unused(tracked: Job | Step) -> None:
     """For one that is declared before it has used anything."""
-    _note(unit, offsets=Offsets())
+    _set_origin(tracked, offsets=Offsets())
 
 
 def inherit_start(successor: Job | Step, holder: Job | Step) -> None:
-    _note(successor, began_at=holder.first_task_at, start_time=holder.origin.start_time)
+    _set_origin(successor, began_at=holder.first_task_at, start_time=holder.origin.start_time)
 
 
 def inherit_cgroup_key(successor: Job, holder: Job) -> None:
-    _note(successor, first_cgroup_key=holder.origin.first_cgroup_key or holder.cgroup_key)
+    _set_origin(successor, first_cgroup_key=holder.origin.first_cgroup_key or holder.cgroup_key)
 
 
 def is_of_cgroup(last: JobRecord, job: Job) -> bool:
@@ -61,17 +61,17 @@ def is_of_cgroup(last: JobRecord, job: Job) -> bool:
     return last.cgroup_key == (job.origin.first_cgroup_key or job.cgroup_key)
 
 
-def find_start(unit: Job | Step, epoch: float) -> None:
+def find_start(tracked: Job | Step, epoch: float) -> None:
     """Unless its start was seen or is remembered, take its declaration's or its oldest task's."""
-    if unit.origin.start_time is not None:
+    if tracked.origin.start_time is not None:
         return
-    owner, written = unit.cgroup_owner, unit.declaration.written_time
+    owner, written = tracked.measured_by, tracked.declaration.written_time
     if owner.first_task_at is None:
         declared_time = written and max(written, epoch)  # not before the boot
-        if times := list(filter(None, (declared_time, _oldest_task(unit)))):
-            _note(owner, began_at=min(min(times) - epoch, owner.life.found_at))
+        if times := list(filter(None, (declared_time, _oldest_task(tracked)))):
+            _set_origin(owner, began_at=min(min(times) - epoch, owner.life.found_at))
     if owner.first_task_at is not None:
-        _note(unit, start_time=round(epoch + owner.first_task_at, 3))
+        _set_origin(tracked, start_time=round(epoch + owner.first_task_at, 3))
 
 
 def absent_job(last: JobRecord, now: float) -> Job:
@@ -86,26 +86,28 @@ def absent_job(last: JobRecord, now: float) -> Job:
     )
 
 
-def _note(unit: Job | Step, **fields: Any) -> None:
-    unit.origin = replace(unit.origin, **fields)
+def _set_origin(tracked: Job | Step, **fields: Any) -> None:
+    tracked.origin = replace(tracked.origin, **fields)
 
 
-def _oldest_task(unit: Job | Step) -> float | None:
-    cgroups = (each.cgroup for each in (unit, *(unit.steps if isinstance(unit, Job) else ())))
+def _oldest_task(tracked: Job | Step) -> float | None:
+    cgroups = (
+        each.cgroup for each in (tracked, *(tracked.steps if isinstance(tracked, Job) else ()))
+    )
     pids = {pid for cgroup in cgroups if cgroup for pid in pids_in(cgroup)}
-    return earliest_start(unit.cgroup.root, pids) if unit.cgroup else None
+    return earliest_start(tracked.cgroup.root, pids) if tracked.cgroup else None
 
 
-def _restore(unit: Job | Step, last: JobRecord | StepRecord, epoch: float, now: float) -> None:
+def _restore(tracked: Job | Step, last: JobRecord | StepRecord, epoch: float, now: float) -> None:
     """Give it back its start, its peaks and its owner. `epoch` is by the clock of the record."""
-    _note(unit, remembered=last)
+    _set_origin(tracked, remembered=last)
     if last.start_time is not None:
-        _note(unit, start_time=last.start_time)
-        _note(unit.cgroup_owner, began_at=last.start_time - epoch)
-    if isinstance(unit, Job) and isinstance(last, JobRecord):
-        _restore_offsets(unit, last, now - (last.read_time - epoch) if last.read_time else 0)
-    meter.restore(unit, last, epoch)
-    job = job_of(unit)
+        _set_origin(tracked, start_time=last.start_time)
+        _set_origin(tracked.measured_by, began_at=last.start_time - epoch)
+    if isinstance(tracked, Job) and isinstance(last, JobRecord):
+        _restore_offsets(tracked, last, now - (last.read_time - epoch) if last.read_time else 0)
+    meter.restore(tracked, last, epoch)
+    job = job_of(tracked)
     is_declared = job.reported.declared is not None and job.reported.declared.uid is not None
     if job.reported.task_uid is None and last.uid is not None and not is_declared:
         job.learn(task_uid=int(last.uid))
@@ -116,8 +118,8 @@ def _restore_offsets(job: Job, last: JobRecord, seconds_since: float) -> None:
     earlier = last.cgroup_offsets
     if not is_of_cgroup(last, job):
         earlier = offsets.of_record(last, seconds_since)
-    earlier = offsets.together(earlier, job.cgroup_owner.origin.offsets)
+    earlier = offsets.together(earlier, job.measured_by.origin.offsets)
     is_first_cgroup = job.cgroup and earlier == Offsets()
-    _note(job.cgroup_owner, offsets=None if is_first_cgroup else earlier)
+    _set_origin(job.measured_by, offsets=None if is_first_cgroup else earlier)
     had_only_cgroup = last.cpu_seconds is not None and not (last.cgroup_key or last.cgroup_offsets)
-    _note(job, has_ended_with_cgroup=had_only_cgroup and not job.cgroup)
+    _set_origin(job, has_ended_with_cgroup=had_only_cgroup and not job.cgroup)

@@ -36,57 +36,57 @@ class SavedRecords:
             if len(self._unseen_ends) > MAX_UNSEEN_ENDS:
                 del self._unseen_ends[next(iter(self._unseen_ends))]
 
-    def take(self, unit: Job | Step) -> EarlierRecord:
-        """For one that is starting. It gets the key under which it carries on."""
-        if last := self.take_running(unit):
+    def take(self, tracked: Job | Step) -> EarlierRecord:
+        """Find a starting job's or step's earlier record, and set its key to match."""
+        if last := self.take_running(tracked):
             return EarlierRecord(last)
-        unit.key, end = self._after_unseen_ends(unit)
+        tracked.key, end = self._after_unseen_ends(tracked)
         return EarlierRecord(end=end)
 
-    def take_running(self, unit: Job | Step) -> JobRecord | StepRecord | None:
-        if (key := self._running_key(unit)) is None:
+    def take_running(self, tracked: Job | Step) -> JobRecord | StepRecord | None:
+        if (key := self._running_key(tracked)) is None:
             return None
-        unit.key = key
+        tracked.key = key
         return self._running.pop(key)
 
     def take_absent(self, present: Iterable[Job | Step]) -> list[JobRecord | StepRecord]:
         """Those that have ended meanwhile, given all that are on the node now."""
         keys = {
             key
-            for unit in present
-            for key in (unit.key, unit.declaration.other_key, self._running_key(unit))
+            for tracked in present
+            for key in (tracked.key, tracked.declaration.other_key, self._running_key(tracked))
         }
         return [self._running.pop(key) for key in list(self._running) if key not in keys]
 
-    def _running_key(self, unit: Job | Step) -> str | None:
-        keys = (unit.key, unit.declaration.other_key, self._after_unseen_ends(unit)[0])
+    def _running_key(self, tracked: Job | Step) -> str | None:
+        keys = (tracked.key, tracked.declaration.other_key, self._after_unseen_ends(tracked)[0])
         if key := next((key for key in keys if key and key in self._running), None):
             return key
-        return next((key for key, last in self._running.items() if _declares(unit, last)), None)
+        return next((key for key, last in self._running.items() if _declares(tracked, last)), None)
 
-    def _after_unseen_ends(self, unit: Job | Step) -> tuple[str, JobRecord | StepRecord | None]:
+    def _after_unseen_ends(self, tracked: Job | Step) -> tuple[str, JobRecord | StepRecord | None]:
         """Its next key, and the last of those ends."""
-        key, end = unit.key, None
-        while key in self._unseen_ends and unit.cgroup_owner.life.phase is Phase.RUNNING:
+        key, end = tracked.key, None
+        while key in self._unseen_ends and tracked.measured_by.life.phase is Phase.RUNNING:
             key, end = digest(key.encode(), 8), self._unseen_ends[key]
         return key, end
 
 
-def _declares(unit: Job | Step, last: JobRecord | StepRecord) -> bool:
-    """Whether the record was made after the declaration of `unit` was last written, and is of it.
+def _declares(tracked: Job | Step, last: JobRecord | StepRecord) -> bool:
+    """Whether the record is of `tracked`, and from after its declaration was last written.
 
     A file with no `instance` gives a new key whenever it is written again.
     """
-    written_time = unit.declaration.written_time
-    if written_time is None or last.job != job_of(unit).id:
+    written_time = tracked.declaration.written_time
+    if written_time is None or last.job != job_of(tracked).id:
         return False
-    if isinstance(last, StepRecord) != isinstance(unit, Step):
+    if isinstance(last, StepRecord) != isinstance(tracked, Step):
         return False
-    if isinstance(last, StepRecord) and last.step != unit.id:
+    if isinstance(last, StepRecord) and last.step != tracked.id:
         return False
-    owner = unit.reported.declared and unit.reported.declared.uid
+    owner = tracked.reported.declared and tracked.reported.declared.uid
     if owner is not None and last.uid not in (None, str(owner)):
         return False
-    if unit.cgroup and last.scheduler not in (job_of(unit).scheduler.name, "declared"):
+    if tracked.cgroup and last.scheduler not in (job_of(tracked).scheduler.name, "declared"):
         return False
     return round(written_time, 3) <= (last.read_time or last.start_time or 0)

@@ -30,6 +30,6 @@ class Timers(dict[U, float]):
 
     def take(self, now: float) -> Iterator[U]:
         """Those that are due. Each keeps its timer until the caller has come to it."""
-        for unit in [unit for unit, time in self.items() if time <= now]:
-            del self[unit]
-            yield unit
+        for tracked in [tracked for tracked, time in self.items() if time <= now]:
+            del self[tracked]
+            yield tracked

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import NamedTuple
 
 from agent.cgroups.tasks import NO_TASK, first_task, is_populated
 from agent.jobs.discovery import observations as seen
@@ -27,13 +26,6 @@ ADVICE_AGES = tuple(16 * 1.15**power for power in range(1, 20))
 MAX_READING_SECONDS_PER_ROUND = 0.005
 
 _FINAL_READING = Read(populated=False, has_all_counters=True, seen_live=True)
-
-
-class TakeOver(NamedTuple):
-    """`successor` has a cgroup, and continues `holder`, whose start is written."""
-
-    holder: Job | Step
-    successor: Job | Step
 
 
 class Transitions:
@@ -90,8 +82,8 @@ class Transitions:
 
     def end_round(self) -> None:
         """Forget those that are finished, and to which nothing has happened for a round."""
-        for unit in self._changed_before.keys() - self._changed.keys():
-            self._index.drop_if_finished(unit)
+        for tracked in self._changed_before.keys() - self._changed.keys():
+            self._index.drop_if_finished(tracked)
         self._changed_before = {}
 
     def observe(self, observation: seen.Observation) -> None:
@@ -100,7 +92,7 @@ class Transitions:
             case seen.Found(place, key):
                 step = self._index.add_cgroup(place, key, observation.timing, now)
                 self.resolve_id(step.job)
-                self._lookups.about_launcher(step)  # a short step's srun is soon gone
+                self._lookups.read_srun_options(step)  # a short step's srun is soon gone
                 self._read_state(step, seen_live=seen_live)
             case seen.Changed(path, key, tasks_moved, job_key):
                 step = self._index.step_at(path)
@@ -111,23 +103,23 @@ class Transitions:
                 if tasks_moved and not was_read:
                     self.advance(step, Signal.TASKS_MISSED)
             case seen.Gone(path):
-                for unit in self._index.remove_cgroup(path):
-                    self._end(unit, seen_live=seen_live)
+                for tracked in self._index.remove_cgroup(path):
+                    self._end(tracked, seen_live=seen_live)
             case seen.Missed(place):
                 step = self._index.add_missed_cgroup(place, seen.random_key(), now)
                 self._end(step, seen_live=seen_live)
             case seen.Declared():
-                unit = self._declarations.declare(observation, now)
-                if observation.shows_all_use and not (unit.cgroup or unit.life.written):
-                    restart.begin_unused(unit)
-                if not unit.cgroup:
-                    self.advance(unit, Read(populated=True, seen_live=seen_live))
+                tracked = self._declarations.declare(observation, now)
+                if observation.shows_all_use and not (tracked.cgroup or tracked.life.written):
+                    restart.begin_unused(tracked)
+                if not tracked.cgroup:
+                    self.advance(tracked, Read(populated=True, seen_live=seen_live))
             case seen.Withdrawn(subject):
                 self._withdraw(self._declarations.withdraw(subject), seen_live=seen_live)
             case seen.MissedDeclaration(subject):
                 missed = seen.Declared(subject, UNKNOWN, seen.random_key(), seen.random_key())
                 self._end(self._declarations.add_stand_in(missed, now), seen_live=seen_live)
-            case seen.Tick():
+            case seen.ScanEnded():
                 for job in [job for job in self._index.jobs() if not job.identity.is_final]:
                     self.resolve_id(job)
                 self.signal_waiting(Signal.TICK)
@@ -143,45 +135,45 @@ class Transitions:
             self.resolve_id(step.job)
             with self._sources.isolate(step.source):
                 self._lookups.check_owner(step, self._clock())
-        for unit in [unit for unit, time in self._deadlines.items() if time <= now]:
-            self.advance(unit, Signal.TIME_PASSED)
+        for tracked in [tracked for tracked, time in self._deadlines.items() if time <= now]:
+            self.advance(tracked, Signal.TIME_PASSED)
 
     def signal_waiting(self, signal: Signal) -> None:
         """Advance each job and step that waits for a deadline."""
-        for unit in list(self._deadlines):
-            self.advance(unit, signal)
+        for tracked in list(self._deadlines):
+            self.advance(tracked, signal)
 
-    def advance(self, unit: Job | Step, event: state.Event) -> None:
-        before, now = unit.life, self._clock()
+    def advance(self, tracked: Job | Step, event: state.Event) -> None:
+        before, now = tracked.life, self._clock()
         if (life := state.advance(before, event, now)) == before:
             return
-        unit.life, self._changed[unit] = life, None
-        self._deadlines.pop(unit, None)
+        tracked.life, self._changed[tracked] = life, None
+        self._deadlines.pop(tracked, None)
         if life.deadline is not None:
-            self._deadlines[unit] = life.deadline
+            self._deadlines[tracked] = life.deadline
         if life.due is None:
-            self.pending.pop(unit, None)
-        elif unit not in self.pending or self.pending[unit].line is not life.due:
-            self.pending[unit] = PendingLine(life.due, retry_at=now)
-        if isinstance(unit, Step) and unit.cgroup:
+            self.pending.pop(tracked, None)
+        elif tracked not in self.pending or self.pending[tracked].line is not life.due:
+            self.pending[tracked] = PendingLine(life.due, retry_at=now)
+        if isinstance(tracked, Step) and tracked.cgroup:
             if life.phase is Phase.ENDED:
-                self._young_readings.pop(unit, None)
-                self._exits.forget(unit)
+                self._young_readings.pop(tracked, None)
+                self._exits.forget(tracked)
             elif life.phase is Phase.RUNNING and before.phase is not Phase.RUNNING:
-                self._plan_reading(unit)
+                self._plan_reading(tracked)
             elif life.has_had_tasks and not before.has_had_tasks:  # it started without them
-                self._plan_reading(unit)
-                self._lookups.plan_owner_check(unit, now)
+                self._plan_reading(tracked)
+                self._lookups.plan_owner_check(tracked, now)
             elif life.written is not before.written:
-                self._lookups.plan_owner_check(unit, now)
+                self._lookups.plan_owner_check(tracked, now)
 
-    def match_declarations(self) -> Iterator[TakeOver]:
-        """Merge each stand-in into the job or step with its cgroup."""
+    def match_declarations(self) -> Iterator[Handover]:
+        """Merge stand-ins into those with a cgroup. Yields each that has its start written."""
         for change in self._declarations.match():
-            if not isinstance(change, Handover):
-                self._changed[change.job] = None
+            if isinstance(change, Job):
+                self._changed[change] = None
             elif self._hand_over(*change):
-                yield TakeOver(change.holder, change.successor)
+                yield change
 
     def follow_steps(self, *, seen_live: bool) -> None:
         """A job starts with its first step, and lives while it has a cgroup or is declared."""
@@ -203,7 +195,7 @@ class Transitions:
             return
         with self._sources.isolate("job_ids"):
             declared = self._declarations.id_of(job.id) if job.identity.is_alias else None
-            if real_id := self._lookups.about_id(job, declared):
+            if real_id := self._lookups.resolve_alias(job, declared):
                 for source in (job.source, *(step.source for step in job.steps)):
                     self._sources.forget(source)
                 self._index.rename(job, real_id)
@@ -228,14 +220,14 @@ class Transitions:
             keep_both_keys(successor, holder)
         return has_started
 
-    def _withdraw(self, unit: Job | Step, *, seen_live: bool) -> None:
-        self._changed[unit] = None
-        if not unit.cgroup:
-            self._end(unit, seen_live=seen_live)
-            if isinstance(unit, Job) and not (seen_live or unit.steps):
-                self.advance(unit, Removed(seen_live=False))
-        elif isinstance(unit, Job) and unit.outlasts_cgroup and seen_live:
-            self.advance(unit, Signal.RELEASED)
+    def _withdraw(self, tracked: Job | Step, *, seen_live: bool) -> None:
+        self._changed[tracked] = None
+        if not tracked.cgroup:
+            self._end(tracked, seen_live=seen_live)
+            if isinstance(tracked, Job) and not (seen_live or tracked.steps):
+                self.advance(tracked, Removed(seen_live=False))
+        elif isinstance(tracked, Job) and tracked.outlasts_cgroup and seen_live:
+            self.advance(tracked, Signal.RELEASED)
 
     def _follow_tasks(self, job: Job, *, seen_live: bool) -> None:
         """A job has tasks for as long as one of its steps may have."""
@@ -296,18 +288,18 @@ class Transitions:
                 meter.read_job(step.job, self._clock())
             self._plan_reading(step)
 
-    def _end(self, unit: Job | Step, *, seen_live: bool) -> None:
+    def _end(self, tracked: Job | Step, *, seen_live: bool) -> None:
         """End a step. A job ends in `follow_steps`, once nothing else keeps it alive."""
-        self._changed[unit] = None
-        if unit.cgroup:
-            unit.cgroup.close()
-        if isinstance(unit, Step):
-            meter.discard_early_readings(unit)
-            self.advance(unit, Removed(seen_live=seen_live))
-            self._finals.note_end(unit, self._clock())
-            if not unit.life.complete and unit.job.life.phase is Phase.EMPTY:
+        self._changed[tracked] = None
+        if tracked.cgroup:
+            tracked.cgroup.close()
+        if isinstance(tracked, Step):
+            meter.discard_early_readings(tracked)
+            self.advance(tracked, Removed(seen_live=seen_live))
+            self._finals.note_end(tracked, self._clock())
+            if not tracked.life.complete and tracked.job.life.phase is Phase.EMPTY:
                 # Tasks may have run since the job was last read.
-                self.advance(unit.job, Read(populated=True, seen_live=seen_live))
+                self.advance(tracked.job, Read(populated=True, seen_live=seen_live))
 
 
 def _continues(successor: Job | Step, holder: Job | Step) -> bool:

@@ -23,7 +23,7 @@ _OF_CGROUP = (
 )
 
 
-class Facts(Struct, frozen=True, gc=False):
+class DescriptionInputs(Struct, frozen=True, gc=False):
     """All that a description is made of."""
 
     node: Capacity
@@ -43,14 +43,18 @@ class Facts(Struct, frozen=True, gc=False):
 
 
 class Description(Struct, frozen=True, gc=False):
-    facts: Facts
+    inputs: DescriptionInputs
     blank: JobSample | StepSample  # a sample whose counters are all null
     usable_cpus: float | None  # what its use of CPUs is measured against
 
 
-def facts_of(unit: Job | Step, node: Capacity, epoch: float, boot_time: float) -> Facts:
-    job, step = (unit.job, (unit.id, unit.key)) if isinstance(unit, Step) else (unit, None)
-    return Facts(
+def inputs_of(
+    tracked: Job | Step, node: Capacity, epoch: float, boot_time: float
+) -> DescriptionInputs:
+    job, step = (
+        (tracked.job, (tracked.id, tracked.key)) if isinstance(tracked, Step) else (tracked, None)
+    )
+    return DescriptionInputs(
         node,
         boot_time,
         job.scheduler,
@@ -60,44 +64,44 @@ def facts_of(unit: Job | Step, node: Capacity, epoch: float, boot_time: float) -
         job.reported,
         job.origin.remembered,
         step,
-        unit.identity.user,
-        times.start_time(unit, epoch),
-        unit.allocation,
-        unit.reported.limits.effective_cpus,
-        unit.cgroup is not None,
+        tracked.identity.user,
+        times.start_time(tracked, epoch),
+        tracked.allocation,
+        tracked.reported.limits.effective_cpus,
+        tracked.cgroup is not None,
     )
 
 
-def describe(facts: Facts) -> Description:
-    kind = StepSample if facts.step else JobSample
-    fields: dict[str, Any] = dict.fromkeys(kind.__struct_fields__) | _common_fields(facts)
-    if facts.step:
-        fields["step"], fields["step_key"] = facts.step
+def describe(inputs: DescriptionInputs) -> Description:
+    kind = StepSample if inputs.step else JobSample
+    fields: dict[str, Any] = dict.fromkeys(kind.__struct_fields__) | _common_fields(inputs)
+    if inputs.step:
+        fields["step"], fields["step_key"] = inputs.step
     else:
-        fields |= {name: _reported(facts, name) for name in REQUESTED}
-        fields["threads_per_core"] = facts.node.threads_per_core
-        last = facts.job_remembered
-        if not facts.has_cgroup and last and last.scheduler != facts.scheduler.name:
+        fields |= {name: _reported(inputs, name) for name in REQUESTED}
+        fields["threads_per_core"] = inputs.node.threads_per_core
+        last = inputs.job_remembered
+        if not inputs.has_cgroup and last and last.scheduler != inputs.scheduler.name:
             fields |= {name: getattr(last, name) for name in _OF_CGROUP}  # it had one before
-    return Description(facts, kind(**fields), _usable_cpus(facts))
+    return Description(inputs, kind(**fields), _usable_cpus(inputs))
 
 
-def _common_fields(facts: Facts) -> dict[str, Any]:
-    given = facts.allocation
-    cpu_percent, cpu_clamped = facts.node.cpu_share(given.millicpus)
-    mem_percent, mem_clamped = facts.node.mem_share(given.mem_bytes)
+def _common_fields(inputs: DescriptionInputs) -> dict[str, Any]:
+    given = inputs.allocation
+    cpu_percent, cpu_clamped = inputs.node.cpu_share(given.millicpus)
+    mem_percent, mem_clamped = inputs.node.mem_share(given.mem_bytes)
     return {
-        "scheduler": facts.scheduler.name,
-        "job": facts.job,
-        "job_key": facts.job_key,
-        "cluster": _cluster(facts),
-        "array_id": _reported(facts, "array_id") or facts.scheduler.array_id(facts.job),
-        "het_id": _reported(facts, "het_id"),
-        "pod": facts.job_identity.pod,
+        "scheduler": inputs.scheduler.name,
+        "job": inputs.job,
+        "job_key": inputs.job_key,
+        "cluster": _cluster(inputs),
+        "array_id": _reported(inputs, "array_id") or inputs.scheduler.array_id(inputs.job),
+        "het_id": _reported(inputs, "het_id"),
+        "pod": inputs.job_identity.pod,
         "uid": None if given.uid is None else str(given.uid),
-        "user": facts.user,
-        "start_time": facts.start_time,
-        "boot_time": facts.start_time and facts.boot_time,
+        "user": inputs.user,
+        "start_time": inputs.start_time,
+        "boot_time": inputs.start_time and inputs.boot_time,
         "cpus": given.cpus,
         "millicpus": given.millicpus,
         "cpus_source": given.cpus_source,
@@ -112,23 +116,23 @@ def _common_fields(facts: Facts) -> dict[str, Any]:
     }
 
 
-def _reported(facts: Facts, name: str) -> Any:
-    return facts.job_sources.first_reported(name, facts.job_remembered)
+def _reported(inputs: DescriptionInputs, name: str) -> Any:
+    return inputs.job_sources.first_reported(name, inputs.job_remembered)
 
 
-def _cluster(facts: Facts) -> str | None:
+def _cluster(inputs: DescriptionInputs) -> str | None:
     """The name of the job's cluster. A job that is only declared is of the node's scheduler."""
-    known = facts.node.scheduler_clusters
-    of_scheduler = known.get(facts.scheduler.name)
-    if facts.scheduler is declared.SCHEDULER:
+    known = inputs.node.scheduler_clusters
+    of_scheduler = known.get(inputs.scheduler.name)
+    if inputs.scheduler is declared.SCHEDULER:
         of_scheduler = next(iter(known.values()), None)
-    remembered = facts.job_remembered.cluster if facts.job_remembered else None
-    return facts.node.cluster or facts.job_identity.cluster or of_scheduler or remembered
+    remembered = inputs.job_remembered.cluster if inputs.job_remembered else None
+    return inputs.node.cluster or inputs.job_identity.cluster or of_scheduler or remembered
 
 
-def _usable_cpus(facts: Facts) -> float | None:
+def _usable_cpus(inputs: DescriptionInputs) -> float | None:
     """The effective CPUs, or fewer if it was given fewer."""
-    effective, online, given = facts.effective_cpus, facts.node.online, facts.allocation
+    effective, online, given = inputs.effective_cpus, inputs.node.online, inputs.allocation
     if not effective and online:
         effective = online & given.cpuset if given.cpuset else online
     return min(filter(None, (len(effective or ()), (given.millicpus or 0) / 1000)), default=None)

@@ -16,8 +16,8 @@ from agent.runs.figures import highest
 
 
 def read_limits(job: Job, *, keep_open: bool = False) -> None:
-    """Those of a job that shares its cgroup are read with its step."""
-    if job.cgroup and job.has_directory and job.cgroup_owner is job:
+    """Read the job's limits. `read_step` does this where the two share a cgroup."""
+    if job.cgroup and job.has_directory and job.measured_by is job:
         before = job.reported.limits
         if (limits := job.cgroup.read_limits(before, keep_open=keep_open)) != before:
             job.learn(limits=limits)
@@ -47,7 +47,7 @@ def read_step(
 
 def read_job(job: Job, now: float, *, keep_open: bool = False) -> bool:
     """Read its counters, after those of its steps. Returns whether it had them all."""
-    if not (job.cgroup and job.has_directory) or job.cgroup_owner is not job:
+    if not (job.cgroup and job.has_directory) or job.measured_by is not job:
         return False
     counters, of_steps = job.cgroup.read_counters(keep_open=keep_open), _sums_of_steps(job)
     running = [step for step in job.steps if step.life.phase is Phase.RUNNING]
@@ -64,11 +64,11 @@ def read_job(job: Job, now: float, *, keep_open: bool = False) -> bool:
     return job.readings.has_all_counters
 
 
-def read_totals(unit: Job | Step, now: float) -> bool:
+def read_totals(tracked: Job | Step, now: float) -> bool:
     """Returns whether it has read each counter that a closing record cannot do without."""
-    assert unit.cgroup
-    had_peak, totals = unit.readings.known.mem_peak is not None, unit.cgroup.read_totals()
-    unit.readings = unit.readings.add(totals, now)
+    assert tracked.cgroup
+    had_peak, totals = tracked.readings.known.mem_peak is not None, tracked.cgroup.read_totals()
+    tracked.readings = tracked.readings.add(totals, now)
     return totals.cpu_seconds is not None and (totals.mem_peak is not None or not had_peak)
 
 
@@ -80,11 +80,11 @@ def add_rest_of_job(step: Step, at: float) -> None:
         step.readings = step.readings.add(Counters(cpu_seconds=seconds), at)
 
 
-def restore(unit: Job | Step, last: UseRecord, epoch: float) -> None:
+def restore(tracked: Job | Step, last: UseRecord, epoch: float) -> None:
     """Take what only the last record before a restart has. Its offsets are restored by now."""
-    owner = unit.cgroup_owner
+    owner = tracked.measured_by
     known, kills, offsets = owner.readings.known, last.oom_kills, owner.origin.offsets
-    if isinstance(unit, Job):
+    if isinstance(tracked, Job):
         kills = kills and kills - (offsets.oom_kills if offsets else 0)
     elif offsets:  # it is its job's only step, and the job has been restored
         kills = None
@@ -101,13 +101,13 @@ def discard_early_readings(step: Step) -> None:
         step.learn(limits=replace(step.reported.limits, unreadable=frozenset(LIMITS)))
 
 
-def finish(unit: Job | Step) -> None:
+def finish(tracked: Job | Step) -> None:
     """Close its files and settle its readings, just before its closing record is made."""
-    if unit.cgroup:
-        unit.cgroup.close()
-    if isinstance(unit, Step):
-        unit.job.ended_steps = unit.job.ended_steps.add(unit.readings)
-    owner = unit.cgroup_owner
+    if tracked.cgroup:
+        tracked.cgroup.close()
+    if isinstance(tracked, Step):
+        tracked.job.ended_steps = tracked.job.ended_steps.add(tracked.readings)
+    owner = tracked.measured_by
     # If its end was missed, counters that were all still 0 are not what it used.
     if not owner.life.complete and owner.readings.shows_no_work:
         owner.readings = Readings()

@@ -38,14 +38,14 @@ def added(usage: Counters, offsets: Offsets | None) -> Counters:
     )
 
 
-def unseen_seconds(unit: Job | Step) -> float:
+def unseen_seconds(tracked: Job | Step) -> float:
     """For how long its tasks may have run with no counter to show it, if they have all left."""
-    life, cpu = unit.life, unit.readings.cpu
-    earlier = unit.origin.offsets.unseen_seconds if unit.origin.offsets else 0
-    if life.complete or not unit.cgroup:
+    life, cpu = tracked.life, tracked.readings.cpu
+    earlier = tracked.origin.offsets.unseen_seconds if tracked.origin.offsets else 0
+    if life.complete or not tracked.cgroup:
         return earlier
     read_at = cpu.at if cpu else life.found_at
-    return earlier + max(_A_MOMENT, (life.last_task_at or unit.sampled_at or read_at) - read_at)
+    return earlier + max(_A_MOMENT, (life.last_task_at or tracked.sampled_at or read_at) - read_at)
 
 
 def for_next_cgroup(job: Job) -> Offsets | None:

@@ -23,22 +23,22 @@ _NO_KINDS = MemoryKinds()
 
 
 def sample(
-    unit: Job | Step,
+    tracked: Job | Step,
     description: Description,
     counters: Counters,
     cpu_before: CpuReading | None,
     epoch: float,
 ) -> JobSample | StepSample:
     """`cpu_before` is the reading of the last tick. A job's sample also needs `with_job_fields`."""
-    owner = unit.cgroup_owner
+    owner = tracked.measured_by
     readings, added = owner.readings, owner.origin.offsets
-    if added and (counters.cpu_seconds is not None or not unit.has_directory):
+    if added and (counters.cpu_seconds is not None or not tracked.has_directory):
         counters = offsets.added(counters, added)
     kinds, needs, suspension = counters.mem_kinds or _NO_KINDS, readings.needs, readings.suspension
     peak = readings.highest_mem_used if counters.mem_peak is None else counters.mem_peak
     return replace(
         description.blank,
-        read_time=_time_of_day(times.read_at(unit), epoch),
+        read_time=_time_of_day(times.read_at(tracked), epoch),
         cpu_seconds=counters.cpu_seconds,
         cpu_used_percent=_cpu_used(cpu_before, readings.cpu, description.usable_cpus),
         cpu_pressure_percent=counters.cpu_pressure and counters.cpu_pressure.recent_percent,
@@ -69,7 +69,7 @@ def with_job_fields(record: JobSample, job: Job, previous: JobRecord | None) -> 
     if job.is_between_steps:
         added = offsets.for_next_cgroup(job)
     elif not job.origin.has_ended_with_cgroup:  # which the next agent can tell from these nulls
-        added = job.cgroup_owner.origin.offsets
+        added = job.measured_by.origin.offsets
         if job.reported.declared and (job.outlasts_cgroup or job.origin.offsets):
             key = job.cgroup_key
     return replace(
@@ -82,10 +82,10 @@ def with_job_fields(record: JobSample, job: Job, previous: JobRecord | None) -> 
 
 
 def ended(
-    unit: Job | Step, last: JobSample | StepSample, description: Description, epoch: float
+    tracked: Job | Step, last: JobSample | StepSample, description: Description, epoch: float
 ) -> JobEnded | StepEnded:
     """`last` is a sample of the last value of each counter."""
-    owner, ended_at = unit.cgroup_owner, times.ended_at(unit)
+    owner, ended_at = tracked.measured_by, times.ended_at(tracked)
     readings, began_at, fields = owner.readings, owner.first_task_at, asdict(last)
     if ended_at is not None and readings.suspension:
         fields["suspended_seconds"] = readings.suspension.seconds_until(ended_at)
@@ -98,13 +98,13 @@ def ended(
     fields |= {
         "end_time": _time_of_day(ended_at, epoch),
         "wall_seconds": None if wall is None else round(wall, 3),
-        "cpu_efficiency_percent": seen and _cpu_efficiency(unit, last, description, seen),
+        "cpu_efficiency_percent": seen and _cpu_efficiency(tracked, last, description, seen),
         "mem_efficiency_percent": mem_efficiency(readings.needs.peak, last.mem_allocated_bytes),
         "complete": not unseen and bool(owner.life.complete or owner.origin.offsets),
     }
-    if isinstance(unit, Job):
-        return JobEnded(**fields, **_outcome(unit))
-    return StepEnded(**fields, **_waits(unit), **_processes(unit))
+    if isinstance(tracked, Job):
+        return JobEnded(**fields, **_outcome(tracked))
+    return StepEnded(**fields, **_waits(tracked), **_processes(tracked))
 
 
 def ended_while_absent(job: Job) -> JobEnded:
@@ -119,13 +119,13 @@ def _outcome(job: Job) -> dict[str, Any]:
 
 
 def _cpu_efficiency(
-    unit: Job | Step, last: JobSample | StepSample, description: Description, seconds: float
+    tracked: Job | Step, last: JobSample | StepSample, description: Description, seconds: float
 ) -> float | None:
     """Over the first `seconds` of its life."""
-    owner = unit.cgroup_owner
+    owner = tracked.measured_by
     suspension, began_at = owner.readings.suspension, owner.first_task_at or 0
     suspended = suspension.seconds_until(began_at + seconds) if suspension else None
-    cpus = (unit.cgroup and description.usable_cpus) or (last.millicpus or 0) / 1000
+    cpus = (tracked.cgroup and description.usable_cpus) or (last.millicpus or 0) / 1000
     held = held_for(seconds, "cpus", cpus, getattr(last, "earlier_allocations", None)) or 0
     return cpu_efficiency(last.cpu_seconds, held / seconds, seconds, suspended)
 
@@ -144,8 +144,8 @@ def _processes(step: Step) -> dict[str, Any]:
     }
 
 
-def _waits(unit: Job | Step) -> dict[str, Any]:
-    owner = unit.cgroup_owner
+def _waits(tracked: Job | Step) -> dict[str, Any]:
+    owner = tracked.measured_by
     counters = offsets.added(owner.readings.known, owner.origin.offsets)
     began_at, read_at = owner.first_task_at, owner.readings.at
     span = None

@@ -14,7 +14,7 @@ from agent.jobs.lifecycle import restart
 from agent.jobs.lifecycle.restart import EarlierRecord
 from agent.jobs.lifecycle.state import Phase
 from agent.jobs.usage import meter, records
-from agent.jobs.usage.description import Description, describe, facts_of
+from agent.jobs.usage.description import Description, describe, inputs_of
 from agent.jobs.usage.readings import CpuReading
 from agent.records import (
     JobEnded,
@@ -34,7 +34,7 @@ R = TypeVar("R", bound=JobRecord | StepRecord)
 class ExtraFields(Protocol):
     """The fields of jobs and steps that come from elsewhere than their cgroups."""
 
-    def complete(self, record: R) -> R: ...
+    def add_fields(self, record: R) -> R: ...
 
     def restore(self, last: JobRecord | StepRecord) -> None: ...
 
@@ -48,7 +48,7 @@ class Moment(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Latest:
+class _SampleState:
     description: Description | None = None
     sample: JobSample | StepSample | None = None  # None if the last try failed
     cpu_at_tick: CpuReading | None = None
@@ -60,33 +60,37 @@ class Sampler:
     def __init__(self, extra: ExtraFields, clock: Callable[[], float]) -> None:
         self._extra = extra
         self._clock = clock
-        self._latest: dict[Job | Step, _Latest] = defaultdict(_Latest)  # of those that are running
+        self._latest: dict[Job | Step, _SampleState] = defaultdict(
+            _SampleState
+        )  # of those that are running
 
-    def latest(self, unit: Job | Step) -> JobSample | StepSample | None:
-        return self._latest[unit].sample if unit in self._latest else None
+    def latest(self, tracked: Job | Step) -> JobSample | StepSample | None:
+        return self._latest[tracked].sample if tracked in self._latest else None
 
     def start(
-        self, unit: Job | Step, earlier: EarlierRecord, moment: Moment
+        self, tracked: Job | Step, earlier: EarlierRecord, moment: Moment
     ) -> JobStarted | StepStarted:
         if earlier.last:
             self._extra.restore(earlier.last)
-        self._begin(unit, earlier, moment)
-        known = unit.cgroup_owner.readings.known
-        fields = asdict(self._record(unit, known, moment, self._latest[unit]))
-        kind = JobStarted if isinstance(unit, Job) else StepStarted
-        already_running = unit.cgroup_owner.life.already_running
-        return self._extra.complete(kind(**fields, already_running=already_running))
+        self._begin(tracked, earlier, moment)
+        known = tracked.measured_by.readings.known
+        fields = asdict(self._record(tracked, known, moment, self._latest[tracked]))
+        kind = JobStarted if isinstance(tracked, Job) else StepStarted
+        already_running = tracked.measured_by.life.already_running
+        return self._extra.add_fields(kind(**fields, already_running=already_running))
 
-    def end(self, unit: Job | Step, moment: Moment) -> JobEnded | StepEnded:
-        latest = self._latest.pop(unit, None) or _Latest()
-        meter.finish(unit)
-        last = self._record(unit, unit.cgroup_owner.readings.known, moment, latest)
+    def end(self, tracked: Job | Step, moment: Moment) -> JobEnded | StepEnded:
+        latest = self._latest.pop(tracked, None) or _SampleState()
+        meter.finish(tracked)
+        last = self._record(tracked, tracked.measured_by.readings.known, moment, latest)
         assert latest.description
-        return self._extra.complete(records.ended(unit, last, latest.description, moment.epoch))
+        return self._extra.add_fields(
+            records.ended(tracked, last, latest.description, moment.epoch)
+        )
 
     def take_over(self, holder: Job | Step, successor: Job | Step, moment: Moment) -> None:
         """`successor` has a cgroup, and carries on from the last record of `holder`."""
-        latest, last = self._latest.pop(holder, None) or _Latest(), holder.origin.remembered
+        latest, last = self._latest.pop(holder, None) or _SampleState(), holder.origin.remembered
         if not (isinstance(holder, Job) and isinstance(successor, Job)):
             restart.inherit_start(successor, holder)
             self._begin(successor, EarlierRecord(last), moment)
@@ -99,28 +103,30 @@ class Sampler:
         self._begin(successor, EarlierRecord(last), moment)
         restart.inherit_cgroup_key(successor, holder)
 
-    def resume(self, unit: Job | Step, last: JobRecord | StepRecord, epoch: float) -> None:
+    def resume(self, tracked: Job | Step, last: JobRecord | StepRecord, epoch: float) -> None:
         """For one that had started by the time that the history could be read."""
         self._extra.restore(last)
-        self._resume(unit, EarlierRecord(last), epoch)
+        self._resume(tracked, EarlierRecord(last), epoch)
 
     def has_just_lost_cgroup(self, job: Job) -> bool:
         """Whether a declared job's cgroup has gone since its last sample."""
         is_between_cgroups = job.declaration.subject is not None and not job.has_directory
         return is_between_cgroups and job in self._latest and self._latest[job].had_directory
 
-    def renew(self, unit: Job | Step, moment: Moment, *, is_tick: bool = False) -> UseRecord:
+    def make_sample(
+        self, tracked: Job | Step, moment: Moment, *, is_tick: bool = False
+    ) -> UseRecord:
         """Make its sample from its readings. A tick begins a new period for its use of CPUs."""
-        latest = self._latest[unit]
-        latest.sample = sample = self._sample(unit, latest, moment)
+        latest = self._latest[tracked]
+        latest.sample = sample = self._sample(tracked, latest, moment)
         if isinstance(sample, JobSample):
-            latest.job_record, latest.had_directory = sample, unit.has_directory
+            latest.job_record, latest.had_directory = sample, tracked.has_directory
         if is_tick:
-            latest.cpu_at_tick = unit.cgroup_owner.readings.cpu
+            latest.cpu_at_tick = tracked.measured_by.readings.cpu
         return sample
 
-    def drop_sample(self, unit: Job | Step) -> None:
-        self._latest[unit].sample = None
+    def drop_sample(self, tracked: Job | Step) -> None:
+        self._latest[tracked].sample = None
 
     def read_copy(self, job: Job, copy: Job, moment: Moment) -> Iterator[JobSample | StepSample]:
         """Fresh samples of a job and its running steps. Only `copy` changes."""
@@ -133,40 +139,42 @@ class Sampler:
         meter.read_job(copy, now, keep_open=True)
         yield self._sample(copy, replace(self._latest[job]), moment)
 
-    def _begin(self, unit: Job | Step, earlier: EarlierRecord, moment: Moment) -> None:
+    def _begin(self, tracked: Job | Step, earlier: EarlierRecord, moment: Moment) -> None:
         """Take its first sample."""
-        step, now = unit.cgroup_owner, self._clock()
+        step, now = tracked.measured_by, self._clock()
         if isinstance(step, Step) and step.life.phase is not Phase.ENDED:
             meter.read_limits(step.job)
             meter.read_step(step, now, may_take_census=True)
             meter.discard_early_readings(step)
-        if isinstance(unit, Job):
-            meter.read_limits(unit)
-            meter.read_job(unit, now)
-        self._resume(unit, earlier, moment.epoch)
-        restart.find_start(unit, moment.epoch)
-        self.renew(unit, moment)
+        if isinstance(tracked, Job):
+            meter.read_limits(tracked)
+            meter.read_job(tracked, now)
+        self._resume(tracked, earlier, moment.epoch)
+        restart.find_start(tracked, moment.epoch)
+        self.make_sample(tracked, moment)
 
-    def _resume(self, unit: Job | Step, earlier: EarlierRecord, epoch: float) -> None:
-        restart.resume(unit, earlier, epoch, self._clock())
+    def _resume(self, tracked: Job | Step, earlier: EarlierRecord, epoch: float) -> None:
+        restart.resume(tracked, earlier, epoch, self._clock())
         if isinstance(earlier.last, JobRecord):
-            self._latest[unit].job_record = earlier.last
+            self._latest[tracked].job_record = earlier.last
 
-    def _sample(self, unit: Job | Step, latest: _Latest, moment: Moment) -> JobSample | StepSample:
-        unit.sampled_at, readings = self._clock(), unit.cgroup_owner.readings
-        is_gone = not unit.has_directory and isinstance(unit, Job)
+    def _sample(
+        self, tracked: Job | Step, latest: _SampleState, moment: Moment
+    ) -> JobSample | StepSample:
+        tracked.sampled_at, readings = self._clock(), tracked.measured_by.readings
+        is_gone = not tracked.has_directory and isinstance(tracked, Job)
         counters = readings.known if is_gone else readings.latest
-        return self._extra.complete(self._record(unit, counters, moment, latest))
+        return self._extra.add_fields(self._record(tracked, counters, moment, latest))
 
     def _record(
-        self, unit: Job | Step, counters: Counters, moment: Moment, latest: _Latest
+        self, tracked: Job | Step, counters: Counters, moment: Moment, latest: _SampleState
     ) -> JobSample | StepSample:
-        facts = facts_of(unit, *moment)
-        if latest.description is None or facts != latest.description.facts:
-            latest.description = describe(facts)
+        inputs = inputs_of(tracked, *moment)
+        if latest.description is None or inputs != latest.description.inputs:
+            latest.description = describe(inputs)
         record = records.sample(
-            unit, latest.description, counters, latest.cpu_at_tick, moment.epoch
+            tracked, latest.description, counters, latest.cpu_at_tick, moment.epoch
         )
-        if isinstance(unit, Job) and isinstance(record, JobSample):
-            return records.with_job_fields(record, unit, latest.job_record)
+        if isinstance(tracked, Job) and isinstance(record, JobSample):
+            return records.with_job_fields(record, tracked, latest.job_record)
         return record

@@ -4,35 +4,39 @@ from agent.jobs.job import Job, Step
 from agent.runs.clock import step_between
 
 
-def start_time(unit: Job | Step, epoch: float) -> float | None:
+def start_time(tracked: Job | Step, epoch: float) -> float | None:
     """The time of day by the clock as it stands now, so that a step of it is no part of an age."""
-    start, first_task_at = unit.origin.start_time, unit.cgroup_owner.first_task_at
+    start, first_task_at = tracked.origin.start_time, tracked.measured_by.first_task_at
     if start is None or first_task_at is None:
         return start
     step = step_between(start - first_task_at, epoch)
     return round(start + step, 3) if step else start
 
 
-def read_at(unit: Job | Step) -> float | None:
+def read_at(tracked: Job | Step) -> float | None:
     """When it was last read. What has no cgroup is seen by its declaration, at each sample."""
-    if isinstance(unit, Job) and unit.origin.has_ended_with_cgroup:
-        return _last_task_by_offsets(unit)
-    if unit.origin.start_time is None:  # a step's reading would only make a saved root's lines vary
-        return unit.cgroup_owner.readings.at if isinstance(unit, Job) else None
-    if not unit.cgroup or (isinstance(unit, Job) and unit.is_between_steps):
-        return max(unit.sampled_at or 0, unit.readings.at or 0)
-    return unit.cgroup_owner.readings.at
+    if isinstance(tracked, Job) and tracked.origin.has_ended_with_cgroup:
+        return _last_task_by_offsets(tracked)
+    if (
+        tracked.origin.start_time is None
+    ):  # a step's reading would only make a saved root's lines vary
+        return tracked.measured_by.readings.at if isinstance(tracked, Job) else None
+    if not tracked.cgroup or (isinstance(tracked, Job) and tracked.is_between_steps):
+        return max(tracked.sampled_at or 0, tracked.readings.at or 0)
+    return tracked.measured_by.readings.at
 
 
-def ended_at(unit: Job | Step) -> float | None:
+def ended_at(tracked: Job | Step) -> float | None:
     """When it ended: with its last task, or for a declared job, at a withdrawal that was seen."""
-    last_task_at = unit.cgroup_owner.life.last_task_at
-    if isinstance(unit, Step):
+    last_task_at = tracked.measured_by.life.last_task_at
+    if isinstance(tracked, Step):
         return last_task_at
-    if unit.cgroup:
-        return unit.life.released_at or last_task_at
+    if tracked.cgroup:
+        return tracked.life.released_at or last_task_at
     return (
-        None if unit.origin.has_ended_with_cgroup else last_task_at or _last_task_by_offsets(unit)
+        None
+        if tracked.origin.has_ended_with_cgroup
+        else last_task_at or _last_task_by_offsets(tracked)
     )
 
 

@@ -27,22 +27,22 @@ class Totals:
         """Add one to a field of `Counts`."""
         self._counts[name] += 1
 
-    def begin(self, unit: Job | Step) -> None:
+    def begin(self, tracked: Job | Step) -> None:
         """Leave out what it had used before the agent started."""
-        if unit.cgroup_owner.life.already_running:
-            self._added[unit] = _counted(unit)
+        if tracked.measured_by.life.already_running:
+            self._added[tracked] = _counted(tracked)
 
-    def add(self, unit: Job | Step, *, is_exact: bool) -> None:
+    def add(self, tracked: Job | Step, *, is_exact: bool) -> None:
         """Add what is new. `is_exact` is whether a job's CPU time is known up to now."""
-        if counted := _counted(unit):
-            new, self._added[unit] = counted - self._added.get(unit, 0), counted
-            if isinstance(unit, Job):
+        if counted := _counted(tracked):
+            new, self._added[tracked] = counted - self._added.get(tracked, 0), counted
+            if isinstance(tracked, Job):
                 self._cpu_seconds += new
             else:
                 self._counts["oom_kills"] += int(new)
-        self._cpu_gaps += not is_exact and isinstance(unit, Job)
+        self._cpu_gaps += not is_exact and isinstance(tracked, Job)
 
 
-def _counted(unit: Job | Step) -> float:
-    known = unit.cgroup_owner.readings.known
-    return (known.cpu_seconds if isinstance(unit, Job) else known.oom_kills) or 0
+def _counted(tracked: Job | Step) -> float:
+    known = tracked.measured_by.readings.known
+    return (known.cpu_seconds if isinstance(tracked, Job) else known.oom_kills) or 0

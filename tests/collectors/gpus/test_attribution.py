@@ -261,6 +261,20 @@ def test_a_gpu_that_cannot_be_read_is_not_called_unused(node, nvidia, watch, lin
     assert states(ended) == [(None, True, None, None)]
 
 
+def test_a_job_keeps_its_meter_in_a_new_cgroup_while_an_old_step_is_declared(node, nvidia, watch):
+    gpus, job = nvidia(1), gpu_job(node, 7, [0])
+    declare(node, 7, 0, cpus=1)
+    step = job.step(0)
+    gpus.set(*working(0, {process_in(step): (80, GIB)}))
+    agent = watch().read(3).tick()
+    step.finish()
+    agent.tracking.wait(1)
+    job.remove()
+    agent.tracking.wait(2)
+    gpus.set(*working(0, {process_in(node.job(7).step(1)): (80, GIB)}))
+    assert pick(agent.read(3).tick().read(3).tick().jobs["7"], *USE) == (80.0, GIB)
+
+
 def test_the_time_between_two_steps_is_idle_though_nothing_is_read(node, nvidia, watch):
     gpus, job = nvidia(1), gpu_job(node, 7, [0])
     step = job.step(0)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from agent.collectors.gpus.attribution.meter import GpuMeter, GpuPart
-from agent.collectors.gpus.attribution.owners import Owner, Owners
+from agent.collectors.gpus.attribution.owners import Consumer, Owners
 from agent.collectors.gpus.attribution.shares import Occupancy
 from agent.collectors.gpus.inventory import Inventory
 from agent.collectors.gpus.messages import GpuId, Xid
@@ -70,28 +70,30 @@ class Meters:
 
     def add(self, inventory: Inventory) -> Attributed:
         jobs = self.running
-        units = [Owner(job) for job in jobs]
-        units += (Owner(job, step) for job in jobs for step in job.steps if not step.has_ended)
+        consumers = [Consumer(job) for job in jobs]
+        consumers += (
+            Consumer(job, step) for job in jobs for step in job.steps if not step.has_ended
+        )
         processes = [each for device in inventory.devices for each in device.processes or ()]
-        owners = self._owners.find(processes, units)
+        owners = self._owners.find(processes, consumers)
         names = {job: job.allocation.gpu_names for job in jobs}
         given, gpus = _occupancies(inventory, names, owners)
         if contradiction := _contradiction(names, given, gpus):
             given, gpus = _occupancies(inventory._replace(order=None), names, owners)
 
         of_any_other = None if inventory.may_hide_work else _share_of_any_other(gpus.values())
-        for unit in units:
-            meter = self._meters.setdefault(unit.key, GpuMeter())
-            if not unit.step and (own := names[unit.job]) is not None:
-                meter.give(len(own), given[unit.job])
-            _measure(meter, unit, gpus, of_any_other)
+        for consumer in consumers:
+            meter = self._meters.setdefault(consumer.key, GpuMeter())
+            if not consumer.step and (own := names[consumer.job]) is not None:
+                meter.give(len(own), given[consumer.job])
+            _measure(meter, consumer, gpus, of_any_other)
         self._recent, self._inventory = (self._recent[-1], gpus), inventory
         read = (each for each in gpus.values() if each.device.processes is not None)
         tenancies = {o.device.id: Tenancy(o.is_shared, o.unattributed_bytes) for o in read}
         return Attributed(tenancies, contradiction)
 
     def add_xid(self, xid: Xid) -> tuple[str, ...]:
-        """Returns the ids of the jobs on its GPU. Only its cause keeps an application's Xid."""
+        """Returns the ids of the jobs on its GPU. An application's Xid is its job's alone."""
         earlier, latest = (
             [o for gpu, o in each.items() if xid.is_of(gpu)] for each in self._recent
         )
@@ -104,8 +106,10 @@ class Meters:
             and any(map(xid.is_of, self._inventory.resolve(job.allocation.gpu_names or ()) or ()))
         }
         suspects = new.keys() | ({job.key for each in seen for job in each.users} or jobs.keys())
-        told = jobs.keys() if is_hardware(xid.number) else suspects if len(suspects) == 1 else ()
-        for key in self._meters.keys() & told:
+        affected = (
+            jobs.keys() if is_hardware(xid.number) else suspects if len(suspects) == 1 else ()
+        )
+        for key in self._meters.keys() & affected:
             self._meters[key].add_xid(xid)
         return tuple(sorted((jobs | new).values()))
 
@@ -126,7 +130,7 @@ def _is_running(job: LiveJob) -> bool:
 def _occupancies(
     inventory: Inventory,
     names: Mapping[LiveJob, tuple[str, ...] | None],
-    owners: Mapping[int, Owner],
+    owners: Mapping[int, Consumer],
 ) -> tuple[dict[LiveJob, set[GpuId] | None], dict[GpuId, Occupancy]]:
     given = {job: None if own is None else inventory.resolve(own) for job, own in names.items()}
     gpus = {
@@ -168,8 +172,10 @@ def _share_of_any_other(gpus: Iterable[Occupancy]) -> GpuPart | None:
 
 
 def _measure(
-    meter: GpuMeter, unit: Owner, gpus: Mapping[GpuId, Occupancy], of_other: GpuPart | None
+    meter: GpuMeter, consumer: Consumer, gpus: Mapping[GpuId, Occupancy], of_other: GpuPart | None
 ) -> None:
-    own = (gpu for gpu in gpus if gpu in meter.gpus or gpus[gpu].has_processes_of(unit))
-    shares = {gpu: share for gpu in own if (share := gpus[gpu].share(unit, is_first=meter.is_new))}
+    own = (gpu for gpu in gpus if gpu in meter.gpus or gpus[gpu].has_processes_of(consumer))
+    shares = {
+        gpu: share for gpu in own if (share := gpus[gpu].share(consumer, is_first=meter.is_new))
+    }
     meter.add(shares, of_other._replace(seconds=0) if of_other and meter.is_new else of_other)

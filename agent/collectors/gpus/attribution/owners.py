@@ -9,7 +9,7 @@ from agent.collectors.gpus.messages import Process
 from agent.jobs.snapshot import LiveJob, LiveStep
 
 
-class Owner(NamedTuple):
+class Consumer(NamedTuple):
     """A job, or one of its steps."""
 
     job: LiveJob
@@ -30,10 +30,14 @@ class Owners:
     def __init__(self) -> None:
         self._searched: dict[int, str | None] = {}  # the path in which each pid was found
 
-    def find(self, processes: Collection[Process], units: Sequence[Owner]) -> dict[int, Owner]:
-        """Steps come after their jobs in `units`, and win where the two share a cgroup."""
-        by_path = {unit.cgroup.path: unit for unit in units if unit.cgroup}
-        owners = {p.pid: unit for p in processes if (unit := _innermost(p.cgroups, by_path))}
+    def find(
+        self, processes: Collection[Process], consumers: Sequence[Consumer]
+    ) -> dict[int, Consumer]:
+        """Steps come after their jobs in `consumers`, and win where the two share a cgroup."""
+        by_path = {consumer.cgroup.path: consumer for consumer in consumers if consumer.cgroup}
+        owners = {
+            p.pid: consumer for p in processes if (consumer := _innermost(p.cgroups, by_path))
+        }
         others = [process for process in processes if process.pid not in owners]
         before = self._searched
         self._searched = {p.pid: before[p.pid] for p in others if p.pid in before}
@@ -41,11 +45,11 @@ class Owners:
             self._searched |= dict.fromkeys(new) | dict(_search(new, by_path))
         found = self._searched.items()
         return owners | {
-            pid: unit for pid, at in found if at and (unit := _innermost([at], by_path))
+            pid: consumer for pid, at in found if at and (consumer := _innermost([at], by_path))
         }
 
 
-def _innermost(cgroups: Sequence[str], by_path: Mapping[str, Owner]) -> Owner | None:
+def _innermost(cgroups: Sequence[str], by_path: Mapping[str, Consumer]) -> Consumer | None:
     """On v1, some hierarchies may have the job's cgroup and not the step's."""
     paths = []
     for path in cgroups:
@@ -55,12 +59,12 @@ def _innermost(cgroups: Sequence[str], by_path: Mapping[str, Owner]) -> Owner | 
     return by_path.get(max(paths, key=len, default=""))
 
 
-def _search(pids: set[int], by_path: Mapping[str, Owner]) -> Iterator[tuple[int, str]]:
+def _search(pids: set[int], by_path: Mapping[str, Consumer]) -> Iterator[tuple[int, str]]:
     """Jobs come first, so that the last path for a pid is its step's."""
     with_any = set()
-    for path, unit in by_path.items():
-        assert unit.cgroup
-        if unit.cgroup is unit.job.cgroup or unit.job in with_any:
-            for pid in pids.intersection(all_pids_in(unit.cgroup)):
-                with_any.add(unit.job)
+    for path, consumer in by_path.items():
+        assert consumer.cgroup
+        if consumer.cgroup is consumer.job.cgroup or consumer.job in with_any:
+            for pid in pids.intersection(all_pids_in(consumer.cgroup)):
+                with_any.add(consumer.job)
                 yield pid, path
