@@ -1,6 +1,7 @@
 """Installing, each way that the manual gives. These fetch packages."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -92,6 +93,11 @@ def test_the_bundle_installs_offline_and_again_only_if_it_differs(checkout, tmp_
 
 
 @needs("git")
+def test_no_msgspec_is_allowed_whose_errors_the_parsers_would_not_catch():
+    floor = re.search(r'"msgspec>=([0-9]+)\.([0-9]+)', (PROJECT / "pyproject.toml").read_text())
+    assert tuple(map(int, floor.groups())) >= (0, 21)  # the first whose errors are ValueErrors
+
+
 def test_pip_installs_it_from_a_git_url(checkout, tmp_path):
     git = [
         "git",
