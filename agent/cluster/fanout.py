@@ -137,7 +137,7 @@ class _ForwarderListener:
     def _take(self, line: bytearray) -> None:
         try:
             outcome = msgspec.json.decode(line, type=Outcome)
-        except (msgspec.DecodeError, ValueError, RecursionError):
+        except (ValueError, RecursionError):
             return
         if outcome.host in self._waiting and (outcome.error is None or outcome.is_slow):
             del self._waiting[outcome.host]

@@ -47,7 +47,7 @@ def read_nodes_file(path: str, report: Callable[[str], None]) -> tuple[list[List
             listed = msgspec.convert(fields, Listed)
             if nodes.setdefault(listed.host, listed) is not listed:
                 raise ValueError(f"{listed.host} is listed twice")
-        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             bad_lines += 1
             report(message_of(f"{path}: line {number}: {error}"))
     return list(nodes.values()), bad_lines

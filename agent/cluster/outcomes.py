@@ -55,7 +55,7 @@ def outcome_of(host: str, status: int, out: bytes, err: bytes) -> Outcome:
     for line in filter(None, lines):
         try:
             records.append(msgspec.json.decode(line, type=dict[str, Any]))
-        except (msgspec.DecodeError, ValueError, RecursionError):
+        except (ValueError, RecursionError):
             return Outcome(
                 host, error=f"garbled answer: {quoted(line[:50].decode(errors='replace'))}"
             )

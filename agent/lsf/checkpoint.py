@@ -61,7 +61,7 @@ def load(path: str) -> Checkpoint | None:
         return None
     except OSError as error:
         raise SourceError(f"{path}: {cause(error)}") from None
-    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise SourceError(f"{path}: {error}; remove it to read the file from its start") from None
 
 

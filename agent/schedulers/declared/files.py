@@ -145,10 +145,7 @@ def parse_gpu_ids(text: str) -> tuple[str, ...]:
 
 
 def parse_declaration(text: str) -> Declaration:
-    try:
-        return msgspec.json.decode(text, type=Declaration)
-    except msgspec.DecodeError as error:
-        raise ValueError(str(error)) from None
+    return msgspec.json.decode(text, type=Declaration)
 
 
 def subject_of(name: str) -> Subject | None:

@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
             raise ValueError(f"the tree is deeper than the limit of {MAX_DEPTH}")
         for host in hosts_in(relay.tree):
             check_host(host)
-    except (msgspec.DecodeError, ValueError, AttributeError, RecursionError) as error:
+    except (ValueError, AttributeError, RecursionError) as error:
         raise UsageError(f"standard input: not a request to relay: {error}") from None
     # Query the local agent in a thread, so that a hang there does not delay the other nodes.
     own = threading.Thread(target=lambda: _print_outcome(_ask_local_agent(relay)))
