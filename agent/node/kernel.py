@@ -60,7 +60,5 @@ def _read_device(path: str) -> Iterator[str]:
 
 
 def _word(root: Root, path: str) -> str | None:
-    try:
-        return printable(root.read(path, str.strip, head=True)[:255]) or None
-    except SourceError:
-        return None
+    word = root.if_readable(path, str.strip, head=True)
+    return printable(word[:255]) if word else None

@@ -30,10 +30,7 @@ class Process(NamedTuple):
 
 def process(root: Root, pid: int) -> Process | None:
     """The name, real user and parent of a process; None if it is gone or hidden."""
-    try:
-        return root.read(f"proc/{pid}/status", _parse_status, head=True)
-    except SourceError:
-        return None
+    return root.if_readable(f"proc/{pid}/status", _parse_status, head=True)
 
 
 def _parse_status(text: str) -> Process:
@@ -46,10 +43,7 @@ def _parse_status(text: str) -> Process:
 
 def footprint(root: Root, pid: int) -> Footprint | None:
     """None if the process is gone or hidden."""
-    try:
-        return root.read(f"proc/{pid}/status", _parse_footprint, head=True)
-    except SourceError:
-        return None
+    return root.if_readable(f"proc/{pid}/status", _parse_footprint, head=True)
 
 
 def _parse_footprint(text: str) -> Footprint:
@@ -89,27 +83,20 @@ def has_no_file_open(root: Root, pid: int) -> bool:
 
 def state(root: Root, pid: int) -> str | None:
     """The kernel's letter, such as ``T`` for stopped; None if the process is gone or hidden."""
-    try:
-        return root.read(f"proc/{pid}/stat", str, head=True).rpartition(")")[2].strip()[:1]
-    except SourceError:
-        return None
+    stat = root.if_readable(f"proc/{pid}/stat", str, head=True)
+    return stat and stat.rpartition(")")[2].strip()[:1]
 
 
 def earliest_start(root: Root, pids: Iterable[int]) -> float | None:
     """When the oldest of these processes began, in seconds since the epoch."""
     starts = [seconds for pid in pids if (seconds := start(root, pid)) is not None]
-    with suppress(SourceError):
-        if starts:
-            return root.read("proc/stat", _parse_boot_time) + min(starts)
-    return None
+    boot_time = root.if_readable("proc/stat", _parse_boot_time) if starts else None
+    return None if boot_time is None else boot_time + min(starts)
 
 
 def start(root: Root, pid: int) -> float | None:
     """When a process began, in seconds since the boot; None if it is gone or hidden."""
-    try:
-        return root.read(f"proc/{pid}/stat", _parse_start, head=True)
-    except SourceError:
-        return None
+    return root.if_readable(f"proc/{pid}/stat", _parse_start, head=True)
 
 
 def _parse_start(text: str) -> float:
@@ -127,10 +114,7 @@ def _parse_boot_time(text: str) -> int:
 
 def cgroups(root: Root, pid: int) -> tuple[str, ...]:
     """A process's path below the mount of each hierarchy; none if it is gone or hidden."""
-    try:
-        return root.read(f"proc/{pid}/cgroup", _parse_cgroups, head=True)
-    except SourceError:
-        return ()
+    return root.if_readable(f"proc/{pid}/cgroup", _parse_cgroups, head=True) or ()
 
 
 def _parse_cgroups(text: str) -> tuple[str, ...]:
@@ -140,15 +124,11 @@ def _parse_cgroups(text: str) -> tuple[str, ...]:
 
 def title(root: Root, pid: int) -> str | None:
     """What `ps` shows for a process. Blocks for as long as the process's memory is locked."""
-    try:
-        return root.read(f"proc/{pid}/cmdline", str, head=True).replace("\0", " ").strip()
-    except SourceError:
-        return None
+    line = root.if_readable(f"proc/{pid}/cmdline", str, head=True)
+    return line and line.replace("\0", " ").strip()
 
 
 def arguments(root: Root, pid: int) -> list[str] | None:
     """Those after the program's name; None if they cannot be read. Blocks as `title` does."""
-    try:
-        return root.read(f"proc/{pid}/cmdline", str, head=True).split("\0")[1:] or None
-    except SourceError:
-        return None
+    line = root.if_readable(f"proc/{pid}/cmdline", str, head=True) or ""
+    return line.split("\0")[1:] or None

@@ -66,11 +66,18 @@ class Root:
         """The last MiB of a log."""
         return self._parsed(path, self.content(path, tail=True), str)
 
-    def optional(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T | None:
+    def optional(self, path: str, parse: Callable[[str], T]) -> T | None:
         """As `read`, but None if the file is not there."""
         try:
-            return self.read(path, parse, head=head)
+            return self.read(path, parse)
         except MissingError:
+            return None
+
+    def if_readable(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T | None:
+        """As `read`, but None if the file is missing, denied or garbled."""
+        try:
+            return self.read(path, parse, head=head)
+        except SourceError:
             return None
 
     def keep(self, path: str) -> int | None:

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 
 from agent.cgroups.files import CPU_WEIGHT, LIMITS, Limits
 from agent.cgroups.layout import Layout, one
-from agent.errors import SourceError
 from agent.node.root import Root
 from agent.schedulers.scheduler import (
     Checks,
@@ -35,9 +33,8 @@ def _millicpus(limits: Limits, slot: Slot) -> int | None:
 
 
 def _read_files(root: Root) -> Mapping[str, str]:
-    with suppress(SourceError):
-        if re.search(r"(?m)^\s*PBS_START_MOM\s*=\s*1\s*$", root.read(_CONFIG, str)):
-            return {_CONFIG: "PBS_START_MOM=1\n"}
+    if re.search(r"(?m)^\s*PBS_START_MOM\s*=\s*1\s*$", root.if_readable(_CONFIG, str) or ""):
+        return {_CONFIG: "PBS_START_MOM=1\n"}
     return {}
 
 

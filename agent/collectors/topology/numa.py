@@ -1,11 +1,9 @@
 """The kernel's NUMA nodes, and which of them are GPUs' memory."""
 
 import re
-from contextlib import suppress
 from typing import NamedTuple
 
 from agent.collectors.topology import nvidia
-from agent.errors import SourceError
 from agent.node.cpus import parse_cpu_mask
 from agent.node.root import Root
 
@@ -44,7 +42,5 @@ def gpu_memory_nodes(root: Root, nodes: NumaNodes) -> set[int]:
 
 
 def _mem_total_kb(root: Root, node: int) -> int | None:
-    with suppress(SourceError):
-        if match := root.read(f"{NODES}/node{node}/meminfo", _MEM_TOTAL.search):
-            return int(match[1])
-    return None
+    match = root.if_readable(f"{NODES}/node{node}/meminfo", _MEM_TOTAL.search)
+    return int(match[1]) if match else None

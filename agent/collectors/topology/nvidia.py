@@ -2,7 +2,7 @@
 
 import re
 
-from agent.errors import SourceError, printable
+from agent.errors import printable
 from agent.node.root import Root
 
 _GPUS = "proc/driver/nvidia/gpus"
@@ -15,9 +15,6 @@ def gpus(root: Root) -> list[str]:
 
 def field(root: Root, gpu: str, file: str, label: str) -> str | None:
     """The value of a `Label: value` line. A bad GPU can fail the read, or block it."""
-    try:
-        text = root.read(f"{_GPUS}/{gpu}/{file}", str, head=True)
-    except SourceError:
-        return None
+    text = root.if_readable(f"{_GPUS}/{gpu}/{file}", str, head=True) or ""
     match = re.search(rf"^{label}:[ \t]*(\S.{{0,200}})", text, re.MULTILINE)
     return printable(match[1].strip()) if match else None

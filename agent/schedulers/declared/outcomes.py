@@ -55,11 +55,8 @@ def read(root: Root, job: str, last_seen: float | None = None) -> Outcome | None
     """The job's outcome, unless it was declared after `last_seen`. Raises `SourceError`."""
     if files.subject_of(f"{job}.json") is None:
         return None
-    try:
-        told = root.read(_path(job), lambda text: msgspec.json.decode(text, type=_File))
-    except MissingError:
-        return None
-    if last_seen is not None and told.declared_time > last_seen:
+    told = root.optional(_path(job), lambda text: msgspec.json.decode(text, type=_File))
+    if told is None or (last_seen is not None and told.declared_time > last_seen):
         return None
     return Outcome(state=told.state, exit_code=told.exit_code, exit_signal=told.exit_signal)
 

@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -221,11 +220,8 @@ def parse_ras(text: str) -> ErrorCounts | None:
 
 def _other_dies(root: Root, addresses: Sequence[str]) -> dict[str, str | None]:
     """For each die of an MI250, the other on its card, which is its neighbor on the bus."""
-    dies = []
-    for address in addresses:
-        with suppress(SourceError):
-            if root.read(f"{_PCI}/{address}/device", str.strip) in _TWO_DIE_IDS:
-                dies.append(address)
+    ids = {each: root.if_readable(f"{_PCI}/{each}/device", str.strip) for each in addresses}
+    dies = [address for address in addresses if ids[address] in _TWO_DIE_IDS]
     if len(dies) % 2:
         return dict.fromkeys(dies)
     return {address: dies[place ^ 1] for place, address in enumerate(dies)}

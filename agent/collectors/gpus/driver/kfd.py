@@ -74,7 +74,6 @@ def parse_vram(text: str) -> int | None:
 
 
 def _memory(root: Root, node: str) -> int | None:
-    with suppress(SourceError):
-        size = root.read(f"{node}/mem_banks/0/properties", parse_properties).get("size_in_bytes", 0)
-        return size if 0 < size < 2**50 else None
-    return None
+    bank = root.if_readable(f"{node}/mem_banks/0/properties", parse_properties) or {}
+    size = bank.get("size_in_bytes", 0)
+    return size if 0 < size < 2**50 else None
