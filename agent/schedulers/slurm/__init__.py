@@ -12,8 +12,8 @@ from agent.node.recording import Excerpt
 from agent.node.root import Root
 from agent.schedulers.reported import label
 from agent.schedulers.scheduler import ResolvedJob, Scheduler, StepKind
-from agent.schedulers.slurm import controller, doctor, gres, srun
-from agent.schedulers.slurm.config_files import gres_of, read_excerpts, settings_of
+from agent.schedulers.slurm import controller, doctor, srun
+from agent.schedulers.slurm.config_files import count_gpus, read_excerpts, settings_of
 
 _SLUID = r"s[0-9A-HJKMNP-TV-Z]{13}"  # from 26.05, a job's directory has this in place of its id
 _STEP = one(r"step_(?P<step>(?:[0-9]+|batch|extern|interactive)(?:\+[0-9]+)?)")
@@ -68,11 +68,6 @@ def _job_id_behind_sluid(job: Cgroup) -> ResolvedJob | None:
     return None
 
 
-def _count_gpus(root: Root, node: str) -> int | None:
-    configured = gres_of(node, read_excerpts(root, all_nodes=True))
-    return None if configured is None else gres.gpu_count(configured)
-
-
 def _read_cluster(root: Root) -> str | None:
     """The cluster's name, in lower case as Slurm puts it."""
     name = settings_of("slurm.conf", read_excerpts(root)).values.get("clustername", "")
@@ -93,7 +88,7 @@ SCHEDULER = Scheduler(
     ask_controller=controller.ask,
     has_epilog=_has_epilog,
     launch_options=srun.options_in,
-    count_gpus=_count_gpus,
+    count_gpus=count_gpus,
     read_cluster=_read_cluster,
     checks=doctor.CHECKS,
     excerpts=(

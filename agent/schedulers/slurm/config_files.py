@@ -10,6 +10,7 @@ from agent.errors import SourceError
 from agent.formats import hostlist
 from agent.formats.slurm_syntax import Line, escaped, lines_of, logical_lines
 from agent.node.root import Root
+from agent.schedulers.slurm.gres import gpu_count
 
 _LOCAL = "etc/slurm"
 # A configless slurmd makes this link to <SlurmdSpoolDir>/conf-cache, and reads no local file.
@@ -104,6 +105,12 @@ def gres_of(node: str, files: Mapping[str, str]) -> str | None:
             elif names and hostlist.contains(names, node):
                 return line.pairs.get("gres", default or "")
     return default
+
+
+def count_gpus(root: Root, node: str) -> int | None:
+    """How many GPUs slurm.conf gives the node, if it says."""
+    configured = gres_of(node, read_excerpts(root, all_nodes=True))
+    return None if configured is None else gpu_count(configured)
 
 
 def partition_settings(partition: str, files: Mapping[str, str]) -> dict[str, str]:

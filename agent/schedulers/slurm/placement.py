@@ -28,7 +28,7 @@ async def nodes_of(job: str, settings: ControllerSettings) -> list[str]:
             )
             lists = {each.strip() for each in lists_in(output.decode(errors="replace"))}
             if listed := ",".join(lists.difference(_NO_NODES)):
-                return hostlist.in_order(set(hostlist.expand(listed)))
+                return hostlist.in_order(hostlist.expand(listed))
             errors.append(f"{argv[0]} lists none")
         except (SourceError, ValueError) as error:
             errors.append(str(error))

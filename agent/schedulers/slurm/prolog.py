@@ -8,8 +8,7 @@ from agent.node import pci
 from agent.node.root import Root
 from agent.schedulers.declared.files import Declaration, parse_gpu_ids
 from agent.schedulers.reported import label
-from agent.schedulers.slurm.config_files import gres_of, read_excerpts, settings_of
-from agent.schedulers.slurm.gres import gpu_count
+from agent.schedulers.slurm.config_files import count_gpus, read_excerpts, settings_of
 
 _RUN = re.compile(r"([0-9]{1,9})(?:\(x([0-9]{1,9})\))?")
 _GPU_NAME = re.compile(r"(?:GPU|MIG)-[0-9A-Za-z/-]{1,60}|[0-9]{1,9}")
@@ -92,10 +91,8 @@ def _counts_threads(cpus: int, cores: int, threads: int) -> bool:
 
 def _has_unmanaged_gpus(root: Root, node: str) -> bool:
     """Whether the node has GPUs that are not GRES, which any job may use."""
-    if not any(pci.has_driver(root, driver) for driver in ("nvidia", "amdgpu")):
-        return False
-    configured = gres_of(node, read_excerpts(root, all_nodes=True))
-    return configured is not None and gpu_count(configured) == 0
+    has_gpus = any(pci.has_driver(root, driver) for driver in ("nvidia", "amdgpu"))
+    return has_gpus and count_gpus(root, node) == 0
 
 
 def _gpus(env: Mapping[str, str]) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:

@@ -9,7 +9,7 @@ from agent.formats.slurm_syntax import time_limit
 from agent.runs.accounted import Accounted, Details
 from agent.runtime.programs import output_of
 from agent.runtime.threads import ThreadPool
-from agent.schedulers.reported import MAX_LABEL
+from agent.schedulers.reported import MAX_LABEL, Outcome
 from agent.schedulers.slurm.endings import Standing
 
 TIMEOUT_SECONDS = 5.0
@@ -30,14 +30,11 @@ def accounting_of(job: str) -> list[Accounted]:
         return []
     argv = ["sacct", "--allocations", "--duplicates", "-nP", "-o", _FIELDS, "-j", job]
     env = os.environ | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-
-    async def ask() -> bytes:
-        return await output_of(argv, env=env, timeout=TIMEOUT_SECONDS, pool=ThreadPool())
-
     try:
-        return parse_accounting(asyncio.run(ask()).decode(errors="replace"))
+        output = asyncio.run(output_of(argv, env=env, timeout=TIMEOUT_SECONDS, pool=ThreadPool()))
     except SourceError:
         return []
+    return parse_accounting(output.decode(errors="replace"))
 
 
 def parse_accounting(text: str) -> list[Accounted]:
@@ -47,8 +44,7 @@ def parse_accounting(text: str) -> list[Accounted]:
 
 def _entry(job: str, alias: str, uid: str, submit: str, *others: str) -> Accounted:
     start, end, state, status, nodes, minutes, name = others
-    outcome = Standing(state=state.partition(" ")[0], exit_status=status).outcome(0)
-    has_ended = outcome is not None and state != "PENDING"
+    outcome = Standing(state=state.partition(" ")[0], exit_status=status).outcome(0) or Outcome()
     return Accounted(
         job=job,
         uid=uid,
@@ -62,9 +58,9 @@ def _entry(job: str, alias: str, uid: str, submit: str, *others: str) -> Account
             name=name[:MAX_LABEL],
             nodes=_number(nodes),
             time_limit_seconds=time_limit(60 * (_number(minutes) or 0)),
-            state=outcome.state if outcome and has_ended else None,
-            exit_code=outcome.exit_code if outcome else None,
-            exit_signal=outcome.exit_signal if outcome else None,
+            state=None if state == "PENDING" else outcome.state,
+            exit_code=outcome.exit_code,
+            exit_signal=outcome.exit_signal,
         ),
     )
 
