@@ -14,7 +14,6 @@ from agent.advice.options import (
     MAX_NODE_PERCENT,
     memory_option,
     memory_per_unit,
-    memory_words,
     rounded_up,
     written,
 )
@@ -72,7 +71,8 @@ def _say_less(submission: Submission, less: LessMemory) -> Wording:
     options = memory_option(submission.asked, wanted, had) + ("--nodes=1",) * less.needs_one_node
     where = " on each node" * (submission.has_several_nodes and not options)
     why = _BASES[less.basis].format(measured=size(less.measured_bytes), had=size(had))
-    return Wording(f"Ask for {memory_words(options, wanted)}{where}: {why}.", options)
+    amount = " ".join(options) or f"{written(rounded_up(wanted))} of memory"
+    return Wording(f"Ask for {amount}{where}: {why}.", options)
 
 
 class OutOfMemory(NamedTuple):

@@ -39,7 +39,3 @@ def memory_option(asked: Asked, wanted_bytes: float, had_bytes: int) -> tuple[st
             return ()  # Slurm shows the site's default even for a job that has its own --mem
         return (f"{option}={written(rounded_up(size_bytes * wanted_bytes / had_bytes))}",)
     return (f"--mem={written(rounded_up(wanted_bytes))}",) if asked.has_form else ()
-
-
-def memory_words(options: tuple[str, ...], wanted_bytes: float) -> str:
-    return " ".join(options) or f"{written(rounded_up(wanted_bytes))} of memory"

@@ -14,7 +14,7 @@ _HANGING = re.compile(r"usage: | {2,}\S.{0,20}? {2,}| +")  # what a line's conti
 class Parser(argparse.ArgumentParser):
     """A description's paragraphs are filled. An indented line of it, such as a column's, is not."""
 
-    def __init__(self, prog: str, description: str | None = None, example: str = "") -> None:
+    def __init__(self, prog: str, description: str | None, example: str) -> None:
         filled = re.sub(r"(?<=\S)\n(?=\S)", " ", description or "")
         super().__init__(prog, description=filled, formatter_class=_UNWRAPPED)
         self.color = False  # from Python 3.14; its control sequences would count in a line's width

@@ -7,7 +7,6 @@ from agent.cli import options
 from agent.errors import UsageError, quoted
 from agent.formats.times import parse_month, parse_time
 from agent.runs.periods import Period
-from agent.runs.usage import Selection
 
 
 def add_period(parser: argparse.ArgumentParser) -> None:
@@ -49,10 +48,6 @@ def period_of(args: argparse.Namespace) -> Period:
     if period.since >= period.until:
         raise UsageError("--until must be later than --since")
     return period
-
-
-def selection_of(args: argparse.Namespace) -> Selection:
-    return Selection(args.user, args.account, args.partition, args.cluster)
 
 
 def _past_time(text: str) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 import msgspec
 
 from agent.cli import complain, logs
-from agent.cli.period import period_of, selection_of
+from agent.cli.period import period_of
 from agent.cli.query import ask, ask_pages
 from agent.client import Fields
 from agent.formats.words import ONLY_YOUR_JOBS, UNKNOWN, counted
@@ -17,6 +17,7 @@ from agent.runs.counting import Counted, jobs_in
 from agent.runs.job_line import JobLine
 from agent.runs.log_reader import read_lines, time_of
 from agent.runs.periods import Period
+from agent.runs.usage import Selection
 
 _JOB_EVENTS = (b"job_started", b"job_sample", b"job_ended")
 _HOLES_NAMED = 5
@@ -38,7 +39,7 @@ class PeriodRuns:
     def __init__(self, args: argparse.Namespace) -> None:
         self.status = 0
         self.period = period_of(args)
-        self.selection = selection_of(args)
+        self.selection = Selection(args.user, args.account, args.partition, args.cluster)
         self._args = args
         self._nodes = node_lives.NodeLives()
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import compress
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import astuple, replace
@@ -18,8 +18,9 @@ from agent.records import (
     StepRecord,
     StepSample,
     StepStarted,
+    UseRecord,
 )
-from agent.runs.efficiency import seconds_between
+from agent.runs.efficiency import Measured, seconds_between
 from agent.runs.unseen_end import close_job, close_step
 
 KINDS: dict[str, type[JobRecord | StepRecord]] = {
@@ -32,13 +33,6 @@ R = TypeVar("R", bound=JobRecord | StepRecord)
 
 _MAX_TIME = 1e11
 _NUMBERS = {int, float}
-
-
-class Timed(Protocol):
-    @property
-    def start_time(self) -> float | None: ...
-    @property
-    def read_time(self) -> float | None: ...
 
 
 def record_of(fields: dict[str, Any]) -> JobRecord | StepRecord:
@@ -63,7 +57,7 @@ def checked(record: R) -> R:
     return record
 
 
-def rank(record: Timed, *, is_end: bool) -> tuple[int, float, bool]:
+def rank(record: Measured | UseRecord, *, is_end: bool) -> tuple[int, float, bool]:
     """Of the records with one key, the highest counts: in a log, in a sum and in the history.
 
     That is a complete end, or else the longest that was seen, or else the latest reading. The

@@ -59,8 +59,8 @@ def _busy(record: Fields) -> str:
 def _ended(record: Fields) -> str:
     """The time of the end, or if the end was not seen, of the last reading."""
     if record["end_time"] is None and record["read_time"] is not None:
-        return f"~{time_of_day(record['read_time'], time.time())}"
-    return time_of_day(record["end_time"], time.time())
+        return f"~{_time(record['read_time'])}"
+    return _time(record["end_time"])
 
 
 def _wall(record: Fields) -> str:

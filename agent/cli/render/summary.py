@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from typing import cast
+from functools import partial
 
 from msgspec import to_builtins
 
@@ -47,12 +47,10 @@ _ENDINGS = {
 
 
 def title(runs: Sequence[Run]) -> str:
-    def known(name: str) -> str | None:
-        return cast("str | None", told(runs, name))
-
+    known = partial(told, runs)
     owner = known("user") or (known("uid") and f"uid {known('uid')}")
     seen = {run.host for run in runs if run.host}
-    hosts, nodes = hostlist.fold(hostlist.in_order(seen)), told(runs, "nodes") or 0
+    hosts, nodes = hostlist.fold(hostlist.in_order(seen)), known("nodes") or 0
     words = (
         f"Job {known('array_id') or known('het_id') or known('job')}",
         known("name") and f"({known('name')})",
