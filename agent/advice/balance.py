@@ -37,7 +37,6 @@ def imbalances(runs: Sequence[Run]) -> Iterator[tuple[Run, str]]:
 def _wait(job: JobEnded) -> str:
     waits = {what: getattr(job, f"{what}_wait_percent") or 0 for what in WAIT_WORDS}
     worst = max(waits, key=lambda what: waits[what] / WAIT_PERCENT[what])
-    is_telling = waits[worst] >= WAIT_PERCENT[worst]
-    return (
-        f"; it waited {WAIT_WORDS[worst]} {percent(waits[worst])} of the time" if is_telling else ""
-    )
+    if waits[worst] < WAIT_PERCENT[worst]:
+        return ""
+    return f"; it waited {WAIT_WORDS[worst]} {percent(waits[worst])} of the time"

@@ -52,11 +52,8 @@ def _used(job: JobEnded) -> int:
 
 
 def _say_fewer(submission: Submission, fewer: FewerGpus) -> Wording:
-    details, count, has_nodes = (
-        submission.asked.details,
-        fewer.advised_gpus,
-        submission.has_several_nodes,
-    )
+    details, count = submission.asked.details, fewer.advised_gpus
+    has_nodes = submission.has_several_nodes
     option = details.gpu_option or ""
     # Fewer GPUs would take with them the CPUs and the memory that go by the GPU.
     is_tied = details.cpus_per_gpu or details.mem_per_gpu_bytes or may_ask_for(submission, "--gpus")

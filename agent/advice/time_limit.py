@@ -73,9 +73,8 @@ class Reached(NamedTuple):
 
 def _find_reached(submission: Submission, run: Run, _: object) -> Reached | None:
     """The limit that was reached, for one run only: sacct gives every node the state."""
-    if run.job.state != "TIMEOUT" or run is not next(
-        r for r in submission.runs if r.job.state == "TIMEOUT"
-    ):
+    timed_out = (each for each in submission.runs if each.job.state == "TIMEOUT")
+    if run.job.state != "TIMEOUT" or run is not next(timed_out):
         return None
     limit, active = submission.asked.time_limit_seconds, active_seconds(run.job)
     idle = min(map(_idle_seconds_at_end, submission.runs))

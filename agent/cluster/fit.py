@@ -47,11 +47,8 @@ def _retry(places: list[Node | None], request: Request, limit: int) -> dict[str,
     places, dropped, effort = list(places), 0, Effort()
     while (grants := evaluate(places, request, limit, effort)) is None:
         # Slurm drops one node per retry; a search that is cut short drops an eighth of the rest.
-        count = (
-            1
-            if effort.visits < MAX_EXACT_VISITS
-            else math.ceil((len(smallest_first) - dropped) / 8)
-        )
+        rest = len(smallest_first) - dropped
+        count = 1 if effort.visits < MAX_EXACT_VISITS else math.ceil(rest / 8)
         dropped += count
         if dropped >= len(smallest_first) or len(candidates) - dropped < request.min_nodes:
             return None

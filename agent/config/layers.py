@@ -39,9 +39,8 @@ def entries_beside(file: str) -> list[str]:
     try:
         names = sorted(name for name in os.listdir(directory) if not name.startswith("."))
     except OSError as error:
-        if isinstance(error, FileNotFoundError | NotADirectoryError) and not os.path.lexists(
-            directory
-        ):
+        is_missing = isinstance(error, FileNotFoundError | NotADirectoryError)
+        if is_missing and not os.path.lexists(directory):
             return []
         raise UsageError(f"{directory}: {cause(error)}") from None
     if len(names) > MAX_DROP_INS:

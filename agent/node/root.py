@@ -186,9 +186,8 @@ def _head(descriptor: int) -> bytes:
 
 
 def _tail(descriptor: int) -> bytes:
-    return os.pread(
-        descriptor, MAX_FILE_BYTES, max(0, os.fstat(descriptor).st_size - MAX_FILE_BYTES)
-    )
+    start = max(0, os.fstat(descriptor).st_size - MAX_FILE_BYTES)
+    return os.pread(descriptor, MAX_FILE_BYTES, start)
 
 
 def _whole(descriptor: int) -> bytes:

@@ -112,13 +112,9 @@ def _of_daemon(path: str) -> Iterator[Finding]:
         costs = "it runs on its earlier settings"
         yield gap(f"reload refused: {refusal}", costs, "mend that, and reload")
     if daemon["lines_dropped"]:
-        fix, setting = (
-            "write fewer samples, or raise output.buffer",
-            "output: {step_samples_every: 10}",
-        )
-        yield gap(
-            f"{counted(daemon['lines_dropped'], 'line')} shed", "gaps in the log", fix, setting
-        )
+        found = f"{counted(daemon['lines_dropped'], 'line')} shed"
+        fix = "write fewer samples, or raise output.buffer"
+        yield gap(found, "gaps in the log", fix, "output: {step_samples_every: 10}")
     steps, jobs = status["node"]["steps"] or 0, status["node"]["jobs"] or 0
     yield _descriptors(daemon["descriptor_limit"], "the daemon", descriptors.wanted(steps, jobs))
 
@@ -129,32 +125,19 @@ def _history(file: str | None, *, is_sure: bool) -> Finding:
         return Finding("history", "ok", f"in {printable(file)}")
     found = "there is no file" + ("" if is_sure else ", unless the daemon can write the default")
     costs = "at a restart, the ended jobs, and the peaks and timelines of those that are running"
-    return Finding(
-        "history",
-        "note",
-        found,
-        costs,
-        "set history.file",
-        f"history: {{file: {paths.HISTORY}, on_disk: true}}",
-    )
+    setting = f"history: {{file: {paths.HISTORY}, on_disk: true}}"
+    return Finding("history", "note", found, costs, "set history.file", setting)
 
 
 def _descriptors(limit: int, whose: str, wanted: int = 0) -> Finding:
-    found, fix = (
-        f"{whose} may open {limit:,} files",
-        f"LimitNOFILE={descriptors.MAX_DESCRIPTORS} in the unit",
-    )
+    found = f"{whose} may open {limit:,} files"
+    fix = f"LimitNOFILE={descriptors.MAX_DESCRIPTORS} in the unit"
     if (budget := descriptors.budget(limit)) < 0:
         costs = "many clients at once can leave none for sampling"
         return Finding("descriptors", "gap", found, costs, fix)
     if budget < wanted:
         costs = "more CPU a tick"
         found += f", and its steps have {wanted:,}"
-        return Finding(
-            "descriptors",
-            "note",
-            found,
-            costs,
-            fix if limit < descriptors.MAX_DESCRIPTORS else None,
-        )
+        can_be_raised = limit < descriptors.MAX_DESCRIPTORS
+        return Finding("descriptors", "note", found, costs, fix if can_be_raised else None)
     return Finding("descriptors", "ok", found)

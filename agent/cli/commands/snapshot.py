@@ -87,8 +87,6 @@ def _pack(root: RecordingRoot, out: io.BufferedWriter) -> None:
             if data is None:
                 entry.type, entry.mode = tarfile.DIRTYPE, 0o755
             else:
-                entry.size, entry.mode = (
-                    len(data),
-                    0o600 if path.endswith(PRIVATE_SUFFIX) else 0o644,
-                )
+                entry.size = len(data)
+                entry.mode = 0o600 if path.endswith(PRIVATE_SUFFIX) else 0o644
             archive.addfile(entry, io.BytesIO(data or b""))

@@ -80,10 +80,8 @@ def facts(runs: Sequence[Run], earlier: Sequence[Sequence[Run]]) -> Iterator[tup
         used = duration(total(run.job.cpu_seconds for run in attempt))
         yield "Earlier", f"{_life(attempt)}, with {used} of CPU time. {_result(attempt)}"
     if len(earlier) > _MAX_EARLIER_RUNS:
-        yield (
-            "Earlier",
-            f"{counted(len(earlier) - _MAX_EARLIER_RUNS, 'other run')}; --json has them all",
-        )
+        others = counted(len(earlier) - _MAX_EARLIER_RUNS, "other run")
+        yield "Earlier", f"{others}; --json has them all"
 
 
 def _life(runs: Sequence[Run]) -> str:
@@ -125,10 +123,8 @@ def _result(runs: Sequence[Run]) -> str:
     elif has_status:
         words = f"It ended with {status}."
     elif job.exit_code == 0:
-        unsure = ", which Slurm also gives after a cancel or a time limit" * (
-            job.scheduler == "slurm"
-        )
-        words = f"It ended with {status}{unsure}."
+        unsure = ", which Slurm also gives after a cancel or a time limit"
+        words = f"It ended with {status}{unsure if job.scheduler == 'slurm' else ''}."
     else:
         words = "It has ended; the scheduler did not tell this node how."
     return words + of_kills

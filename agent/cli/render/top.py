@@ -89,14 +89,11 @@ def _job_of(step: StepSample) -> _Job:
 def _summary(snapshot: Snapshot) -> Iterator[Text]:
     node = snapshot.node
     running = f"{counted(node.steps, 'step')} of {counted(node.jobs, 'job')}"
-    gpus = (
-        f"  {counted(snapshot.topology.gpus, 'GPU')}"
-        if snapshot.topology and snapshot.topology.gpus
-        else ""
-    )
+    if snapshot.topology and snapshot.topology.gpus:
+        running += f"  {counted(snapshot.topology.gpus, 'GPU')}"
     yield Text.assemble(
         (as_printed(snapshot.host or "node"), "bold"),
-        f"  {time.strftime('%H:%M:%S')}  {running}{gpus}",
+        f"  {time.strftime('%H:%M:%S')}  {running}",
     )
     in_use = None
     if node.mem_total_bytes and node.mem_available_bytes is not None:

@@ -67,10 +67,8 @@ def start_tags(chunks: Iterable[bytes], lines_before: int = 0) -> Iterator[Tag]:
         parser.Parse(b"", True)
     except expat.ExpatError as error:
         reason = expat.ErrorString(error.code)
-        if depth and reason in (
-            expat.errors.XML_ERROR_NO_ELEMENTS,
-            expat.errors.XML_ERROR_UNCLOSED_TOKEN,
-        ):
+        early_ends = expat.errors.XML_ERROR_NO_ELEMENTS, expat.errors.XML_ERROR_UNCLOSED_TOKEN
+        if depth and reason in early_ends:
             reason = "the file ends before its XML does; is it truncated?"
         yield from tags
         raise XmlError(lines_before + error.lineno, error.offset, reason) from None

@@ -83,12 +83,10 @@ def _live_nodes(args: argparse.Namespace, site: Site) -> Iterator[Node]:
     queries = [["node", "--json"], ["health", "--json"]]
     outcomes = {outcome.host: outcome for outcome in reach.ask(args, queries, site)}
     for host in table:
-        # A node outside -w offers no CPUs, but still splits a run of consecutive nodes.
-        yield (
-            _node_from_outcome(outcomes[host], site.weight_of(host), args.gpus)
-            if host in outcomes
-            else Node(host)
-        )
+        if host in outcomes:
+            yield _node_from_outcome(outcomes[host], site.weight_of(host), args.gpus)
+        else:  # a node outside -w offers no CPUs, but still splits a run of consecutive nodes
+            yield Node(host)
 
 
 def _node_from_outcome(outcome: Outcome, weight: int, gpus_wanted: int) -> Node:

@@ -81,9 +81,8 @@ class Calls:
 
     def why_not(self) -> str:
         """Why the last call gave nothing."""
-        return f"{self.last} gave {_NAMES.get(self.code, self.code)}" + (
-            f"; {DENIED}" if self.code in _DENIALS else ""
-        )
+        hint = f"; {DENIED}" if self.code in _DENIALS else ""
+        return f"{self.last} gave {_NAMES.get(self.code, self.code)}{hint}"
 
     def _timed(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         self.last, self.code, result, began = function.__name__, None, None, time.monotonic()

@@ -63,13 +63,9 @@ class Poller:
         }
         self._calls |= asked
         answered, _ = wait(asked.values(), self._request.timeout)
-        devices = [
-            device
-            for gpu in self.gpus
-            for device in (
-                self._answer(gpu, now) if asked.get(gpu) in answered else self._hung(gpu)
-            )
-        ]
+        devices: list[Device] = []
+        for gpu in self.gpus:
+            devices += self._answer(gpu, now) if asked.get(gpu) in answered else self._hung(gpu)
         devices += (gpu for vendor in self._vendors for gpu in vendor.unlisted())
         errors = (error for vendor in self._vendors for error in vendor.errors)
         return Reading(
