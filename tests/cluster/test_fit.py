@@ -6,9 +6,8 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from agent.cluster import evaluation
 from agent.cluster import fit as fitting
-from agent.cluster.evaluation import Node, Request
+from agent.cluster.evaluation import MAX_EXACT_VISITS, Effort, Node, Request, evaluate
 from agent.cluster.fit import NoFitError, fit
 from agent.errors import UsageError
 from tests.support.running import node_agent, parse_lines
@@ -105,7 +104,7 @@ def test_the_unknown_the_unhealthy_and_bad_lines_are_left_out_and_named(ask):
 
 
 def test_a_large_cluster_takes_few_tries_and_still_finds_its_two_large_nodes(monkeypatch):
-    tries, evaluate = [], fitting.evaluate
+    tries = []
     monkeypatch.setattr(
         fitting, "evaluate", lambda *arguments: tries.append(1) or evaluate(*arguments)
     )
@@ -159,13 +158,12 @@ def test_plain_cpus_fit_whenever_there_are_enough(free, cpus):
     assert sum(fit(nodes, Request(cpus)).values()) == cpus
 
 
-def test_a_large_run_of_high_weight_does_not_make_every_run_be_compared(monkeypatch):
-    comparisons, best = [], evaluation._best
-    monkeypatch.setattr(evaluation, "_best", lambda *given: comparisons.append(1) or best(*given))
+def test_a_large_run_of_high_weight_does_not_make_every_run_be_compared():
     small = [Node(f"s{number}", number % 2 * 2) for number in range(400)]
     large = [Node(f"l{number}", 64, weight=10) for number in range(100)]
-    assert len(fit(small + large, Request(300))) == 150
-    assert len(comparisons) == 1
+    places = [node if node.cpus else None for node in small + large]
+    assert len(evaluate(places, Request(300), 500, effort := Effort())) == 150
+    assert effort.visits < 600
 
 
 def test_a_key_is_read_in_any_letter_case(ask):
@@ -196,10 +194,9 @@ def test_an_ambiguous_or_overlong_line_is_left_out(ask, rest, reason):
     assert outcome.err.endswith(f"line 2: {reason}\n")
 
 
-def test_a_search_that_is_cut_short_stops_comparing_runs_and_still_finds_the_fit(monkeypatch):
-    comparisons, best = [], evaluation._best
-    monkeypatch.setattr(evaluation, "_best", lambda *given: comparisons.append(1) or best(*given))
-    monkeypatch.setattr(evaluation, "MAX_EXACT_VISITS", 1000)
+def test_a_search_that_is_cut_short_stops_comparing_runs_and_still_finds_the_fit():
     pairs = [Node(f"n{number}", 8 if number % 3 else 0) for number in range(900)]
-    assert fit([*pairs, Node("large", 16, weight=2)], Request(16, max_nodes=1)) == {"large": 16}
-    assert len(comparisons) < 20
+    places = [node if node.cpus else None for node in (*pairs, Node("large", 16, weight=2))]
+    effort = Effort(MAX_EXACT_VISITS)
+    assert evaluate(places, Request(16, max_nodes=1), 1, effort) == {"large": 16}
+    assert effort.visits < MAX_EXACT_VISITS + 2 * len(places)

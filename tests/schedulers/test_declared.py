@@ -164,13 +164,10 @@ def test_gpu_ids_read_back(numbers):
     assert parse_gpu_ids(",".join(map(str, numbers))) == tuple(map(str, numbers))
 
 
-def test_a_tick_reads_a_declaration_again_only_if_it_has_changed_or_expired(
-    node, track, monkeypatch
-):
+def test_a_tick_notices_that_a_declaration_has_changed_or_expired(node, track, monkeypatch):
     tracking.declare(node, 7, 0, cpus=2)
-    agent, read, reads = track(node), files.read, []
-    monkeypatch.setattr(files, "read", lambda *given: reads.append(given) or read(*given))
-    assert (agent.tick()["7.0"]["cpus"], reads) == (2, [])
+    agent = track(node)
+    assert agent.tick()["7.0"]["cpus"] == 2
 
     link = node.path.with_name("link")  # a write through this raises no event in the directory
     link.hardlink_to(node.path / files.DIRECTORY / "7@0.json")

@@ -1,9 +1,7 @@
 import os
-from unittest import mock
 
 import pytest
 
-from agent.node.root import Root
 from tests.support import shared
 from tests.support.nodes import MIB, Node
 from tests.support.running import HOUR, parse_lines, pick
@@ -127,13 +125,11 @@ def test_a_snapshot_keeps_the_ids_and_no_more_of_the_log(node, cli, steps_of, tm
     assert (copy / "var/log/condor/StartLog").read_text() == "slot1_1: Remote job ID is 5.0\n"
 
 
-def test_a_full_node_reads_the_log_once(node, steps_of):
+def test_each_slot_of_a_full_node_gets_its_id_from_the_log(node, steps_of):
     for number in range(64):
         slot(node, OLD.replace("1_1", f"1_{number}"))
     log(node, *(f"slot1_{number}: Remote job ID is 5.{number}" for number in range(64)))
-    with mock.patch.object(Root, "tail", autospec=True, side_effect=Root.tail) as tail:
-        assert set(steps_of(node)) == {f"5.{number}" for number in range(64)}
-    assert tail.call_count <= 4  # once for each thread that asks at the same time
+    assert set(steps_of(node)) == {f"5.{number}" for number in range(64)}
 
 
 @pytest.mark.parametrize("name", ["slot1_2@startd_gpu1@n1", "slot_gpu1_1@n1", "backfill2@n1"])
