@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import TypeVar
 
 from agent.cgroups.files import parse_all_pids, parse_pids, parse_populated
 from agent.cgroups.mounts import UNIFIED
@@ -11,8 +10,6 @@ from agent.cgroups.reader import Cgroup
 from agent.errors import SourceError
 from agent.node import processes
 from agent.node.root import Root
-
-T = TypeVar("T")
 
 MAX_CGROUPS_SEARCHED = 16  # for pids
 MAX_CGROUPS_CHECKED = 4096  # for emptiness
@@ -39,7 +36,9 @@ def pids_in(
         directories = _walk(cgroup.root, f"{mount}/{cgroup.path}")
         with suppress(SourceError):
             for directory in islice(directories, max_cgroups):
-                yield from _read(cgroup.root, f"{directory}/cgroup.procs", parse) or ()
+                yield from (
+                    cgroup.root.if_readable(f"{directory}/cgroup.procs", parse, head=True) or ()
+                )
 
 
 def all_pids_in(cgroup: Cgroup) -> Iterator[int]:
@@ -54,7 +53,9 @@ def pids_by_directory(cgroup: Cgroup) -> dict[str, list[int]]:
         found = {}
         with suppress(SourceError):
             for path in islice(_walk(cgroup.root, f"{mount}/{cgroup.path}"), MAX_CGROUPS_CHECKED):
-                found[path] = _read(cgroup.root, f"{path}/cgroup.procs", parse_all_pids) or []
+                found[path] = (
+                    cgroup.root.if_readable(f"{path}/cgroup.procs", parse_all_pids, head=True) or []
+                )
         if any(found.values()):
             return found
     return {}
@@ -114,11 +115,11 @@ def _is_empty_in(root: Root, mount: str, path: str) -> bool:
 
 
 def _has_processes(root: Root, directory: str) -> bool | None:
-    return _read(root, f"{directory}/cgroup.procs", lambda text: bool(text.strip()))
+    return root.if_readable(f"{directory}/cgroup.procs", lambda text: bool(text.strip()), head=True)
 
 
 def _populated(root: Root, directory: str) -> bool | None:
-    count = _read(root, f"{directory}/cgroup.events", parse_populated)
+    count = root.if_readable(f"{directory}/cgroup.events", parse_populated, head=True)
     return None if count is None else count > 0
 
 
@@ -127,10 +128,3 @@ def _walk(root: Root, top: str) -> Iterator[str]:
     for directory in directories:
         yield directory
         directories += (f"{directory}/{name}" for name in root.names(directory, directories=True))
-
-
-def _read(root: Root, path: str, parse: Callable[[str], T]) -> T | None:
-    try:
-        return root.read(path, parse, head=True)
-    except SourceError:
-        return None

@@ -61,7 +61,7 @@ class Collector:
         """Read the node's own files."""
 
     async def read_jobs(self) -> None:
-        """Catch up with the jobs, just before their samples are made."""
+        """Catch up with the jobs, just before their samples. It is cancelled after some seconds."""
 
     def end_tick(self, jobs: JobsSnapshot) -> Sequence[Record]:
         """Begin the next period. Returns its own lines for the last one, all of one kind."""

@@ -97,9 +97,7 @@ class Tracker:
 
     def update(self, observations: Sequence[Observation], node: Capacity) -> RoundResult:
         transitions, now, moment = self._transitions, self._clock(), self._moment(node)
-        due = {
-            tracked: line for tracked, line in transitions.pending.items() if line.retry_at <= now
-        }
+        due = {each: line for each, line in transitions.pending.items() if line.retry_at <= now}
         transitions.begin_round()
         for observation in observations:
             with self._sources.isolate("tracker"):

@@ -1,5 +1,6 @@
 """Calls every collector, so that the failure of one is reported and costs only its own figures."""
 
+import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -7,6 +8,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from agent.collectors.interface import Collector, Fields, NodeFacts
+from agent.errors import SourceError
 from agent.jobs.snapshot import LiveJob
 from agent.records import JobRecord, StepRecord
 from agent.runtime.sources import Sources
@@ -46,10 +48,13 @@ class Collectors:
                 if collector not in have_failed:
                     self._sources.report(collector.name, None)
 
-    async def read_jobs(self) -> None:
+    async def read_jobs(self, timeout: float | None) -> None:
         for collector in self._all:
             with self._isolate(collector):
-                await collector.read_jobs()
+                try:
+                    await asyncio.wait_for(collector.read_jobs(), timeout)
+                except asyncio.TimeoutError:
+                    raise SourceError(f"it gave no figures in {timeout:g} s") from None
 
     async def probe(self, node: Callable[[], NodeFacts]) -> None:
         for collector in self._all:

@@ -42,6 +42,7 @@ from agent.records import (
 from agent.runtime.sources import Sources
 
 STALE_MARGIN_SECONDS = 5.0  # sampling has stopped if the last sample is two intervals and this old
+MAX_COLLECTOR_SECONDS = 4.0  # that a daemon's tick waits for one; a command waits for the GPUs
 
 _MEASURING_SECONDS = 0.25
 _ESSENTIAL_SOURCES = ("cpus_online", "meminfo")
@@ -151,12 +152,12 @@ class Monitor:
     async def check_node(self) -> None:
         """All that the node's health rests on, for a command that needs no jobs."""
         self.read_node()
-        await self._collectors.read_jobs()
+        await self._collectors.read_jobs(timeout=None)
 
     async def tick(self, *, job_lines: bool = True, step_lines: bool = True) -> JobsSnapshot:
         self.read_node()
         await self._rounds.scan()
-        await self._collectors.read_jobs()
+        await self._collectors.read_jobs(MAX_COLLECTOR_SECONDS if self._watch else None)
         self._tracker.sample(self.capacity)
         self._sampled_at, self._has_ticked = time.monotonic(), True
         self._update_collectors()

@@ -33,9 +33,9 @@ def read_setup(root: Root, mounts: Mounts, hidden_jobs: int, findings: Iterable[
     unrecorded = Root(root.path)  # a snapshot's root would save each config file whole
     return Setup(
         is_this_machine=root.is_real,
-        controllers=_text(root, f"{unified}/cgroup.controllers") if unified else "",
-        mount_table=_text(root, "proc/mounts"),
-        max_watches=_text(root, MAX_WATCHES),
+        controllers=(unified and root.if_readable(f"{unified}/cgroup.controllers", str)) or "",
+        mount_table=root.if_readable("proc/mounts", str) or "",
+        max_watches=root.if_readable(MAX_WATCHES, str) or "",
         scheduler_files={
             path: text for each in checks for path, text in each.read_files(unrecorded).items()
         },
@@ -43,12 +43,6 @@ def read_setup(root: Root, mounts: Mounts, hidden_jobs: int, findings: Iterable[
         hidden_jobs=hidden_jobs,
         findings=tuple(findings),
     )
-
-
-def _text(root: Root, path: str) -> str:
-    with suppress(SourceError):
-        return root.read(path, str)
-    return ""
 
 
 def _exists(root: Root, mounts: Mounts, cgroup: str) -> bool:

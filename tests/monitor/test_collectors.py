@@ -41,9 +41,9 @@ def ticks(node, monkeypatch):
     monkeypatch.setattr(monitor, "COLLECTORS", (*monitor.COLLECTORS, Probe))
     node.job(7, cpus="0-3").step(0)
 
-    async def run(changes, running):
-        lines = []
-        agent = monitor.Monitor(Config(root=str(node.path)), lambda *more: lines.extend(more))
+    async def run(changes, running, watch):
+        lines, config = [], Config(root=str(node.path))
+        agent = monitor.Monitor(config, lambda *more: lines.extend(more), watch=watch)
         agent.remember(running)
         for change in changes:
             change()
@@ -51,7 +51,10 @@ def ticks(node, monkeypatch):
         agent.close()
         return agent.snapshot_with_setup(), lines
 
-    return lambda *changes, running=(): asyncio.run(run(changes or [lambda: None], running))
+    def ticks(*changes, running=(), watch=False):
+        return asyncio.run(run(changes or [lambda: None], running, watch))
+
+    return ticks
 
 
 def test_its_fields_and_findings_join_the_others_and_outlast_a_restart(ticks):
@@ -76,6 +79,16 @@ def test_its_failure_is_said_once_and_costs_no_other_figure(ticks, monkeypatch, 
     assert [each for each in events if "source" in each] == ["source_failed", "source_recovered"]
     assert events.count("internal_error") == isinstance(error, KeyError)
     assert [line.cpu_scaling for line in lines if line.event == "step_sample"] == [25] * 4
+
+
+def test_a_daemons_tick_gives_up_on_one_that_hangs(ticks, monkeypatch):
+    monkeypatch.setattr(monitor, "MAX_COLLECTOR_SECONDS", 0.01)
+    monkeypatch.setattr(Probe, "read_jobs", lambda _: asyncio.Event().wait())
+    snapshot, _ = ticks(watch=True)
+    assert (snapshot.failures, snapshot.node.steps) == (
+        {"probe": "it gave no figures in 0.01 s"},
+        1,
+    )
 
 
 def test_a_command_does_not_call_a_node_healthy_that_it_failed_to_check(node, cli, monkeypatch):

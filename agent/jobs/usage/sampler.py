@@ -60,9 +60,7 @@ class Sampler:
     def __init__(self, extra: ExtraFields, clock: Callable[[], float]) -> None:
         self._extra = extra
         self._clock = clock
-        self._latest: dict[Job | Step, _SampleState] = defaultdict(
-            _SampleState
-        )  # of those that are running
+        self._latest: dict[Job | Step, _SampleState] = defaultdict(_SampleState)
 
     def latest(self, tracked: Job | Step) -> JobSample | StepSample | None:
         return self._latest[tracked].sample if tracked in self._latest else None
@@ -84,9 +82,8 @@ class Sampler:
         meter.finish(tracked)
         last = self._record(tracked, tracked.measured_by.readings.known, moment, latest)
         assert latest.description
-        return self._extra.add_fields(
-            records.ended(tracked, last, latest.description, moment.epoch)
-        )
+        record = records.ended(tracked, last, latest.description, moment.epoch)
+        return self._extra.add_fields(record)
 
     def take_over(self, holder: Job | Step, successor: Job | Step, moment: Moment) -> None:
         """`successor` has a cgroup, and carries on from the last record of `holder`."""
