@@ -20,7 +20,7 @@ scaling:
 steps:
   cgroup_mount: /sys/fs/cgroup  # under the root; needs a restart
   patterns: []           # more cgroups to treat as steps: ["system.slice/run-{job}.scope"]
-  keep_ended: 1000       # ended steps that `node-agent steps --ended` remembers
+  keep_ended: 1000       # how many of the history's steps `node-agent steps --ended` lists
   declared_expire: 30d   # a declared job or step that was never removed ends after this
 
 schedulers:              # the others need no setting

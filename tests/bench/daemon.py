@@ -1,5 +1,6 @@
 """The real daemon on generated nodes, against a C program and bare Python."""
 
+import resource
 import subprocess
 import sys
 import time
@@ -135,7 +136,10 @@ def run(directory, report: Report):
     idle, busy, typical, large = (runs.pop(name) for name in ("idle", "busy", "typical", "large"))
     ratio("CPU a tick against C, 256 steps, busy", busy.tick, busy.baseline, 2.2)
     ratio("The same, typical", typical.tick, typical.baseline, 2.2)
-    ratio("CPU a step at 2,560 against 256, typical", large.tick / 10, typical.tick, 1.2)
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]  # 2,560 steps need 49,000
+    ratio(
+        f"CPU a step at 2,560 against 256, with {files:,} files", large.tick / 10, typical.tick, 1.2
+    )
     others = ", ".join(f"{name} {each.tick * 1000:.1f}" for name, each in runs.items())
     worst = max(each.tick for each in runs.values()) / busy.tick
     report.add("CPU a tick on the costliest other node against busy", worst, f"{others} ms")
