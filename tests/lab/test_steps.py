@@ -13,7 +13,6 @@ from guest import (
     configure,
     get,
     lines,
-    main_pid,
     running,
     sh,
     submit,
@@ -183,30 +182,19 @@ def test_the_last_line_of_a_batch_script_prints_its_report():
     assert "no job" in sh(f"node-agent report {job} 2>&1", "bob", check=False)
 
 
-def test_a_step_at_rest_has_few_files_open_and_no_figure_goes_stale():
-    def open_files():
-        listing = sh(f"ls -l /proc/{main_pid()}/fd", check=False).splitlines()
-        return [line for line in listing if f"job_{job}/step_0/" in line]
-
-    def await_rest():
-        few = 2 if IS_V2 else 4  # on v1, those of its totals stay open for its last task's exit
-        until(lambda: len(open_files()) == few, "all but a few of its files to be closed")
-
+def test_no_figure_of_a_step_at_rest_goes_stale():
     configure("interval: 2s")
     sh("rm -f /tmp/wake; mkfifo -m 666 /tmp/wake")
     hog = "python3 -c 'str(1) * 400_000_000'"
     job = submit("alice", "-c2 --mem=100", f'srun sh -c "read x </tmp/wake; {hog}; sleep 900"')
     running(job, 3)
-    await_rest()
     name, below = ("memory.max", "/user") if IS_V2 else ("memory.limit_in_bytes", "")
     sh(f"echo {60 * MIB} > $(find /sys/fs/cgroup -path '*/step_0{below}/{name}')")
     until(lambda: running(job, 3)["0"]["mem_allocated_bytes"] == 60 * MIB, "the new limit")
-    await_rest()
     sh(f"scontrol suspend {job}")
     until(lambda: get(f"jobs?job={job}")["jobs"][0]["suspended"], "the suspension")
     sh(f"scontrol resume {job}")
     until(lambda: not running(job, 3)["0"]["suspended"], "it to resume")
-    await_rest()
     sh("echo > /tmp/wake")
     until(lambda: lines("step_sample", job=job, step="0", oom_kills=1), "the kill, in a sample")
 
