@@ -1,7 +1,7 @@
 """The rules on a job's time limit: far too long, and reached."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from typing import NamedTuple
 
 from agent.advice import evidence
@@ -34,10 +34,10 @@ class TooLong(NamedTuple):
 
 def _find_too_long(submission: Submission, limits: TimeMargins) -> TooLong | None:
     """A shorter limit that would do. A requeued job may next do all its work in one run."""
-    seconds: Counter[str] = Counter()
+    seconds: dict[str, float] = defaultdict(float)
     for attempt in submission.attempts:
-        seconds[attempt[0].job.job] += math.ceil(evidence.seconds_of(attempt))
-    longest, limit = max(seconds.values()), submission.asked.time_limit_seconds
+        seconds[attempt[0].job.job] += evidence.seconds_of(attempt)
+    longest, limit = round(max(seconds.values()), 3), submission.asked.time_limit_seconds
     if not limit or 100 * longest >= limits.max_used_percent * limit:
         return None
     enough = longest + max(
