@@ -236,7 +236,7 @@ COUNTERS: Table = {
             File(UNIFIED, "cgroup.events", _parse_frozen),
         )
     ),
-    # This is read last, so that having it shows that the cgroup existed during all the reads.
+    # Keep this last: having it then shows that the cgroup existed during all the reads.
     "cpu_seconds": Figure(
         (
             File("cpuacct", "cpuacct.usage", _parse_cpuacct),

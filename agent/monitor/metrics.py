@@ -101,7 +101,11 @@ OF_GPU = (  # each of these has `gpu_` before its name
     Metric("allocated", "allocated", "Whether a job was given all or part of it."),
     Metric("throttled", "throttled", "Whether heat or its power supply slows it."),
     Metric("ecc_corrected_total", "ecc_corrected", "Corrected errors since the driver was loaded."),
-    Metric("ecc_uncorrected_total", "ecc_uncorrected", "Uncorrected errors, likewise."),
+    Metric(
+        "ecc_uncorrected_total",
+        "ecc_uncorrected",
+        "Uncorrected errors since the driver was loaded.",
+    ),
     Metric("healthy", "healthy", "Whether no fault of it is known."),
 )
 OF_JOBS_GPU = (  # and each of these `job_gpu_`

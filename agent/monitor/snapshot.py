@@ -1,4 +1,4 @@
-"""All that a route, a metric, `top` or `doctor` may know of the node."""
+"""The node's present state, for the routes, the metrics, `top` and `doctor`."""
 
 from collections.abc import Mapping
 

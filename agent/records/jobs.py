@@ -80,7 +80,7 @@ class UseRecord(_Named, frozen=True, kw_only=True):
     read_time: float | None = None  # when its counters were last read; null with no start
     boot_time: float | None = None  # when the node booted, by the same clock; null with no start
     cpus: int | None  # the CPUs that it was given, rounded up
-    millicpus: int | None = None  # the same in thousandths, by which its share and its use go
+    millicpus: int | None = None  # its CPUs in thousandths; the CPU percentages come from this
     cpus_source: _CpusSource  # [where `cpus` is from](steps.md#where-the-figures-come-from)
     cpu_scaling: int | None  # [its share](steps.md#the-percentages) of the node's CPUs, in percent
     cpu_clamped: bool | None  # whether `cpu_scaling` was moved to lie within its bounds
@@ -179,7 +179,7 @@ class JobRecord(UseRecord, frozen=True, kw_only=True):
     # null unless [what it held](jobs.md#what-it-held) has changed; then each earlier allocation in
     # turn. Beyond 16, the shortest are merged into their mean.
     earlier_allocations: tuple[EarlierAllocation, ...] | None = None
-    cgroup_key: str | None = None  # for a restarted agent: the counters' cgroup; mostly null
+    cgroup_key: str | None = None  # tells a restarted agent which cgroup was read; usually null
     cgroup_offsets: Offsets | None = None  # for a restarted agent: what the run's other cgroups add
 
 
