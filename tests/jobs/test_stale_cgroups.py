@@ -154,3 +154,35 @@ def test_a_job_whose_own_directory_alone_is_left_ends_with_its_last_step(node, t
     job.step(1)
     agent.wait(2)
     assert agent.job_samples()["7"]["job_key"] != end["job_key"]
+
+
+@pytest.mark.parametrize("steps", [["batch"], ["extern", "batch"]])
+def test_a_requeued_job_that_starts_in_its_old_directory_is_a_new_run(node, track, steps):
+    agent = track(node)
+    job = node.job(7, cpu_seconds=1)
+    for seconds in (10, 20):
+        running = [job.step(name) for name in steps]
+        agent.wait(seconds)
+        for step in running:
+            step.finish()
+            step.remove()
+        agent.wait(3)
+    job.remove()
+    agent.wait(3)
+    ends = agent.lines("job_ended")
+    assert [end["wall_seconds"] for end in ends] == [10, 20]
+    keys = [end["job_key"] for end in ends for _ in steps]
+    assert [end["job_key"] for end in agent.lines("step_ended")] == keys
+    assert len(set(keys)) == 2
+
+
+def test_a_step_that_follows_another_in_the_jobs_directory_is_of_the_same_run(node, track):
+    agent = track(node)
+    job = node.job(7)
+    for name in (0, 1):
+        step = job.step(name)
+        agent.wait(10)
+        step.finish()
+        step.remove()
+        agent.wait(1)
+    assert len(agent.lines("job_started")) == 1

@@ -88,7 +88,10 @@ def test_each_run_has_one_end_on_each_node_with_sacct_s_facts(results):
         }
         assert sum(end["cpus"] for end in ends) == row.cpus
         assert {end["state"] for end in ends} - {None} == {row.state}
-        assert {end["step"] for end in step_ends} == {step.step for step in step_rows}
+        # After a quick requeue, Slurm 22.05 can list an extern step that it never launched.
+        launched = {step.step for step in step_rows if step.exit_code is not None}
+        ended = {end["step"] for end in step_ends}
+        assert launched <= ended <= {step.step for step in step_rows}, row
 
 
 def test_exit_codes_are_sacct_s(results):

@@ -3,6 +3,7 @@
 This is only for a scheduler that keeps a daemon, as Slurm does slurmstepd, in the job's cgroups for
 as long as the job runs. Another scheduler's job may rightly have no process on a node.
 On v1 Slurm makes only one try at a job's own directories, so those can remain with no step in them.
+A requeued job can then start again in them.
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,15 @@ from agent.cgroups.files import POPULATED
 from agent.cgroups.reader import Cgroup
 from agent.cgroups.table_reader import TableReader
 from agent.cgroups.tasks import is_empty, is_populated, pids_in
-from agent.jobs.discovery.observations import Changed, Found, Gone, Observation, Timing, random_key
+from agent.jobs.discovery.observations import (
+    Changed,
+    Found,
+    Gone,
+    Observation,
+    Place,
+    Timing,
+    random_key,
+)
 
 # A job's cgroups are also empty for a moment while they are being made and removed.
 EMPTY_SECONDS = 2.0
@@ -23,6 +32,7 @@ EMPTY_SECONDS = 2.0
 class _Job(NamedTuple):
     cgroup: Cgroup
     populated: TableReader
+    supporting_steps: set[str]  # the paths of its batch, extern and interactive steps so far
 
     def is_empty(self) -> bool:
         """On v2 one open file settles it for a job that has a process."""
@@ -49,6 +59,8 @@ class StaleCgroups:
                     if is_from_before and is_job_empty[job.path]:
                         self._dormant[place.path] = observation
                         continue
+                    if self._begins_next_run(place):
+                        yield from self._end(job.path)
                     if job.path in self._ended_jobs:
                         observation = replace(
                             observation, place=replace(place, job_key=random_key())
@@ -81,11 +93,20 @@ class StaleCgroups:
         for path in list(self._jobs):
             self._forget(path)
 
+    def _begins_next_run(self, place: Place) -> bool:
+        """A run has only one batch step and one extern step, and ends with them."""
+        job = self._jobs.get(place.job_cgroup.path)
+        if not job or place.path not in job.supporting_steps:
+            return False
+        return job.supporting_steps.isdisjoint(self._watched)
+
     def _watch(self, found: Found) -> None:
-        job = found.place.job_cgroup
-        self._watched[found.place.path] = found
+        place, job = found.place, found.place.job_cgroup
+        self._watched[place.path] = found
         if job.path not in self._jobs:
-            self._jobs[job.path] = _Job(job, job.reader_of(POPULATED))
+            self._jobs[job.path] = _Job(job, job.reader_of(POPULATED), set())
+        if place.scheduler.step_kind(place.step_id).is_supporting:
+            self._jobs[job.path].supporting_steps.add(place.path)
 
     def _forget(self, job_path: str) -> None:
         if job := self._jobs.pop(job_path, None):
