@@ -47,7 +47,7 @@ def start_step(number, undo):
 
 
 def test_what_the_steps_add():
-    configure("interval: 10s\noutput: {step_samples_every: 0}")
+    configure("interval: 10s\noutput: {step_samples_every: 0}\ncontroller: {enabled: false}")
     sh("systemctl restart node-agent")
     before = held()
     with ExitStack() as undo:
