@@ -4,6 +4,7 @@ It is a benchmark, and runs only when named: `make test-lab LAB_ARGS="memory.py 
 """
 
 import subprocess
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from guest import MIB, configure, get, lines, main_pid, sh, until
 
 TOP = Path("/sys/fs/cgroup")
 STEPS = 256
+YOUNG_SECONDS = 240  # until then a step is also read between ticks, which closes its files
 # A typical job: only its numbered step wakes between ticks.
 SCRIPTS = {"0": "while :; do read -t 5; done", "batch": "read", "extern": "read"}
 
@@ -54,6 +56,8 @@ def test_what_the_steps_add():
         for number in range(STEPS):
             start_step(number, undo)
         until(lambda: get("node")["steps"] == STEPS, "every step")
+        newest = max(step["start_time"] for step in get("steps")["steps"])
+        until(lambda: time.time() > newest + YOUNG_SECONDS, "them to age", timeout=300)
         after = held()
     added = {kind: round(after[kind] - before[kind], 1) for kind in before}
     print(f"{STEPS} steps add {added['anon'] + added['kernel']:.1f} MiB: {added}, to {before}")
