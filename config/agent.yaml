@@ -64,6 +64,11 @@ gpus:                    # their use by each job, and their health
   nvml_library: null     # a path; null is the system's libnvidia-ml.so.1 if the root is /
   order: []              # of the scheduler's GPU indexes: pci, minor, or a list of the GPUs
 
+processes:               # each job's programs and threads, by name; never a command line
+  enabled: true
+  interval: null         # between readings of a job, and less while it is young; null is the agent's
+  max_cpu_percent: 0.5   # of one CPU; past this, the largest jobs are read less often
+
 output:
   file: null             # append the lines here, reopened after rotation; null is standard output
   step_samples_every: 1  # write step_sample lines on every Nth tick; 0 is never
@@ -98,21 +103,31 @@ lsf:                     # a job_finished line for each job in LSF's accounting;
   scale_host_factor: false  # multiply wall and CPU times by the first host's CPU factor
   service_level: null    # the site's benchmark, for `lsf parse` to give APEL: hepscore23=12.5
 
-advice:                  # the rules of `report`; docs/report.md explains each and its thresholds
+advice:                  # the rules of `report`; docs/findings.md explains each and its thresholds
   out_of_memory: {enabled: true}
+  no_cpu_use: {enabled: true, min_idle: 1m}
+  stopped_working: {enabled: true, min_idle: 1m, min_idle_percent: 25, long_idle: 30m}
   time_limit_reached: {enabled: true}
   gpu_error: {enabled: true}
+  node_fault: {enabled: true}
+  busy_node: {enabled: true, min_lost_percent: 15}
+  memory_growing: {enabled: true, min_growth: 100M, min_used_percent: 80}
   over_allocation: {enabled: true, min_cpus_percent: 110, min_memory_percent: 105}
   idle_nodes: {enabled: true, max_busy_percent: 2}
   fewer_gpus: {enabled: true}
-  gpu_idle: {enabled: true}
+  gpu_idle: {enabled: true, min_idle: 1m, min_idle_percent: 25, long_idle: 30m}
+  bad_binding: {enabled: true, min_wait_percent: 25, min_time_percent: 25}
   gpu_starved: {enabled: true, max_busy_percent: 30}
-  too_many_threads: {enabled: true, min_wait_percent: 25}
+  too_many_threads: {enabled: true, min_wait_percent: 25, min_time_percent: 25}
   waited_for_cpus: {enabled: true, min_wait_percent: 25}
   waited_for_memory: {enabled: true, min_wait_percent: 10}
   slow_storage: {enabled: true, min_wait_percent: 20}
-  gpu_too_large: {enabled: true, max_sm_percent: 25}
+  gpu_too_large: {enabled: true, max_busy_percent: 15, max_memory: 10G, max_sm_percent: 25}
   fewer_cpus: {enabled: true, max_slowdown_percent: 15, min_saving_percent: 30}
+  idle_ranks: {enabled: true, min_time_percent: 80, max_cores_percent: 70}
+  serial_program: {enabled: true, min_time_percent: 80, max_cores_percent: 70}
+  too_few_threads: {enabled: true, min_time_percent: 80, max_cores_percent: 70}
+  memory_nearly_full: {enabled: true, min_used_percent: 90, margin_percent: 25}
   less_memory:
     enabled: true
     margin_percent: 20

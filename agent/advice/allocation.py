@@ -113,4 +113,5 @@ OVER_ALLOCATION = Rule(
     thresholds=Tolerances,
     find=_find,
     say=_say,
+    replaces=("memory_nearly_full",),
 )

@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from agent.advice.rule import Need
+from agent.advice.rule import Need, Wording
 from agent.advice.submission import Attempt, Submission, launched_steps, told
 from agent.formats.words import counted
 from agent.records import Run
@@ -33,8 +33,17 @@ def seconds_of(attempt: Attempt) -> float:
     return max(active_seconds(run.job) or 0 for run in attempt)
 
 
-def conditions(submission: Submission) -> list[str]:
-    """What the scheduler gave no way to know."""
+def on_conditions(submission: Submission, wording: Wording) -> Wording:
+    """Opens with what the scheduler gave no way to know. A program would follow the `options`
+    without reading that, so then there are none.
+    """
+    unknowns, text = _unknowns(submission), wording.text
+    if not unknowns:
+        return wording
+    return Wording(f"If {' and '.join(unknowns)}, {text[0].lower()}{text[1:]}")
+
+
+def _unknowns(submission: Submission) -> list[str]:
     found = []
     if not all(map(_has_known_end, submission.last_attempts)):
         found.append("it has done its work" if submission.scope.is_inside else "it completed")
@@ -111,9 +120,13 @@ def a_cluster_of_its_own(submission: Submission) -> str | None:
     return None
 
 
-def all_attempts(submission: Submission) -> str | None:
+def all_sources(submission: Submission) -> str | None:
     if submission.scope.has_all_sources is False:
         return "a part of the job is missing, such as another node's"
+    return None
+
+
+def all_attempts(submission: Submission) -> str | None:
     seen = Counter(attempt[0].job.job for attempt in submission.attempts)
     if any(job.request and (job.request.restarts or 0) >= seen[job.job] for job in submission.jobs):
         return "it was requeued, and its earlier runs are missing"
@@ -165,6 +178,7 @@ def use_within_allocation(submission: Submission) -> str | None:
 
 FOR_LESS_TIME: tuple[Need, ...] = (
     a_good_end,
+    all_sources,
     all_attempts,
     a_whole_life,
     all_tasks,

@@ -4,18 +4,22 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from agent.advice import evidence
-from agent.advice.rule import Percent, Rule, Thresholds, Wording
+from agent.advice.idleness import IdleTime
+from agent.advice.rule import Mebibytes, Percent, Rule, Thresholds, Wording
 from agent.advice.submission import Submission, may_ask_for
 from agent.advice.waits import BUSY_PERCENT
-from agent.formats.words import counted, gpus_named, percent
+from agent.formats.units import MIB
+from agent.formats.words import counted, duration, gpus_named, percent, size
 from agent.formats.xids import is_hardware, meaning
 from agent.records import GpuUse, JobEnded, Run
-from agent.runs.efficiency import busy_percent
+from agent.runs.efficiency import active_seconds, busy_percent
 from agent.runs.gpu_totals import IDLE_PERCENT
+from agent.runs.programs import in_words
 
 # A GPU counts as never used only if it was watched for all but this much of the job's life.
 MAX_UNSEEN_SECONDS = 15.0
 MAX_UNSEEN_SHARE = 0.02
+SMALL_SHARE = 0.25  # of a GPU's memory; a job that needs more would not fit a much smaller one
 
 
 def _named(uses: Sequence[GpuUse]) -> str:
@@ -96,24 +100,55 @@ def _busiest(job: JobEnded) -> _Load | None:
 class IdleGpus(NamedTuple):
     gpus_idle: int
     gpus: str
+    idle_seconds: float  # the least of them
+    has_worked: bool  # before that
+    program: str | None
 
 
-def _find_idle(_: Submission, run: Run, __: Thresholds) -> IdleGpus | None:
-    seen = (load for load in _loads(run.job) if load.use.idle is not None)
+def _find_idle(_: Submission, run: Run, limits: IdleTime) -> IdleGpus | None:
+    job, suspended = run.job, run.job.suspended_seconds or 0
+    seen = (load for load in _loads(job) if load.use.idle is not None)
     idle = [load.use for load in seen if load.busy_percent < IDLE_PERCENT]
-    return IdleGpus(len(idle), _named(idle)) if idle else None
+    if not idle and not (run.running and job.suspended):
+        idle = [use for use in job.gpu_use or () if _is_long_idle(use, run, limits)]
+    if not idle:
+        return None
+    has_worked = all((use.busy_percent or 0) >= IDLE_PERCENT for use in idle)
+    times = ((use.idle_seconds or 0) if has_worked else use.totals.seen_seconds for use in idle)
+    seconds = round(min(times) - suspended, 1)
+    return IdleGpus(len(idle), _named(idle), seconds, has_worked, job.program)
+
+
+def _is_long_idle(use: GpuUse, run: Run, limits: IdleTime) -> bool:
+    """One that was never opened is left to `fewer_gpus`, where that rule can judge."""
+    seconds = (use.idle_seconds or 0) - (run.job.suspended_seconds or 0)
+    if use.opened:
+        return use.given is not False and limits.is_long(seconds, active_seconds(run.job) or 0)
+    is_unfinished = run.running or evidence.has_failed(run)
+    return is_unfinished and use.opened is False and seconds >= limits.long_idle
 
 
 def _say_idle(_: Submission, idle: IdleGpus) -> Wording:
     held = f"{idle.gpus} {'was' if idle.gpus_idle == 1 else 'were'} held but idle"
-    return Wording(f"{held}: check that the program computes on every GPU it opens.")
+    program = in_words(idle.program) if idle.program else "the program"
+    if idle.has_worked:
+        return Wording(
+            f"{held} for the last {duration(idle.idle_seconds)}: see whether {program} hangs, or "
+            "move its last stage to a job with no GPU."
+        )
+    return Wording(
+        f"{held} for {duration(idle.idle_seconds)}: check that {program} computes on every GPU "
+        "that it has."
+    )
 
 
 class StarvedLimit(Thresholds, frozen=True):
     max_busy_percent: Percent = 30.0
 
 
-class SmLimit(Thresholds, frozen=True):
+class SmallWork(Thresholds, frozen=True):
+    max_busy_percent: Percent = 15.0
+    max_memory: Mebibytes = 10 * 1024
     max_sm_percent: Percent = 25.0  # of the time that it was busy
 
 
@@ -122,14 +157,21 @@ class BusiestGpu(NamedTuple):
     gpu_busy_percent: float
     gpu_sm_percent: float | None
     cpus_busy_percent: float | None
+    gpu_mem_peak_bytes: int | None
+    gpu_mem_total_bytes: int | None
+    fits_smaller_gpu: bool = False
 
 
 def _figures(load: _Load, job: JobEnded) -> BusiestGpu:
-    return BusiestGpu(_named([load.use]), load.busy_percent, load.sm_percent, busy_percent(job))
+    use, busy, sm = load
+    memory = use.mem_peak_bytes, use.mem_total_bytes
+    return BusiestGpu(_named([use]), busy, sm, busy_percent(job), *memory)
 
 
-def _find_starved(_: Submission, run: Run, limits: StarvedLimit) -> BusiestGpu | None:
-    load = _busiest(run.job)
+def _find_starved(submission: Submission, run: Run, limits: StarvedLimit) -> BusiestGpu | None:
+    load, idle = _busiest(run.job), submission.found.get("gpu_idle")
+    if load and idle and idle.has_worked and load.use.idle_seconds:  # which is why its mean is low
+        return None
     if load and load.busy_percent < limits.max_busy_percent and not load.use.shared:
         return _figures(load, run.job)
     return None
@@ -144,15 +186,35 @@ def _say_starved(_: Submission, gpu: BusiestGpu) -> Wording:
     )
 
 
-def _find_too_large(submission: Submission, run: Run, limits: SmLimit) -> BusiestGpu | None:
+def _find_too_large(submission: Submission, run: Run, limits: SmallWork) -> BusiestGpu | None:
     load = _busiest(run.job)
+    if load and load.busy_percent < limits.max_busy_percent and _needs_little(run.job, limits):
+        return _figures(load, run.job)._replace(fits_smaller_gpu=True)
     if not load or load.sm_percent is None or "gpu_starved" in submission.found:
         return None
     is_low = 100 * load.sm_percent < limits.max_sm_percent * load.busy_percent
     return _figures(load, run.job) if is_low else None
 
 
+def _needs_little(job: JobEnded, limits: SmallWork) -> bool:
+    """Of every GPU's memory. If its CPUs were all busy, they are what held the GPUs back."""
+    return (busy_percent(job) or 0) < BUSY_PERCENT and all(
+        use.mem_peak_bytes is not None
+        and use.mem_peak_bytes <= limits.max_memory * MIB
+        and use.mem_peak_bytes <= SMALL_SHARE * (use.mem_total_bytes or 0)
+        and use.mem_total_bytes
+        and not use.shared
+        for use in job.gpu_use or ()
+    )
+
+
 def _say_too_large(_: Submission, gpu: BusiestGpu) -> Wording:
+    if gpu.fits_smaller_gpu:
+        return Wording(
+            f"{gpu.gpu} was only {percent(gpu.gpu_busy_percent)} busy, with at most "
+            f"{size(gpu.gpu_mem_peak_bytes)} of its {size(gpu.gpu_mem_total_bytes)} in use: unless "
+            "it was waiting for its input, a smaller GPU or a MIG slice would do."
+        )
     return Wording(
         f"{gpu.gpu} was {percent(gpu.gpu_busy_percent)} busy, but with only "
         f"{percent(gpu.gpu_sm_percent)} of its SMs active: larger batches would use it better, "
@@ -185,23 +247,29 @@ FEWER_GPUS = Rule(
     say=_say_fewer,
     asks_for_less=True,
 )
-GPU_IDLE = Rule(id="gpu_idle", severity="warning", find=_find_idle, say=_say_idle, of_each_run=True)
+GPU_IDLE = Rule(
+    id="gpu_idle",
+    severity="warning",
+    thresholds=IdleTime,
+    find=_find_idle,
+    say=_say_idle,
+    judges="run",
+)
 GPU_STARVED = Rule(
     id="gpu_starved",
     severity="warning",
     thresholds=StarvedLimit,
     find=_find_starved,
     say=_say_starved,
-    of_each_run=True,
+    judges="run",
 )
 GPU_TOO_LARGE = Rule(
     id="gpu_too_large",
     severity="info",
-    thresholds=SmLimit,
+    thresholds=SmallWork,
     find=_find_too_large,
     say=_say_too_large,
-    of_each_run=True,
+    judges="run",
+    replaces=("gpu_starved",),
 )
-GPU_ERROR = Rule(
-    id="gpu_error", severity="error", find=_find_error, say=_say_error, of_each_run=True
-)
+GPU_ERROR = Rule(id="gpu_error", severity="error", find=_find_error, say=_say_error, judges="run")

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from agent.advice import evidence
+from agent.advice.memory_growth import is_growing
 from agent.advice.memory_need import (
     FULL_SHARE,
     MemoryMargins,
@@ -21,7 +22,8 @@ from agent.advice.rule import Rule, Wording
 from agent.advice.submission import Submission
 from agent.formats.units import MIB
 from agent.formats.words import counted, size
-from agent.records import JobEnded, Run
+from agent.records import JobEnded, OomVictim, Run
+from agent.runs.programs import in_words, last_running
 
 _BASES = {
     "peak": "it used at most {measured} of the {had} that it had",
@@ -84,6 +86,19 @@ class OutOfMemory(NamedTuple):
     step_mem_bytes: int | None = None
     advised_mem_bytes: int | None = None
     needs_larger_node: bool = False
+    victims: tuple[OomVictim, ...] = ()
+    running_program: str | None = None  # at the last reading
+    is_growing: bool = False
+    by_the_node: bool = False
+
+
+def was_killed_by_the_node(run: Run) -> bool:
+    """Whether it had OOM kills, though neither it nor any step of it had reached a limit."""
+    job, killed = run.job, [step for step in run.steps if step.oom_kills]
+    if not (job.oom_kills and job.mem_allocated_bytes and _unused_bytes(job)):
+        return False
+    has_no_own_limit = all((s.mem_allocated_bytes or 0) >= job.mem_allocated_bytes for s in killed)
+    return has_no_own_limit and sum(step.oom_kills or 0 for step in killed) >= job.oom_kills
 
 
 def _find_out_of_memory(submission: Submission, run: Run, _: object) -> OutOfMemory | None:
@@ -93,7 +108,12 @@ def _find_out_of_memory(submission: Submission, run: Run, _: object) -> OutOfMem
     # The state is the whole job's, so it counts only if no node has seen the kill.
     if not kills and (job.state != "OUT_OF_MEMORY" or submission.has_oom_kills):
         return None
-    found = OutOfMemory(kills, limit, job.mem_peak_bytes, _unused_bytes(job))
+    found = OutOfMemory(kills, limit, job.mem_peak_bytes, _unused_bytes(job))._replace(
+        victims=job.oom_victims or (),
+        running_program=last_running(job),
+        is_growing=is_growing(submission, run),
+        by_the_node=was_killed_by_the_node(run),
+    )
     options, follows_job = submission.srun_options[0], False
     for step in (step for step in run.steps if step.oom_kills and step.mem_allocated_bytes):
         is_smaller = limit is None or (step.mem_allocated_bytes or 0) < limit
@@ -103,7 +123,7 @@ def _find_out_of_memory(submission: Submission, run: Run, _: object) -> OutOfMem
                 oom_kills=step.oom_kills, step=step.step, step_mem_bytes=step.mem_allocated_bytes
             )
         follows_job |= is_smaller
-    if not limit or (found.unused_bytes and not follows_job):
+    if not limit or found.is_growing or (found.unused_bytes and not follows_job):
         return found
     is_beyond_node = 2 * (job.mem_scaling or 0) > MAX_NODE_PERCENT
     return found._replace(advised_mem_bytes=rounded_up(2 * limit), needs_larger_node=is_beyond_node)
@@ -117,8 +137,29 @@ def _unused_bytes(job: JobEnded) -> int:
 
 
 def _say_out_of_memory(submission: Submission, found: OutOfMemory) -> Wording:
+    text, options, _ = _cure(submission, found)
+    return Wording(f"{text}{_victim(found)}", options)
+
+
+def _victim(found: OutOfMemory) -> str:
+    if not found.victims:
+        last = found.running_program
+        return (
+            f" The victim was not seen; {in_words(last)} was running just before." if last else ""
+        )
+    first, *others = found.victims
+    names = dict.fromkeys(in_words(each.name) for each in others if each.name != first.name)
+    return (
+        f" The kernel {'killed' if first.certain else 'probably killed'} {in_words(first.name)}, "
+        f"which had {size(first.mem_bytes)} when last seen{''.join(f', and {n}' for n in names)}."
+    )
+
+
+def _cure(submission: Submission, found: OutOfMemory) -> Wording:
     limit, doubled = found.mem_allocated_bytes, found.advised_mem_bytes
     kills = f" ({counted(found.oom_kills, 'OOM kill')})" if found.oom_kills else ""
+    if found.is_growing and not found.by_the_node:
+        return Wording(f"It ran out of its {size(found.step_mem_bytes or limit)}{kills}.")
     if own := found.step_mem_bytes:
         text = f"Give step {found.step} more memory, such as {written(rounded_up(2 * own))}"
         if limit and found.unused_bytes < own:
@@ -128,6 +169,8 @@ def _say_out_of_memory(submission: Submission, found: OutOfMemory) -> Wording:
         return Wording(f"Ask for the memory that it needs: it ran out{kills}, with no known limit.")
     if doubled is None:
         killed = f"It was killed at a peak of {size(found.mem_peak_bytes)} of its {size(limit)}"
+        if found.by_the_node:
+            return Wording(f"{killed}{kills}, so more memory would not help.")
         return Wording(
             f"{killed}{kills}: a step's own limit, or the node itself, may have run out."
         )
@@ -155,5 +198,6 @@ OUT_OF_MEMORY = Rule(
     severity="error",
     find=_find_out_of_memory,
     say=_say_out_of_memory,
-    of_each_run=True,
+    judges="run",
+    replaces=("memory_nearly_full",),
 )

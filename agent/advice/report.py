@@ -43,39 +43,52 @@ def report_of(runs: Sequence[Run], scope: Scope | None = None, settings: Any = N
     attempts = {job: attempts_of(own) for job, own in of_job.items()}
     current = _latest_submission(attempts)
     scope = scope or Scope()
-    judged = [
-        _as_finished(attempt) if scope.is_inside else attempt
-        for job in current
-        for attempt in _of_latest_job(attempts[job])
-    ]
+    judged = [attempt for job in current for attempt in _of_latest_job(attempts[job])]
     submission = Submission(
-        attempts=judged,
+        attempts=list(map(_as_finished, judged)) if scope.is_inside else judged,
         asked=asked_by([run for attempt in judged for run in attempt]),
         scope=scope,
         thresholds=asdict(settings or AdviceSettings()),
     )
-    of_all, with_figures = findings_of(submission)
+    own = {id(each): _of_attempt(submission, each) for job in attempts.values() for each in job}
+    causes = {rule: found for each in judged for rule, found in own[id(each)].found.items()}
+    of_all, with_figures = findings_of("submission", replace(submission, found=causes))
     withheld = why_withheld(with_figures)
 
     def parts_of(attempt: Attempt, *, is_judged: bool) -> list[Part]:
-        alone = replace(submission, attempts=[attempt], asked=asked_by(attempt))
         notes = {id(run): note for run, note in imbalances(attempt)}
         return [
             Part(
                 run,
-                in_order([*findings_of(alone, run)[0], *(of_all if is_judged else ())]),
+                in_order([*findings, *(of_all if is_judged else ())]),
                 notes.get(id(run)),
                 withheld if is_judged else None,
             )
-            for run in attempt
+            for run, findings in zip(attempt, own[id(attempt)].of_runs, strict=True)
         ]
 
     latest = {id(attempts[job][-1]) for job in current}
     jobs = {
-        job: [parts_of(attempt, is_judged=id(attempt) in latest) for attempt in own]
-        for job, own in attempts.items()
+        job: [parts_of(attempt, is_judged=id(attempt) in latest) for attempt in its_attempts]
+        for job, its_attempts in attempts.items()
     }
     return Report(jobs, current, scope)
+
+
+class _Judged(NamedTuple):
+    of_runs: list[list[Finding]]
+    found: dict[str, Any]  # the figures of each rule that holds on any node
+
+
+def _of_attempt(submission: Submission, attempt: Attempt) -> _Judged:
+    alone = replace(submission, attempts=[attempt], asked=asked_by(attempt))
+    of_all, alone = findings_of("attempt", alone)
+    judged = _Judged([], {})
+    for run in attempt:
+        findings, with_figures = findings_of("run", alone, run)
+        judged.of_runs.append([*of_all, *findings])
+        judged.found.update(with_figures.found)
+    return judged
 
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:

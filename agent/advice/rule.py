@@ -9,6 +9,7 @@ from agent.advice.submission import Submission
 from agent.formats.units import parse_duration, parse_percent, parse_size, parse_switch
 
 Severity = Literal["error", "warning", "info"]  # the gravest first
+Subject = Literal["attempt", "run", "submission"]  # in the order in which they are judged
 
 # Returns why the submission does not show what a rule has to know, or None if it does.
 Need = Callable[[Submission], str | None]
@@ -27,14 +28,15 @@ class Thresholds(Struct, frozen=True, kw_only=True):
 class Wording(NamedTuple):
     text: str
     options: tuple[str, ...] = ()  # for the next submission, ready to paste
+    severity: Severity | None = None  # if it is not the rule's usual one
 
 
 class Rule(Struct, frozen=True, kw_only=True):
     """`find` is given the submission and the thresholds, and returns a named tuple of figures, or
     None. `say` is given the submission and those figures.
 
-    A rule `of_each_run` judges one node of one attempt at a time. Its `find` is given that run,
-    after the submission of its attempt alone.
+    A rule that `judges` an attempt is given the submission of that attempt alone. One that judges
+    a run, which is one node of an attempt, is given that run as well.
     """
 
     id: str
@@ -43,7 +45,9 @@ class Rule(Struct, frozen=True, kw_only=True):
     needs: tuple[Need, ...] = ()
     find: Callable[..., Any]
     say: Callable[[Submission, Any], Wording]
-    of_each_run: bool = False
+    judges: Subject = "submission"
+    # The rules whose findings are only its symptoms. They are dropped, or never applied.
+    replaces: tuple[str, ...] = ()
     asks_for_less: bool = False  # so it opens with whatever could not be known, as a condition
 
 

@@ -5,17 +5,14 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from agent.advice import evidence
+from agent.advice.idleness import idle_seconds_at_end
 from agent.advice.rule import Percent, Rule, Seconds, Thresholds, Wording
 from agent.advice.submission import Submission
-from agent.advice.waits import was_slowed
 from agent.formats.slurm_syntax import format_time
 from agent.formats.words import duration
 from agent.records import Run
 from agent.runs.efficiency import active_seconds
-from agent.runs.figures import periods_of
 
-IDLE_CPUS = 0.02  # with fewer CPUs or GPUs busy than this, a job does nothing
-MIN_IDLE_SHARE = 0.25  # of its time; a job that ends with so long a rest has stopped working
 SIGNAL_SHARE = 1 / 24  # of its limit; a job may have asked for a signal so long before its end
 
 
@@ -77,24 +74,11 @@ def _find_reached(submission: Submission, run: Run, _: object) -> Reached | None
     if run.job.state != "TIMEOUT" or run is not next(timed_out):
         return None
     limit, active = submission.asked.time_limit_seconds, active_seconds(run.job)
-    idle = min(map(_idle_seconds_at_end, submission.runs))
-    if idle >= max(evidence.MIN_SECONDS, MIN_IDLE_SHARE * (active or 0)):
+    idle = min(map(idle_seconds_at_end, submission.runs))
+    if submission.thresholds["stopped_working"].is_long(idle, active or 0):  # as an idle shell
         return Reached(limit, active, round(idle), None)
     doubled = limit and min(2 * limit, submission.asked.details.max_time_seconds or 2 * limit)
     return Reached(limit, active, 0, doubled if doubled and doubled > (limit or 0) else None)
-
-
-def _idle_seconds_at_end(run: Run) -> float:
-    if was_slowed(run.job, "io") or was_slowed(run.job, "mem"):
-        return 0.0
-    seconds = 0.0
-    for period in reversed(periods_of(run)):
-        # The signal at the limit wakes it for a moment, so the first second of work is let pass.
-        work = max(period.cpus_busy or 0, period.gpus_busy or 0) * (period.end - period.start)
-        if period.cpus_busy is None or work > 1 + IDLE_CPUS * (period.end - period.start):
-            break
-        seconds += period.end - period.start
-    return seconds - (run.job.suspended_seconds or 0)
 
 
 def _say_reached(submission: Submission, found: Reached) -> Wording:
@@ -129,5 +113,5 @@ TIME_LIMIT_REACHED = Rule(
     severity="error",
     find=_find_reached,
     say=_say_reached,
-    of_each_run=True,
+    judges="run",
 )

@@ -1,11 +1,11 @@
-"""The rules on what a job's tasks waited for. They need the pressure files of cgroup v2."""
+"""The rules on what a job's tasks waited for. Most need the pressure files of cgroup v2."""
 
 from typing import NamedTuple
 
 from agent.advice.evidence import MIN_SECONDS, ran_out_of_memory
 from agent.advice.rule import Percent, Rule, Thresholds, Wording
 from agent.advice.submission import Submission
-from agent.formats.words import counted, percent, size
+from agent.formats.words import percent, size
 from agent.records import JobEnded, Run, StepEnded
 from agent.runs.efficiency import active_seconds, busy_percent, wall_seconds
 
@@ -24,6 +24,26 @@ def wait_percent(record: JobEnded | StepEnded, resource: str) -> float | None:
 
 def was_slowed(record: JobEnded | StepEnded, resource: str) -> bool:
     return (wait_percent(record, resource) or 0) >= WAIT_PERCENT[resource]
+
+
+def storage_percent(job: JobEnded) -> float | None:
+    """The pressure file misses waits for NFS and Lustre, which show in the threads' states."""
+    seconds = max((each.storage_wait_seconds or 0 for each in job.programs or ()), default=0)
+    by_pressure, active = wait_percent(job, "io"), active_seconds(job)
+    # A few readings prove little, and one waiting thread does not hold up others that work.
+    if not active or seconds < MIN_SECONDS or (busy_percent(job) or 0) >= BUSY_PERCENT:
+        return by_pressure
+    return max(by_pressure or 0, min(100.0, round(100 * seconds / active, 1)))
+
+
+def waited_for_storage(job: JobEnded) -> bool:
+    return (storage_percent(job) or 0) >= WAIT_PERCENT["io"]
+
+
+def was_left_short_of_memory(job: JobEnded) -> bool:
+    """Whether it waited for memory or swapped, and the node was short of it."""
+    is_short = job.node_conditions and job.node_conditions.mem_short_seconds
+    return bool(is_short and (was_slowed(job, "mem") or job.mem_swap_peak_bytes))
 
 
 class CpuWait(Thresholds, frozen=True):
@@ -45,40 +65,25 @@ class Wait(NamedTuple):
     mem_swap_peak_bytes: int | None
 
 
-def _wait(run: Run, resource: str, min_percent: float) -> Wait | None:
-    job, waited = run.job, wait_percent(run.job, resource)
+def _wait(job: JobEnded, waited: float | None, min_percent: float) -> Wait | None:
     if not waited or waited < min_percent or (active_seconds(job) or 0) < MIN_SECONDS:
         return None
     return Wait(waited, job.cpus, busy_percent(job), job.mem_swap_peak_bytes)
 
 
-def _are_cpus_busy(wait: Wait) -> bool:
-    return (wait.cpus_busy_percent or 0) >= BUSY_PERCENT
-
-
-def _find_too_many_threads(_: Submission, run: Run, limits: CpuWait) -> Wait | None:
-    wait = _wait(run, "cpu", limits.min_wait_percent)
-    return wait if wait and _are_cpus_busy(wait) else None
-
-
 def _find_cpu_wait(_: Submission, run: Run, limits: CpuWait) -> Wait | None:
-    wait = _wait(run, "cpu", limits.min_wait_percent)
-    return wait if wait and not _are_cpus_busy(wait) else None
+    wait = _wait(run.job, wait_percent(run.job, "cpu"), limits.min_wait_percent)
+    return wait if wait and (wait.cpus_busy_percent or 0) < BUSY_PERCENT else None
 
 
 def _find_memory_wait(_: Submission, run: Run, limits: MemoryWait) -> Wait | None:
-    return None if ran_out_of_memory(run) else _wait(run, "mem", limits.min_wait_percent)
+    if ran_out_of_memory(run) or was_left_short_of_memory(run.job):
+        return None
+    return _wait(run.job, wait_percent(run.job, "mem"), limits.min_wait_percent)
 
 
 def _find_storage_wait(_: Submission, run: Run, limits: StorageWait) -> Wait | None:
-    return _wait(run, "io", limits.min_wait_percent)
-
-
-def _say_too_many_threads(_: Submission, wait: Wait) -> Wording:
-    return Wording(
-        f"It ran more processes or threads than its {counted(wait.cpus, 'CPU')}: some waited for "
-        f"a CPU {percent(wait.wait_percent)} of the time. Run fewer, or ask for more CPUs."
-    )
+    return _wait(run.job, storage_percent(run.job), limits.min_wait_percent)
 
 
 def _say_cpu_wait(_: Submission, wait: Wait) -> Wording:
@@ -101,21 +106,13 @@ def _say_storage_wait(_: Submission, wait: Wait) -> Wording:
     )
 
 
-TOO_MANY_THREADS = Rule(
-    id="too_many_threads",
-    severity="warning",
-    thresholds=CpuWait,
-    find=_find_too_many_threads,
-    say=_say_too_many_threads,
-    of_each_run=True,
-)
 WAITED_FOR_CPUS = Rule(
     id="waited_for_cpus",
     severity="warning",
     thresholds=CpuWait,
     find=_find_cpu_wait,
     say=_say_cpu_wait,
-    of_each_run=True,
+    judges="run",
 )
 WAITED_FOR_MEMORY = Rule(
     id="waited_for_memory",
@@ -123,7 +120,7 @@ WAITED_FOR_MEMORY = Rule(
     thresholds=MemoryWait,
     find=_find_memory_wait,
     say=_say_memory_wait,
-    of_each_run=True,
+    judges="run",
 )
 SLOW_STORAGE = Rule(
     id="slow_storage",
@@ -131,5 +128,6 @@ SLOW_STORAGE = Rule(
     thresholds=StorageWait,
     find=_find_storage_wait,
     say=_say_storage_wait,
-    of_each_run=True,
+    judges="run",
+    replaces=("fewer_cpus",),
 )

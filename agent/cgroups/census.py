@@ -1,6 +1,5 @@
 """One look at a step's processes, for what the counters of its cgroup do not show."""
 
-import re
 from collections import Counter
 from contextlib import suppress
 
@@ -9,7 +8,7 @@ from msgspec import Struct
 from agent.cgroups.files import parse_number, parse_system_usec
 from agent.cgroups.mounts import UNIFIED
 from agent.cgroups.reader import Cgroup
-from agent.cgroups.tasks import pids_by_directory
+from agent.cgroups.tasks import is_of_task, pids_by_directory
 from agent.errors import SourceError
 from agent.node import processes
 from agent.node.meminfo import PageCache, page_cache
@@ -51,7 +50,7 @@ def take_census(cgroup: Cgroup) -> Census:
     with suppress(SourceError):
         cache = page_cache(root)
     return Census(
-        tasks=sum(bool(re.search(r"/task_[0-9]+$", path)) for path in groups) or None,
+        tasks=sum(map(is_of_task, groups)) or None,
         thread_seconds=thread_seconds,
         fileless_threads=fileless_threads,
         has_seen_all=has_seen_all,

@@ -1,5 +1,6 @@
 """Whether a cgroup has processes, and which."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import islice
@@ -46,19 +47,24 @@ def all_pids_in(cgroup: Cgroup) -> Iterator[int]:
     return pids_in(cgroup, MAX_CGROUPS_CHECKED, parse_all_pids)
 
 
-def pids_by_directory(cgroup: Cgroup) -> dict[str, list[int]]:
+def pids_by_directory(cgroup: Cgroup, most: int = MAX_CGROUPS_CHECKED) -> dict[str, list[int]]:
     """Every process at or below this cgroup in one hierarchy, by the directory that has it."""
     names = (name for name in (*_WITHOUT_STEP_DAEMON, *cgroup.mounts) if name in cgroup.mounts)
     for mount in dict.fromkeys(cgroup.mounts[name] for name in names):
         found = {}
         with suppress(SourceError):
-            for path in islice(_walk(cgroup.root, f"{mount}/{cgroup.path}"), MAX_CGROUPS_CHECKED):
+            for path in islice(_walk(cgroup.root, f"{mount}/{cgroup.path}"), most):
                 found[path] = (
                     cgroup.root.if_readable(f"{path}/cgroup.procs", parse_all_pids, head=True) or []
                 )
         if any(found.values()):
             return found
     return {}
+
+
+def is_of_task(directory: str) -> bool:
+    """Whether it is the cgroup of one of a Slurm step's tasks."""
+    return bool(re.search(r"/task_[0-9]+$", directory))
 
 
 def are_stopped(cgroup: Cgroup) -> bool | None:

@@ -1,6 +1,6 @@
 """What every collector is given, and what it may give back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
@@ -20,6 +20,7 @@ class Context(NamedTuple):
     emit: Emit
     watch: bool  # true for the daemon and `top`
     needs_topology: bool = True  # and not only which GPUs there are
+    note_faults: Callable[[Sequence[str]], None] = lambda faults: None  # tells every collector
 
 
 class NodeFacts(Struct, frozen=True, kw_only=True):
@@ -101,6 +102,9 @@ class Collector:
 
     def restore(self, last: JobRecord | StepRecord) -> None:
         """Carry on from a record that the agent's previous run wrote."""
+
+    def note_faults(self, faults: Sequence[str], job_keys: Iterable[str]) -> None:
+        """Hardware has just failed, in these words, while these jobs ran."""
 
     def close(self) -> None:
         """Stop all that it runs in the background."""

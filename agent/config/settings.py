@@ -20,6 +20,7 @@ from agent.formats.units import (
     parse_address,
     parse_count,
     parse_duration,
+    parse_percent,
     parse_positive,
     parse_retention,
     parse_size,
@@ -64,6 +65,12 @@ def parse_history_size(text: str) -> int:
     if mebibytes < 32 and not text[-1].isalpha():
         raise ValueError(f"{quoted(text)} could be MiB or GiB; write it as {text}M or {text}G")
     return mebibytes
+
+
+def _cpu_budget(text: str) -> float:
+    if not 0.01 <= (percent := parse_percent(text)) <= 100:
+        raise ValueError(f"expected a percentage from 0.01 to 100, found {quoted(text)}")
+    return percent
 
 
 def _socket_path(text: str) -> str:
@@ -229,6 +236,12 @@ class GpuUseSettings(Section, frozen=True):
             raise ValueError("gpus.order has a GPU twice")
 
 
+class ProcessSettings(Section, frozen=True):
+    enabled: Switch = True
+    interval: Annotated[float | None, parse_duration] = None
+    max_cpu_percent: Annotated[float, _cpu_budget] = 0.5
+
+
 class OutputSettings(Section, frozen=True):
     file: OptionalText = None
     step_samples_every: Count = 1
@@ -281,6 +294,7 @@ class Config(Section, frozen=True):
     topology: TopologySettings = TopologySettings()
     expect: Expectations = Expectations()
     gpus: GpuUseSettings = GpuUseSettings()
+    processes: ProcessSettings = ProcessSettings()
     output: OutputSettings = OutputSettings()
     history: HistorySettings = HistorySettings()
     socket: SocketSettings = SocketSettings()

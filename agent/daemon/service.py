@@ -17,6 +17,7 @@ from agent.config.fixed import keep_fixed_settings
 from agent.config.layers import Merged
 from agent.daemon import descriptors
 from agent.daemon.accounting import LsfFollower
+from agent.daemon.alerts import Alerts
 from agent.daemon.http.access import Access
 from agent.daemon.http.exporter import Exporter
 from agent.daemon.http.listener import listening
@@ -96,6 +97,7 @@ class _Service:
             config, sources, lambda: self._monitor.host, lambda *past: self._monitor.remember(*past)
         )
         self._history, self._outbox, self._log = recorder.history, recorder.outbox, recorder.log
+        self._alerts = Alerts(self._history.timeline_of)
         self._monitor: Monitor = Monitor(
             config, self._emit, watch=True, sources=sources, store=self._history.add
         )
@@ -187,6 +189,8 @@ class _Service:
     def _emit(self, *records: Record) -> None:
         self._budget.spend(len(records))
         self._recorder.emit(*records)
+        if len(records) == 1:
+            self._alerts.note(records[0])
 
     def _set_timetable(self) -> None:
         topology = self._config.topology
@@ -210,6 +214,9 @@ class _Service:
                 step_lines=steps_every > 0 and tick % steps_every == 0 and self._has_room("steps"),
             )
         self._history.add([*jobs.job_samples, *jobs.step_samples])
+        with self._monitor.sources.collect("alerts"):
+            for line in self._alerts.check(jobs, self._config.advice, time.monotonic()):
+                self._emit(line)
         await self._exporter.listen_on(self._config.metrics.listen)
         if self._monitor.needs_probe:
             self._schedule.run("topology", self._monitor.probe)

@@ -27,10 +27,17 @@ _lasting_figures = attrgetter(
         "gpu_mem_peak_bytes",
     ),
 )
-_of_job = attrgetter("nodes", "earlier_allocations", "cgroup_key", "cgroup_offsets")
+_of_job = attrgetter(
+    *("nodes", "earlier_allocations", "cgroup_key", "cgroup_offsets", "program", "oom_victims")
+)
 _use = attrgetter("cpu_seconds", "mem_used_bytes", "gpu_use")
 # A lookup, a declaration or the controller can give these after the step has started.
 _learned_late = attrgetter("job", "user", "mem_allocated_bytes", "gpus", "gpu_ids")
+
+
+def _news_of(job: JobRecord | StepRecord) -> object:
+    conditions = job.node_conditions if isinstance(job, JobRecord) else None
+    return _of_job(job), conditions.faults if conditions else ()
 
 
 @dataclass(slots=True)
@@ -49,7 +56,7 @@ class _Followed:
             (now - self.since < EVERY_SAMPLE_SECONDS and not self._is_idle_step(record))
             or now - self.stored_at >= MAX_SAMPLE_AGE_SECONDS
             or _lasting_figures(record) != _lasting_figures(self.latest)
-            or (isinstance(record, JobRecord) and _of_job(record) != _of_job(self.latest))
+            or (isinstance(record, JobRecord) and _news_of(record) != _news_of(self.latest))
             or bool(record.mem_peak_sampled and record.mem_peak_bytes != self.latest.mem_peak_bytes)
         )
 

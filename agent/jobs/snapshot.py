@@ -65,6 +65,8 @@ class LiveStep(Struct, frozen=True, eq=False):
     key: str
     cgroup: Cgroup | None  # it may be its job's
     has_ended: bool
+    is_extern: bool
+    began_at: float | None  # by the monotonic clock
 
 
 class LiveJob(Struct, frozen=True, eq=False):

@@ -53,7 +53,10 @@ def live_jobs(jobs: list[Job]) -> list[LiveJob]:
     """One for each key. A job that has handed its key on may have a step whose end is to come."""
     steps = defaultdict(list)
     for step in (step for job in jobs for step in job.steps if step.life.written is not Line.END):
-        steps[step.job.key].append(LiveStep(step.key, step.cgroup, step.life.phase is Phase.ENDED))
+        has_ended = step.life.phase is Phase.ENDED
+        steps[step.job.key].append(
+            LiveStep(step.key, step.cgroup, has_ended, step.kind.is_extern, step.first_task_at)
+        )
     return [
         LiveJob(job.key, job.id, job.cgroup, job.allocation, (*steps[job.key],), _has_tasks(job))
         for job in jobs

@@ -71,8 +71,11 @@ class Collectors:
     def add_fields(self, record: R) -> R:
         """The record of a job or a step, with the fields that collectors have for it."""
         for collector in self._by_job:
-            with self._isolate(collector):
-                record = replace(record, **collector.job_fields(record))
+            try:  # `_isolate` would cost more than most collectors do
+                if fields := collector.job_fields(record):
+                    record = replace(record, **fields)
+            except Exception as error:
+                self._fail(collector, error)
         return record
 
     def restore(self, last: JobRecord | StepRecord) -> None:
@@ -87,5 +90,8 @@ class Collectors:
         try:
             yield
         except Exception as error:
-            self._have_failed.add(collector)
-            self._sources.fail(collector.name, error)
+            self._fail(collector, error)
+
+    def _fail(self, collector: Collector, error: Exception) -> None:
+        self._have_failed.add(collector)
+        self._sources.fail(collector.name, error)

@@ -13,6 +13,11 @@ from agent.records import Finding, StepSample
 from agent.schedulers.registry import BUILT_IN
 from agent.schedulers.scheduler import Evidence, Service
 
+HIDDEN_COSTS = (
+    "jobs' programs and threads and the findings on those, uid and user where the path has none, "
+    "and the job id behind a SLUID"
+)
+
 _COSTS = {"controller": "a job's state, array, name, nodes and time limit, and so most advice"}
 _FIXES = {
     "controller": "see that the agent's user can run `scontrol show job` for any job; "
@@ -41,7 +46,9 @@ def examine(snapshot: Snapshot) -> Iterator[Finding]:
             yield from scheduler.checks.examine(
                 Evidence(setup.scheduler_files, own, controller, setup.is_this_machine)
             )
-    yield _processes(setup)
+    yield _processes(
+        setup, sum(job.process_detail == "hidden" for job in snapshot.workload.job_samples)
+    )
     yield from setup.findings
     yield _inotify(setup)
     for source, error in snapshot.failures.items():
@@ -148,16 +155,16 @@ def _accounting(steps: list[StepSample], *, has_v1: bool) -> Iterator[Finding]:
         yield Finding("pressure", "note", "the kernel measures none", costs, fix)
 
 
-def _processes(setup: Setup) -> Finding:
-    costs = "uid and user where the path has none, and the job id behind a SLUID"
+def _processes(setup: Setup, without_programs: int) -> Finding:
+    costs = HIDDEN_COSTS
     mount = re.search(r"(?m)^\S+ /proc proc (\S*hidepid=(?!0|off)\S*)", setup.mount_table)
     fix = "the agent must share the jobs' PID namespace"
     if mount:
         gid = re.search(r"gid=([0-9]+)", mount[1])
         fix = f"SupplementaryGroups={gid[1] if gid else 'G, and gid=G on the mount,'} in the unit"
     hiding = f"/proc is mounted with {printable(mount[1])}" if mount else None
-    if setup.hidden_jobs:
-        found = f"those of {counted(setup.hidden_jobs, 'job')} cannot be seen"
+    if hidden := max(setup.hidden_jobs, without_programs):
+        found = f"those of {counted(hidden, 'job')} cannot be seen"
         return Finding("processes", "gap", "; ".join(filter(None, (found, hiding))), costs, fix)
     if hiding:  # this command can see the processes, but the daemon's user may not
         costs = f"unless the daemon is in its group: {costs}"

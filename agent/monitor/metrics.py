@@ -87,6 +87,7 @@ OF_JOB_ALONE = (
     Metric("memory_needed_peak_bytes", "mem_needed_peak_bytes", "Its peak of needed memory."),
     Metric("memory_swap_bytes", "mem_swap_bytes", "Its memory in swap."),
     Metric("memory_huge_bytes", "mem_huge_bytes", "Its memory in huge pages."),
+    Metric("idle_seconds", "idle_seconds", "For how long it has done no work."),
     Metric("gpus_idle", "gpus_idle", "Its GPUs that it left idle over the last tick."),
     Metric("gpu_seconds_total", "gpu_seconds", "Time that its GPUs were busy for it, summed."),
 )
@@ -110,6 +111,7 @@ OF_GPU = (  # each of these has `gpu_` before its name
 )
 OF_JOBS_GPU = (  # and each of these `job_gpu_`
     Metric("idle", "idle", "Whether the job left this GPU idle over the last tick."),
+    Metric("idle_seconds", "idle_seconds", "For how long the job has left this GPU idle."),
     Metric("energy_joules_total", "total_joules", "Its energy while it was the job's alone."),
 )
 

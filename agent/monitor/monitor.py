@@ -27,6 +27,7 @@ from agent.monitor.rounds import Rounds
 from agent.monitor.setup import read_setup
 from agent.monitor.snapshot import Snapshot
 from agent.node import kernel
+from agent.node.clock import snapshot_time
 from agent.node.root import Root
 from agent.records import (
     DaemonStatus,
@@ -72,7 +73,7 @@ class Monitor:
         self._emit, self._store, self._watch = emit, store, watch
         self._kernel_host = kernel.host_name(root)
 
-        context = Context(root, sources, emit, watch, needs_topology)
+        context = Context(root, sources, emit, watch, needs_topology, self._note_faults)
         self._collectors = Collectors([each(context, config) for each in COLLECTORS], sources)
         self.gpus = self._collectors.of_type(GpuCollector)
 
@@ -83,7 +84,9 @@ class Monitor:
         caller = Caller(config.controller, root, lambda: self.host, self._count_gpus)
         self._controller = Controller(caller, sources, spread=watch)
         inquiries = BackgroundInquiries(root, self._controller, sources, watch=watch)
-        self._tracker = Tracker(inquiries, self._collectors, sources, time.monotonic, max_wait)
+        self._tracker = Tracker(
+            inquiries, self._collectors, sources, time.monotonic, max_wait, _epoch(root, watch)
+        )
         optional = config.schedulers.enabled()
         self._observer = Observer(
             root, config.steps, sources, time.monotonic, watch=watch, optional=optional
@@ -92,6 +95,7 @@ class Monitor:
 
         self._sampled_at = time.monotonic()
         self._has_ticked = False
+        self._has_known_health = False  # by the present config, so that a new problem is a fault
         self._reported_health = Health(healthy=True, problems=())
 
     @property
@@ -114,6 +118,7 @@ class Monitor:
         return any(self._collectors.each(lambda each: each.needs_probe(node)))
 
     def configure(self, config: Config) -> None:
+        self._has_known_health &= config.expect == self.config.expect
         self.config = config
         self._observer.configure(config.steps, config.schedulers.enabled())
         self._controller.configure(config.controller)
@@ -269,5 +274,21 @@ class Monitor:
 
     def _report_health(self) -> None:
         if (now := self._health()) and now != self._reported_health:
-            self._reported_health = now
+            earlier, self._reported_health = self._reported_health.problems, now
             self._emit(now)
+            new = [each for each in now.problems if each not in earlier]
+            if self._has_known_health:
+                self._note_faults([each for each in new if each.startswith("expected")])
+        self._has_known_health = now is not None
+
+    def _note_faults(self, faults: Sequence[str]) -> None:
+        keys = [job.key for job in self._tracker.live_jobs()] if faults else []
+        self._collectors.each(lambda each: each.note_faults(faults, keys))
+
+
+def _epoch(root: Root, watch: bool) -> Callable[[], float]:
+    """For the tracker. A command reads a snapshot's jobs at the ages that they had then."""
+    if not watch and (taken := snapshot_time(root)) is not None:
+        epoch = taken - time.monotonic()
+        return lambda: epoch
+    return lambda: time.time() - time.monotonic()

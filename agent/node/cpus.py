@@ -1,5 +1,6 @@
 """The kernel's sets of CPUs, and the time that they have all spent."""
 
+import os
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -13,6 +14,7 @@ MAX_CPUS = 65536  # eight times the most that Linux can be built for
 ONLINE = "sys/devices/system/cpu/online"
 
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
+_CPU_TIMES = re.compile(r"^cpu([0-9]{1,5})((?: [0-9]{1,20}\b){4,8})", re.MULTILINE)
 _MASK = re.compile(r"[0-9a-fA-F]{1,8}(,[0-9a-fA-F]{8})*")
 
 
@@ -71,9 +73,20 @@ def _parse_stat(text: str) -> CpuTimes:
     # The ninth and tenth columns, guests' time, are already part of the first two.
     if not (match := re.match(r"\s*cpu((?:[ \t]+[0-9]{1,20}\b){4,8})", text)):
         raise ValueError(f"line 1: expected 'cpu' and its times, found {quoted(text)}")
-    times = [int(column) for column in match[1].split()]
+    return _times_of(match[1])
+
+
+def _times_of(columns: str) -> CpuTimes:
+    times = list(map(int, columns.split()))
     idle_and_iowait = sum(times[3:5])
     return CpuTimes(sum(times) - idle_and_iowait, sum(times))
+
+
+def busy_seconds_by_cpu(root: Root) -> dict[int, float]:
+    """They include interrupts, and what a hypervisor took. Empty if the file is unreadable."""
+    lines = root.if_readable("proc/stat", _CPU_TIMES.findall) or ()
+    ticks_a_second = os.sysconf("SC_CLK_TCK")
+    return {int(cpu): _times_of(columns).busy / ticks_a_second for cpu, columns in lines}
 
 
 def busy_percent(before: CpuTimes | None, after: CpuTimes | None) -> float | None:

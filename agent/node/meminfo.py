@@ -9,6 +9,7 @@ from agent.node.root import Root
 
 _LINE = re.compile(r"^[ \t]*(MemTotal|MemAvailable)[ \t]*:(.*)", re.MULTILINE | re.IGNORECASE)
 _CACHE = re.compile(r"^(Cached|Mapped|Shmem): *([0-9]{1,15}) kB", re.MULTILINE)
+_CORRUPTED = re.compile(r"\nHardwareCorrupted: *([0-9]{1,15}) kB")
 _KIBIBYTES = re.compile(r"([0-9]{1,15})[ \t]*kB", re.IGNORECASE)
 
 
@@ -44,6 +45,12 @@ def _kibibytes(value: str) -> int | None:
 
 def meminfo(root: Root) -> Meminfo:
     return root.read("proc/meminfo", parse_meminfo)
+
+
+def corrupted_kb(root: Root) -> int | None:
+    """The memory that the kernel has retired after errors; None if it keeps no such count."""
+    match = root.read("proc/meminfo", _CORRUPTED.search)
+    return int(match[1]) if match else None
 
 
 def _parse_page_cache(text: str) -> PageCache:

@@ -90,8 +90,12 @@ def state(root: Root, pid: int) -> str | None:
 def earliest_start(root: Root, pids: Iterable[int]) -> float | None:
     """When the oldest of these processes began, in seconds since the epoch."""
     starts = [seconds for pid in pids if (seconds := start(root, pid)) is not None]
-    boot_time = root.if_readable("proc/stat", _parse_boot_time) if starts else None
-    return None if boot_time is None else boot_time + min(starts)
+    booted = boot_time(root) if starts else None
+    return None if booted is None else booted + min(starts)
+
+
+def boot_time(root: Root) -> int | None:
+    return root.if_readable("proc/stat", _parse_boot_time)
 
 
 def start(root: Root, pid: int) -> float | None:

@@ -23,8 +23,12 @@ class Excerpt(NamedTuple):
 _OF_EVERY_NODE = (
     Excerpt("proc/mounts", rb"^\S+ /proc proc .*"),
     Excerpt("proc/stat", rb"^(?:cpu|btime) .*"),
-    Excerpt("proc/[0-9]+/stat", rb"\)(?: [^\s)]+){20}(?=[^)]*\Z)"),  # after its name, to its start
+    # After its name, and up to its size. Only the first thread of a job's process keeps its name.
+    Excerpt(r"proc/([0-9]+)/(task/(?!\1/)[0-9]+/)?stat", rb"\)(?: [^\s)]+){20,22}(?=[^)]*\Z)"),
+    Excerpt(r"proc/([0-9]+)/task/\1/stat", rb"(?s)\A.*\)(?: [^\s)]+){20,22}"),
     Excerpt("proc/[0-9]+/status", rb"^(?:Uid|RssFile):.*"),
+    Excerpt("proc/[0-9]+/task/[0-9]+/status", rb"^(?:Uid|VmHWM|Rss\w+|Cpus_allowed_list):.*"),
+    Excerpt("proc/[0-9]+/task/[0-9]+/schedstat", rb"^[0-9 ]+"),
 )
 
 

@@ -6,6 +6,8 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from itertools import islice
 from typing import TypeVar
 
 from agent.errors import MissingError, SourceError, UsageError, cause
@@ -122,6 +124,10 @@ class Root:
         except MissingError:
             return []
 
+    def first_names(self, path: str, most: int) -> list[str]:
+        """So many entries of a directory, in its own order. The rest cost nothing."""
+        return self._use(path, stat.S_IFDIR, partial(_first_names, most))
+
     def identity(self, path: str) -> int | None:
         """A number that differs once a directory is removed and made again; None if it is gone."""
         try:
@@ -200,6 +206,11 @@ def _whole(descriptor: int) -> bytes:
 def _children(descriptor: int) -> list[str]:
     with os.scandir(descriptor) as entries:
         return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
+
+
+def _first_names(most: int, descriptor: int) -> list[str]:
+    with os.scandir(descriptor) as entries:
+        return [entry.name for entry in islice(entries, most)]
 
 
 def _identity(descriptor: int) -> int:

@@ -36,11 +36,14 @@ class GpuUse(Struct, frozen=True, kw_only=True, gc=False):
     # whether the job left it idle; never true in a closing record if under half of the life was
     # read. Null for a step.
     idle: bool | None = None
+    # for how long the job has left it idle, up to this record; 0 while it is busy. Null for a step.
+    idle_seconds: _Amount | None = None
     shared: bool | None = None  # whether another job or an outside process was on it too
     busy_percent: _Amount | None = None  # the share of the time in which a kernel ran
     sm_percent: _Amount | None = None  # the activity of its multiprocessors
     mem_used_bytes: _Bytes | None = None  # what the processes hold on it
     mem_peak_bytes: _Bytes | None = None  # the highest reading of that
+    mem_total_bytes: _Bytes | None = None  # all of its memory
     energy_joules: _Amount | None = None  # its energy while the job had it alone; null for a step
     xids: tuple[int, ...] = ()  # the first eight different Xids of the GPU in the job's life
     totals: GpuTotals = GpuTotals()  # counters since the job or step began

@@ -1,18 +1,21 @@
 """The records of a job's part on this node and of each of its steps, from start to end."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
 
 from agent.records.base import Audience, Record
 from agent.records.gpus import GpuUse
+from agent.records.processes import NodeConditions, OomVictim, Program, ThreadUse
 
 CpusSource = Literal["declared", "step", "job", "controller", "declared_job", "none"]
 MemSource = Literal[CpusSource, "unlimited"]
+ProcessDetail = Literal["full", "sampled", "hidden"]
 
 # The schema names this release's values. A record takes any, since a newer node may have more.
 _CpusSource = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(CpusSource))})]
 _MemSource = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(MemSource))})]
+_Detail = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(ProcessDetail))})]
 _Amount = Annotated[float, Meta(ge=0, le=1e21)]
 _Offset = Annotated[float, Meta(ge=-1e21, le=1e21)]
 
@@ -108,6 +111,7 @@ class UseRecord(_Named, frozen=True, kw_only=True):
     mem_needed_bound_bytes: int | None = None
     # the most that it can have used of cached files that were charged to another cgroup
     mem_uncharged_bytes: int | None = None
+    mem_anon_peak_bytes: int | None = None  # the highest reading of anonymous plus shared memory
     mem_swap_peak_bytes: int | None = None  # the highest reading of swap
     mem_huge_peak_bytes: int | None = None  # the highest reading of huge pages
     mem_pressure_percent: float | None  # the share of the last 10 s that a task waited for memory
@@ -176,6 +180,22 @@ class JobRecord(UseRecord, frozen=True, kw_only=True):
     gpu_energy_joules: float | None = None  # its GPUs' energy
     gpu_seconds: float | None = None  # the time that its GPUs were busy for it so far, summed
     gpu_seen_seconds: float | None = None  # for how long that was measured, as a mean of its GPUs
+    # for how long it has [done no work](jobs.md#idleness), up to this record; 0 while it works
+    idle_seconds: float | None = None
+    program: str | None = None  # the name of its main program, which is the first of `programs`
+    # [those](jobs.md#programs-and-threads) with most CPU time or memory, at most eight, and then
+    # the remainder; their CPU times add up to the job's
+    programs: tuple[Program, ...] | None = None
+    # the ways in which its threads worked, at most four, the longest first
+    thread_use: tuple[ThreadUse, ...] | None = None
+    # the first four [victims of the OOM killer](jobs.md#oom-victims); null if none is known
+    oom_victims: tuple[OomVictim, ...] | None = None
+    interactive: bool | None = None  # whether it has had a terminal, or a server such as Jupyter
+    process_detail: _Detail | None = (
+        None  # [how much was read](jobs.md#the-budget) of its processes
+    )
+    # [what the node did to it](jobs.md#the-node-around-it); null until its second tick
+    node_conditions: NodeConditions | None = None
     # null unless [what it held](jobs.md#what-it-held) has changed; then each earlier allocation in
     # turn. Beyond 16, the shortest are merged into their mean.
     earlier_allocations: tuple[EarlierAllocation, ...] | None = None
@@ -204,3 +224,26 @@ class JobEnded(JobRecord, frozen=True, kw_only=True, tag="job_ended"):
     exit_code: int | None  # its exit code, unless a signal ended it
     exit_signal: int | None  # the signal that ended it
     request: Request | None = None  # the rest of its request, if this node asked Slurm's controller
+
+
+# [A grave finding](findings.md#alerts) has begun to hold for a running job on this node.
+class JobFinding(_Named, frozen=True, kw_only=True, tag="job_finding"):
+    audience = Audience.OWNER
+
+    job_key: str  # as in the job's other lines
+    cluster: str | None  # the job's cluster
+    array_id: str | None  # its id in its array
+    uid: str | None  # its owner's uid
+    user: str | None  # its owner's name
+    nodes: int | None  # how many nodes it has
+    cpus: int | None  # its CPUs on this node
+    gpus: int | None  # its GPUs on this node
+    program: str | None  # its main program
+    rule: str  # the finding's rule
+    severity: Literal["error", "warning"]  # the finding's severity, and the line's level
+    text: str  # the finding, in words
+    evidence: dict[str, Any]  # the figures that it rests on
+
+    @property
+    def level(self) -> str:  # type: ignore[override]
+        return self.severity

@@ -11,6 +11,7 @@ from agent.records import JobEnded, Point, Run, StepEnded
 from agent.runs.efficiency import active_seconds, cpus_busy
 
 MAX_PAUSE_SECONDS = 30 * 86400  # between the runs of one submission
+IDLE_CPUS = 0.02  # with fewer CPUs and GPUs busy than this, a job does nothing
 
 _FINAL_STATES = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY")
 _MIN_PERIOD_SECONDS = 1.0  # seconds; between closer readings, a rate is mostly noise

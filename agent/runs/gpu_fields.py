@@ -44,7 +44,7 @@ def gpu_fields(uses: Sequence[GpuUse], averaged: Sequence[GpuUse], is_job: bool)
         "gpu_sm_percent": _mean([use.sm_percent for use in averaged]),
     }
     if not is_job:  # a GPU, its idleness and its energy belong to the job
-        of_step = (replace(use, idle=None, energy_joules=None) for use in uses)
+        of_step = (replace(use, idle=None, idle_seconds=None, energy_joules=None) for use in uses)
         return fields | {"gpu_use": tuple(of_step)}
     return fields | {
         "gpu_use": uses,

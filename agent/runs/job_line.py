@@ -37,6 +37,7 @@ class JobLine(Struct, kw_only=True, omit_defaults=True, gc=False):
     partition: str | None = None
     gpu_seconds: _Amount = None
     gpu_seen_seconds: _Amount = None
+    program: str | None = None
     earlier_allocations: tuple[EarlierAllocation, ...] | None = None
     end_time: _Amount = None
     wall_seconds: _Amount = None

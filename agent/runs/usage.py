@@ -13,7 +13,7 @@ from agent.runs.efficiency import percent
 from agent.runs.figures import MAX_PAUSE_SECONDS
 from agent.runs.job_line import JobLine
 
-Grouping = Literal["user", "account", "partition", "cluster"]
+Grouping = Literal["user", "account", "partition", "cluster", "program"]
 
 
 class Group(Struct, frozen=True, kw_only=True):

@@ -1,37 +1,13 @@
 """What a report says of a job's GPUs."""
 
-import msgspec
 import pytest
 from msgspec.structs import replace
 
 from agent.advice.report import as_record
-from agent.records import GpuTotals, GpuUse
-from agent.runs.gpu_fields import of_whole_life
-from tests.support.advice import findings, job, last_part, options
+from tests.support.advice import findings, gpu, last_part, options, run_on
 from tests.support.nodes import GIB
-from tests.support.nvml import ADDRESSES
 from tests.support.records import HOUR, lines_of, run, text_of
 from tests.support.running import node_agent
-
-
-def gpu(index, busy, *, sm=None, seen=HOUR, **changes):
-    """A `busy` of None is a GPU that was never opened."""
-    totals = GpuTotals(
-        seen_seconds=seen,
-        busy_seconds=seen * (busy or 0) / 100,
-        sm_seen_seconds=0 if sm is None else seen,
-        sm_seconds=seen * (sm or 0) / 100,
-        energy_seen_seconds=seen,
-        energy_joules=250 * seen,
-    )
-    address, opened = None if index is None else ADDRESSES[index], busy is not None
-    use = GpuUse(address=address, given=True, opened=opened, mem_peak_bytes=opened * 30 * GIB)
-    return replace(use, totals=totals, **changes)
-
-
-def run_on(*gpus, busy=(8,) * 10, **changes):
-    fields = msgspec.to_builtins(of_whole_life(gpus, is_job=True))
-    return job(busy=busy, gpus=len(gpus), **fields | changes)
 
 
 def advice_on(*runs):
@@ -93,7 +69,7 @@ def test_no_fewer_are_advised_on_too_little_evidence(unused, doubt):
 @pytest.mark.parametrize(
     ("gpus", "cpus_busy", "words"),
     [
-        ([gpu(0, 80), gpu(1, 0)], 8, "GPU 0000:31:00.0 was held but idle: check that the program"),
+        ([gpu(0, 80), gpu(1, 0)], 8, "GPU 0000:31:00.0 was held but idle for 1h00m: check that"),
         ([gpu(0, 12)], 1, "its busiest, was only 12% busy: it may be waiting for its input"),
         ([gpu(0, 12)], 8, "the job's CPUs were all busy, so more CPUs may feed it better"),
         ([gpu(0, 95, sm=8)], 8, "was 95% busy, but with only 8% of its SMs active"),
@@ -124,4 +100,4 @@ def test_the_report_has_a_summary_and_a_chart(save):
         "        0000:65:00.0 was never opened\n"
     ) in out
     assert f"0 ┤{' ' * 13}{'▁' * 19}▆{'█' * 20}" in out  # not read at first, and then idle
-    assert out.endswith("Advice  Ask for 1 GPU: GPU 0000:65:00.0 was never used.\n")
+    assert "Advice  Ask for 1 GPU: GPU 0000:65:00.0 was never used.\n" in out

@@ -8,6 +8,7 @@ from agent.advice.balance import imbalances
 from tests.support.nodes import GIB, MIB
 from tests.support.records import HOUR, START, fields, lines_of, record, run, text_of
 from tests.support.running import node_agent, pick
+from tests.support.shared import PROJECT
 
 SCREEN = """\
 Job 7 (train) of alice on n1, account physics, partition main
@@ -37,7 +38,7 @@ and 14 other steps
 Advice  Ask for --mem=2500M: it used at most 2G of the 16G that it had.
         Ask for --time=2:00:00: it ran for 1h00m of its 8h00m, and a shorter job
         can start sooner.
-"""
+Manual  See less_memory, time_limit_too_long in"""
 
 
 @pytest.fixture
@@ -53,7 +54,9 @@ def test_it_is_one_screen(log):
     memory = {"mem_peak_bytes": 2 * GIB, "mem_needed_peak_bytes": GIB, "mem_anon_bytes": GIB}
     path = log(run(busy=[1] * 5 + [4] * 5, steps=steps, **told, **memory))
     env = {"TZ": "UTC", "PYTHONUTF8": "1", "COLUMNS": "80"}
-    assert node_agent("report", "7", "--from", path, env=env).stdout == SCREEN
+    out = node_agent("report", "7", "--from", path, env=env).stdout
+    assert out[: len(SCREEN)] == SCREEN
+    assert "".join(out[len(SCREEN) :].split()) == str(PROJECT / "docs/findings.md")
 
 
 def test_an_ascii_terminal_gets_a_chart_of_the_same_width_and_no_control_character(log):
@@ -108,7 +111,7 @@ def test_an_array_is_a_table_of_its_tasks_with_the_failed_ones_among_them(cli, l
     assert out.startswith("Array 4, 41 tasks: 40 COMPLETED, 1 OUT_OF_MEMORY")
     assert "1d17h in all; a task ran 1h00m CPUs 13d16h of CPU time in all, of 13d16h given" in out
     assert "1 OOM kill and 29 other tasks" in out
-    assert out.endswith("(Task 4_99)")
+    assert "(Task 4_99) Manual" in out
     assert len(cli("report", "4_1", "--json", "--from", path).records) == 1
 
 

@@ -48,7 +48,7 @@ def test_a_requeued_job_may_do_all_its_work_in_one_run_next_time():
         ({"request": {"max_time_seconds": 5400}}, "--time=1:30:00", "more time"),
         ({"request": {"max_time_seconds": HOUR}}, "", "the most that its partition allows"),
         ({"time_limit_seconds": None}, "", "Ask for more time: it"),
-        ({"busy": [8] * 4 + [0] * 6}, "", "did no work in the last 36m00s"),
+        ({"busy": [8] * 4 + [0] * 6, "interactive": True}, "", "no work in the last 36m00s"),
         ({"busy": [8] * 4 + [0] * 6, "suspended_seconds": 2000}, "--time=2:00:00", "more time"),
     ],
     ids=str,
@@ -133,7 +133,7 @@ def test_a_site_can_turn_a_rule_off_or_change_its_thresholds(save):
     )
     log = save("log", text_of(lines_of(serial())))
     out = node_agent("report", "7", "--from", log, "--config", config).stdout
-    assert out.endswith("Advice  Ask for --mem=2G: it used at most 1G of the 16G that it had.\n")
+    assert "Advice  Ask for --mem=2G: it used at most 1G of the 16G that it had.\nManual" in out
 
 
 @pytest.mark.parametrize(
@@ -150,6 +150,6 @@ def test_a_mistake_in_the_config_is_named(save, text, message):
 
 
 def test_the_manual_names_every_rule_and_threshold():
-    manual = (PROJECT / "docs/report.md").read_text()
+    manual = (PROJECT / "docs/findings.md").read_text()
     names = {name for rule in RULES for name in (rule.id, *rule.thresholds.__struct_fields__)}
     assert [name for name in names if f"`{name}`" not in manual] == []

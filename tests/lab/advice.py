@@ -8,11 +8,13 @@ import time
 from typing import NamedTuple
 
 import advice_jobs
+import cause_jobs
 import guest
 import pytest
-from advice_jobs import FILES, JOBS
+from advice_jobs import FILES
 from guest import MIB, sh, submit, until
 
+JOBS = (*advice_jobs.JOBS, *cause_jobs.JOBS)
 MAX_SLOWDOWN = 1.25
 ASKS_FOR_LESS = {"fewer_cpus", "less_memory", "fewer_gpus", "time_limit_too_long", "idle_nodes"}
 
@@ -25,6 +27,8 @@ class Result(NamedTuple):
     seconds: float
     held: dict
     rules: list
+    findings: list
+    detail: str | None
     options: list
     withheld: str | None
     is_complete: bool
@@ -39,6 +43,7 @@ def run_all(jobs, more_options):
         options = " ".join([f"-J {job.name}", job.options, after, *more_options.get(job.name, ())])
         ids[job.name] = submit("alice", options, job.script)
     suspensions = {ids[job.name]: job.suspended_seconds for job in jobs if job.suspended_seconds}
+    neighbors = {ids[job.name]: job.neighbor for job in jobs if job.neighbor}
 
     def is_over():
         time.sleep(4)  # each look takes CPUs from the jobs
@@ -48,10 +53,14 @@ def run_all(jobs, more_options):
         for job in [job for job in suspensions if listed[job][job][0] == "RUNNING"]:
             sh(f"sleep 10; scontrol suspend {job}")
             sh(f"sleep {suspensions.pop(job)}; scontrol resume {job}")
+        for job in [job for job in neighbors if listed[job][job][0] == "RUNNING"]:
+            cpus = sh(f"cat /sys/fs/cgroup/*/*/job_{job}/cpuset.cpus", check=False)
+            if cpus:
+                sh(f"systemd-run -p AllowedCPUs={cpus} load {neighbors.pop(job)}")
         states = {state for job in ids.values() for state, _ in listed[job].values()}
         return states.isdisjoint({"PENDING", "RUNNING", "COMPLETING"})
 
-    until(is_over, "the jobs to end", timeout=1800)
+    until(is_over, "the jobs to end", timeout=2700)
     return {name: result_of(job, listed[job].values()) for name, job in ids.items()}
 
 
@@ -66,6 +75,8 @@ def result_of(job, tasks):
         seconds=max(60 * int(minutes) + int(seconds) for minutes, seconds in run_times),
         held={what: max(run[field] or 0 for run in runs) for what, field in fields.items()},
         rules=list(dict.fromkeys(finding["rule"] for finding in findings)),
+        findings=findings,
+        detail=runs[-1]["process_detail"],
         options=list(dict.fromkeys(each for finding in findings for each in finding["options"])),
         withheld=runs[-1]["advice_withheld"],
         is_complete=all(run["complete"] and run["wall_seconds"] for run in runs),
@@ -79,22 +90,26 @@ def cell(result):
 
 
 @pytest.fixture(scope="module")
-def rounds():
+def rounds(request):
+    """Of the jobs that `-k` leaves."""
+    chosen = [getattr(item, "callspec", None) for item in request.session.items]
+    jobs = [each.params["job"] for each in chosen if each]
+    sh("javac /opt/programs/Work.java")
     sh(f"mkdir -p {FILES}")
     for name in (*advice_jobs.CACHED_FILES, *advice_jobs.COLD_FILES):
         sh(f"head -c {advice_jobs.FILE_MEBIBYTES}M /dev/zero >{FILES}/{name}")
     drop_caches = "sync; echo 1 >/proc/sys/vm/drop_caches"
     sh(f"{drop_caches}; cd {FILES}; cat {' '.join(advice_jobs.CACHED_FILES)} >/dev/null")
     guest.forget_lines()
-    first = run_all(JOBS, {})
+    first = run_all(jobs, {})
     # On emulated CPUs the agent can be seconds late, miss a job's final counters, and rightly keep
     # quiet about its memory. Such a job runs once more, on a node that is less busy.
-    missed = [job for job in JOBS if not first[job.name].is_complete]
-    print(f"the final counters of {len(missed)} of {len(JOBS)} jobs were missed")
+    missed = [job for job in jobs if not first[job.name].is_complete]
+    print(f"the final counters of {len(missed)} of {len(jobs)} jobs were missed")
     first |= run_all([job for job in missed if job.wastes], {})
     sh(drop_caches)
     options = {name: result.options for name, result in first.items() if result.options}
-    return first, first | run_all([job for job in JOBS if job.name in options], options)
+    return first, first | run_all([job for job in jobs if job.name in options], options)
 
 
 def test_the_table(rounds):
@@ -105,6 +120,10 @@ def test_the_table(rounds):
         again = f"{cell(after):<33} {after.seconds / before.seconds:5.2f}" if before.options else ""
         said = " ".join(before.rules + before.options) or f"({before.withheld or 'none'})"
         print(f"{name:<25} {cell(before):<33} {again:<39}  {said}")
+    for name, result in first.items():
+        for text in dict.fromkeys(each["text"] for each in result.findings):
+            print(f"{name}: {text}")
+    print("sampled:", *(name for name, result in first.items() if result.detail != "full"))
     assert guest.lines("internal_error") + guest.lines("lines_dropped") == []
 
 
@@ -119,6 +138,12 @@ def test_the_advice_is_safe_and_of_use(rounds, job):
         assert second.seconds <= MAX_SLOWDOWN * first.seconds, first.text
     else:
         assert ASKS_FOR_LESS.isdisjoint(first.rules), first.text
+    if job.cause:
+        grave = {
+            each["rule"]: each["text"] for each in first.findings if each["severity"] != "info"
+        }
+        assert grave.keys() == {job.cause, *job.finds}, first.text
+        assert (job.program or "") in grave[job.cause], first.text
     if job.is_healthy:
         assert first.rules == [], first.text
     for what in job.wastes:

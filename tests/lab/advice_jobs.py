@@ -18,11 +18,14 @@ class Job(NamedTuple):
     is_healthy: bool = False
     wastes: tuple[str, ...] = ()  # of "cpus", "memory" and "time": what it must halve
     finds: tuple[str, ...] = ()  # rules that it must be told of
+    cause: str | None = None  # its one finding above `info`, beside those
+    program: str | None = None  # which that finding must name
     is_mended: bool = False  # it did not complete, and with its options it must
     suspended_seconds: int = 0
+    neighbor: str | None = None  # what a service of root's has `load` do on the job's CPUs
 
 
-def _healthy(name, options, script, **more):
+def healthy(name, options, script, **more):
     return Job(name, options, script, is_healthy=True, **more)
 
 
@@ -35,7 +38,14 @@ JOBS = (
         wastes=("memory",),
     ),
     # Those that do not complete take longest.
-    Job("hangs", "-c2 -t 3", "load burn 2 20 sleep 9999", "TIMEOUT", finds=("time_limit_reached",)),
+    Job(
+        "hangs",
+        "-c2 -t 3",
+        "load burn 2 20 sleep 9999",
+        "TIMEOUT",
+        cause="stopped_working",
+        program="load",
+    ),
     Job(
         "too-little-time",
         "-c2 -t 2",
@@ -50,6 +60,8 @@ JOBS = (
         "sleep 999 & sleep 999 & load leak 5",
         "OUT_OF_MEMORY",
         finds=("out_of_memory",),
+        cause="memory_growing",
+        program="load",
     ),
     Job(
         "too-little-memory",
@@ -67,7 +79,14 @@ JOBS = (
         "FAILED",
     ),
     # Plainly wasteful.
-    Job("serial", "-c8 -t 8:00:00", "load hold 100 burn 1 85", wastes=("cpus", "time")),
+    Job(
+        "serial",
+        "-c8 -t 8:00:00",
+        "load hold 100 burn 1 85",
+        wastes=("cpus", "time"),
+        cause="serial_program",
+        program="load",
+    ),
     Job("serial-per-cpu", "-c4 --mem-per-cpu=150M", "load hold 400 burn 1 65", wastes=("cpus",)),
     Job("serial-ranks", "-n2 -c4 --mem=200M", "srun load burn 1 65", wastes=("cpus",)),
     Job("tasks-without-srun", "-n8 --mem=200M", "load burn 1 65", wastes=("cpus",)),
@@ -90,6 +109,8 @@ JOBS = (
         "-n4 --mem-per-cpu=500M",
         "srun -n4 sh -c '[ $SLURM_PROCID = 0 ] && exec load hold 240 burn 1 65; sleep 65'",
         wastes=("memory",),
+        cause="idle_ranks",
+        program="load",
     ),
     # In blocks of 4 KiB, emulation makes writing so slow that it can pass for rereading.
     Job(
@@ -128,13 +149,13 @@ JOBS = (
         "-n2 -c4",
         "load burn $SLURM_CPUS_PER_TASK $((260 / SLURM_CPUS_PER_TASK))",
     ),
-    Job("pinned", "-c4", "load pin burn 4 20", finds=("waited_for_cpus",)),
-    Job("too-many-threads", "-c2", "load burn 32 5", finds=("too_many_threads",)),
-    _healthy("two-threads", "-c2 --mem=300M -t 10", "load hold 200 burn 2 65"),
-    _healthy("four-threads", "-c4 --mem-per-cpu=150M", "load hold 450 burn 4 65"),
-    _healthy("two-ranks", "-n2 -c2", "srun load hold 100 burn 2 65"),
-    _healthy("whole-cores", "-c2 --hint=nomultithread", "load burn 2 65"),
-    _healthy("default-memory", "-c1", "load burn 1 65"),
+    Job("pinned", "-c4", "load pin burn 4 20", cause="bad_binding", program="load"),
+    Job("too-many-threads", "-c2", "load burn 32 5", cause="too_many_threads", program="load"),
+    healthy("two-threads", "-c2 --mem=300M -t 10", "load hold 200 burn 2 65"),
+    healthy("four-threads", "-c4 --mem-per-cpu=150M", "load hold 450 burn 4 65"),
+    healthy("two-ranks", "-n2 -c2", "srun load hold 100 burn 2 65"),
+    healthy("whole-cores", "-c2 --hint=nomultithread", "load burn 2 65"),
+    healthy("default-memory", "-c1", "load burn 1 65"),
     # Slurm gives a suspended job's CPUs to others, so it starts after all of them.
-    _healthy("suspended", "-c2", "load burn 2 65", suspended_seconds=70),
+    healthy("suspended", "-c2", "load burn 2 65", suspended_seconds=70),
 )

@@ -5,6 +5,7 @@ part=$1
 shift
 cp -r /share/pytest /opt/pytest
 install /share/load /usr/local/bin
+[ ! -d /share/programs ] || cp -r /share/programs /opt
 check() { PYTHONPATH=/opt/pytest python3 -m pytest -v -rsP -p no:cacheprovider "$@"; }
 
 status=0

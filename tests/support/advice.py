@@ -1,8 +1,14 @@
 """Runs of which Slurm has told everything, and the findings on them."""
 
+import msgspec
+from msgspec.structs import replace
+
 from agent.advice.report import report_of
 from agent.advice.submission import Scope
+from agent.records import GpuTotals, GpuUse
+from agent.runs.gpu_fields import of_whole_life
 from tests.support.nodes import GIB
+from tests.support.nvml import ADDRESSES
 from tests.support.records import HOUR, record, run
 
 CALM = {"cpu_wait_percent": 0.0, "mem_wait_percent": 0.0, "io_wait_percent": 0.0}
@@ -31,6 +37,26 @@ def serial(*arguments, **changes):
     """One thread works, in 1G."""
     made = {"busy": [1] * 10, "steps": [step(**SERIAL | SMALL)]}
     return job(*arguments, **SMALL | made | changes)
+
+
+def gpu(index, busy, *, sm=None, seen=HOUR, **changes):
+    """A `busy` of None is a GPU that was never opened."""
+    totals = GpuTotals(
+        seen_seconds=seen,
+        busy_seconds=seen * (busy or 0) / 100,
+        sm_seen_seconds=0 if sm is None else seen,
+        sm_seconds=seen * (sm or 0) / 100,
+        energy_seen_seconds=seen,
+        energy_joules=250 * seen,
+    )
+    address, opened = None if index is None else ADDRESSES[index], busy is not None
+    use = GpuUse(address=address, given=True, opened=opened, mem_peak_bytes=opened * 30 * GIB)
+    return replace(use, totals=totals, **changes)
+
+
+def run_on(*gpus, busy=(8,) * 10, **changes):
+    fields = msgspec.to_builtins(of_whole_life(gpus, is_job=True))
+    return job(busy=busy, gpus=len(gpus), **fields | changes)
 
 
 def last_part(*runs, settings=None, **scope):

@@ -9,6 +9,7 @@ import os
 import re
 import resource
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -25,7 +26,7 @@ from agent.daemon import descriptors
 from agent.errors import AgentError, SourceError, UsageError, printable
 from agent.formats.words import counted, duration
 from agent.history.location import file_of
-from agent.monitor.diagnosis import cost_and_fix, examine
+from agent.monitor.diagnosis import HIDDEN_COSTS, cost_and_fix, examine
 from agent.monitor.monitor import Monitor
 from agent.records import Finding
 from agent.runtime.threads import ThreadPool
@@ -107,6 +108,7 @@ def _of_daemon(path: str) -> Iterator[Finding]:
     # The daemon has another user and a sandbox, so it can fail where this command does not.
     for source, failure in status["failed_sources"].items():
         yield gap(f"{source}: {failure}", *cost_and_fix(source))
+    yield from _process_detail(path)
     yield _history(daemon["history_file"], is_sure=True)
     if refusal := daemon["config_error"]:
         costs = "it runs on its earlier settings"
@@ -117,6 +119,20 @@ def _of_daemon(path: str) -> Iterator[Finding]:
         yield gap(found, "gaps in the log", fix, "output: {step_samples_every: 10}")
     steps, jobs = status["node"]["steps"] or 0, status["node"]["jobs"] or 0
     yield _descriptors(daemon["descriptor_limit"], "the daemon", descriptors.wanted(steps, jobs))
+
+
+def _process_detail(path: str) -> Iterator[Finding]:
+    """The daemon's user may see fewer processes than this command's, and has a budget."""
+    with suppress(AgentError):
+        details = Counter(job.get("process_detail") for job in client.ask(path, "/v1/jobs")["jobs"])
+        if details["hidden"]:
+            found = f"it cannot see the processes of {counted(details['hidden'], 'job')}"
+            fix = "gid=G on the mount; SupplementaryGroups=G, and no ProtectProc=, in the unit"
+            yield Finding("daemon", "gap", found, HIDDEN_COSTS, fix)
+        if details["sampled"]:
+            found = f"it has read {counted(details['sampled'], 'job')} less often, or only in part"
+            fix = "raise processes.max_cpu_percent"
+            yield Finding("daemon", "note", found, "detail of their programs and threads", fix)
 
 
 def _history(file: str | None, *, is_sure: bool) -> Finding:

@@ -58,6 +58,8 @@ def _facts(line: Fields) -> list[str]:
             str(line["status"]),
             f"after {duration(line['wall_seconds'])}",
         ]
+    if event == "job_finding":
+        return [step_name(line), f"{line['rule']}: {line['text']}"]
     if event == "topology":
         return [counted(line["sockets"], "socket"), counted(line["gpus"], "GPU")]
     if event in ("topology_changed", "health"):

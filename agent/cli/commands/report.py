@@ -9,6 +9,9 @@ What the agent was not told of a Slurm job, it asks of sacct.
   CPUS, MEMORY  what it was given
   BUSY          its CPU TIME, as a part of CPUS times TIME
   NEEDED, PEAK  its highest memory without the caches that it could do without, and with them
+  PROGRAM       all the processes of one name, with the most PROCESSES and THREADS that it had
+  WORKING       how many of its threads usually did the work
+  WAITED        the part of their time in which those waited for a CPU
 """
 
 import argparse

@@ -5,6 +5,7 @@ idle jobs.
 Scroll with the arrows, j and k, or Page Up and Down; q quits. Into a pipe, it prints one frame.
 
   STEP, USER    its id and its owner, after its job's letter
+  PROGRAM       its job's main program, on the job's first row
   CPUS, MEMORY  bars of what it uses, within what it was given
   BUSY, HAS     how much of its CPUs it has used since the last sample, and how many it has
   USED, LIMIT   its memory with cached files, and what it was given

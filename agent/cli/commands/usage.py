@@ -3,7 +3,7 @@
 Each run is cut at the edges of the period, so adjacent periods add up. One that is still running
 counts so far. The exit status is 1 if jobs may be missing.
 
-  USER          the group, which may also be an ACCOUNT, a PARTITION or a CLUSTER
+  USER          the group, which may also be an ACCOUNT, a PARTITION, a CLUSTER or a PROGRAM
   JOBS          how many different ones
   CPU-H HELD    CPUs times hours; in the second table, GPU-H HELD
   USED, UNUSED  the hours of those that were busy, and that were not

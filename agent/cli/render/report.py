@@ -1,9 +1,11 @@
 """How the report of a job looks on a terminal, or in the job's own output."""
 
+import os
 import shutil
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from msgspec.structs import asdict
 from rich.console import RenderableType
@@ -13,16 +15,18 @@ from agent.advice.evidence import has_failed
 from agent.advice.report import Part, Report, in_order
 from agent.advice.rule import Finding
 from agent.advice.rules import RULES
-from agent.cli.render import arrays, summary
+from agent.cli.render import arrays, programs, summary
 from agent.cli.render.chart import chart
 from agent.cli.render.display import Cell, Heading, show, table, text
 from agent.cluster.answers import folded
 from agent.formats import hostlist
 from agent.formats.words import counted, duration, number, outcome, percent, size
-from agent.records import JobEnded, StepEnded
+from agent.records import JobEnded, Run, StepEnded
 from agent.runs.efficiency import busy_percent, cpus_given, wall_seconds
 
 MAX_ROWS = 6
+FIRST_FINDINGS = 3
+FINDINGS_PAGE = "docs/findings.md"
 
 _MAX_WIDTH = 100
 _FIGURES = (
@@ -30,6 +34,12 @@ _FIGURES = (
     *(Heading("MEMORY", spare=1), Heading("NEEDED"), Heading("PEAK", spare=2)),
     Heading("", left=True),
 )
+
+
+_DETAIL_NOTES = {
+    "sampled": "To keep the agent light, its threads were read less often, or only in part.",
+    "hidden": "Its processes are hidden from the agent; `node-agent doctor` gives the fix.",
+}
 
 
 def show_report(report: Report) -> None:
@@ -44,7 +54,7 @@ def show_report(report: Report) -> None:
         earlier = [[part.run for part in each] for each in report.jobs[report.current[0]][:-1]]
         heading = _heading(summary.title(runs), summary.facts(runs, earlier), width)
         details = _nodes(parts, width) if len(parts) > 1 else _steps(parts[0])
-        sections = [heading, [*chart(runs, width)], details]
+        sections = [heading, [*chart(runs, width)], details, _programs(runs, width)]
     sections.append([*_advice(parts, width)])
     spaced = [line for section in sections if section for line in [Text(), *section]]
     show(*spaced[1:])
@@ -72,19 +82,32 @@ def _advice(parts: Sequence[Part], width: int) -> Iterator[Text]:
         rule: max(found, key=lambda each: each[0].evidence.get("advised_mem_bytes") or 0)
         for rule, found in of_rule.items()
     }
-    of_each_run = {rule.id for rule in RULES if rule.of_each_run and len(parts) > 1}
+    is_array = len({part.run.job.job for part in parts}) > 1
+    subjects = ("run", "attempt") if is_array else ("run",)
+    of_each_run = {rule.id for rule in RULES if rule.judges in subjects and len(parts) > 1}
     sentences = []
-    for finding in in_order(finding for finding, _ in chosen.values()):
+    findings = in_order(finding for finding, _ in chosen.values())
+    for finding in findings:
         more = len(of_rule[finding.rule]) - 1
         place = f" ({_place(chosen[finding.rule][1], parts)}{f' and {more} more' * bool(more)})"
         sentences.append(finding.text + place * (finding.rule in of_each_run))
     withheld = parts[0].withheld
     if not sentences:
         sentences = [f"None: {withheld or 'nothing that was measured calls for a change'}."]
-    elif withheld and all(finding.severity == "info" for finding, _ in chosen.values()):
+    elif withheld and all(finding.severity == "info" for finding in findings):
         sentences.append(f"No other advice: {withheld}.")
     for index, sentence in enumerate(sentences):
-        yield from _wrapped(" " if index else "Advice", sentence, width)
+        if is_rest := index == FIRST_FINDINGS < len(chosen):
+            yield Text()
+        yield from _wrapped("Also" if is_rest else " " if index else "Advice", sentence, width)
+    if rules := ", ".join(finding.rule for finding in findings):
+        yield from _wrapped("Manual", f"See {rules} in {_page_of_findings()}", width, "dim")
+
+
+def _page_of_findings() -> str:
+    """Every way of installing the agent puts the manual in a directory above its code."""
+    pages = (directory / FINDINGS_PAGE for directory in Path(__file__).parents)
+    return str(next(filter(os.path.exists, pages), FINDINGS_PAGE))
 
 
 def _place(part: Part, parts: Sequence[Part]) -> str:
@@ -104,6 +127,14 @@ def _steps(part: Part) -> list[RenderableType]:
         if step in shown
     )
     return _table("STEP", list(rows), len(steps) + run.steps_left_out, "step")
+
+
+def _programs(runs: Sequence[Run], width: int) -> list[RenderableType]:
+    details = {run.job.process_detail for run in runs}
+    notes = (_DETAIL_NOTES[each] for each in _DETAIL_NOTES if each in details)
+    rows = list(programs.rows(runs, MAX_ROWS))
+    lines = (line for note in notes for line in _wrapped("", note, width, "dim"))
+    return [*([table(programs.HEADINGS, rows)] if rows else ()), *lines]
 
 
 def _nodes(parts: Sequence[Part], width: int) -> list[RenderableType]:

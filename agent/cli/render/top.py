@@ -178,12 +178,17 @@ def _table(
     name_width = min(max(4, *map(len, names)), max(16, width - 64))
     longest_user = max(len(step.user or step.uid or "") for step in steps)
     user_width = max(8, min(longest_user, width - name_width - 76))
-    bar_width = max(4, min(30, (width - name_width - user_width - 36) // 2))
+    programs = {job.job_key: job.program for job in workload.job_samples if job.program}
+    room = width - name_width - user_width - 36
+    longest_program = max((len(name) for name in programs.values()), default=0)
+    program_width = longest_program and max(7, min(longest_program, 15, room - 9))
+    bar_width = max(4, min(30, (room - program_width - bool(programs)) // 2))
     node_cpus = node.cpus_online or 1
     max_cpus = max(cpus_given(step) or node_cpus for step in steps)
     max_memory = max(step.mem_allocated_bytes or node.mem_total_bytes or 1 for step in steps)
     yield Text(
         f"  {'STEP':<{name_width}} {'USER':<{user_width}}"
+        f"{' PROGRAM'.ljust(program_width + 1) if programs else ''}"
         f" {'CPUS':<{bar_width}} {'BUSY':>4} {'HAS':>4}"
         f"  {'MEMORY':<{bar_width}} {'USED':>5} {'LIMIT':>5}",
         style="bold",
@@ -209,6 +214,7 @@ def _table(
             " ",
             _fitted(step.user or step.uid or UNKNOWN, user_width),
             " ",
+            _fitted(programs.pop(step.job_key, ""), program_width) + " " if program_width else "",
             (_bar(busy, cpus_given(step), max_cpus, bar_width), colour),
             f" {percent(step.cpu_used_percent):>4} {number(cpus_given(step)):>4}  ",
             (_bar(step.mem_used_bytes, step.mem_allocated_bytes, max_memory, bar_width), colour),
@@ -251,6 +257,6 @@ def _bar(used: float | None, allocated: float | None, scale: float, width: int) 
 
 
 def _fitted(words: str, width: int) -> Text:
-    text = Text(as_printed(words))
+    text = Text(as_printed(printable(words)))
     text.truncate(width, overflow="ellipsis", pad=True)
     return text

@@ -56,5 +56,8 @@ def _notes(by: str, groups: Sequence[Group]) -> Iterator[str]:
         yield f"With no known memory limit, and so only in NEEDED: {unlimited} of {runs}."
     if unread := sum(group.runs_gpus_unmeasured for group in groups):
         yield f"With GPUs whose use was never seen: {unread} of {runs}."
+    if by == "program":
+        unseen = f"; {UNKNOWN} is those with none seen" * any(g.name is None for g in groups)
+        yield f"Each run counts whole for its main program{unseen}."
     if by in ("account", "partition") and any(group.name is None for group in groups):
         yield f"A job's {by} comes from the Prolog or the controller; {UNKNOWN} is those with none."

@@ -11,7 +11,7 @@ from agent.config import Config
 from agent.errors import SourceError
 from agent.formats.words import counted
 from agent.jobs.snapshot import JobsSnapshot
-from agent.records import Finding, Gpu
+from agent.records import Finding, Gpu, Record, TopologyChanged
 from agent.runtime.threads import ThreadPool
 
 
@@ -20,7 +20,7 @@ class TopologyCollector(Collector):
 
     def __init__(self, context: Context, config: Config) -> None:
         super().__init__(context, config)
-        self._inspector = Inspector(context.root, context.sources, context.emit)
+        self._inspector = Inspector(context.root, context.sources, self._emit)
         self._gpus: Sequence[Gpu] = ()
         self._pool = ThreadPool()
 
@@ -61,6 +61,12 @@ class TopologyCollector(Collector):
         else:
             origin = "lstopo" if topology.source == "hwloc" else f"not used; from {topology.source}"
             yield Finding("hwloc", "ok", f"{origin}: {counts}")
+
+    def _emit(self, *records: Record) -> None:
+        self.context.emit(*records)
+        for record in records:
+            if isinstance(record, TopologyChanged):
+                self.context.note_faults([c for c in record.changes if c.startswith("lost")])
 
     async def _switch_address(self, name: str) -> tuple[str, str] | None:
         settings = self.config.topology

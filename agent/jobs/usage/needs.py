@@ -49,6 +49,7 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
 
     latest: int | None = None
     peak: int | None = None
+    anon_peak: int | None = None  # of its heaps and its shared memory alone
     peak_by_faults: int | None = None  # the most that it can have reached between two readings
     peak_unwritten: int = 0
     peak_with_cache: int = 0  # of the readings at which it may have been rereading
@@ -107,6 +108,7 @@ class Needs(Struct, frozen=True, kw_only=True, gc=False):
             known,
             latest=needed,
             peak=highest(self.peak, needed or None),
+            anon_peak=highest(self.anon_peak, own or None),
             peak_by_faults=by_faults,
             peak_unwritten=max(self.peak_unwritten, kinds.unwritten),
             peak_with_cache=max(self.peak_with_cache, with_cache),

@@ -100,6 +100,7 @@ class Readings(Struct, frozen=True, kw_only=True, gc=False):
             needs=replace(
                 needs,
                 peak=highest(needs.peak, last.mem_needed_peak_bytes),
+                anon_peak=highest(needs.anon_peak, last.mem_anon_peak_bytes),
                 earlier_bound=last.mem_needed_bound_bytes or 0,
                 foreign_mapped=highest(needs.foreign_mapped, last.mem_uncharged_bytes),
             ),

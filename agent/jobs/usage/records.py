@@ -54,6 +54,7 @@ def sample(
         mem_needed_peak_bytes=needs.peak,
         mem_needed_bound_bytes=needs.bound,
         mem_uncharged_bytes=needs.uncharged,
+        mem_anon_peak_bytes=needs.anon_peak,
         mem_swap_peak_bytes=readings.highest_swap,
         mem_huge_peak_bytes=readings.highest_huge,
         mem_pressure_percent=counters.mem_pressure and counters.mem_pressure.recent_percent,

@@ -21,6 +21,7 @@ class GpuPart(NamedTuple):
     seconds: float
     mem_bytes: int | None = 0
     has_processes: bool = False
+    mem_total_bytes: int | None = None  # the GPU's own
 
 
 class _Track(Track, kw_only=True):
@@ -28,6 +29,8 @@ class _Track(Track, kw_only=True):
     has_had_processes: bool = False
     mem_used: int | None = None
     mem_peak: int | None = None
+    mem_total: int | None = None
+    idle_seconds: float | None = None  # since it was last busy, or its work was unclear
     xids: tuple[int, ...] = ()
 
     def take(self, share: GpuPart | None) -> None:
@@ -35,6 +38,11 @@ class _Track(Track, kw_only=True):
             self.latest = None
             return
         self.add(share.figures, share.seconds)
+        idle = share.figures.idle
+        self.idle_seconds = (
+            None if idle is None else round((self.idle_seconds or 0) + share.seconds, 3) * idle
+        )
+        self.mem_total = share.mem_total_bytes or self.mem_total
         self.has_had_processes |= share.has_processes
         self.mem_used, self.mem_peak = share.mem_bytes, highest(self.mem_peak, share.mem_bytes)
 
@@ -55,8 +63,10 @@ class _Track(Track, kw_only=True):
             given=self.given,
             opened=self.opened,
             idle=figures.idle,
+            idle_seconds=self.idle_seconds,
             mem_used_bytes=self.mem_used if self.latest else None,
             mem_peak_bytes=self.mem_peak,
+            mem_total_bytes=self.mem_total,
             xids=self.xids,
             totals=self.totals,
         )
@@ -80,6 +90,7 @@ class GpuMeter:
         for use in uses:
             track = _Track(totals=use.totals, at_tick=use.totals, given=use.given, xids=use.xids)
             track.has_had_processes, track.mem_peak = bool(use.opened), use.mem_peak_bytes
+            track.idle_seconds, track.mem_total = use.idle_seconds, use.mem_total_bytes
             if use.address or use.uuid:
                 meter._tracks[GpuId(use.address, use.uuid, use.instance)] = track
                 unused = GpuTotals(seen_seconds=use.totals.seen_seconds)
@@ -180,4 +191,6 @@ class GpuMeter:
             self._tracks[gpu] = self._tracks.pop(known)
         else:
             other = self._any_other
-            self._tracks[gpu] = _Track(totals=other.totals, at_tick=other.at_tick)
+            self._tracks[gpu] = _Track(
+                totals=other.totals, at_tick=other.at_tick, idle_seconds=other.idle_seconds
+            )

@@ -76,7 +76,8 @@ class Occupancy:
             is_shared = self.is_shared and consumer.job in self.jobs
             figures = Figures(busy_percent=busy, sm_percent=sm, shared=is_shared)
         memory = _bytes_of(own) if consumer.cgroup or not self._strangers else None
-        return GpuPart(figures, 0 if is_first else device.seconds, memory, bool(own))
+        seconds = 0 if is_first else device.seconds
+        return GpuPart(figures, seconds, memory, bool(own), device.mem_total_bytes)
 
     def _is_all_for(self, consumer: Consumer) -> bool:
         """Only a job that was given the GPU can be credited with processes that were never seen."""
