@@ -58,7 +58,7 @@ def rows(struct, prefix="", inherited=()):
             meaning += ": " + ", ".join(f"`{value}`" for value in values)
         yield f"`{prefix}{name}`", meaning
         for choice in choices:
-            if inner := choice.get("items", choice).get("$ref"):
+            if inner := (choice.get("items") or choice).get("$ref"):
                 path = f"{prefix}{name}{'[]' if 'items' in choice else ''}."
                 yield from rows(getattr(records, inner), path)
 

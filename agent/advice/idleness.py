@@ -15,6 +15,7 @@ from agent.runs.programs import in_words, last_running
 # A job that never worked has still used this much, to start and to be watched by its scheduler.
 START_SECONDS = 5.0
 UPKEEP_CPUS = 0.002
+MAX_START_SHARE = 0.05  # of a short job's time
 
 
 class IdleTime(Thresholds, frozen=True):
@@ -73,7 +74,10 @@ def _has_never_worked(run: Run, active: float) -> bool:
         return False
     work = busy * active + (job.gpu_seconds or 0)
     is_held_up = waited_for_storage(job) or was_slowed(job, "mem")
-    return work < min(IDLE_CPUS * active, START_SECONDS + UPKEEP_CPUS * active) and not is_held_up
+    return (
+        work < min(MAX_START_SHARE * active, START_SECONDS + UPKEEP_CPUS * active)
+        and not is_held_up
+    )
 
 
 def _figures(submission: Submission, idle_seconds: float) -> Idle | None:
@@ -111,7 +115,7 @@ def _say_no_use(submission: Submission, idle: Idle) -> Wording:
     has = "has used" if _is_running(submission) else "used"
     waiting = f"; {in_words(idle.running_program)} only waited" if idle.running_program else ""
     return Wording(
-        f"It {has} no CPU{' or GPU' * bool(idle.gpus)} in {duration(idle.idle_seconds)}"
+        f"It {has} almost no CPU{' or GPU' * bool(idle.gpus)} in {duration(idle.idle_seconds)}"
         f"{_where(submission)}{waiting}. Read its output, and see that the script starts its work."
         f"{_ending(submission, idle)}",
         severity=_severity(submission),

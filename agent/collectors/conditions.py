@@ -10,7 +10,7 @@ from agent.collectors.interface import Collector, Context, Fields
 from agent.config import Config
 from agent.errors import SourceError
 from agent.jobs.snapshot import JobsSnapshot, JobView
-from agent.node.cpus import busy_seconds_by_cpu
+from agent.node.cpus import CpuTimes, busy_seconds, times_by_cpu
 from agent.node.meminfo import Meminfo, corrupted_kb, meminfo
 from agent.records import JobRecord, JobSample, NodeConditions, Record, StepRecord
 from agent.runs.efficiency import cpus_given
@@ -23,7 +23,7 @@ MAX_FAULTS = 4
 
 class _Tick(NamedTuple):
     at: float
-    busy_seconds: dict[int, float]  # of each CPU
+    times: dict[int, CpuTimes]  # of each CPU
     corrupted_kb: int | None
     jobs: dict[str, JobView]
 
@@ -52,7 +52,7 @@ class ConditionsCollector(Collector):
             memory, corrupted = meminfo(root), corrupted_kb(root)
         except SourceError:  # the source `meminfo` tells why
             memory, corrupted = None, None
-        self._last = now = _Tick(time.monotonic(), busy_seconds_by_cpu(root), corrupted, views)
+        self._last = now = _Tick(time.monotonic(), times_by_cpu(root), corrupted, views)
         for key in views.keys() & last.jobs if last else ():
             assert last
             conditions = _with_cpus(self._conditions.get(key, NodeConditions()), key, last, now)
@@ -79,15 +79,15 @@ class ConditionsCollector(Collector):
 def _with_cpus(conditions: NodeConditions, key: str, last: _Tick, now: _Tick) -> NodeConditions:
     """A job with no CPUs of its own loses only what others use beyond the rest of the node."""
     before, (job, cpuset) = last.jobs[key].sample, (now.jobs[key].sample, now.jobs[key].cpuset)
-    cpus, given = cpuset or now.busy_seconds.keys(), cpus_given(job)
+    cpus, given = cpuset or now.times.keys(), cpus_given(job)
     is_steady = cpuset == last.jobs[key].cpuset and not (
         job.suspended or job.suspended_seconds != before.suspended_seconds
     )
-    is_known = cpus and all(cpu in last.busy_seconds and cpu in now.busy_seconds for cpu in cpus)
+    is_known = cpus and all(cpu in last.times and cpu in now.times for cpu in cpus)
     if job.cpu_seconds is None or before.cpu_seconds is None or not (is_steady and is_known):
         return conditions
     seconds = now.at - last.at
-    busy = sum(now.busy_seconds[cpu] - last.busy_seconds[cpu] for cpu in cpus)
+    busy = sum(busy_seconds(last.times[cpu], now.times[cpu], seconds) for cpu in cpus)
     spare = max(0.0, len(cpus) - (given or len(cpus))) * seconds
     outside = max(0.0, busy - (job.cpu_seconds - before.cpu_seconds) - spare)
     return replace(

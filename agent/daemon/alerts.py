@@ -46,7 +46,7 @@ class Alerts:
             steps[step.job_key].append(step)
         for job in samples:
             checked = self._jobs[job.job_key]
-            news = job.oom_kills, job.node_conditions.faults if job.node_conditions else ()
+            news = job.oom_victims, job.node_conditions.faults if job.node_conditions else ()
             if checked.at is None or now - checked.at >= CHECK_SECONDS or news != checked.news:
                 checked.at, checked.news = now, news
                 yield from self._begun(job, [*steps[job.job_key], *checked.killed_steps], settings)

@@ -163,7 +163,8 @@ def _processes(setup: Setup, without_programs: int) -> Finding:
         gid = re.search(r"gid=([0-9]+)", mount[1])
         fix = f"SupplementaryGroups={gid[1] if gid else 'G, and gid=G on the mount,'} in the unit"
     hiding = f"/proc is mounted with {printable(mount[1])}" if mount else None
-    if hidden := max(setup.hidden_jobs, without_programs):
+    # A snapshot may simply lack the processes.
+    if hidden := max(setup.hidden_jobs, without_programs * bool(mount or setup.is_this_machine)):
         found = f"those of {counted(hidden, 'job')} cannot be seen"
         return Finding("processes", "gap", "; ".join(filter(None, (found, hiding))), costs, fix)
     if hiding:  # this command can see the processes, but the daemon's user may not

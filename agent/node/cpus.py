@@ -13,6 +13,7 @@ from agent.node.root import Root
 MAX_CPUS = 65536  # eight times the most that Linux can be built for
 ONLINE = "sys/devices/system/cpu/online"
 
+_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _CPU_TIMES = re.compile(r"^cpu([0-9]{1,5})((?: [0-9]{1,20}\b){4,8})", re.MULTILINE)
 _MASK = re.compile(r"[0-9a-fA-F]{1,8}(,[0-9a-fA-F]{8})*")
@@ -82,11 +83,21 @@ def _times_of(columns: str) -> CpuTimes:
     return CpuTimes(sum(times) - idle_and_iowait, sum(times))
 
 
-def busy_seconds_by_cpu(root: Root) -> dict[int, float]:
-    """They include interrupts, and what a hypervisor took. Empty if the file is unreadable."""
+def times_by_cpu(root: Root) -> dict[int, CpuTimes]:
+    """Empty if the file is unreadable."""
     lines = root.if_readable("proc/stat", _CPU_TIMES.findall) or ()
-    ticks_a_second = os.sysconf("SC_CLK_TCK")
-    return {int(cpu): _times_of(columns).busy / ticks_a_second for cpu, columns in lines}
+    return {int(cpu): _times_of(columns) for cpu, columns in lines}
+
+
+def busy_seconds(before: CpuTimes, after: CpuTimes, seconds: float) -> float:
+    """Of one CPU, between two readings so far apart. It includes interrupts and steal time.
+
+    Busy time is counted in timer ticks, of which a virtual machine can lose most. Idle time is
+    measured, so a CPU that has worked is taken to have been busy for all the rest.
+    """
+    busy = (after.busy - before.busy) / _TICKS_A_SECOND
+    idle = (after.total - before.total) / _TICKS_A_SECOND - busy
+    return max(busy, seconds - idle) if busy > 0 else 0.0
 
 
 def busy_percent(before: CpuTimes | None, after: CpuTimes | None) -> float | None:

@@ -191,9 +191,8 @@ class JobRecord(UseRecord, frozen=True, kw_only=True):
     # the first four [victims of the OOM killer](jobs.md#oom-victims); null if none is known
     oom_victims: tuple[OomVictim, ...] | None = None
     interactive: bool | None = None  # whether it has had a terminal, or a server such as Jupyter
-    process_detail: _Detail | None = (
-        None  # [how much was read](jobs.md#the-budget) of its processes
-    )
+    # [how much was read](jobs.md#the-budget) of its processes
+    process_detail: _Detail | None = None
     # [what the node did to it](jobs.md#the-node-around-it); null until its second tick
     node_conditions: NodeConditions | None = None
     # null unless [what it held](jobs.md#what-it-held) has changed; then each earlier allocation in

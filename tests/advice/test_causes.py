@@ -113,7 +113,7 @@ FAULTY = {
     "never worked": (
         job(cpu_seconds=2, programs=[program("cat")]),
         ["no_cpu_use"],
-        "It used no CPU in 1h00m; cat only waited",
+        "It used almost no CPU in 1h00m; cat only waited",
     ),
     "hung": (
         job(**HUNG, state="TIMEOUT", time_limit_seconds=HOUR),

@@ -7,7 +7,7 @@ import pytest
 from tests.support import shared
 from tests.support.running import parse_lines
 
-NEW_IN_A_COPY = dict.fromkeys(("step_key", "job_key", "read_time"))
+NEW_IN_A_COPY = dict.fromkeys(("step_key", "job_key", "read_time", "boot_time"))
 QUERIES = ("jobs", "steps", "gpus", "node", "topology", "doctor", "health")
 
 

@@ -37,12 +37,21 @@ def after(node, monkeypatch):
     [
         ([30] * 16, 120, {}, (30, 0)),
         ([30] * 4 + [0] * 12, 70, {}, (30, 50)),
+        ([10] * 4 + [0] * 12, 70, {}, (30, 50)),
         ([30] * 14 + [0] * 2, 120, {"cpuset": None}, (30, 0)),
         ([30] * 16, 70, {"cpuset": None}, (30, 50)),
         ([30] * 16, 0, {"suspended": True}, (0, 0)),
         ([30] * 2, 0, {}, (0, 0)),
     ],
-    ids=["others' CPUs", "its own", "room on the node", "a full node", "suspended", "offline"],
+    ids=[
+        "others' CPUs",
+        "its own",
+        "lost ticks",
+        "room on the node",
+        "a full node",
+        "suspended",
+        "offline",
+    ],
 )
 def test_other_work_on_its_cpus(after, busy, used, changes, expected):
     found = after(busy, used, **changes)

@@ -29,5 +29,7 @@ def test_a_kill_is_told_at_once_with_the_limit_of_the_step_that_it_ended():
     alerts = Alerts(lambda key: ())
     assert check(alerts, 0) == []
     alerts.note(record("step_ended", oom_kills=1, mem_allocated_bytes=GIB))
-    (line,) = check(alerts, 1, oom_kills=1)
+    (line,) = check(
+        alerts, 1, oom_kills=1, oom_victims=[{"name": "gmx", "mem_bytes": 1, "certain": True}]
+    )
     assert "it ran out of its own 1G" in line.text

@@ -83,7 +83,8 @@ def test_a_tick_starts_no_program_and_lists_no_directory(node, start, tmp_path):
         "sys.addaudithook(lambda event, _: event in heard and os.write(2, b'.'))\n"
     )
     step = node.job(7).step(0)
-    daemon = start(node, env={"PYTHONPATH": f"{tmp_path}:{PROJECT}"})
+    config = "processes: {enabled: false}"  # those are read on a thread
+    daemon = start(node, config, env={"PYTHONPATH": f"{tmp_path}:{PROJECT}"})
     daemon.wait_for("topology")
     daemon.wait_for("step_sample", user="alice")
     until(lambda: str(step.file("cpu.stat")) in open_cgroup_files(daemon), "it to be kept")

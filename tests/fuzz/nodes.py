@@ -21,13 +21,14 @@ from agent.history.store import Entry, Search, Store
 from agent.monitor.monitor import Monitor
 from agent.node import meminfo, processes
 from agent.node.root import Root
-from agent.records import JobRecord, Viewer
+from agent.records import JobRecord, Program, ThreadUse, Viewer
 from agent.runs.run import run_of
 from agent.schedulers import htcondor
 from agent.schedulers.declared import outcomes
 from agent.schedulers.slurm import config_files, gres
 from tests.support.gpus import AmdGpu, GpuTracking
 from tests.support.nodes import Node
+from tests.support.procfs import Process, boot
 from tests.support.records import run
 from tests.support.shared import PROJECT
 from tests.support.tracking import Tracking
@@ -115,6 +116,28 @@ def proc(directory):
     return one_file_of(directory, read, "proc/**/*")
 
 
+def threads(directory):
+    """The daemon must be able to read back whatever it makes of a job's processes."""
+    node = boot(Node(directory))
+    process = Process(node, 100, threads=2, age=600).work(300, 300, wait=300)
+    node.job(7, cpus="0-3").set(cpu_seconds=600).step(0, pid=process.pid)
+
+    def read(root):
+        monitor = Monitor(Config(root=root.path))
+        asyncio.run(monitor.tick())
+        assert not monitor.sources.bugs
+        for sample in monitor.snapshot().workload.job_samples:
+            try:
+                msgspec.json.decode(msgspec.json.encode(sample.programs), type=list[Program] | None)
+                msgspec.json.decode(
+                    msgspec.json.encode(sample.thread_use), type=list[ThreadUse] | None
+                )
+            except msgspec.ValidationError as error:
+                raise AssertionError(error) from None
+
+    return one_file_of(directory, read, "proc/**/*stat*")
+
+
 def slurmd(directory):
     node = Node(directory)
     node.write("etc/slurm/slurm.conf", "ClusterName=c\nInclude nodes.conf\nTaskPlugin=task/cgroup")
@@ -169,6 +192,7 @@ MAKERS = {
     "saved gpus": saved_gpus,
     "htcondor": condor,
     "proc": proc,
+    "threads": threads,
     "slurmd": slurmd,
     "outcomes": outcome_files,
     "history": history,

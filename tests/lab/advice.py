@@ -1,4 +1,4 @@
-"""Follows the advice to the letter, with the stock package on stock Slurm: `make test-advice`.
+"""Follows the advice to the letter, with the package on stock Slurm: `make test-advice`.
 
 Each job runs. If its findings have `options`, it is submitted again with those added to its own.
 """
@@ -100,6 +100,7 @@ def rounds(request):
         sh(f"head -c {advice_jobs.FILE_MEBIBYTES}M /dev/zero >{FILES}/{name}")
     drop_caches = "sync; echo 1 >/proc/sys/vm/drop_caches"
     sh(f"{drop_caches}; cd {FILES}; cat {' '.join(advice_jobs.CACHED_FILES)} >/dev/null")
+    guest.configure("processes: {max_cpu_percent: 25}")  # emulated CPUs are that much slower
     guest.forget_lines()
     first = run_all(jobs, {})
     # On emulated CPUs the agent can be seconds late, miss a job's final counters, and rightly keep
@@ -160,3 +161,100 @@ def test_a_trap_does_not_tell_a_failing_job_to_shrink(rounds):
     print(output)
     assert f"Job {job}" in output
     assert "Ask for" not in output
+
+
+def test_the_log_reaches_the_same_findings_and_has_the_alerts(rounds):
+    sh("journalctl -u node-agent -o cat >/tmp/lines")
+    for name in ("hangs", "leaks", "pinned", "slowed-by-a-service", "openmp-one-thread"):
+        result = rounds[0][name]
+        logged = json.loads(sh(f"node-agent report {result.job} --json --from /tmp/lines"))
+        assert logged["findings"] == result.findings
+        parts = sum(program["cpu_seconds"] for program in logged["programs"])
+        assert parts == pytest.approx(logged["cpu_seconds"])
+        print(sh(f"node-agent report {result.job}"))
+    assert guest.lines("job_finding", job=rounds[0]["hangs"].job, rule="stopped_working")
+    assert "probably killed load" in rounds[0]["leaks"].findings[0]["text"]
+    print(sh("node-agent usage --by program"))
+
+
+def findings_after(options, script, meanwhile):
+    """Of a job that has the node to itself. `meanwhile` is called once it has had two ticks."""
+    job = submit("alice", options, script)
+    until(lambda: len(guest.lines("job_sample", job=job)) >= 2, "the job's samples")
+    meanwhile(job)
+    guest.finish(job)
+    until(lambda: guest.lines("job_ended", job=job), "the job's end")
+    print(sh(f"node-agent report {job}", "alice"))
+    return json.loads(sh(f"node-agent report {job} --json", "alice"))["findings"]
+
+
+def test_a_job_that_the_node_killed_is_not_told_to_ask_for_more():
+    guest.configure("interval: 5s")
+    script = "echo 1000 >/proc/self/oom_score_adj; load hold 3000 burn 2 300"
+
+    def fill_the_node(job):
+        until(lambda: guest.get(f"jobs?job={job}")["jobs"][0]["mem_used_bytes"] > 3000 * MIB, "3G")
+        sh("systemd-run --wait load hold 5500")
+
+    found = findings_after("-c2 --mem=6G", script, fill_the_node)
+    assert [(each["rule"], each["options"]) for each in found] == [
+        *(("out_of_memory", []), ("busy_node", []))
+    ]
+
+
+def test_a_cpu_that_is_lost_is_the_nodes_fault():
+    guest.configure("interval: 5s")
+    try:
+        switch = "/sys/devices/system/cpu/cpu15/online"
+        found = findings_after("-c2", "load burn 2 45", lambda _: sh(f"echo 0 >{switch}"))
+    finally:
+        sh(f"echo 1 >{switch}")
+    assert [(each["rule"], "lost CPU 15" in each["text"]) for each in found] == [
+        ("node_fault", True)
+    ]
+
+
+def test_under_hidepid_the_figures_are_null_and_doctor_gives_the_fix():
+    """The unit has a mount of its own, which takes the option as a site's would."""
+    guest.configure("interval: 5s")
+    remount = f"nsenter -m -t {guest.main_pid()} mount -o remount,hidepid=%s /proc"
+    sh(remount % "invisible")
+    try:
+        job = submit("alice", "-c2", "load burn 2 600")
+        (line, *_) = until(
+            lambda: guest.lines("job_sample", job=job, process_detail="hidden"), "it"
+        )
+        assert (line["programs"], line["thread_use"]) == (None, None)
+        assert "SupplementaryGroups" in sh("node-agent doctor", check=False)
+    finally:
+        sh(remount % "off")
+        guest.clear()
+
+
+def test_a_fork_storm_and_thousands_of_threads_cost_only_their_own_detail():
+    guest.configure("interval: 5s\nprocesses: {max_cpu_percent: 25}")
+    guest.forget_lines()
+    threads = (
+        "import threading, time; threading.stack_size(65536); open('/proc/self/comm', 'w')"
+        ".write('a) (\\x1b[31m'); [threading.Thread(target=time.sleep, args=[900]).start() "
+        "for _ in range(4500)]"
+    )
+    scripts = (
+        f'python3 -c "{threads}"',
+        "while :; do /bin/true & /bin/true; done",
+        "load burn 2 900",
+    )
+    crowd, _, plain = (submit("alice", "-c2 --mem=1G", script) for script in scripts)
+    try:
+
+        def crowded():
+            programs = guest.get(f"jobs?job={crowd}")["jobs"]
+            return programs and ((programs[0]["programs"] or [{}])[0].get("threads") or 0) > 4500
+
+        until(crowded, "its threads", timeout=600)
+        assert guest.get(f"jobs?job={crowd}")["jobs"][0]["process_detail"] == "sampled"
+        assert guest.get(f"jobs?job={plain}")["jobs"][0]["program"] == "load"
+        assert r"a) (\x1b[31m" in sh(f"node-agent report {crowd}")
+    finally:
+        guest.clear()
+    assert guest.lines("internal_error") == []

@@ -8,7 +8,6 @@ MPIRUN = "mpirun --use-hwthread-cpus"
 MULTIPLY = "python3 /opt/programs/multiply.py 70"
 JAVA = "java -Xms200m -Xmx200m -XX:+AlwaysPreTouch -cp /opt/programs Work"
 MAKE = "make -sf /opt/programs/build.mk SECONDS=75"
-PACK = "timeout 75 cat /dev/urandom | xz -1"
 
 
 def faulty(name, options, script, cause, program, **more):
@@ -18,9 +17,15 @@ def faulty(name, options, script, cause, program, **more):
 JOBS = (
     faulty("never-starts", "-c2", "true | sleep 80", "no_cpu_use", "sleep"),
     faulty("openmp-one-thread", "-c4", f"OMP_NUM_THREADS=1 {BLUR}", "serial_program", "gm"),
-    faulty("xz-one-thread", "-c4", f"{PACK} -T1 >/dev/null", "serial_program", "xz"),
+    faulty(
+        "xz-one-thread",
+        "-c4",
+        "timeout 75 xz -1 -T1 </dev/urandom >/dev/null || :",
+        "serial_program",
+        "xz",
+    ),
     faulty("mpi-without-launcher", "-n4", RANKS, "serial_program", "python3"),
-    faulty("java-one-thread", "-c4", f"{JAVA} 1 100", "serial_program", "java"),
+    faulty("java-one-thread", "-c4", f"{JAVA} 1 130", "serial_program", "java"),
     faulty(
         "blas-two-threads",
         "-c8",
@@ -40,7 +45,7 @@ JOBS = (
     faulty(
         "openmp-under-mpirun",
         "-c4",
-        f"OMP_NUM_THREADS=4 mpirun -n 1 --bind-to hwthread {BLUR}",
+        f"OMP_NUM_THREADS=4 mpirun -n 1 {BLUR}",
         "bad_binding",
         "gm",
     ),
@@ -61,7 +66,7 @@ JOBS = (
     healthy("mpi-with-a-master", "-n4", f"{MPIRUN} -n 4 {RANKS} 3"),
     healthy("blas", "-c4", MULTIPLY),
     healthy("make", "-c4", f"{MAKE} -j4"),
-    healthy("pipeline", "-c2", f"{PACK} -T1 | gzip | sha256sum"),
+    healthy("pipeline", "-c2", "timeout 75 cat /dev/urandom | xz -1 -T1 | gzip | sha256sum"),
     healthy("java-with-a-full-heap", "-c2 --mem=300M", f"{JAVA} 2 80"),
     healthy("loads-and-then-works", "-c2 --mem=500M", "load hold 150 burn 2 5 hold 200 burn 2 60"),
     healthy("pauses-between-stages", "-c2", "load burn 2 20 sleep 65 burn 2 20"),

@@ -17,6 +17,7 @@ def test_a_wasteful_job_gets_its_report_and_doctor_finds_no_gap():
         *("alice", "demo", "COMPLETED", 1, 2)
     ]
     assert 100 * guest.MIB <= run["mem_needed_peak_bytes"] <= 150 * guest.MIB
+    assert (run["program"], run["thread_use"][0]["threads"]) == ("load", 2)
     assert "time_limit_too_long" in [finding["rule"] for finding in run["findings"]]
     assert "no job" in sh(f"node-agent report {job} 2>&1", "bob", check=False)
     assert "Slurm constrains cores" in sh("node-agent doctor")

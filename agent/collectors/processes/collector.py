@@ -1,4 +1,4 @@
-"""Decides when each job's processes are read, and has a thread read them."""
+"""Follows the jobs, and has a thread read the processes of those that are due."""
 
 import asyncio
 import math
@@ -9,13 +9,13 @@ from contextlib import suppress
 
 from agent.collectors.interface import Collector, Context, Fields
 from agent.collectors.processes.budget import Budget
+from agent.collectors.processes.schedule import Timing, plan
 from agent.collectors.processes.watched import Result, WatchedJob
 from agent.config import Config
 from agent.jobs.snapshot import JobsSnapshot, LiveJob
 from agent.records import JobRecord, Record, StepRecord
 from agent.runtime.threads import ThreadPool
 
-LEAD_SECONDS = 1.0  # a job is read so long before a tick, so that its sample is up to date
 # A read of `/proc` can hang behind a process's own locks. Then the others are read without it.
 MAX_ROUND_SECONDS = 2.0
 MAX_THREADS = 8
@@ -76,18 +76,17 @@ class ProcessCollector(Collector):
         if not self.follows_jobs or (self._task and not self._task.done()):
             return
         if self.context.watch:
-            await self._read(list(self._jobs.values()), self._budget.left(time.monotonic()))
+            await self._read(self._readable(), self._budget.left(time.monotonic()))
             self._task = asyncio.create_task(self._keep_reading())
         else:
-            await self._read(list(self._jobs.values()), math.inf)
+            await self._read(self._readable(), math.inf)
 
     def end_tick(self, jobs: JobsSnapshot) -> Sequence[Record]:
         self._ticked_at = time.monotonic()
         for sample in jobs.job_samples:
             if watched := self._jobs.get(sample.job_key):
-                watched.add_sample(sample)
-                if watched.wanted_pause(self._interval) == 0:
-                    self._changed.set()
+                watched.add_sample(sample, self._interval)
+                self._changed.set()  # a kill may call for a reading, or a stuck one have ended
         return ()
 
     def job_fields(self, record: JobRecord | StepRecord) -> Fields:
@@ -110,47 +109,31 @@ class ProcessCollector(Collector):
             while True:
                 self._changed.clear()
                 began, now = time.thread_time(), time.monotonic()
-                plan = self._plan(now)
+                timing = Timing(self._interval, self.config.interval, self._ticked_at)
+                due, next_at = plan(self._readable(), self._budget, timing, now)
+                left = self._budget.left(now)
                 self._budget.spend(time.thread_time() - began, now)
-                next_at = max(plan[0][0], self._budget.ready_at(now)) if plan else None
-                if next_at is not None and next_at <= now:
-                    # Those that are nearly due come along, which saves a wakeup for each.
-                    soon = now + min(LEAD_SECONDS, self._interval) / 4
-                    due = [job for at, job in plan if at <= soon]
-                    await self._read(due, self._budget.left(now))
+                if due:
+                    await self._read(due, left)
                     continue
-                await asyncio.sleep(self._budget.ready_at(now) - now)
+                await asyncio.sleep(self._budget.ready_at(now) - now)  # planning costs too
                 with suppress(asyncio.TimeoutError):
-                    pause = next_at and next_at - time.monotonic()
+                    pause = next_at - time.monotonic() if next_at < math.inf else None
                     await asyncio.wait_for(self._changed.wait(), pause)
 
-    def _plan(self, now: float) -> list[tuple[float, WatchedJob]]:
-        """When each job is due, the earliest first."""
-        jobs = [job for job in self._jobs.values() if job.steps and not job.is_being_read]
-        pauses = [job.wanted_pause(self._interval) for job in jobs]
-        demands = (job.cost / (pause or 1) for job, pause in zip(jobs, pauses, strict=True))
-        share, plan = self._budget.largest_share(demands, now), []
-        for job, wanted in zip(jobs, pauses, strict=True):
-            due = job.due_at(pause := max(wanted, job.cost / share))
-            is_at_leisure = pause >= self.config.interval and due > -math.inf
-            plan.append((self._before_nearest_tick(due) if is_at_leisure else due, job))
-        return sorted(plan, key=lambda each: each[0])
-
-    def _before_nearest_tick(self, at: float) -> float:
-        interval = self.config.interval
-        first = self._ticked_at - min(LEAD_SECONDS, interval / 4)
-        return first + interval * round((at - first) / interval)
+    def _readable(self) -> list[WatchedJob]:
+        return [job for job in self._jobs.values() if job.steps and not job.is_being_read]
 
     async def _read(self, jobs: list[WatchedJob], cpu_seconds: float) -> None:
         """Read them in turn, until `cpu_seconds` have been used."""
-        queue = deque(job for job in jobs if job.steps and not job.is_being_read)
+        queue = deque(jobs)
 
         def read() -> None:
             with suppress(IndexError):
                 while time.thread_time() < cpu_seconds:  # each call has a new thread
                     job = queue.popleft()
                     try:
-                        self._results.append((job, job.read()))
+                        self._results.append((job, job.read(is_on_budget=self.context.watch)))
                     except Exception as error:
                         self._results.append((job, error))
 
@@ -176,5 +159,5 @@ class ProcessCollector(Collector):
                     raise result
                 spent += result.cpu_seconds
                 if job in current:
-                    job.take(result, self._interval)
+                    job.take(result)
         self._budget.spend(spent + time.thread_time() - began, time.monotonic())

@@ -14,8 +14,8 @@ from agent.node import clock, processes, tasks
 from agent.node.root import Root
 
 # Of one job, in one reading.
-MAX_PROCESSES = 1024
 MAX_THREADS = 4096
+THREADS_TO_A_PROCESS = 4  # which costs about as much to read
 MAX_CGROUPS = 1024
 
 _RUNNING = b"R"
@@ -55,6 +55,7 @@ class Reading(NamedTuple):
     uptime: float | None
     processes: Mapping[int, Process] = {}
     unread: Mapping[int, Process] = {}  # still in the job, and as an earlier reading found them
+    share: float = 1.0  # about how much of the job was within the limits
     is_partial: bool = False
     is_hidden: bool = False
 
@@ -64,23 +65,25 @@ class Reading(NamedTuple):
         return own if own and own.stat.start == process.stat.start else None
 
 
-def read_job(root: Root, steps: Sequence[LiveStep], last: Reading) -> Reading:
+def read_job(
+    root: Root, steps: Sequence[LiveStep], last: Reading, most: int = MAX_THREADS
+) -> Reading:
+    """Reads about `most` threads at most."""
     now, uptime, places = time.monotonic(), clock.uptime(root), dict(_places(steps))
-    wanted = list(islice(places, MAX_PROCESSES))
+    wanted = list(islice(places, most // THREADS_TO_A_PROCESS))
     stats = {pid: own for pid in wanted if (own := _stat_of(root, pid))}
-    share = min(1.0, MAX_THREADS / max(1, sum(stat.threads for stat, _ in stats.values())))
+    share = min(1.0, most / max(1, sum(stat.threads for stat, _ in stats.values())))
     found = {}
     for pid, (stat, stat_hash) in stats.items():
         before = last.processes.get(pid)
-        if before and before.stat_hash == stat_hash and stat.threads == 1 and before.threads:
-            found[pid] = before
+        resting = before if before and before.stat_hash == stat_hash else None
+        if resting and stat.threads == 1:
+            found[pid] = resting
             continue
         with suppress(SourceError, ValueError):
             earlier = before.threads if before else {}
             threads = _threads(root, pid, stat.threads, math.ceil(share * stat.threads), earlier)
-            # Threads rename themselves, so the name is that of the first.
-            name = tasks.parse_name(root.content(f"proc/{pid}/task/{pid}/stat", head=True))
-            memory = tasks.parse_memory(root.content(f"proc/{pid}/task/{pid}/status", head=True))
+            name, memory = (resting.name, resting.memory) if resting else _of_first(root, pid)
             found[pid] = Process(name, places[pid], stat, memory, threads, stat_hash)
 
     # One that has merely exited is no longer listed. A hidden one must not count as ended.
@@ -92,6 +95,7 @@ def read_job(root: Root, steps: Sequence[LiveStep], last: Reading) -> Reading:
         uptime=uptime,
         processes=found,
         unread={pid: known[pid]._replace(threads={}) for pid in missed if pid in known},
+        share=share * (len(wanted) / len(places) if places else 1),
         is_partial=share < 1 or any(not places[pid].is_extern for pid in missed),
         is_hidden=bool(missed) and not found and processes.process(root, missed[0]) is None,
     )
@@ -114,6 +118,14 @@ def _stat_of(root: Root, pid: int) -> tuple[tasks.Stat, int] | None:
         return tasks.parse_stat(data), hash(data)
     except (SourceError, ValueError):
         return None
+
+
+def _of_first(root: Root, pid: int) -> tuple[str, tasks.Memory]:
+    """Threads rename themselves, so a process's name is that of its first."""
+    stat, status = (
+        root.content(f"proc/{pid}/task/{pid}/{f}", head=True) for f in ("stat", "status")
+    )
+    return tasks.parse_name(stat), tasks.parse_memory(status)
 
 
 def _threads(

@@ -27,9 +27,9 @@ class Job:
         write(self.node.mount / f"step/task_{task}/cgroup.procs", pids(*processes))
         return self
 
-    def read(self, after=30, *, is_suspended=False):
+    def read(self, after=30, *, is_suspended=False, most=100):
         self.now += after
-        reading = read_job(self.root, self.steps, self.summary.last or Reading(0, None))
+        reading = read_job(self.root, self.steps, self.summary.last or Reading(0, None), most)
         self.reading = reading._replace(at=self.now, uptime=UPTIME + self.now)
         self.summary = self.summary.add(self.reading, is_suspended=is_suspended)
         return self

@@ -136,7 +136,7 @@ def test_a_job_that_starts_later_is_read_between_ticks(node, start):
 
 
 def test_past_its_budget_it_reads_less_often_and_says_so(cli, node, bound, start):
-    daemon = start(node, "processes: {max_cpu_percent: 0.05}")
+    daemon = start(node, "processes: {max_cpu_percent: 0.01}")
     daemon.wait_for("job_sample", process_detail="sampled")
     assert "read less often" in cli("report", 7, "--socket", daemon.socket).out
     assert (
@@ -149,11 +149,11 @@ def test_one_jobs_trouble_costs_no_other_its_programs(cli, node, bound, monkeypa
     node.job(8, cpus="4").step(0, pid=pids(Process(node, 200, "other")))
     released, read_job = threading.Event(), watched.read_job
 
-    def read(root, steps, last):
+    def read(root, steps, *more):
         if "job_7" in steps[0].cgroup.path:
             assert trouble == "hangs"
             released.wait()
-        return read_job(root, steps, last)
+        return read_job(root, steps, *more)
 
     monkeypatch.setattr(watched, "read_job", read)
     monkeypatch.setattr(collector, "MAX_ROUND_SECONDS", 0.5)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent.collectors.processes import programs, reading
+from agent.collectors.processes import programs
 from agent.collectors.processes.summary import Summary
 from agent.records import Program
 from tests.support.nodes import MIB
@@ -150,11 +150,9 @@ def test_a_process_that_is_hidden_for_a_while_has_not_ended(job, node):
     assert job.use.cpu_seconds == 30
 
 
-def test_too_many_threads_or_processes_are_read_in_part(job, node, monkeypatch):
-    monkeypatch.setattr(reading, "MAX_THREADS", 10)
-    monkeypatch.setattr(reading, "MAX_PROCESSES", 2)
+def test_too_many_threads_or_processes_are_read_in_part(job, node):
     many = Process(node, 100, threads=50).work(*[2] * 50)
-    job.has(many, Process(node, 200, "b").work(2), Process(node, 300, "c").work(2)).read()
+    job.has(many, Process(node, 200, "b").work(2), Process(node, 300, "c").work(2)).read(most=10)
     assert (job.use.partial, job.use.threads) == (True, 11)
     assert {name: each.cpu_seconds for name, each in job.programs.items()} == {"app": 100, "b": 2}
 
@@ -163,7 +161,7 @@ def test_a_storm_of_names_keeps_the_summary_small(job, node):
     main = Process(node, 50, "main")
     for turn in range(4):
         storm = [Process(node, 100 + n, f"n{turn}-{n}", age=-job.now).work(1) for n in range(40)]
-        job.has(main.work(30), *storm).read()
+        job.has(main.work(30), *storm).read(most=200)
     assert len(job.summary.tallies) <= 2 * programs.MAX_KEPT
     assert (next(iter(job.programs)), len(job.programs) <= 8) == ("main", True)
 
