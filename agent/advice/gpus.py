@@ -92,9 +92,14 @@ def _loads(job: JobEnded) -> list[_Load]:
     return loads
 
 
-def _busiest(job: JobEnded) -> _Load | None:
+def _busiest(submission: Submission, job: JobEnded) -> _Load | None:
+    """None if a long rest at its end is what made its mean low."""
     working = (load for load in _loads(job) if load.busy_percent >= IDLE_PERCENT)
-    return max(working, key=lambda load: load.busy_percent, default=None)
+    load, idle = (
+        max(working, key=lambda e: e.busy_percent, default=None),
+        submission.found.get("gpu_idle"),
+    )
+    return None if load and idle and idle.has_worked and load.use.idle_seconds else load
 
 
 class IdleGpus(NamedTuple):
@@ -128,13 +133,14 @@ def _is_long_idle(use: GpuUse, run: Run, limits: IdleTime) -> bool:
     return is_unfinished and use.opened is False and seconds >= limits.long_idle
 
 
-def _say_idle(_: Submission, idle: IdleGpus) -> Wording:
+def _say_idle(submission: Submission, idle: IdleGpus) -> Wording:
     held = f"{idle.gpus} {'was' if idle.gpus_idle == 1 else 'were'} held but idle"
     program = in_words(idle.program) if idle.program else "the program"
     if idle.has_worked:
+        more = " or more" * any(job.suspended_seconds for job in submission.jobs)
         return Wording(
-            f"{held} for the last {duration(idle.idle_seconds)}: see whether {program} hangs, or "
-            "move its last stage to a job with no GPU."
+            f"{held} for the last {duration(idle.idle_seconds)}{more}: see whether {program} "
+            "hangs, or move its last stage to a job with no GPU."
         )
     return Wording(
         f"{held} for {duration(idle.idle_seconds)}: check that {program} computes on every GPU "
@@ -169,9 +175,7 @@ def _figures(load: _Load, job: JobEnded) -> BusiestGpu:
 
 
 def _find_starved(submission: Submission, run: Run, limits: StarvedLimit) -> BusiestGpu | None:
-    load, idle = _busiest(run.job), submission.found.get("gpu_idle")
-    if load and idle and idle.has_worked and load.use.idle_seconds:  # which is why its mean is low
-        return None
+    load = _busiest(submission, run.job)
     if load and load.busy_percent < limits.max_busy_percent and not load.use.shared:
         return _figures(load, run.job)
     return None
@@ -187,7 +191,7 @@ def _say_starved(_: Submission, gpu: BusiestGpu) -> Wording:
 
 
 def _find_too_large(submission: Submission, run: Run, limits: SmallWork) -> BusiestGpu | None:
-    load = _busiest(run.job)
+    load = _busiest(submission, run.job)
     if load and load.busy_percent < limits.max_busy_percent and _needs_little(run.job, limits):
         return _figures(load, run.job)._replace(fits_smaller_gpu=True)
     if not load or load.sm_percent is None or "gpu_starved" in submission.found:

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+from agent.advice.cpu_need import busiest_cpus
 from agent.advice.evidence import MIN_SECONDS, all_sources, seconds_of
 from agent.advice.rule import Percent, Rule, Seconds, Severity, Thresholds, Wording
-from agent.advice.submission import Submission, told
-from agent.advice.waits import waited_for_storage, was_slowed
+from agent.advice.submission import Submission, launched_steps, told
+from agent.advice.waits import storage_percent, wait_percent, waited_for_storage, was_slowed
+from agent.formats import hostlist
 from agent.formats.words import counted, duration
 from agent.records import Run
 from agent.runs.efficiency import cpus_busy
@@ -15,6 +17,8 @@ from agent.runs.programs import in_words, last_running
 # A job that never worked has still used this much, to start and to be watched by its scheduler.
 START_SECONDS = 5.0
 UPKEEP_CPUS = 0.002
+TRICKLE_CPUS = 0.005
+WORKING_CPUS = 0.1
 MAX_START_SHARE = 0.05  # of a short job's time
 
 
@@ -45,9 +49,7 @@ class Idle(NamedTuple):
 
 
 def idle_seconds_at_end(run: Run) -> float:
-    """By its record, or else by its timeline. Waiting for storage or memory is not idleness."""
-    if waited_for_storage(run.job) or was_slowed(run.job, "mem"):
-        return 0.0
+    """By its record, or else by its timeline."""
     if run.job.idle_seconds is not None:
         return run.job.idle_seconds
     seconds = 0.0
@@ -80,6 +82,12 @@ def _has_never_worked(run: Run, active: float) -> bool:
     )
 
 
+def _only_trickles(run: Run) -> bool:
+    """A download or a workflow's driver uses a little CPU all the time, and never much."""
+    is_steady = (cpus_busy(run.job) or 0) > TRICKLE_CPUS and busiest_cpus(run) < WORKING_CPUS
+    return is_steady and not run.job.gpu_seconds
+
+
 def _figures(submission: Submission, idle_seconds: float) -> Idle | None:
     runs = submission.runs
     if any(map(_may_wait_by_design, runs)):
@@ -106,7 +114,10 @@ def _find_stopped(submission: Submission, limits: IdleTime) -> Idle | None:
     active, idle = seconds_of(submission.runs), []
     for run in submission.runs:
         idle.append(idle_seconds_at_end(run))
-        if not limits.is_long(idle[-1], active):
+        # Any of its waits for storage or memory may have been in that time.
+        waits = storage_percent(run.job), wait_percent(run.job, "mem")
+        waited = sum(filter(None, waits)) / 100 * active
+        if not limits.is_long(idle[-1] - waited, active) or _only_trickles(run):
             return None
     return _figures(submission, min(idle))
 
@@ -139,12 +150,23 @@ def _say_stopped(submission: Submission, idle: Idle) -> Wording:
     )
 
 
+def _may_have_other_nodes(submission: Submission) -> bool:
+    """Of a Slurm job's nodes, often only the one with its script is told how many there are."""
+    runs = submission.runs
+    if nodes := submission.asked.nodes:
+        return len({run.host for run in runs}) < nodes
+    has_script = any(step.step == "batch" for run in runs for step in run.steps)
+    return submission.is_slurm and not has_script and any(map(launched_steps, runs))
+
+
 def _where(submission: Submission) -> str:
-    seen, nodes = len({run.host for run in submission.runs}), submission.asked.nodes or 0
-    return f", on {seen} of its {nodes} nodes (the others were not asked)" * (seen < nodes)
+    hosts = hostlist.fold(hostlist.in_order({run.host for run in submission.runs if run.host}))
+    return f" on {hosts or 'this node'}" * _may_have_other_nodes(submission)
 
 
 def _ending(submission: Submission, idle: Idle) -> str:
+    if _may_have_other_nodes(submission):
+        return " Its other nodes may be at work; `node-agent cluster report` asks them."
     if _has_timed_out(submission):
         return " It then reached its time limit, and a longer one would not help."
     if not _is_running(submission):
@@ -156,7 +178,8 @@ def _ending(submission: Submission, idle: Idle) -> str:
 
 
 def _severity(submission: Submission) -> Severity | None:
-    return "error" if _is_running(submission) or _has_timed_out(submission) else None
+    is_held = _is_running(submission) or _has_timed_out(submission)
+    return "error" if is_held and not _may_have_other_nodes(submission) else None
 
 
 def _is_running(submission: Submission) -> bool:
@@ -176,7 +199,8 @@ NO_CPU_USE = Rule(
     find=_find_no_use,
     say=_say_no_use,
     judges="attempt",
-    replaces=("stopped_working", *_SYMPTOMS),
+    # A job that never did its work does not show what it needs.
+    replaces=("stopped_working", *_SYMPTOMS, "less_memory", "fewer_gpus", "time_limit_too_long"),
 )
 STOPPED_WORKING = Rule(
     id="stopped_working",

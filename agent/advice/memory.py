@@ -25,6 +25,8 @@ from agent.formats.words import counted, size
 from agent.records import JobEnded, OomVictim, Run
 from agent.runs.programs import in_words, last_running
 
+LOW_NODE_PERCENT = 25  # of its memory available
+
 _BASES = {
     "peak": "it used at most {measured} of the {had} that it had",
     "samples": "beside cached files, it needed at most {measured} of its {had}",
@@ -74,7 +76,9 @@ def _say_less(submission: Submission, less: LessMemory) -> Wording:
     where = " on each node" * (submission.has_several_nodes and not options)
     why = _BASES[less.basis].format(measured=size(less.measured_bytes), had=size(had))
     amount = " ".join(options) or f"{written(rounded_up(wanted))} of memory"
-    return Wording(f"Ask for {amount}{where}: {why}.", options)
+    is_held_back = submission.found.keys() & {"serial_program", "too_few_threads", "idle_ranks"}
+    ask = "If it is not to run more ranks or threads, ask" if is_held_back else "Ask"
+    return Wording(f"{ask} for {amount}{where}: {why}.", options)
 
 
 class OutOfMemory(NamedTuple):
@@ -93,9 +97,16 @@ class OutOfMemory(NamedTuple):
 
 
 def was_killed_by_the_node(run: Run) -> bool:
-    """Whether it had OOM kills, though neither it nor any step of it had reached a limit."""
+    """Whether it had OOM kills below its own and its steps' limits, on a node that others filled.
+
+    The last of a node's memory can go between two ticks, so it is enough that most of it had.
+    """
     job, killed = run.job, [step for step in run.steps if step.oom_kills]
     if not (job.oom_kills and job.mem_allocated_bytes and _unused_bytes(job)):
+        return False
+    available = job.node_conditions.mem_available_min_percent if job.node_conditions else None
+    own = (job.mem_scaling or 100) * (job.mem_peak_bytes or 0) / job.mem_allocated_bytes
+    if available is None or available > LOW_NODE_PERCENT or own > 100 - LOW_NODE_PERCENT:
         return False
     has_no_own_limit = all((s.mem_allocated_bytes or 0) >= job.mem_allocated_bytes for s in killed)
     return has_no_own_limit and sum(step.oom_kills or 0 for step in killed) >= job.oom_kills

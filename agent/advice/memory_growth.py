@@ -40,7 +40,8 @@ def _find_growing(submission: Submission, run: Run, limits: Growth) -> Growing |
     rate, program = max(rates, key=lambda each: each[0], default=(0.0, None))
     if not (rate and program and (trend := program.mem_trend)):
         return None
-    held, active = _held_bytes(job) or trend.bytes[-1], active_seconds(job) or 0
+    now = (job.mem_anon_bytes or 0) + (job.mem_shared_bytes or 0) if run.running else 0
+    held, active = max(now, trend.bytes[-1]), active_seconds(job) or 0
     left = None if was_killed else max(0.0, limit - held) / rate
     if left is None:
         matters = trend.bytes[-1] >= MIN_RISE_SHARE * min(limit, job.mem_peak_bytes or limit)

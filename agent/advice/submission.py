@@ -85,9 +85,13 @@ def told(runs: Sequence[Run], field: str) -> Any:
     return next((value for run in runs if (value := getattr(run.job, field)) is not None), None)
 
 
+def is_launched(step: str | None) -> bool:
+    """Whether srun started it, unlike the batch script and the extern step."""
+    return (step or "")[:1].isdigit()
+
+
 def launched_steps(run: Run) -> list[StepEnded]:
-    """Those that srun started, as opposed to the batch script and the extern step."""
-    return [step for step in run.steps if (step.step or "")[:1].isdigit()]
+    return [step for step in run.steps if is_launched(step.step)]
 
 
 def _srun_options(attempt: Attempt) -> dict[str | None, tuple[str, ...] | None]:

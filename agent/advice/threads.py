@@ -4,18 +4,15 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from agent.advice.evidence import MIN_SECONDS
 from agent.advice.rule import Percent, Rule, Thresholds, Wording
-from agent.advice.submission import Submission, launched_steps
+from agent.advice.submission import Submission, is_launched
 from agent.advice.waits import BUSY_PERCENT, WAIT_PERCENT, wait_percent
 from agent.formats.words import counted, percent
 from agent.records import JobEnded, Run, ThreadUse
 from agent.runs import efficiency
 from agent.runs.efficiency import active_seconds, busy_percent
-from agent.runs.figures import total
-from agent.runs.programs import in_words
+from agent.runs.programs import in_words, sum_of
 
 MIN_SEEN_SHARE = 0.5  # of a job's CPU time; with less, its threads were too short to show much
 BOUND_SHARE = 0.75  # of the CPUs that its threads could fill; with no more, they are badly bound
@@ -25,14 +22,7 @@ CROWDED_RATIO = 1.25  # of threads to CPUs
 def together(job: JobEnded, holds: Callable[[ThreadUse], bool]) -> ThreadUse | None:
     """The longest way of working of which this holds, with the times of all of them."""
     uses = [use for use in job.thread_use or () if holds(use)]
-    if not uses:
-        return None
-    return replace(
-        max(uses, key=lambda use: use.seconds),
-        seconds=sum(use.seconds for use in uses),
-        cpu_seconds=sum(use.cpu_seconds for use in uses),
-        cpu_wait_seconds=total(use.cpu_wait_seconds for use in uses),
-    )
+    return sum_of(uses) if uses else None
 
 
 def shows_the_work(use: ThreadUse | None, job: JobEnded) -> bool:
@@ -68,7 +58,8 @@ class Crowd(NamedTuple):
     allowed_cpus: str | None = None
     usable_cpus: int | None = None
     seconds: float | None = None
-    by_srun: bool | None = None
+    step: str | None = None
+    tasks: int | None = None
 
 
 def _crowd(run: Run, limits: Crowding, holds: Callable[[ThreadUse, int], bool]) -> Crowd | None:
@@ -87,7 +78,7 @@ def _crowd(run: Run, limits: Crowding, holds: Callable[[ThreadUse, int], bool]) 
     return Crowd(
         *(job.cpus, busy_percent(job), waited, use.program, use.programs, use.processes),
         *(use.threads, use.partial, use.allowed_cpus, use.usable_cpus, round(use.seconds, 1)),
-        by_srun=bool(launched_steps(run)),
+        *(use.step, use.tasks),
     )
 
 
@@ -100,32 +91,25 @@ def _find_binding(_: Submission, run: Run, limits: Crowding) -> Crowd | None:
 
 
 def _say_binding(submission: Submission, crowd: Crowd) -> Wording:
-    assert crowd.threads
-    assert crowd.processes
-    assert crowd.cpus
     how = "all bound to" if crowd.usable_cpus == 1 else "bound to"
     fault = f"{_who(crowd)}, {how} {crowd.usable_cpus} of its {crowd.cpus} CPUs."
     pins = "taskset, OMP_PLACES or its own options"
-    each = min(crowd.threads, crowd.cpus) // crowd.processes
-    if each < 2 or not submission.is_slurm:
-        return Wording(f"{fault} Remove what pins it, such as {pins}.")
-    # With the job's own count of tasks, srun would ask for more CPUs than the job has.
-    has_other_tasks = submission.asked.details.tasks != crowd.processes
-    tasks = f"--ntasks={crowd.processes} " * (has_other_tasks and submission.asked.nodes == 1)
-    srun = f"srun {tasks}--cpus-per-task={each}"
-    if crowd.by_srun:
-        return Wording(f"{fault} Start it with {srun}, and see that it is not pinned by {pins}.")
-    return Wording(
-        f"{fault} Remove what pins it, such as {pins}. Under mpirun, give that --bind-to none, "
-        f"or start it with {srun}."
-    )
+    # The cure keeps the count of tasks: another would run the program more often, or less.
+    tasks = crowd.tasks or (crowd.processes == 1)
+    each = tasks and min(crowd.threads or 0, crowd.cpus or 0) // tasks
+    if submission.is_slurm and is_launched(crowd.step) and each > 1:
+        srun = f"Start it with srun --cpus-per-task={each}"
+        return Wording(f"{fault} {srun}, and see that it is not pinned by {pins}.")
+    return Wording(f"{fault} Remove what pins it, such as {pins}. Give an mpirun --bind-to none.")
 
 
-def _find_too_many(_: Submission, run: Run, limits: Crowding) -> Crowd | None:
+def _find_too_many(submission: Submission, run: Run, limits: Crowding) -> Crowd | None:
     job = run.job
     if crowd := _crowd(run, limits, lambda use, cpus: use.threads > CROWDED_RATIO * cpus):
         return crowd
-    if shows_the_work(together(job, lambda use: not use.partial), job):
+    if "busy_node" in submission.found or shows_the_work(
+        together(job, lambda u: not u.partial), job
+    ):
         return None
     waited, busy = wait_percent(job, "cpu") or 0, busy_percent(job)
     is_crowded = waited >= limits.min_wait_percent and (busy or 0) >= BUSY_PERCENT
@@ -148,6 +132,7 @@ def _say_too_many(_: Submission, crowd: Crowd) -> Wording:
         cure += f", as by OMP_NUM_THREADS={each} or its own option"
     else:
         cure = f"Run at most {crowd.cpus} at once"
+        cure += ", each with OMP_NUM_THREADS=1" * (crowd.threads > crowd.processes)
     return Wording(f"On {cpus}, {_who(crowd)}{waits}. {cure}, or ask for more CPUs.")
 
 

@@ -75,7 +75,7 @@ def _find_reached(submission: Submission, run: Run, _: object) -> Reached | None
         return None
     limit, active = submission.asked.time_limit_seconds, active_seconds(run.job)
     idle = min(map(idle_seconds_at_end, submission.runs))
-    if submission.thresholds["stopped_working"].is_long(idle, active or 0):  # as an idle shell
+    if submission.thresholds["stopped_working"].is_long(idle, active or 0):
         return Reached(limit, active, round(idle), None)
     doubled = limit and min(2 * limit, submission.asked.details.max_time_seconds or 2 * limit)
     return Reached(limit, active, 0, doubled if doubled and doubled > (limit or 0) else None)

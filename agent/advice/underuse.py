@@ -10,7 +10,7 @@ from agent.advice import cpus
 from agent.advice.cpu_need import busiest_cpus, cores_of
 from agent.advice.evidence import MIN_SECONDS, on_conditions
 from agent.advice.rule import Percent, Rule, Thresholds, Wording
-from agent.advice.submission import Submission, launched_steps
+from agent.advice.submission import Submission, is_launched
 from agent.advice.threads import shows_the_work, together, who_ran
 from agent.formats.words import counted
 from agent.records import JobEnded, Run, ThreadUse
@@ -65,7 +65,7 @@ def _finder(holds: Callable[[ThreadUse], bool]) -> Callable[..., FewThreads | No
             cores=cores_of(run, run.job.cpus),
             allowed_cpu_count=use.allowed_cpu_count,
             seconds=round(use.seconds, 1),
-            by_srun=bool(launched_steps(run)),
+            by_srun=is_launched(use.step),
             advised_cpus=fewer and fewer.advised_cpus,
         )
 
@@ -103,13 +103,16 @@ def _is_for_memory(submission: Submission, run: Run, fewer: Any) -> bool:
 
 def _say_serial(submission: Submission, found: FewThreads) -> Wording:
     cause = f"{in_words(found.program)} ran as a serial program: one thread did its work."
+    if submission.has_several_nodes or (submission.asked.nodes or 1) > 1:
+        return _say_too_few(submission, found)
     if (submission.asked.details.tasks or 1) > 1 and not found.by_srun:
         return _with_request(submission, found, f"{cause} If it uses MPI, start it with srun.")
     return _with_request(submission, found, f"{cause} {_more_threads(submission, found)}")
 
 
 def _say_too_few(submission: Submission, found: FewThreads) -> Wording:
-    cause = f"{who_ran(found.program, found.processes, found.threads)} on {_had(found)}."
+    cause = f"{who_ran(found.program, found.processes, found.threads)} on {_had(found)}"
+    cause += " of a node." if submission.has_several_nodes else "."
     return _with_request(submission, found, f"{cause} {_more_threads(submission, found)}")
 
 
@@ -125,6 +128,8 @@ def _say_idle_ranks(submission: Submission, found: FewThreads) -> Wording:
 def _more_threads(submission: Submission, found: FewThreads) -> str:
     each = max(1, found.cores // found.processes)
     allowed = found.allowed_cpu_count or found.cpus
+    if found.threads == found.processes > 1:
+        return "If it can use more ranks, or threads in each, start more."
     if submission.is_slurm and allowed * found.cores <= found.threads * found.cpus:
         return (
             f"It was bound to {allowed} of its {found.cpus} CPUs, and may have sized itself by "
@@ -135,7 +140,8 @@ def _more_threads(submission: Submission, found: FewThreads) -> str:
 
 def _with_request(submission: Submission, found: FewThreads, cause: str) -> Wording:
     if not (fewer := submission.found.get("fewer_cpus")):
-        return Wording(f"{cause} If not, most of its {_had(found)} are of no use to it.")
+        idle, unit = found.cores - found.threads, "core" if found.cores < found.cpus else "CPU"
+        return Wording(f"{cause} If not, {idle} of its {counted(found.cores, unit)} stay idle.")
     text, options = on_conditions(submission, cpus.FEWER_CPUS.say(submission, fewer))[:2]
     return Wording(f"{cause} Otherwise, {text[0].lower()}{text[1:]}", options)
 

@@ -12,6 +12,7 @@ from agent.runs.efficiency import active_seconds, busy_percent, wall_seconds
 WAIT_PERCENT = {"cpu": 25.0, "mem": 10.0, "io": 20.0}  # from so much on, a wait slows a job
 WAIT_WORDS = {"cpu": "for a CPU", "mem": "for memory", "io": "on I/O"}
 BUSY_PERCENT = 80.0  # from so much on, a job's CPUs count as all busy
+MIN_SWAP_SHARE = 0.1  # of its needed memory; less swap does it no harm
 
 
 def wait_percent(record: JobEnded | StepEnded, resource: str) -> float | None:
@@ -31,7 +32,8 @@ def storage_percent(job: JobEnded) -> float | None:
     seconds = max((each.storage_wait_seconds or 0 for each in job.programs or ()), default=0)
     by_pressure, active = wait_percent(job, "io"), active_seconds(job)
     # A few readings prove little, and one waiting thread does not hold up others that work.
-    if not active or seconds < MIN_SECONDS or (busy_percent(job) or 0) >= BUSY_PERCENT:
+    busiest = max(busy_percent(job) or 0, job.gpu_busy_percent or 0)
+    if not active or seconds < MIN_SECONDS or busiest >= BUSY_PERCENT:
         return by_pressure
     return max(by_pressure or 0, min(100.0, round(100 * seconds / active, 1)))
 
@@ -41,9 +43,12 @@ def waited_for_storage(job: JobEnded) -> bool:
 
 
 def was_left_short_of_memory(job: JobEnded) -> bool:
-    """Whether it waited for memory or swapped, and the node was short of it."""
-    is_short = job.node_conditions and job.node_conditions.mem_short_seconds
-    return bool(is_short and (was_slowed(job, "mem") or job.mem_swap_peak_bytes))
+    """Whether the node was short of memory for long enough to explain its waits, or its swap."""
+    short = job.node_conditions.mem_short_seconds if job.node_conditions else 0
+    if was_slowed(job, "mem"):
+        return 2 * short >= (wait_percent(job, "mem") or 0) / 100 * (active_seconds(job) or 1)
+    swapped, needed = job.mem_swap_peak_bytes or 0, job.mem_needed_peak_bytes or 0
+    return short >= MIN_SECONDS and swapped > MIN_SWAP_SHARE * needed
 
 
 class CpuWait(Thresholds, frozen=True):

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from agent.collectors.interface import Collector, Context, Fields
 from agent.config import Config
 from agent.errors import SourceError
+from agent.formats.units import KIB
 from agent.jobs.snapshot import JobsSnapshot, JobView
 from agent.node.cpus import CpuTimes, busy_seconds, times_by_cpu
 from agent.node.meminfo import Meminfo, corrupted_kb, meminfo
 from agent.records import JobRecord, JobSample, NodeConditions, Record, StepRecord
 from agent.runs.efficiency import cpus_given
 
-SHORT_SHARE = 0.05  # of the node's memory; with less available, the node is short of it
+SHORT_PERCENT = 5  # of the node's memory; with less available, the node is short of it
 MAX_OWN_SHARE = 0.9  # of its limit; a job that needs more may be the one that filled the node
 MAX_UNLIMITED_SHARE = 0.25  # likewise of the node's memory, for a job with no limit
 MAX_FAULTS = 4
@@ -53,14 +54,14 @@ class ConditionsCollector(Collector):
         except SourceError:  # the source `meminfo` tells why
             memory, corrupted = None, None
         self._last = now = _Tick(time.monotonic(), times_by_cpu(root), corrupted, views)
-        for key in views.keys() & last.jobs if last else ():
-            assert last
+        if last is None:
+            return ()
+        for key in views.keys() & last.jobs:
             conditions = _with_cpus(self._conditions.get(key, NodeConditions()), key, last, now)
-            if memory and _is_left_short(views[key].sample, memory):
-                seconds = round(conditions.mem_short_seconds + now.at - last.at, 2)
-                conditions = replace(conditions, mem_short_seconds=seconds)
+            if memory:
+                conditions = _with_memory(conditions, views[key].sample, memory, now.at - last.at)
             self._conditions[key] = conditions
-        if last and last.corrupted_kb is not None and (corrupted or 0) > last.corrupted_kb:
+        if last.corrupted_kb is not None and (corrupted or 0) > last.corrupted_kb:
             self.note_faults(["the kernel found corrupted memory"], views.keys() & last.jobs)
         return ()
 
@@ -97,11 +98,25 @@ def _with_cpus(conditions: NodeConditions, key: str, last: _Tick, now: _Tick) ->
     )
 
 
-def _is_left_short(job: JobSample, memory: Meminfo) -> bool:
-    if memory.available_kb is None or memory.available_kb >= SHORT_SHARE * memory.total_kb:
-        return False
-    total, limit = memory.total_kb * 1024, job.mem_allocated_bytes
-    own = (
-        MAX_OWN_SHARE * min(limit, MAX_OWN_SHARE * total) if limit else MAX_UNLIMITED_SHARE * total
+def _with_memory(
+    conditions: NodeConditions, job: JobSample, memory: Meminfo, seconds: float
+) -> NodeConditions:
+    if memory.available_kb is None:
+        return conditions
+    available, lowest = (
+        100 * memory.available_kb / memory.total_kb,
+        conditions.mem_available_min_percent,
     )
-    return job.mem_needed_bytes is not None and job.mem_needed_bytes < own
+    is_short = available < SHORT_PERCENT and _keeps_to_its_own(job, memory.total_kb * KIB)
+    return replace(
+        conditions,
+        mem_short_seconds=round(conditions.mem_short_seconds + seconds * is_short, 2),
+        mem_available_min_percent=round(available if lowest is None else min(available, lowest), 1),
+    )
+
+
+def _keeps_to_its_own(job: JobSample, node_bytes: int) -> bool:
+    most = MAX_UNLIMITED_SHARE * node_bytes
+    if limit := job.mem_allocated_bytes:
+        most = MAX_OWN_SHARE * min(limit, MAX_OWN_SHARE * node_bytes)
+    return job.mem_needed_bytes is not None and job.mem_needed_bytes < most

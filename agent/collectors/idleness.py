@@ -19,7 +19,7 @@ class _Mark(NamedTuple):
     age: float  # without any suspension
     work_seconds: float  # of its CPUs and its GPUs
     idle_seconds: float = 0.0
-    stir_seconds: float = 0.0  # the work since it was last at rest
+    stir_seconds: float = 0.0  # its recent work, beyond what an idle job may do
 
 
 class IdlenessCollector(Collector):
@@ -58,9 +58,8 @@ def _mark_of(job: JobRecord, last: _Mark | None) -> _Mark | None:
     if last is None:
         return _Mark(age, work)
     seconds, worked = max(0.0, age - last.age), work - last.work_seconds
-    if worked <= IDLE_CPUS * seconds:
-        return _Mark(age, work, last.idle_seconds + seconds)
-    stir = last.stir_seconds + worked
-    allowed = min(MAX_STIR_SECONDS, MIN_STIR_SECONDS + STIR_SHARE * last.idle_seconds)
-    is_still_idle = stir <= allowed + IDLE_CPUS * seconds
-    return _Mark(age, work, last.idle_seconds * is_still_idle, stir)
+    excess = worked - IDLE_CPUS * seconds
+    stir = max(0.0, last.stir_seconds + excess)
+    if stir > min(MAX_STIR_SECONDS, MIN_STIR_SECONDS + STIR_SHARE * last.idle_seconds):
+        return _Mark(age, work)
+    return _Mark(age, work, last.idle_seconds + seconds * (excess <= 0), stir)

@@ -5,26 +5,37 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from agent.advice.evidence import MIN_SECONDS
 from agent.advice.report import report_of
+from agent.advice.rule import Finding
 from agent.advice.submission import Scope
 from agent.jobs.snapshot import JobsSnapshot
 from agent.records import JobFinding, JobSample, Point, Record, StepEnded, StepRecord
+from agent.runs.efficiency import seconds_between
 from agent.runs.run import run_of
 
 CHECK_SECONDS = 55.0  # between two checks of a job, so on every second tick by default
 REPEAT_SECONDS = 600.0  # a finding begins anew once it has been absent for so long
 MAX_KILLED_STEPS = 16
 
-_NAMING = ("scheduler", "job", "job_key", "cluster", "array_id", "uid", "user")
-_FACTS = ("nodes", "cpus", "gpus", "program")
+_OF_JOB = (
+    *("scheduler", "job", "job_key", "cluster", "array_id", "uid", "user"),
+    *("nodes", "cpus", "gpus", "program"),
+)
 
 
 @dataclass(slots=True)
 class _Checked:
     at: float | None = None
-    news: object = None  # that cannot wait for the next check
+    news: object = (None, ())  # the victims and faults, which cannot wait for the next check
     last_seen: dict[str, float] = field(default_factory=dict)  # by rule
     killed_steps: list[StepEnded] = field(default_factory=list)  # whose limit may be the cause
+
+    def begun(self, findings: list[Finding], now: float) -> list[Finding]:
+        grave = [each for each in findings if each.severity != "info"]
+        recent = {rule for rule, at in self.last_seen.items() if now - at <= REPEAT_SECONDS}
+        self.last_seen |= {each.rule: now for each in grave}
+        return [each for each in grave if each.rule not in recent]
 
 
 class Alerts:
@@ -47,31 +58,21 @@ class Alerts:
         for job in samples:
             checked = self._jobs[job.job_key]
             news = job.oom_victims, job.node_conditions.faults if job.node_conditions else ()
-            if checked.at is None or now - checked.at >= CHECK_SECONDS or news != checked.news:
+            age = seconds_between(job.start_time, job.read_time) or 0
+            is_due = age >= MIN_SECONDS if checked.at is None else now - checked.at >= CHECK_SECONDS
+            if is_due or news != checked.news:
                 checked.at, checked.news = now, news
-                yield from self._begun(job, [*steps[job.job_key], *checked.killed_steps], settings)
+                own = [*steps[job.job_key], *checked.killed_steps]
+                run = run_of(None, job, own, self._timeline_of(job.job_key))
+                [[part]] = report_of([run], Scope(has_all_sources=None), settings).jobs[job.job]
+                yield from (_line(job, each) for each in checked.begun(part.findings, now))
 
-    def _begun(
-        self, job: JobSample, steps: list[StepRecord], settings: Any
-    ) -> Iterator[JobFinding]:
-        checked, run = (
-            self._jobs[job.job_key],
-            run_of(None, job, steps, self._timeline_of(job.job_key)),
-        )
-        [[part]] = report_of([run], Scope(has_all_sources=None), settings).jobs[job.job]
-        for finding in part.findings:
-            assert checked.at is not None
-            before, checked.last_seen[finding.rule] = (
-                checked.last_seen.get(finding.rule),
-                checked.at,
-            )
-            if finding.severity != "info" and (
-                before is None or checked.at - before > REPEAT_SECONDS
-            ):
-                yield JobFinding(
-                    **{name: getattr(job, name) for name in (*_NAMING, *_FACTS)},
-                    rule=finding.rule,
-                    severity=finding.severity,
-                    text=finding.text,
-                    evidence=dict(finding.evidence),
-                )
+
+def _line(job: JobSample, finding: Finding) -> JobFinding:
+    return JobFinding(
+        **{name: getattr(job, name) for name in _OF_JOB},
+        rule=finding.rule,
+        severity="error" if finding.severity == "error" else "warning",
+        text=finding.text,
+        evidence=dict(finding.evidence),
+    )

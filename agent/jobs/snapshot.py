@@ -63,6 +63,7 @@ class JobsSnapshot(Struct, frozen=True, kw_only=True):
 
 class LiveStep(Struct, frozen=True, eq=False):
     key: str
+    id: str | None
     cgroup: Cgroup | None  # it may be its job's
     has_ended: bool
     is_extern: bool

@@ -55,7 +55,9 @@ def live_jobs(jobs: list[Job]) -> list[LiveJob]:
     for step in (step for job in jobs for step in job.steps if step.life.written is not Line.END):
         has_ended = step.life.phase is Phase.ENDED
         steps[step.job.key].append(
-            LiveStep(step.key, step.cgroup, has_ended, step.kind.is_extern, step.first_task_at)
+            LiveStep(
+                step.key, step.id, step.cgroup, has_ended, step.kind.is_extern, step.first_task_at
+            )
         )
     return [
         LiveJob(job.key, job.id, job.cgroup, job.allocation, (*steps[job.key],), _has_tasks(job))

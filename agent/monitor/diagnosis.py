@@ -162,6 +162,11 @@ def _processes(setup: Setup, without_programs: int) -> Finding:
     if mount:
         gid = re.search(r"gid=([0-9]+)", mount[1])
         fix = f"SupplementaryGroups={gid[1] if gid else 'G, and gid=G on the mount,'} in the unit"
+        fix = (
+            f"hidepid=invisible on the mount, and {fix}"
+            if re.search("hidepid=[4p]", mount[1])
+            else fix
+        )
     hiding = f"/proc is mounted with {printable(mount[1])}" if mount else None
     # A snapshot may simply lack the processes.
     if hidden := max(setup.hidden_jobs, without_programs * bool(mount or setup.is_this_machine)):

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import re
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import chain
@@ -95,7 +96,6 @@ class Monitor:
 
         self._sampled_at = time.monotonic()
         self._has_ticked = False
-        self._has_known_health = False  # by the present config, so that a new problem is a fault
         self._reported_health = Health(healthy=True, problems=())
 
     @property
@@ -118,7 +118,6 @@ class Monitor:
         return any(self._collectors.each(lambda each: each.needs_probe(node)))
 
     def configure(self, config: Config) -> None:
-        self._has_known_health &= config.expect == self.config.expect
         self.config = config
         self._observer.configure(config.steps, config.schedulers.enabled())
         self._controller.configure(config.controller)
@@ -276,10 +275,9 @@ class Monitor:
         if (now := self._health()) and now != self._reported_health:
             earlier, self._reported_health = self._reported_health.problems, now
             self._emit(now)
-            new = [each for each in now.problems if each not in earlier]
-            if self._has_known_health:
-                self._note_faults([each for each in new if each.startswith("expected")])
-        self._has_known_health = now is not None
+            # Hardware that is missing is told as a change of the topology.
+            verdicts = (each for each in now.problems if re.match("expected.* GPU ", each))
+            self._note_faults([each for each in verdicts if each not in earlier])
 
     def _note_faults(self, faults: Sequence[str]) -> None:
         keys = [job.key for job in self._tracker.live_jobs()] if faults else []

@@ -190,7 +190,7 @@ class JobRecord(UseRecord, frozen=True, kw_only=True):
     thread_use: tuple[ThreadUse, ...] | None = None
     # the first four [victims of the OOM killer](jobs.md#oom-victims); null if none is known
     oom_victims: tuple[OomVictim, ...] | None = None
-    interactive: bool | None = None  # whether it has had a terminal, or a server such as Jupyter
+    interactive: bool | None = None  # whether it has a terminal, or a server such as Jupyter
     # [how much was read](jobs.md#the-budget) of its processes
     process_detail: _Detail | None = None
     # [what the node did to it](jobs.md#the-node-around-it); null until its second tick

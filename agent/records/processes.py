@@ -35,13 +35,15 @@ class ThreadUse(Struct, frozen=True, kw_only=True, gc=False):
     """One way in which a job's threads worked, summed over all the intervals in which they did."""
 
     program: str  # the one with most CPU time
+    step: str | None  # that program's step
+    tasks: _Count | None  # the step's tasks on this node, where each has a cgroup
     programs: _Count  # how many different ones worked
     processes: _Count  # how many worked
     threads: _Count  # how many [worked](jobs.md#programs-and-threads)
     allowed_cpus: str | None  # the CPUs on which those were allowed, such as `0-3,8`
     allowed_cpu_count: _Count | None  # how many CPUs those are
     usable_cpus: _Count | None  # how many of those threads could run at once, as they were bound
-    ranks: _Count  # the tasks of the program's step, or else its processes of one parent
+    ranks: _Count  # those tasks if there are several, or else the program's processes of one parent
     working_ranks: _Count  # how many of those worked
     partial: bool  # whether some threads were not read, so that more may have worked
     seconds: _Amount  # for how long they worked in this way
@@ -62,4 +64,5 @@ class NodeConditions(Struct, frozen=True, kw_only=True, gc=False):
     outside_cpu_seconds: _Amount = 0.0  # the time of the job's CPUs that other work used
     # for how long the node had under 5% of its memory available, while the job kept to its own
     mem_short_seconds: _Amount = 0.0
+    mem_available_min_percent: _Amount | None = None  # the least of the node's memory, at a tick
     faults: tuple[str, ...] = ()  # the first four failures of hardware in the job's life, in words

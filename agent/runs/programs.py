@@ -1,9 +1,12 @@
-"""Which of a job's programs is the one to name."""
+"""Which of a job's programs is the one to name, and the sums of how its threads worked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
 
 from agent.errors import printable
-from agent.records import JobRecord, Program
+from agent.records import JobRecord, Program, ThreadUse
+from agent.runs.figures import total
 
 # These only start others, and wait for them.
 _LAUNCHERS = frozenset(
@@ -30,3 +33,16 @@ def last_running(job: JobRecord) -> str | None:
 def in_words(name: str | None) -> str:
     """A program's name is its owner's text, and can be empty."""
     return printable(name) if name and name.strip() else "a program with no name"
+
+
+def sum_of(uses: Sequence[ThreadUse]) -> ThreadUse:
+    """The longest, with the times of them all."""
+    if len(uses) == 1:
+        return uses[0]
+    waited = total(use.cpu_wait_seconds for use in uses)
+    return replace(
+        max(uses, key=lambda use: use.seconds),
+        seconds=round(sum(use.seconds for use in uses), 2),
+        cpu_seconds=round(sum(use.cpu_seconds for use in uses), 2),
+        cpu_wait_seconds=waited and round(waited, 2),
+    )

@@ -32,6 +32,8 @@ def use(threads, *, busy=1.0, wait=0.0, seconds=HOUR, **changes):
         "allowed_cpus": "0-7",
         "allowed_cpu_count": 8,
         "usable_cpus": min(8, threads),
+        "step": "batch",
+        "tasks": 1,
         "ranks": 1,
         "working_ranks": 1,
         "seconds": seconds,
@@ -53,6 +55,7 @@ def working(*uses, **changes):
 def growing(*gibibytes, **changes):
     trend = {"seconds": HOUR, "bytes": [int(each * GIB) for each in gibibytes]}
     made = {"mem_anon_peak_bytes": trend["bytes"][-1], "mem_peak_bytes": trend["bytes"][-1] + MIB}
+    made["mem_anon_bytes"] = trend["bytes"][-1]
     return job(**{"programs": [program(mem_trend=trend)]} | made | changes)
 
 
@@ -64,20 +67,45 @@ BOUND = use(8, busy=1 / 8, wait=7 / 8, usable_cpus=1, allowed_cpus="0", allowed_
 HUNG = {"busy": [8] * 4 + [0] * 6, "idle_seconds": 2160, "program": "gmx", "programs": [program()]}
 KILLED = {"state": "OUT_OF_MEMORY", "oom_kills": 1, "mem_peak_bytes": 16 * GIB}
 VICTIM = {"oom_victims": [{"name": "gmx", "mem_bytes": 15 * GIB, "certain": False}]}
-SHORT = {"node_conditions": {"mem_short_seconds": 600}}
+SHORT = {"node_conditions": {"mem_short_seconds": 600, "mem_available_min_percent": 2}}
 LOST_GPU = {"node_conditions": {"faults": ["lost GPU 0000:65:00.0 (H100)"]}}
 SMALL = {"mem_peak_bytes": 2 * GIB, "mem_total_bytes": 80 * GIB}
 
 FAULTY = {
     "bound by srun": (
-        working(BOUND, cpu_wait_percent=90.0, steps=[step(0)]),
+        working(BOUND | {"step": "0"}, cpu_wait_percent=90.0),
         ["bad_binding"],
         "gmx ran 8 threads, all bound to 1 of its 8 CPUs. Start it with srun --cpus-per-task=8,",
     ),
-    "bound, with tasks for threads": (
-        working(BOUND, steps=[step(0)], request={"tasks": 8}),
+    "a pool in one task": (
+        working(BOUND | {"step": "0", "processes": 8}),
         ["bad_binding"],
-        "srun --ntasks=1 --cpus-per-task=8",
+        "Start it with srun --cpus-per-task=8,",
+    ),
+    "four tasks, one of them idle": (
+        working(BOUND | {"step": "0", "tasks": 4, "processes": 3}),
+        ["bad_binding"],
+        "Start it with srun --cpus-per-task=2,",
+    ),
+    "hung after staging its data": (
+        job(**HUNG, io_wait_percent=19.0, state="TIMEOUT", time_limit_seconds=HOUR),
+        ["stopped_working"],
+        "a longer one would not help",
+    ),
+    "slowed a little, under hidepid": (
+        job(busy=[6.5] * 10, cpu_wait_percent=60.0, **outside(1.5)),
+        ["busy_node"],
+        "took 1.5 of its CPUs",
+    ),
+    "killed on a node with room": (
+        job(**KILLED | {"mem_peak_bytes": 4 * GIB}, steps=[step(oom_kills=1)]),
+        ["out_of_memory"],
+        "may have run out",
+    ),
+    "waits, beside a brief shortage": (
+        job(mem_wait_percent=60.0, node_conditions={"mem_short_seconds": 30}),
+        ["waited_for_memory"],
+        "More memory may",
     ),
     "bound, and no wait is counted": (
         working(BOUND | {"cpu_wait_seconds": None}),
@@ -183,14 +211,19 @@ FAULTY = {
         "The node ran short of memory for 10m00s",
     ),
     "killed by the node": (
-        job(**KILLED | {"mem_peak_bytes": 4 * GIB}, steps=[step(oom_kills=1)]),
+        job(
+            **KILLED | {"mem_peak_bytes": 4 * GIB},
+            steps=[step(oom_kills=1)],
+            mem_scaling=25,
+            **SHORT,
+        ),
         ["out_of_memory", "busy_node"],
         "was killed though it kept within its own",
     ),
     "lost its GPU": (run_on(gpu(2, 80), **LOST_GPU), ["node_fault"], "ran: lost GPU 0000:65:00.0"),
     "lost a node": (job(state="NODE_FAIL"), ["node_fault"], "One of its nodes failed"),
     "a GPU at rest": (
-        run_on(gpu(0, 25, idle_seconds=2400), program="python"),
+        run_on(gpu(0, 10, idle_seconds=2400, **SMALL), busy=[6] * 10, program="python"),
         ["gpu_idle"],
         "idle for the last 40m00s: see whether python hangs",
     ),
@@ -223,6 +256,14 @@ LOOK_ALIKES = {
     "a shell": job(cpu_seconds=1, interactive=True),
     "salloc": job(cpu_seconds=1, steps=[step("interactive")]),
     "suspended": job(**HUNG | RUNNING, suspended=True),
+    "a download": job(busy=[0.015] * 10, idle_seconds=HOUR - 30),
+    "a reader beside a busy GPU": run_on(
+        gpu(0, 97), busy=[4] * 10, programs=[program(storage_wait_seconds=1500)]
+    ),
+    "a little swap on a full node": job(mem_swap_peak_bytes=4096, **SHORT),
+    "a small tool after a large one": growing(
+        0.1, 0.2, 0.3, 0.4, 0.5, mem_anon_peak_bytes=14 * GIB, **RUNNING
+    ),
     "a short tail": job(idle_seconds=600),
     "loads its data": growing(0, 13, 13.5, 13.5, 13.6),
     "grows by one step": growing(1, 1, 1, 13, 13),
@@ -276,7 +317,19 @@ def test_a_cause_in_one_task_or_on_one_node_holds_back_advice_for_all():
 def test_a_job_hangs_only_if_every_node_does():
     assert "stopped_working" not in findings(job(**HUNG, nodes=2), untold(host="n2"))
     assert "stopped_working" in findings(job(**HUNG, nodes=2), untold(host="n2", **HUNG))
-    assert "on 1 of its 2 nodes" in findings(job(**HUNG, nodes=2))["stopped_working"].text
+    for part in (job(**HUNG | RUNNING, nodes=2), untold(**HUNG | RUNNING, steps=[step(0)])):
+        found = findings(part)["stopped_working"]
+        assert (found.severity, "other nodes may be at work" in found.text) == ("warning", True)
+
+
+def test_a_job_that_never_began_its_work_is_not_told_to_shrink():
+    ran = serial(busy=[0] * 10, time_limit_seconds=24 * HOUR, steps=[step()])
+    assert options(ran) == {"no_cpu_use": ""}
+
+
+def test_a_job_that_is_stuck_on_storage_is_not_given_more_time():
+    stuck = HUNG | {"programs": [program(storage_wait_seconds=2100)], "state": "TIMEOUT"}
+    assert options(job(**stuck)) == {"time_limit_reached": "", "slow_storage": ""}
 
 
 def test_a_hang_is_an_error_unless_the_job_got_over_it():

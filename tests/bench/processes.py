@@ -57,7 +57,7 @@ def against_a_loop(directory, pids):
 
     def read(root):
         cgroup = Cgroup(root, {UNIFIED: str(directory)[1:]}, "step")
-        step = LiveStep("key", cgroup, has_ended=False, is_extern=False, began_at=0)
+        step = LiveStep("key", "0", cgroup, has_ended=False, is_extern=False, began_at=0)
         return Summary().add(read_job(root, [step], Reading(0, None)), is_suspended=False)
 
     def loop():

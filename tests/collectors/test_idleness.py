@@ -27,6 +27,7 @@ def idle_after(*work, collector=None, each=lambda tick: {}):
         ([0, 0, 30, 0], 30),
         ([0] * 100 + [20], 3000),  # it frees its memory as it is killed
         ([0] * 100 + [20, 20], 0),
+        ([0] * 120 + [30, 0] * 10, 30),
     ],
     ids=lambda each: str(each)[-20:],
 )

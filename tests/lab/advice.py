@@ -194,7 +194,7 @@ def test_a_job_that_the_node_killed_is_not_told_to_ask_for_more():
 
     def fill_the_node(job):
         until(lambda: guest.get(f"jobs?job={job}")["jobs"][0]["mem_used_bytes"] > 3000 * MIB, "3G")
-        sh("systemd-run --wait load hold 5500")
+        sh("systemd-run --wait load hold 3400 sleep 15 hold 2100")
 
     found = findings_after("-c2 --mem=6G", script, fill_the_node)
     assert [(each["rule"], each["options"]) for each in found] == [

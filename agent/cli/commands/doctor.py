@@ -127,11 +127,11 @@ def _process_detail(path: str) -> Iterator[Finding]:
         details = Counter(job.get("process_detail") for job in client.ask(path, "/v1/jobs")["jobs"])
         if details["hidden"]:
             found = f"it cannot see the processes of {counted(details['hidden'], 'job')}"
-            fix = "gid=G on the mount; SupplementaryGroups=G, and no ProtectProc=, in the unit"
+            fix = "hidepid=invisible,gid=G on the mount, and SupplementaryGroups=G in the unit"
             yield Finding("daemon", "gap", found, HIDDEN_COSTS, fix)
         if details["sampled"]:
             found = f"it has read {counted(details['sampled'], 'job')} less often, or only in part"
-            fix = "raise processes.max_cpu_percent"
+            fix = "unless they have thousands of threads, raise processes.max_cpu_percent"
             yield Finding("daemon", "note", found, "detail of their programs and threads", fix)
 
 

@@ -35,60 +35,67 @@ def restored(programs: Iterable[Program], at: float) -> Tallies:
     }
 
 
-def with_reading(
-    tallies: Tallies,
-    last: Reading | None,
-    now: Reading,
-    works: Iterable[Work],
-    awake_seconds: float,
-) -> Tallies:
-    """With no `last`, the tallies are those of a record, and may have these processes already."""
+class Interval(NamedTuple):
+    last: Reading | None
+    now: Reading
+    works: Sequence[Work]
+    awake_seconds: float
+    resumed_at: float | None
+
+
+def with_interval(tallies: Tallies, interval: Interval) -> Tallies:
     of_name: dict[str, dict[int, Process]] = defaultdict(dict)
-    for pid, process in now.processes.items():
+    for pid, process in interval.now.processes.items():
         if not (process.place.is_extern and process.name == "sleep"):  # which is Slurm's own
             of_name[process.name][pid] = process
     if not of_name:
         return tallies
     waits: dict[str, float] = defaultdict(float)
-    for work in works:
+    for work in interval.works:
         if work.wait_seconds is not None:
-            waits[now.processes[work.pid].name] += work.wait_seconds
+            waits[interval.now.processes[work.pid].name] += work.wait_seconds
 
     new = {
         name: tally._replace(program=replace(tally.program, running=False))
         for name, tally in tallies.items()
     }
     for name, own in of_name.items():
-        program, points = tallies.get(name) or Tally(Program(name=name))
-        earlier = [same for pid in own if last and (same := last.same_as(pid, own[pid]))]
-        program = _with_times(program, own.values(), earlier if last else None, waits.get(name))
-        program = _with_sizes(program, list(own.values()))
-        is_blocked = any(each.is_blocked for p in own.values() for each in p.threads.values())
-        blocked = (program.storage_wait_seconds or 0) + awake_seconds * (
-            is_blocked and any(earlier)
-        )
-        private = sum(each.private_bytes for each in own.values())
-        new[name] = Tally(
-            replace(program, running=True, storage_wait_seconds=round(blocked, 2)),
-            with_point(points if earlier or not last else (), now.at, private),
-        )
+        tally = tallies.get(name) or Tally(Program(name=name))
+        new[name] = _with_processes(tally, own, waits.get(name), interval)
     return new if len(new) <= 2 * MAX_KEPT else _largest(new)
 
 
-def _with_times(
-    program: Program,
-    own: Iterable[Process],
-    earlier: Sequence[Process] | None,
-    waited: float | None,
-) -> Program:
-    seconds = sum(each.stat.cpu_seconds for each in own)
-    counted = program.cpu_seconds if earlier is None else sum(e.stat.cpu_seconds for e in earlier)
+def _with_processes(
+    tally: Tally, own: Mapping[int, Process], waited: float | None, interval: Interval
+) -> Tally:
+    program, last, processes = tally.program, interval.last, list(own.values())
+    earlier = {pid: same for pid in own if last and (same := last.same_as(pid, own[pid]))}
+    if last is None:  # a restored tally may have some of their time
+        seconds = max(program.cpu_seconds, sum(each.stat.cpu_seconds for each in processes))
+    else:
+        new = (_new_seconds(own[pid], earlier.get(pid), interval.resumed_at) for pid in own)
+        seconds = program.cpu_seconds + sum(new)
+    if waited is not None:
+        waited = round(waited + (program.cpu_wait_seconds or 0), 2)
+    is_blocked = earlier and any(t.is_blocked for p in processes for t in p.threads.values())
+    blocked = (program.storage_wait_seconds or 0) + (interval.awake_seconds if is_blocked else 0)
     program = replace(
-        program, cpu_seconds=round(program.cpu_seconds + max(0, seconds - counted), 2)
+        _with_sizes(program, processes),
+        running=True,
+        cpu_seconds=round(seconds, 2),
+        cpu_wait_seconds=program.cpu_wait_seconds if waited is None else waited,
+        storage_wait_seconds=round(blocked, 2),
     )
-    if waited is None:
-        return program
-    return replace(program, cpu_wait_seconds=round((program.cpu_wait_seconds or 0) + waited, 2))
+    points = tally.memory if earlier or last is None else ()  # new processes begin a new trend
+    if interval.now.share == 1:
+        points = with_point(points, interval.now.at, sum(p.private_bytes for p in processes))
+    return Tally(program, points)
+
+
+def _new_seconds(process: Process, earlier: Process | None, resumed_at: float | None) -> float:
+    if earlier:
+        return max(0.0, process.stat.cpu_seconds - earlier.stat.cpu_seconds)
+    return 0.0 if process.stat.start < (resumed_at or 0) else process.stat.cpu_seconds
 
 
 def _with_sizes(program: Program, own: Sequence[Process]) -> Program:

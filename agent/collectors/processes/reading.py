@@ -23,7 +23,7 @@ _BLOCKED = (b"D", b"I")  # NFS and disks keep a thread in D, and Lustre in I
 
 
 class Place(NamedTuple):
-    step_key: str
+    step: str | None
     is_extern: bool
     task: str | None  # the directory of its task, where each has one
 
@@ -108,7 +108,7 @@ def _places(steps: Sequence[LiveStep]) -> Iterator[tuple[int, Place]]:
             directories = pids_by_directory(step.cgroup, left)
             left -= len(directories)
             for path, pids in directories.items():
-                place = Place(step.key, step.is_extern, path if is_of_task(path) else None)
+                place = Place(step.id, step.is_extern, path if is_of_task(path) else None)
                 yield from ((pid, place) for pid in pids)
 
 

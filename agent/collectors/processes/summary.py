@@ -8,7 +8,10 @@ from agent.collectors.processes.reading import Process, Reading
 from agent.records import JobRecord, Program, ThreadUse
 
 # A job with one of these waits for a person, as does one with a terminal.
-_SERVERS = ("jupyter", "code-server", "rserver", "rsession", "Xvnc", "Xtigervnc", "tensorboard")
+_SERVERS = (
+    *("jupyter-lab", "jupyter-note", "jupyter-server", "jupyterhub", "batchspawner"),
+    *("code-server", "rserver", "rsession", "Xvnc", "Xtigervnc"),
+)
 
 
 class Summary(Struct, frozen=True, kw_only=True):
@@ -16,6 +19,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     tallies: Tallies = {}
     uses: tuple[ThreadUse, ...] = ()
     is_interactive: bool = False
+    resumed_at: float | None = None  # by the uptime; a record has the processes that are older
     # What the job's record shows of those:
     shown_programs: tuple[Program, ...] = ()
     shown_uses: tuple[ThreadUse, ...] = ()
@@ -40,19 +44,23 @@ class Summary(Struct, frozen=True, kw_only=True):
             uses = thread_use.with_use(uses, use)
         # On cgroup v1, a frozen thread has the state of one that waits for storage.
         awake_seconds = reading.at - last.at if last and not is_suspended else 0.0
-        tallies = programs.with_reading(self.tallies, last, reading, works, awake_seconds)
-        has_person = any(map(_waits_for_a_person, reading.processes.values()))
+        resumed_at = reading.uptime if is_resumed else self.resumed_at
+        interval = programs.Interval(last, reading, works, awake_seconds, resumed_at)
+        tallies = programs.with_interval(self.tallies, interval)
+        own = [each for each in reading.processes.values() if not each.place.is_extern]
         return Summary(
             last=reading if last or reading.processes else None,
             tallies=tallies,
             uses=uses,
-            is_interactive=self.is_interactive or has_person,
+            is_interactive=_wait_for_a_person(own) if own else self.is_interactive,
+            resumed_at=resumed_at,
             shown_programs=programs.shown(tallies),
             shown_uses=thread_use.shown(uses),
         )
 
 
-def _waits_for_a_person(process: Process) -> bool:
-    """A login to the extern step does not count: it may be there to see why the job hangs."""
-    has_terminal = process.stat.has_terminal and not process.place.is_extern
-    return has_terminal or process.name.startswith(_SERVERS)
+def _wait_for_a_person(processes: list[Process]) -> bool:
+    """A shell beside a batch script does not count: it may be there to see why the job hangs."""
+    script = [each for each in processes if each.place.step == "batch"]
+    has_terminal = any(each.stat.has_terminal for each in script or processes)
+    return has_terminal or any(each.name.startswith(_SERVERS) for each in processes)

@@ -6,14 +6,13 @@ CUDA start dozens that do nothing.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from agent.collectors.processes.reading import Process, Reading
 from agent.node.cpus import format_cpu_list
 from agent.records import ThreadUse
+from agent.runs.programs import sum_of
 
 MIN_WORK_SHARE = 0.1  # of the busiest thread's work; a thread with less does not count as working
 MIN_TIME_SHARE = 0.05  # of an interval; if the busiest thread has less, none has worked
@@ -67,12 +66,17 @@ def use_of(works: Sequence[Work], reading: Reading) -> ThreadUse | None:
         of_program[reading.processes[work.pid].name] += work.cpu_seconds
     program = max(of_program, key=of_program.__getitem__)
     working = {work.pid: reading.processes[work.pid] for work in busy}
-    ranks, working_ranks = _ranks(program, working, reading)
+    first = next(each for each in working.values() if each.name == program)
+    of_step = {pid: p for pid, p in reading.processes.items() if p.place.step == first.place.step}
+    tasks = {each.place.task for each in of_step.values()}
+    ranks, working_ranks = _ranks(first, of_step, working.keys())
     masks = Counter(work.allowed_cpus for work in busy if work.allowed_cpus)
     allowed = frozenset[int]().union(*masks) if masks.total() == len(busy) else None
     waits = [work.wait_seconds for work in busy]
     return ThreadUse(
         program=program,
+        step=first.place.step,
+        tasks=None if None in tasks or reading.is_partial else len(tasks),
         programs=len(of_program),
         processes=len(working),
         threads=len(busy),
@@ -88,23 +92,17 @@ def use_of(works: Sequence[Work], reading: Reading) -> ThreadUse | None:
     )
 
 
-def _ranks(program: str, working: dict[int, Process], reading: Reading) -> tuple[int, int]:
-    """How many the program has, and how many of those worked. mpirun's have no cgroup each."""
-    first = next(each for each in working.values() if each.name == program)
-    of_step = {
-        pid: each
-        for pid, each in reading.processes.items()
-        if each.place.step_key == first.place.step_key
-    }
+def _ranks(first: Process, of_step: Mapping[int, Process], working: Set[int]) -> tuple[int, int]:
+    """How many its program has, and how many of those worked. mpirun's have no cgroup each."""
     tasks = {each.place.task for each in of_step.values()}
     if len(tasks) > 1 and None not in tasks:
-        return len(tasks), len({of_step[pid].place.task for pid in working.keys() & of_step})
+        return len(tasks), len({of_step[pid].place.task for pid in of_step.keys() & working})
     siblings = {
         pid
         for pid, each in of_step.items()
-        if each.name == program and each.stat.parent == first.stat.parent
+        if each.name == first.name and each.stat.parent == first.stat.parent
     }
-    return len(siblings), len(siblings & working.keys())
+    return len(siblings), len(siblings & working)
 
 
 def _usable_cpus(masks: Counter[frozenset[int]]) -> int:
@@ -121,30 +119,27 @@ def _usable_cpus(masks: Counter[frozenset[int]]) -> int:
 
 
 def with_use(uses: Sequence[ThreadUse], new: ThreadUse) -> tuple[ThreadUse, ...]:
-    """The longest first. One that is like `new` is added to it."""
-    others, kind = [], _kind(new)
-    for old in uses:
-        if _kind(old) != kind:
-            others.append(old)
-            continue
-        waits = old.cpu_wait_seconds, new.cpu_wait_seconds
-        new = replace(
-            new,
-            seconds=round(old.seconds + new.seconds, 2),
-            cpu_seconds=round(old.cpu_seconds + new.cpu_seconds, 2),
-            cpu_wait_seconds=None if None in waits else round(sum(filter(None, waits)), 2),
-        )
-    # `new` always stays, or a late phase of a long job could never gather any time.
-    return tuple(sorted([*others[: MAX_KEPT - 1], new], key=lambda use: -use.seconds))
-
-
-def _kind(use: ThreadUse) -> object:
-    """Counts within about a tenth of each other are alike."""
-    counts = use.threads, use.usable_cpus or 1, use.ranks, use.working_ranks
-    sizes = [round(8 * math.log(count)) for count in counts]
-    return use.program, use.programs > 1, use.partial, sizes
+    """`new` always stays, or a late phase of a long job could never gather any time."""
+    if len(uses) >= MAX_KEPT:
+        uses = _summed(uses, _counts)[: MAX_KEPT - 1]
+    return _summed([*uses, new], lambda use: (use.program, _counts(use)))
 
 
 def shown(uses: Sequence[ThreadUse]) -> tuple[ThreadUse, ...]:
+    """Programs that worked alike, such as a script's serial ones, go by the name of the longest."""
     least = MIN_SHOWN_SHARE * sum(use.seconds for use in uses)
-    return tuple(use for use in uses[:MAX_SHOWN] if use.seconds >= least)
+    return tuple(use for use in _summed(uses, _counts)[:MAX_SHOWN] if use.seconds >= least)
+
+
+def _counts(use: ThreadUse) -> object:
+    """Counts within about a tenth of each other are alike."""
+    counts = use.threads, use.usable_cpus or 1, use.ranks, use.working_ranks
+    return use.programs > 1, use.partial, *(round(8 * math.log(count)) for count in counts)
+
+
+def _summed(uses: Iterable[ThreadUse], key: Callable[[ThreadUse], object]) -> tuple[ThreadUse, ...]:
+    """The sum of those with each key, the longest first."""
+    alike = defaultdict(list)
+    for use in uses:
+        alike[key(use)].append(use)
+    return tuple(sorted(map(sum_of, alike.values()), key=lambda use: -use.seconds))

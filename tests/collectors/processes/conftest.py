@@ -21,7 +21,7 @@ class Job:
             0,
         )
         cgroup = Cgroup(self.root, {UNIFIED: "sys/fs/cgroup"}, "step")
-        self.steps = [LiveStep("key", cgroup, has_ended=False, is_extern=False, began_at=0)]
+        self.steps = [LiveStep("key", "0", cgroup, has_ended=False, is_extern=False, began_at=0)]
 
     def has(self, *processes, task=0):
         write(self.node.mount / f"step/task_{task}/cgroup.procs", pids(*processes))

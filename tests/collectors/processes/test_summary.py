@@ -61,7 +61,11 @@ def test_each_way_of_working_has_its_own_sum(job, node):
 
 def test_a_late_way_of_working_is_not_crowded_out_by_many_earlier_ones(job, node):
     for number in range(20):
-        job.has(Process(node, 100 + number, f"p{number}", age=-job.now).work(60)).read(60)
+        threads = number + 2
+        job.has(
+            Process(node, 1000 + 50 * number, threads=threads, age=-job.now).work(*[9] * threads)
+        )
+        job.read(20)
     job.has(late := Process(node, 200, "late", age=-job.now))
     for _ in range(3):
         late.work(30)
@@ -141,6 +145,19 @@ def test_a_restart_counts_nothing_twice(job, node):
     assert figures(job.use, "seconds", "cpu_seconds") == (60, 120)
 
 
+def test_nor_does_one_whose_first_reading_is_partial(job, node):
+    job.has(*(Process(node, pid, age=30).work(30) for pid in range(100, 110))).read()
+    shown = msgspec.to_builtins(job.summary.shown_programs)
+    job.summary = Summary.of_record(record("job_sample", programs=shown), job.now)
+    assert job.read(most=8).read().programs["app"].cpu_seconds == 300
+
+
+def test_a_scripts_serial_programs_are_one_way_of_working(job, node):
+    for number in range(20):
+        job.has(Process(node, 100 + number, f"p{number}", age=-job.now).work(30)).read()
+    assert figures(job.use, "threads", "cpu_seconds") == (1, 600)
+
+
 def test_a_process_that_is_hidden_for_a_while_has_not_ended(job, node):
     job.has(process := Process(node, 100).work(30)).read()
     process.exit()
@@ -167,7 +184,13 @@ def test_a_storm_of_names_keeps_the_summary_small(job, node):
 
 
 @pytest.mark.parametrize(
-    ("changes", "expected"), [({"tty": 34816}, True), ({"name": "jupyter-lab"}, True), ({}, False)]
+    ("changes", "expected"),
+    [
+        ({"tty": 34816}, True),
+        ({"name": "jupyter-lab"}, True),
+        ({"name": "jupyter-nbconve"}, False),
+        ({}, False),
+    ],
 )
 def test_a_job_with_a_terminal_or_a_server_is_interactive(job, node, changes, expected):
     assert job.has(Process(node, 100, **changes)).read().summary.is_interactive == expected
