@@ -96,11 +96,15 @@ def _say_binding(submission: Submission, crowd: Crowd) -> Wording:
     pins = "taskset, OMP_PLACES or its own options"
     # The cure keeps the count of tasks: another would run the program more often, or less.
     tasks = crowd.tasks or (crowd.processes == 1)
-    each = tasks and min(crowd.threads or 0, crowd.cpus or 0) // tasks
+    wanted = min(crowd.threads or 0, crowd.cpus or 0)
+    each = tasks and wanted // tasks
     if submission.is_slurm and is_launched(crowd.step) and each > 1:
         srun = f"Start it with srun --cpus-per-task={each}"
         return Wording(f"{fault} {srun}, and see that it is not pinned by {pins}.")
-    return Wording(f"{fault} Remove what pins it, such as {pins}. Give an mpirun --bind-to none.")
+    mpirun = "If mpirun starts it, add --bind-to none"
+    if submission.is_slurm and crowd.processes == 1:
+        mpirun += f", or use srun --ntasks=1 --cpus-per-task={wanted}"
+    return Wording(f"{fault} Remove what pins it, such as {pins}. {mpirun}.")
 
 
 def _find_too_many(submission: Submission, run: Run, limits: Crowding) -> Crowd | None:

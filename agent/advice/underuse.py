@@ -7,18 +7,20 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from agent.advice import cpus
-from agent.advice.cpu_need import busiest_cpus, cores_of
+from agent.advice.cpu_need import cores_of
 from agent.advice.evidence import MIN_SECONDS, on_conditions
 from agent.advice.rule import Percent, Rule, Thresholds, Wording
 from agent.advice.submission import Submission, is_launched
 from agent.advice.threads import shows_the_work, together, who_ran
 from agent.formats.words import counted
 from agent.records import JobEnded, Run, ThreadUse
-from agent.runs.efficiency import active_seconds
+from agent.runs.efficiency import active_seconds, cpus_busy
+from agent.runs.figures import periods_of
 from agent.runs.programs import in_words
 
 MIN_BUSY_SHARE = 0.5  # of their time; threads that work less are held up by something else
-PEAK_MARGIN = 1.15  # of its threads; if more CPUs were ever busy, it has wider phases too
+PEAK_MARGIN = 1.15  # busy CPUs for each working thread, with the helpers beside it
+MAX_WIDER_SHARE = 0.1  # of its CPU time, beyond those
 NEEDED_SHARE = 0.7  # of its memory; a job that needs so much may hold its CPUs for that
 
 
@@ -82,7 +84,18 @@ def _of_run(run: Run, limits: Underuse, holds: Callable[[ThreadUse], bool]) -> T
         return None
     is_usual = 100 * use.seconds >= limits.min_time_percent * sum(u.seconds for u in job.thread_use)
     is_busy = use.cpu_seconds >= MIN_BUSY_SHARE * use.threads * use.seconds
-    return use if is_usual and is_busy and busiest_cpus(run) <= PEAK_MARGIN * use.threads else None
+    return use if is_usual and is_busy and not _has_wider_work(run, use.threads) else None
+
+
+def _has_wider_work(run: Run, threads: int) -> bool:
+    """Whether more than its start kept CPUs busy that so many threads do not explain."""
+    most, job = PEAK_MARGIN * threads, run.job
+    periods = periods_of(run)
+    beyond = sum(
+        max(0.0, (each.cpus_busy or 0) - most) * (each.end - each.start) for each in periods
+    )
+    is_wider_on_average = (cpus_busy(job) or 0) > most / (1 - MAX_WIDER_SHARE)
+    return is_wider_on_average or beyond > MAX_WIDER_SHARE * (job.cpu_seconds or 0)
 
 
 def _may_use_gpus(job: JobEnded) -> bool:
@@ -140,8 +153,8 @@ def _more_threads(submission: Submission, found: FewThreads) -> str:
 
 def _with_request(submission: Submission, found: FewThreads, cause: str) -> Wording:
     if not (fewer := submission.found.get("fewer_cpus")):
-        idle, unit = found.cores - found.threads, "core" if found.cores < found.cpus else "CPU"
-        return Wording(f"{cause} If not, {idle} of its {counted(found.cores, unit)} stay idle.")
+        had = counted(found.cores, "core" if found.cores < found.cpus else "CPU")
+        return Wording(f"{cause} As it is, it can use only {found.threads} of its {had}.")
     text, options = on_conditions(submission, cpus.FEWER_CPUS.say(submission, fewer))[:2]
     return Wording(f"{cause} Otherwise, {text[0].lower()}{text[1:]}", options)
 

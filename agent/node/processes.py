@@ -58,7 +58,7 @@ def thread_seconds(root: Root, pid: int, threads: int, most: int) -> dict[int, f
     """The CPU time of each of the first `most` of a process's `threads`, by id."""
     seconds = {}
     with suppress(SourceError):
-        ids = root.names(f"proc/{pid}/task") if threads > 1 else [str(pid)]
+        ids = root.first_names(f"proc/{pid}/task", most) if threads > 1 else [str(pid)]
         for thread in filter(str.isdecimal, ids[:most]):
             with suppress(SourceError):
                 path = f"proc/{pid}/task/{thread}/stat"

@@ -138,6 +138,11 @@ FAULTY = {
     ),
     "too few threads": (working(use(3)), ["too_few_threads"], "gmx ran 3 threads on 8 CPUs"),
     "idle ranks": (working(use(1, ranks=8)), ["idle_ranks"], "7 of the 8 ranks or workers of gmx"),
+    "idle ranks that all start up": (
+        working(use(1, ranks=8), busy=[4] + [1] * 39),
+        ["idle_ranks"],
+        "did nothing",
+    ),
     "never worked": (
         job(cpu_seconds=2, programs=[program("cat")]),
         ["no_cpu_use"],

@@ -14,7 +14,7 @@ import pytest
 from advice_jobs import FILES
 from guest import MIB, sh, submit, until
 
-JOBS = (*advice_jobs.JOBS, *cause_jobs.JOBS)
+JOBS = sorted((*advice_jobs.JOBS, *cause_jobs.JOBS), key=lambda job: job.suspended_seconds)
 MAX_SLOWDOWN = 1.25
 ASKS_FOR_LESS = {"fewer_cpus", "less_memory", "fewer_gpus", "time_limit_too_long", "idle_nodes"}
 

@@ -2,7 +2,7 @@
 
 from advice_jobs import Job, healthy
 
-BLUR = "gm benchmark -duration 75 convert -size 600x600 xc:gray -blur 0x20 null:"  # by OpenMP
+BLUR = "gm benchmark -duration 75 convert -size 300x300 xc:gray -gaussian 0x4 null:"  # by OpenMP
 RANKS = "python3 /opt/programs/ranks.py 70"
 MPIRUN = "mpirun --use-hwthread-cpus"
 MULTIPLY = "python3 /opt/programs/multiply.py 70"

@@ -18,7 +18,7 @@ from agent.runtime.threads import ThreadPool
 
 # A read of `/proc` can hang behind a process's own locks. Then the others are read without it.
 MAX_ROUND_SECONDS = 2.0
-MAX_THREADS = 8
+MAX_STUCK_ROUNDS = 8
 
 
 class ProcessCollector(Collector):
@@ -30,7 +30,7 @@ class ProcessCollector(Collector):
         super().__init__(context, config)
         self._jobs: dict[str, WatchedJob] = {}
         self._budget = Budget(config.processes.max_cpu_percent, time.monotonic())
-        self._pool = ThreadPool(MAX_THREADS)
+        self._pool = ThreadPool(MAX_STUCK_ROUNDS)
         self._task: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
         self._results: deque[tuple[WatchedJob, Result | Exception]] = deque()
@@ -106,7 +106,7 @@ class ProcessCollector(Collector):
     async def _keep_reading(self) -> None:
         """If this fails, the next tick begins it again."""
         with self.context.sources.isolate(self.name):
-            while True:
+            while self._task is asyncio.current_task():  # `wait_for` can swallow a cancel
                 self._changed.clear()
                 began, now = time.thread_time(), time.monotonic()
                 timing = Timing(self._interval, self.config.interval, self._ticked_at)

@@ -61,7 +61,7 @@ class WatchedJob:
         return min(interval, max(MIN_PAUSE_SECONDS, AGE_SHARE * age))
 
     def due_at(self, pause: float) -> float:
-        """A step is given a moment to start its program."""
+        """A new step is given a moment to start its program."""
         if self._read_at == -math.inf:
             return self.newest_step_at + pause
         due = self._read_at + pause
