@@ -55,6 +55,8 @@ class Subject:
         self.load = Load(directory / "root", kind)
         self.costs, self.baselines = [], []
         config = f"history: {{file: {directory / 'history.db'}}}"
+        # Readings of processes go by the clock, also while it is stopped, and have their own rows.
+        config += "\nprocesses: {max_cpu_percent: 0.01}"
         self.daemon = daemon = Daemon(directory, self.load.node, config, max(1, kind.steps / 512))
         undo.callback(daemon.stop)
         undo.callback(daemon.thaw)

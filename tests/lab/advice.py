@@ -165,7 +165,7 @@ def test_a_trap_does_not_tell_a_failing_job_to_shrink(rounds):
 
 def test_the_log_reaches_the_same_findings_and_has_the_alerts(rounds):
     sh("journalctl -u node-agent -o cat >/tmp/lines")
-    for name in ("hangs", "leaks", "pinned", "slowed-by-a-service", "openmp-one-thread"):
+    for name in ("hangs", "leaks", "pinned", "slowed-by-a-service", "serial"):
         result = rounds[0][name]
         logged = json.loads(sh(f"node-agent report {result.job} --json --from /tmp/lines"))
         assert logged["findings"] == result.findings
