@@ -71,10 +71,12 @@ def test_the_log_and_a_restarted_daemon_reach_the_same_findings(cli, node, bound
     )
     daemon.ticks(5)
     assert len(daemon.lines("job_finding")) == 1
+    daemon.get("history")  # which answers once all that was waiting has been stored
     daemon.stop()
     gmx.work(5, 5, 5, 5)
     job.set(cpu_seconds=630)
     daemon = start(node, config)
+    until(lambda: not daemon.get("history")["problem"], "the history to be read")
     step.finish().remove()
     job.remove()
     end = daemon.wait_for("job_ended")
