@@ -60,6 +60,7 @@ class Crowd(NamedTuple):
     seconds: float | None = None
     step: str | None = None
     tasks: int | None = None
+    ranks: int | None = None
 
 
 def _crowd(run: Run, limits: Crowding, holds: Callable[[ThreadUse, int], bool]) -> Crowd | None:
@@ -78,7 +79,7 @@ def _crowd(run: Run, limits: Crowding, holds: Callable[[ThreadUse, int], bool]) 
     return Crowd(
         *(job.cpus, busy_percent(job), waited, use.program, use.programs, use.processes),
         *(use.threads, use.partial, use.allowed_cpus, use.usable_cpus, round(use.seconds, 1)),
-        *(use.step, use.tasks),
+        *(use.step, use.tasks, use.ranks),
     )
 
 
@@ -102,7 +103,7 @@ def _say_binding(submission: Submission, crowd: Crowd) -> Wording:
         srun = f"Start it with srun --cpus-per-task={each}"
         return Wording(f"{fault} {srun}, and see that it is not pinned by {pins}.")
     mpirun = "If mpirun starts it, add --bind-to none"
-    if submission.is_slurm and crowd.processes == 1:
+    if submission.is_slurm and crowd.processes == crowd.ranks == submission.asked.nodes == 1:
         mpirun += f", or use srun --ntasks=1 --cpus-per-task={wanted}"
     return Wording(f"{fault} Remove what pins it, such as {pins}. {mpirun}.")
 

@@ -319,6 +319,15 @@ def test_a_cause_in_one_task_or_on_one_node_holds_back_advice_for_all():
     assert "fewer_cpus" not in findings(serial(nodes=2), bound)
 
 
+def test_ranks_on_other_nodes_or_at_rest_are_not_told_to_become_one_task():
+    one_rank_a_node = working(BOUND, nodes=2)
+    one_of_eight_tasks = working(BOUND | {"step": "0", "tasks": 8, "ranks": 8})
+    one_of_four_ranks = working(BOUND | {"ranks": 4})
+    jobs = (working(BOUND), one_rank_a_node, one_of_eight_tasks, one_of_four_ranks)
+    told = ["--ntasks=1" in findings(ran)["bad_binding"].text for ran in jobs]
+    assert told == [True, False, False, False]
+
+
 def test_a_job_hangs_only_if_every_node_does():
     assert "stopped_working" not in findings(job(**HUNG, nodes=2), untold(host="n2"))
     assert "stopped_working" in findings(job(**HUNG, nodes=2), untold(host="n2", **HUNG))
