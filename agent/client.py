@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from io import BufferedReader
 from typing import Any, NamedTuple
 
-from agent.errors import AgentError, NoAgentError, UsageError, cause
+from agent.errors import AgentError, NoAgentError, NoRouteError, UsageError, cause
 
 TIMEOUT_SECONDS = 10.0
 MAX_REPLY_BYTES = 256 * 1024 * 1024
@@ -88,9 +88,9 @@ def _json_object(body: bytes | bytearray, status: int, path: str) -> Fields:
 
 
 def checked(status: int, fields: Fields) -> Fields:
-    """The fields of a 200 reply. Raises `UsageError` for 400, and `AgentError` for any other."""
+    """The fields of a 200 reply. Any other raises an `AgentError`."""
     if status != 200:
-        raise (UsageError if status == 400 else AgentError)(str(fields["error"]))
+        raise {400: UsageError, 404: NoRouteError}.get(status, AgentError)(str(fields["error"]))
     return fields
 
 
@@ -109,8 +109,12 @@ def _connect(path: str) -> socket.socket:
     except OSError as error:
         connection.close()
         if isinstance(error, FileNotFoundError | ConnectionRefusedError):
+            if path.endswith("/hub.sock"):
+                raise NoAgentError(f"no hub at {path}; start it") from None
             raise NoAgentError(
-                f"no agent at {path}; start it, or read this node directly with --root /"
+                f"no agent at {path}; start it, or read this node directly with --root /; "
+                "a login node needs an agent with a hub (`node-agent hub join --login`), "
+                "or else `node-agent cluster`"
             ) from None
         raise NoAgentError(f"cannot reach the agent at {path}: {cause(error)}") from None
     return connection

@@ -46,6 +46,10 @@ class MissingError(SourceError):
     """A file does not exist, or was removed while it was being read."""
 
 
+class NoRouteError(AgentError):
+    """The daemon has no such answer, as when only a hub would."""
+
+
 class UsageError(AgentError):
     """An argument or a setting is wrong."""
 

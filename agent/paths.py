@@ -2,6 +2,10 @@
 
 CONFIG = "/etc/node-agent/agent.yaml"
 HISTORY = "/var/lib/node-agent/history.db"
+HUB_CONFIG = "/etc/node-agent/hub.yaml"
+HUB_SECRET = "/etc/node-agent/hub.secret"
+HUB_SECRET_VARIABLE = "NODE_AGENT_HUB_SECRET"
+HUB_STATE = "/var/lib/node-agent-hub"
 SOCKET = "/run/node-agent/agent.sock"
 SOCKET_VARIABLE = "NODE_AGENT_SOCKET"
 MAX_SOCKET_BYTES = 107

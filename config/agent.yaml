@@ -82,6 +82,13 @@ history:                 # ended jobs and steps, and what a restart must know of
   keep: 30d              # older ends are removed; it needs its unit
   max_size: 256M         # old steps, and then old jobs, are removed to stay within this
 
+hub:                     # `node-agent hub join` writes these into agent.d/50-hub.yaml
+  url: []                # "https://head:9818", or a list of hubs that serve one database
+  certificate: null      # the file of the hub's own; null trusts the system's authorities
+  secret_file: /etc/node-agent/hub.secret  # the unit reads this one as root, at each start
+  login: false           # pass users' questions about jobs to the hub; it needs a login secret
+  interval: 3m           # between uploads of the running jobs; starts and ends go at once
+
 socket:
   path: /run/node-agent/agent.sock  # needs a restart
   group: null            # a group, by name or number, whose members see every step, as root does

@@ -10,7 +10,8 @@ from tests.support.shared import PROJECT
 LAYERS = [
     "__main__",
     "cli",
-    "daemon",
+    "daemon hub",
+    "serving",
     "monitor",
     "collectors",
     "jobs history lsf cluster",
@@ -32,7 +33,9 @@ CONFINED = {
     "rich": {"cli"},
     "apscheduler": {"daemon"},
     "pynvml": {"collectors"},
-    "h11": {"daemon"},
+    "h11": {"daemon", "serving"},
+    "sqlalchemy": {"hub"},
+    "starlette": {"hub"},
     "logging": {"daemon"},
     "structlog": {"daemon", "formats"},
 }
@@ -74,6 +77,21 @@ def test_runs_and_advice_import_nothing_that_reads_a_node():
         if part_of(module) in ("runs", "advice") and name.startswith("agent.")
     }
     assert used <= {"advice", "runs", "runtime", "formats", "records", "errors"}
+
+
+def test_the_hub_and_what_it_serves_with_import_nothing_that_reads_a_node():
+    used = {
+        part_of(name)
+        for module, name in EDGES
+        if part_of(module) in ("hub", "serving") and name.startswith("agent.")
+    }
+    pure = {"advice", "runs", "runtime", "formats", "records", "errors", "paths", "__version__"}
+    assert used <= {"hub", "serving", *pure}
+
+
+def test_only_its_own_commands_import_the_hub():
+    users = {m for m, name in EDGES if name.startswith("agent.hub") and part_of(m) != "hub"}
+    assert {module.rpartition(".")[0] for module in users} == {"agent.cli.commands.hub"}
 
 
 def test_nothing_outside_jobs_imports_a_tracked_job_or_step():

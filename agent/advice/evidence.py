@@ -48,7 +48,8 @@ def _unknowns(submission: Submission) -> list[str]:
     if not all(map(_has_known_end, submission.last_attempts)):
         found.append("it has done its work" if submission.scope.is_inside else "it completed")
     if submission.scope.has_all_sources is None and submission.asked.nodes is None:
-        found.append("this was its only node")
+        has_nodes = submission.has_several_nodes
+        found.append("these were all its nodes" if has_nodes else "this was its only node")
     if any(job.scheduler == "htcondor" for job in submission.jobs):
         found.append("its cluster had no other job")
     return found
@@ -121,6 +122,8 @@ def a_cluster_of_its_own(submission: Submission) -> str | None:
 
 
 def all_sources(submission: Submission) -> str | None:
+    if submission.scope.nodes_missing:
+        return f"{submission.scope.nodes_missing} sent nothing of it"
     if submission.scope.has_all_sources is False:
         return "a part of the job is missing, such as another node's"
     return None

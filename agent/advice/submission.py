@@ -36,6 +36,7 @@ class Scope(NamedTuple):
     has_all_sources: bool | None = True  # every source was read; None if only one node was asked
     array_tasks: int | None = None  # by the scheduler's accounting
     is_inside: bool = False  # the job asks about itself, as its last act
+    nodes_missing: str | None = None  # a hostlist of those that sent the hub nothing of it
 
 
 class Submission(Struct, frozen=True, kw_only=True, dict=True):

@@ -32,6 +32,7 @@ COMMANDS = {
     "scale": "work out the percentages of a step that is not running",
     "declare": "declare a job or a step to the agent, from a prolog or a launcher",
     "cluster": "ask many nodes at once, route to them, or see where a job fits",
+    "hub": "keep every node's jobs in one place, for the login nodes",
     "hostlist": "expand or fold Slurm's hostlists",
     "lsf": "read LSF's accounting files into JSON lines or APEL records",
     "doctor": "say what the agent sees of this node, and what to change",

@@ -9,7 +9,6 @@ import msgspec
 from agent.cli import complain
 from agent.cli.period_runs import PeriodRuns, samples_of
 from agent.client import Fields
-from agent.formats.words import UNKNOWN
 from agent.records import JobEnded, JobRecord
 from agent.runs.counting import Counted
 from agent.runs.grouping import sorted_on_disk
@@ -35,7 +34,7 @@ class EndedJobs(PeriodRuns):
     def __init__(self, args: argparse.Namespace) -> None:
         super().__init__(args)
         self.count = 0
-        self.is_filtered = False
+        self.is_filtered = self.is_from_hub = False
 
     def records(self) -> Iterator[Fields]:
         """The oldest end first."""
@@ -45,15 +44,12 @@ class EndedJobs(PeriodRuns):
             yield job | {name: rounded(getattr(hours, figure)) for name, figure in shown}
 
     def _of_history(self) -> Iterator[tuple[Fields, Hours | None]]:
-        selection = self.selection
-        if selection.user != UNKNOWN:  # the daemon has chosen, and knows the names that lines lack
-            selection = selection._replace(user=None)
         for page in self.history(self._args.job):
-            self.is_filtered = page["filtered"]
+            self.is_filtered, self.is_from_hub = page["filtered"], "hub" in page
             for job in page["jobs"]:
                 line = msgspec.convert(job, JobLine)
                 hours = hours_in(self.period, line, list(samples_of(job, page)))
-                if hours and selection.has(line):
+                if hours:
                     yield {"host": page["host"], **job}, hours
 
     def _of_logs(self) -> Iterator[tuple[Fields, Hours | None]]:

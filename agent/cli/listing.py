@@ -36,7 +36,10 @@ def conclude(args: argparse.Namespace, answer: Fields, nouns: str, *, is_empty: 
 def _why_none(args: argparse.Namespace, answer: Fields, nouns: str) -> str:
     which = f"matching {nouns}" if args.job or args.user else nouns
     if args.ended:
-        return f"No {which} have ended{'' if getattr(args, 'files', None) else ' lately'}."
+        is_of_cluster = getattr(args, "files", None) or answer.get("hub")
+        return f"No {which} have ended{'' if is_of_cluster else ' lately'}."
+    if answer.get("hub"):
+        return f"No {which} are running."
     if answer["running"]:
         return f"No {which}{' of yours' * answer['filtered']}, of {answer['running']} on the node."
     sought, busy = answer.get("looked_for", ()), answer.get("cpus_outside_jobs")

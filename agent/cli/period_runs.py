@@ -1,8 +1,9 @@
 """Gathers the runs of a period from logs or from the daemon, and says what may be missing."""
 
 import argparse
-import time
+import math
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 import msgspec
 
@@ -10,25 +11,20 @@ from agent.cli import complain, logs
 from agent.cli.period import period_of
 from agent.cli.query import ask, ask_pages
 from agent.client import Fields
-from agent.formats.words import ONLY_YOUR_JOBS, UNKNOWN, counted
-from agent.records import Gap
+from agent.errors import NoRouteError
+from agent.formats.words import NO_HUB, ONLY_YOUR_JOBS, counted, date_and_time
+from agent.records import Gap, Point
 from agent.runs import node_lives
 from agent.runs.counting import Counted, jobs_in
-from agent.runs.job_line import JobLine
+from agent.runs.gaps import describe_gap
+from agent.runs.job_line import JobLine, sample_at
 from agent.runs.log_reader import read_lines, time_of
 from agent.runs.periods import Period
-from agent.runs.usage import Selection
+from agent.runs.usage import Group, Grouping, Selection, usage_of
 
 _JOB_EVENTS = (b"job_started", b"job_sample", b"job_ended")
 _HOLES_NAMED = 5
-_GAPS = {
-    "new": "the history began only at {until}",
-    "age": "the history no longer has the jobs that ended up to {until}; see history.keep",
-    "size": "the history was full, and dropped jobs that ended up to {until}; see history.max_size",
-    "replaced": "the history was begun anew at {until}",
-    "outage": "the history could not be written from about {since} to {until}",
-    "down": "no agent ran from about {since} to {until}",
-}
+_GAPS_ALWAYS_TOLD = ("size", "outage", "down", "unsent", "rejected", "silent")
 
 _decode_line = msgspec.json.Decoder(JobLine).decode
 
@@ -42,6 +38,13 @@ class PeriodRuns:
         self.selection = Selection(args.user, args.account, args.partition, args.cluster)
         self._args = args
         self._nodes = node_lives.NodeLives()
+
+    def usage(self, by: Grouping) -> list[Group]:
+        """A hub makes the sums itself, with the same code."""
+        if not (self._args.files or self._args.root):
+            with suppress(NoRouteError):
+                return self._from_hub(by)
+        return usage_of(self.jobs(), by)
 
     def jobs(self, *, with_whole_lines: bool = False) -> Iterator[list[Counted]]:
         """The selected runs of each job id."""
@@ -60,18 +63,28 @@ class PeriodRuns:
 
     def history(self, job: str | None = None) -> Iterator[Fields]:
         """The daemon's pages."""
-        period, user = self.period, self.selection.user
-        since = period.since if period.since in period.edges else None
-        edges = ",".join(map(str, period.edges)) or None
-        user = None if user == UNKNOWN else user
-        problems = set()
-        for page in ask_pages(self._args, "history", job=job, user=user, since=since, edges=edges):
+        asked, problems = self._parameters(), set()
+        asked |= {"job": job, "edges": ",".join(map(str, self.period.edges)) or None}
+        for page in ask_pages(self._args, "history", **asked):
             problems.add(page["problem"])
             yield page
         for problem in filter(None, problems):
             self._lacks(problem)
-        for gap in msgspec.convert(page["gaps"], list[Gap]):
-            self._tell_of(gap)
+        self._tell_of(page["gaps"])
+
+    def _parameters(self) -> Fields:
+        edges = {name: at for name, at in self.period._asdict().items() if math.isfinite(at)}
+        return edges | self.selection._asdict()
+
+    def _from_hub(self, by: Grouping) -> list[Group]:
+        ended = "yes" if self._args.ended else None
+        answer = ask(self._args, "usage", by=by, ended=ended, **self._parameters())
+        if answer["problem"]:
+            self._lacks(answer["problem"])
+        self._tell_of(answer["gaps"])
+        if answer["filtered"]:
+            complain(ONLY_YOUR_JOBS)
+        return msgspec.convert(answer["groups"], list[Group])
 
     def _from_daemon(self) -> Iterator[JobLine]:
         running = ask(self._args, "jobs")  # first, so that a job which ends meanwhile is not lost
@@ -82,6 +95,8 @@ class PeriodRuns:
                 yield from samples_of(job, page)
         if running["filtered"]:
             complain(ONLY_YOUR_JOBS)
+        if not (running["schedulers"] or running["running"] or self._args.root):
+            complain(NO_HUB)
         if running["problem"]:
             self._lacks(running["problem"])
 
@@ -109,23 +124,32 @@ class PeriodRuns:
     def _check_logs_cover(self, period: Period) -> None:
         holes = self._nodes.holes(period) if period.edges else []
         for host, since, until in holes[:_HOLES_NAMED]:
-            times = f"from {_date(since)} to {_date(until)}" if since else f"before {_date(until)}"
+            times = (
+                f"from {date_and_time(since)} to {date_and_time(until)}"
+                if since
+                else f"before {date_and_time(until)}"
+            )
             self._lacks(f"the logs lack the lines of {host or 'every node'} {times}")
         if len(holes) > _HOLES_NAMED:
             self._lacks(f"the logs have {counted(len(holes) - _HOLES_NAMED, 'more such hole')}")
         if drops := [time for time in self._nodes.drops if time >= period.since]:
-            self._lacks(f"an agent dropped starts or ends, first at {_date(min(drops))}")
+            self._lacks(f"an agent dropped starts or ends, first at {date_and_time(min(drops))}")
 
-    def _tell_of(self, gap: Gap) -> None:
-        """Reports a gap in the period, or with no period, in what the history should have."""
-        period = self.period
-        if gap.until < period.since or (gap.since or 0) >= period.until:
-            return
-        why = _GAPS[gap.cause].format(since=_date(gap.since or 0), until=_date(gap.until))
-        if gap.cause == "new" and period.edges:
-            complain(why)
-        elif period.edges or gap.cause in ("size", "outage", "down"):
+    def _tell_of(self, gaps: object) -> None:
+        """Reports those in the period, or with no period, in what should have been kept."""
+        period, missing = self.period, []
+        for gap in msgspec.convert(gaps, list[Gap]):
+            if gap.until < period.since or (gap.since or 0) >= period.until:
+                continue
+            if gap.cause in ("new", "new_hub"):
+                if period.edges:
+                    complain(describe_gap(gap))
+            elif period.edges or gap.cause in _GAPS_ALWAYS_TOLD or (gap.host and gap.since):
+                missing.append(describe_gap(gap))
+        for why in missing[:_HOLES_NAMED]:
             self._lacks(why)
+        if len(missing) > _HOLES_NAMED:
+            self._lacks(f"there are {len(missing) - _HOLES_NAMED} more such gaps, or over")
 
     def _lacks(self, why: str) -> None:
         complain(f"jobs may be missing: {why}")
@@ -134,12 +158,5 @@ class PeriodRuns:
 
 def samples_of(job: Fields, page: Fields) -> Iterable[JobLine]:
     """The job as it was at each of the page's points of its timeline."""
-    for point in page["points"].get(job["job_key"], ()):
-        sample = {"event": "job_sample", "read_time": point["time"], "complete": False}
-        yield msgspec.convert(
-            job | point | sample | {"end_time": None, "wall_seconds": None}, JobLine
-        )
-
-
-def _date(when: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(min(when, 1e11)))
+    points = msgspec.convert(page["points"].get(job["job_key"], ()), list[Point])
+    return [sample_at(point, msgspec.convert(job, JobLine)) for point in points]

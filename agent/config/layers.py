@@ -65,4 +65,4 @@ def merge(first: Sequence[Layer], drop_ins: Sequence[str], host: str | None) -> 
     """A drop-in for other hosts is read no further than its `hosts`. Raises `UsageError`."""
     read = {path: read_layer(path, drop_in_for=(host or "").lower()) for path in drop_ins}
     applied = [*first, *filter(None, read.values())]
-    return Merged(build(applied), applied, [path for path in read if read[path] is None])
+    return Merged(build(applied, Config), applied, [path for path in read if read[path] is None])

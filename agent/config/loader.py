@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_origin, get_type_hint
 
 import msgspec
 import yaml
+from msgspec import Struct
 
-from agent.config.settings import Config, Hostlists, Section, parse_history_size
+from agent.config.settings import Config, Hostlists, parse_history_size
 from agent.errors import UsageError, cause
 from agent.formats import hostlist
 from agent.formats.units import KIB, parse_retention
@@ -31,7 +32,7 @@ _YAML_HINTS = {
 # Each of these parsers refuses some bare numbers.
 _UNITS: dict[Any, str] = {parse_retention: "s", parse_history_size: "M"}
 
-S = TypeVar("S", bound=Section)
+S = TypeVar("S", bound=Struct)
 
 
 class _ConfigError(Exception):
@@ -60,7 +61,9 @@ class Layer(NamedTuple):
     has_hosts: bool = False
 
 
-def read_layer(file: str, *, drop_in_for: str | None = None) -> Layer | None:
+def read_layer(
+    file: str, *, drop_in_for: str | None = None, section: type[Struct] = Config
+) -> Layer | None:
     """None for a drop-in that is not for that host; `ANY_HOST` has all. Raises `UsageError`."""
     try:
         with open(file, "rb") as stream:
@@ -73,7 +76,7 @@ def read_layer(file: str, *, drop_in_for: str | None = None) -> Layer | None:
         hosts = () if drop_in_for is None else _take_hosts(document)
         if drop_in_for is not None and hosts and not _is_among(drop_in_for, hosts):
             return None
-        values = dict(_values(document, Config, ""))
+        values = dict(_values(document, section, ""))
         if drop_in_for is not None and values.get("host") and not hosts:
             raise _ConfigError("host: this would give every node one name; did you mean hosts?")
         return Layer(file, values, has_hosts=bool(hosts))
@@ -83,7 +86,7 @@ def read_layer(file: str, *, drop_in_for: str | None = None) -> Layer | None:
         raise UsageError(f"{file}: {error}") from None
 
 
-def build(layers: Sequence[Layer]) -> Config:
+def build(layers: Sequence[Layer], whole: type[S]) -> S:
     """The settings that these give together. Raises `UsageError`."""
     values = {key: value for layer in layers for key, value in layer.values.items()}
 
@@ -100,7 +103,7 @@ def build(layers: Sequence[Layer]) -> Config:
             files = (each.file for each in layers if any(k.startswith(prefix) for k in each.values))
             raise UsageError(f"{', '.join(files)}: {error}") from None
 
-    return section_of(Config, "")
+    return section_of(whole, "")
 
 
 def dump(config: Config, notes: Mapping[str, str], *, ascii_only: bool = False) -> str:
@@ -157,7 +160,7 @@ def _is_section(kind: Any) -> bool:
     return get_origin(kind) is None
 
 
-def _kinds(section: type[Section]) -> dict[str, Any]:
+def _kinds(section: type[Struct]) -> dict[str, Any]:
     hints = get_type_hints(section, include_extras=True)
     return {name: hints[name] for name in section.__struct_fields__}
 
@@ -197,7 +200,7 @@ def _is_among(host: str, lists: Sequence[str]) -> bool:
     )
 
 
-def _values(node: yaml.Node, section: type[Section], prefix: str) -> Iterator[tuple[str, Any]]:
+def _values(node: yaml.Node, section: type[Struct], prefix: str) -> Iterator[tuple[str, Any]]:
     if not isinstance(node, yaml.MappingNode):
         place = prefix.rstrip(".") or "the file"
         example = section.__struct_fields__[0]
@@ -231,6 +234,8 @@ def _values(node: yaml.Node, section: type[Section], prefix: str) -> Iterator[tu
 
 
 def _value(node: yaml.Node, kind: Any, key: str) -> Any:
+    if get_origin(kind) is dict:
+        return _mapping(node, kind, key)
     if get_origin(kind) is tuple:
         items = node.value if isinstance(node, yaml.SequenceNode) else [node]
         # An alias is the same node again: three bytes that could each cost a long value's parsing.
@@ -242,3 +247,15 @@ def _value(node: yaml.Node, kind: Any, key: str) -> Any:
         return parse(node.value.strip())
     except ValueError as error:
         raise _ConfigError(f"{key}: {error}", node.start_mark) from None
+
+
+def _mapping(node: yaml.Node, kind: Any, key: str) -> dict[str, Any]:
+    """One whose keys are the site's own names."""
+    if not isinstance(node, yaml.MappingNode):
+        raise _ConfigError(f"{key} must hold keys, such as 'name: ...'", node.start_mark)
+    (of_names, of_values), found = get_args(kind), dict[str, Any]()
+    for name_node, value_node in node.value:
+        if (name := _value(name_node, of_names, key)) in found:
+            raise _ConfigError(f"{key}.{name}: repeated key", name_node.start_mark)
+        found[name] = () if _is_null(value_node) else _value(value_node, of_values, f"{key}.{name}")
+    return found

@@ -25,14 +25,10 @@ from agent.formats.units import (
     parse_retention,
     parse_size,
     parse_switch,
+    parse_text,
+    parse_url,
 )
 from agent.scaling import Bounds
-
-
-def _text(text: str) -> str:
-    if not text or not text.isprintable() or len(text) > 4096:
-        raise ValueError(f"expected one line of 1 to 4096 characters, found {quoted(text)}")
-    return text
 
 
 def _switch_or_auto(text: str) -> bool | str:
@@ -74,7 +70,7 @@ def _cpu_budget(text: str) -> float:
 
 
 def _socket_path(text: str) -> str:
-    if len(os.fsencode(_text(text))) > paths.MAX_SOCKET_BYTES:
+    if len(os.fsencode(parse_text(text))) > paths.MAX_SOCKET_BYTES:
         raise ValueError(f"a socket's path has at most {paths.MAX_SOCKET_BYTES} bytes")
     return text
 
@@ -101,7 +97,7 @@ def _pci_id(text: str) -> str:
 
 
 def _hostlist(text: str) -> str:
-    if re.search(r"[^\w.,\[\] -]", text, re.ASCII) or not hostlist.count(_text(text)):
+    if re.search(r"[^\w.,\[\] -]", text, re.ASCII) or not hostlist.count(parse_text(text)):
         raise ValueError(f"expected a hostlist such as gpu[01-16], found {quoted(text)}")
     return text.lower()
 
@@ -123,7 +119,7 @@ def _gpu_in_order(text: str) -> str:
 
 
 def _cgroup_pattern(text: str) -> str:
-    literal = re.sub(r"\{(job|step|uid)\}", "", _text(text))
+    literal = re.sub(r"\{(job|step|uid)\}", "", parse_text(text))
     if "{" in literal or "}" in literal:
         raise ValueError(f"only {{job}}, {{step}} and {{uid}} may be in braces: {quoted(text)}")
     if text.count("{job}") != 1 or text.count("{step}") > 1 or text.count("{uid}") > 1:
@@ -137,8 +133,8 @@ def _cgroup_pattern(text: str) -> str:
     return text.strip("/")
 
 
-Text = Annotated[str, _text]
-OptionalText = Annotated[str | None, _text]
+Text = Annotated[str, parse_text]
+OptionalText = Annotated[str | None, parse_text]
 Switch = Annotated[bool, parse_switch]
 Count = Annotated[int, parse_count]
 Positive = Annotated[int, parse_positive]
@@ -257,6 +253,18 @@ class HistorySettings(Section, frozen=True):
     max_size: Annotated[int, parse_history_size] = 256
 
 
+class HubSettings(Section, frozen=True):
+    url: tuple[Annotated[str, parse_url], ...] = ()
+    certificate: OptionalText = None
+    secret_file: Text = paths.HUB_SECRET
+    login: Switch = False
+    interval: Seconds = 180.0
+
+    def __post_init__(self) -> None:
+        if self.login and not self.url:
+            raise ValueError("hub.login needs hub.url")
+
+
 class SocketSettings(Section, frozen=True):
     path: Annotated[str, _socket_path] = paths.SOCKET
     group: OptionalText = None
@@ -297,6 +305,7 @@ class Config(Section, frozen=True):
     processes: ProcessSettings = ProcessSettings()
     output: OutputSettings = OutputSettings()
     history: HistorySettings = HistorySettings()
+    hub: HubSettings = HubSettings()
     socket: SocketSettings = SocketSettings()
     metrics: MetricsSettings = MetricsSettings()
     lsf: LsfSettings = LsfSettings()

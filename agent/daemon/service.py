@@ -20,16 +20,16 @@ from agent.daemon.accounting import LsfFollower
 from agent.daemon.alerts import Alerts
 from agent.daemon.http.access import Access
 from agent.daemon.http.exporter import Exporter
-from agent.daemon.http.listener import listening
+from agent.daemon.http.relay import Relay
 from agent.daemon.http.routes import Routes
-from agent.daemon.http.server import Server
 from agent.daemon.output.destination import Destination
 from agent.daemon.output.journal import LineBudget, Samples, is_journal
 from agent.daemon.output.log import Log
 from agent.daemon.output.outbox import Outbox
 from agent.daemon.recorder import Recorder
 from agent.daemon.schedule import Aligned, Schedule
-from agent.daemon.systemd import Systemd
+from agent.daemon.upload.connection import Hub
+from agent.daemon.upload.uploader import Uploader
 from agent.errors import AgentError, printable
 from agent.formats.cron import parse_cron
 from agent.formats.units import MIB
@@ -44,9 +44,13 @@ from agent.records import (
     Record,
 )
 from agent.runtime.sources import Sources
+from agent.runtime.systemd import Systemd
 from agent.runtime.threads import ThreadPool
+from agent.serving.listener import listening
+from agent.serving.server import Server
 
 FLUSH_SECONDS = 2.0
+LAST_UPLOAD_SECONDS = 3.0
 RELOAD_SECONDS = 10.0
 
 _STDOUT = 1
@@ -103,11 +107,13 @@ class _Service:
         )
         self._monitor.root.descriptors = descriptors.raise_limit()
         self._access = Access(config.socket.group, sources)
+        self._uploader = Uploader(hub := Hub(), self._history, self._monitor.snapshot, sources)
         self._routes = Routes(
             lambda: self._monitor.snapshot(self._status()),
             self._log.feed,
             self._history,
             self._monitor.read_afresh,
+            Relay(hub),
         )
         self._exporter = Exporter(self._routes.answer, self._monitor.sources)
         self._lsf = LsfFollower(self._monitor, self._outbox, self._log.emit)
@@ -135,6 +141,7 @@ class _Service:
             asyncio.create_task(self._recorder.follow_log()),
             asyncio.create_task(self._recorder.keep_history()),
             follower := asyncio.create_task(self._lsf.follow()),
+            uploader := asyncio.create_task(self._uploader.keep_sending()),
             reloader := asyncio.create_task(self._reload_when(signals.reload)),
         )
         self._systemd.ready("sampling")
@@ -143,6 +150,7 @@ class _Service:
         self._systemd.stopping()
         reloader.cancel()
         follower.cancel()
+        uploader.cancel()
         await self._stop(stop.result().name if stop in done else None)
         await self._log.feed.finish(_FOLLOWERS_SECONDS)
         for task in pending:
@@ -175,6 +183,7 @@ class _Service:
         keys = {job.job_key for job in jobs if job.cgroup_offsets}
         self._history.add(self._monitor.read_afresh(keys))
         self._monitor.close()
+        await _at_most(LAST_UPLOAD_SECONDS, self._uploader.finish())
         deadline = time.monotonic() + FLUSH_SECONDS
         await _at_most(FLUSH_SECONDS / 4, self._recorder.save())
         # This also makes room for `lines_dropped` and the last line.
@@ -191,6 +200,7 @@ class _Service:
         self._recorder.emit(*records)
         if len(records) == 1:
             self._alerts.note(records[0])
+            self._uploader.note(records[0])
 
     def _set_timetable(self) -> None:
         topology = self._config.topology
@@ -255,6 +265,7 @@ class _Service:
         self._monitor.configure(config)
         self._history.config = config
         self._lsf.wake()
+        self._uploader.wake()
         self._outbox.capacity = config.output.buffer * MIB
         if destination:
             self._outbox.redirect(destination)
@@ -282,6 +293,7 @@ class _Service:
             output_error=self._outbox.error,
             reloads=self._reloads,
             config_error=self._config_error,
+            upload=self._uploader.status,
         )
 
 

@@ -29,6 +29,12 @@ _MAX_MEBIBYTES = 2**40
 _MIN_SECONDS, _MAX_SECONDS = 0.01, 366 * 86400
 
 
+def parse_text(text: str) -> str:
+    if not text or not text.isprintable() or len(text) > 4096:
+        raise ValueError(f"expected one line of 1 to 4096 characters, found {quoted(text)}")
+    return text
+
+
 def parse_switch(text: str) -> bool:
     if text.lower() not in _SWITCH:
         raise ValueError(f"expected true or false, found {quoted(text)}")
@@ -99,6 +105,16 @@ def parse_address(text: str) -> tuple[str, int]:
     raise ValueError(
         f"expected an IP address and a port, such as 127.0.0.1:9817, found {quoted(text)}"
     )
+
+
+def parse_url(text: str) -> str:
+    """A hub's: ``https://head:9818``."""
+    match = re.fullmatch(
+        r"(https://(?:[\w.-]{1,253}|\[[0-9a-f:.]{2,45}\])(?::([0-9]{1,5}))?)/?", text.lower(), re.A
+    )
+    if not match or not 0 < int(match[2] or 443) < 65536:
+        raise ValueError(f"expected an address such as https://head:9818, found {quoted(text)}")
+    return match[1]
 
 
 def _amount(text: str, units: dict[str, float]) -> float | None:

@@ -8,6 +8,10 @@ UNKNOWN = "-"
 CLAMPED = "* clamped to the bounds of scaling.min and scaling.max"
 ONLY_YOUR_OWN = "only your own steps are shown"  # `cluster steps` matches this text on stderr
 ONLY_YOUR_JOBS = "only your own jobs are shown"
+NO_HUB = (
+    "this agent knows only its own node; for the whole cluster, an administrator can run a hub "
+    "and `node-agent hub join --login`"
+)
 BUSY_CPUS = 0.5  # from so many in use outside the jobs, a node is not idle
 HARDWARE_ERROR = "expected no hardware error on GPU"  # begins the line of a GPU's past error
 HARDWARE_NOUNS = {
@@ -75,6 +79,11 @@ def time_of_day(when: float | None, now: float) -> str:
         return UNKNOWN
     local = time.localtime(when)
     return time.strftime("%H:%M" if local[:3] == time.localtime(now)[:3] else "%b %d %H:%M", local)
+
+
+def date_and_time(when: float) -> str:
+    """In local time: ``2026-12-24 14:05``."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(min(when, 1e11)))
 
 
 def step_name(record: Mapping[str, Any]) -> str:

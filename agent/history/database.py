@@ -60,6 +60,16 @@ _ADDITIONS = """
     -- after it say when one last did.
     CREATE TABLE IF NOT EXISTS life (began REAL, age REAL, alive REAL, boot TEXT, uptime REAL);
     CREATE TABLE IF NOT EXISTS ages (age REAL NOT NULL, last_number INTEGER NOT NULL);
+    -- The hub has the ends up to `number`. `id` tells it this file from the node's earlier ones.
+    -- The last two columns are the highest of any job's end that was removed.
+    CREATE TABLE IF NOT EXISTS sent (
+        id TEXT, number INTEGER, key TEXT, time REAL, removed_number INTEGER, removed_time REAL
+    );
+    INSERT INTO sent SELECT hex(randomblob(16)), 0, '', 0, 0, 0
+    WHERE NOT EXISTS (SELECT 1 FROM sent);
+    CREATE TABLE IF NOT EXISTS hub_gaps (
+        cause TEXT, since REAL, until REAL, PRIMARY KEY (cause, since)
+    );
 """
 _EARLIER_REMOVALS = """
     INSERT INTO gaps SELECT 'age', '', NULL, 0, time FROM ends

@@ -1,5 +1,6 @@
 """Follows the jobs and steps that are running, and holds what is yet to be stored of them."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
@@ -7,6 +8,7 @@ from operator import attrgetter
 
 from agent.history.store import MAX_SAMPLE_AGE_SECONDS, Entry, better_of
 from agent.records import JobRecord, Point, StepRecord, StepSample
+from agent.runs.document import Document
 from agent.runs.run import is_end, key_of
 from agent.runs.timeline import Timeline
 
@@ -111,6 +113,21 @@ class PendingWrites:
 
     def timeline_of(self, job_key: str) -> tuple[Point, ...]:
         return self._followed[job_key].timeline.points if job_key in self._followed else ()
+
+    def running(self) -> dict[str, Document]:
+        """Each job by its key, with the steps that are running."""
+        latest = [followed.latest for followed in self._followed.values()]
+        steps = defaultdict(list)
+        for step in latest:
+            if isinstance(step, StepRecord):
+                steps[step.job_key].append(step)
+        return {
+            job.job_key: Document(
+                job=job, steps=tuple(steps[job.job_key]), timeline=self.timeline_of(job.job_key)
+            )
+            for job in latest
+            if isinstance(job, JobRecord)
+        }
 
     def oldest(self, count: int) -> dict[str, Entry]:
         return dict(islice(self._waiting.items(), count))

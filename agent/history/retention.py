@@ -6,21 +6,29 @@ Each function removes one batch, and returns whether there was any to remove.
 import sqlite3
 from collections.abc import Sequence
 
+from agent.history import uploads
 from agent.history.gaps import add_gap
 from agent.records import HistoryGapCause
 
 MIN_SHARE_OF_STEPS = 0.1  # of the ends; with more than that, no job is removed for room
 
 _BATCH = 64
+_ALL = 2**62
 _AGES_KEPT = 1000  # so an end is removed within a thousandth of `keep` of when it is due
 
 _OWNERS = """
-    SELECT nth_step > 0, uid, count(*) FROM ends INDEXED BY owners
+    SELECT nth_step > 0, uid, count(*) FROM ends INDEXED BY owners WHERE number <= ?
     GROUP BY nth_step > 0, uid ORDER BY count(*) DESC
 """
 _OLDEST_OF_OWNER = f"""
-    SELECT number FROM ends INDEXED BY owners WHERE (nth_step > 0) = ? AND uid IS ?
+    SELECT number FROM ends INDEXED BY owners WHERE (nth_step > 0) = ? AND uid IS ? AND number <= ?
     ORDER BY number LIMIT {_BATCH}
+"""
+_OLDER = f"""
+    SELECT number FROM ends
+    WHERE number <= min(:sent, (SELECT max(last_number) FROM ages WHERE age <= :age))
+        AND job_key NOT IN (SELECT job_key FROM ends WHERE number > :sent)
+    LIMIT {_BATCH}
 """
 _COUNT_STEPS = """
     INSERT INTO step_counts VALUES (?, ?)
@@ -38,29 +46,39 @@ def note_age(db: sqlite3.Connection, age: float, keep: float) -> None:
         )
 
 
-def remove_older(db: sqlite3.Connection, age: float) -> bool:
-    """Those that were stored by the time that the history was `age` seconds old."""
-    due = "number <= (SELECT max(last_number) FROM ages WHERE age <= ?)"
-    rows = db.execute(f"SELECT number FROM ends WHERE {due} LIMIT {_BATCH}", [age]).fetchall()
-    return _remove(db, rows, "age")
+def remove_older(db: sqlite3.Connection, age: float, *, has_hub: bool) -> bool:
+    """Those that were stored by the time that the history was `age` seconds old, and are sent."""
+    rows = db.execute(_OLDER, {"age": age, "sent": _last_sent(db, has_hub)}).fetchall()
+    return _remove(db, rows, "age", has_hub)
 
 
-def make_room(db: sqlite3.Connection) -> bool:
-    """Steps go before jobs, and of each, the oldest of the user who has the most."""
-    owners = db.execute(_OWNERS).fetchall()
-    steps, ends = (sum(n for is_step, _, n in owners if is_step >= least) for least in (1, 0))
-    takes_steps = steps > MIN_SHARE_OF_STEPS * ends
-    owner = next(((is_step, uid) for is_step, uid, _ in owners if is_step == takes_steps), None)
-    return bool(owner) and _remove(db, db.execute(_OLDEST_OF_OWNER, owner or ()).fetchall(), "size")
+def make_room(db: sqlite3.Connection, *, has_hub: bool) -> bool:
+    """What the hub has goes first, and steps before jobs: the oldest of the user with the most."""
+    for last in (_last_sent(db, has_hub), _ALL):
+        owners = db.execute(_OWNERS, [last]).fetchall()
+        steps, ends = (sum(n for is_step, _, n in owners if is_step >= least) for least in (1, 0))
+        for is_step, uid, _ in owners:
+            if is_step == (steps > MIN_SHARE_OF_STEPS * ends):
+                rows = db.execute(_OLDEST_OF_OWNER, (is_step, uid, last)).fetchall()
+                return _remove(db, rows, "size", has_hub)
+    return False
 
 
-def _remove(db: sqlite3.Connection, rows: Sequence[tuple[int]], cause: HistoryGapCause) -> bool:
+def _last_sent(db: sqlite3.Connection, has_hub: bool) -> int:
+    return uploads.progress(db).sent.number if has_hub else _ALL
+
+
+def _remove(
+    db: sqlite3.Connection, rows: Sequence[tuple[int]], cause: HistoryGapCause, has_hub: bool
+) -> bool:
     for row in rows:
-        columns = "SELECT job_key, nth_step, time, uid, user FROM ends WHERE number = ?"
-        for job_key, nth_step, time, *owner in db.execute(columns, row).fetchall():
+        columns = "SELECT job_key, nth_step, time, record, uid, user FROM ends WHERE number = ?"
+        for job_key, nth_step, time, record, *owner in db.execute(columns, row).fetchall():
             db.execute("DELETE FROM ends WHERE number = ?", row)
             if not nth_step:
                 add_gap(db, cause, 0, time, *(owner if cause == "size" else ()))
+                if has_hub:
+                    uploads.note_removal(db, *row, record, time)
                 db.execute("DELETE FROM ends WHERE job_key = ? AND nth_step > 0", [job_key])
                 db.execute("DELETE FROM step_counts WHERE job_key = ?", [job_key])
             elif _has_job(db, job_key):

@@ -1,25 +1,27 @@
 """Writes the history's records and reads them back. Each call blocks, and raises `SourceError`."""
 
 import sqlite3
+import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from agent.formats.json_text import json_line
 from agent.formats.units import MIB
-from agent.history import life, retention
+from agent.history import life, retention, uploads
 from agent.history.database import Database, pragma
 from agent.history.gaps import add_gap, gaps_of, merge_older
 from agent.history.life import Clocks
 from agent.history.outage import OutageMark
-from agent.records import Gap, JobRecord, Point, StepEnded, StepRecord
+from agent.history.outgoing import Outgoing
+from agent.records import Gap, JobRecord, Point, Position, Receipt, StepEnded, StepRecord
+from agent.runs.document import MAX_ENDED_STEPS, Document
 from agent.runs.ids import aliases_of, job_names
 from agent.runs.run import is_end, key_of, preferred, record_of
 from agent.runs.timeline import Timeline
 
-MAX_STEPS = 1000  # of one job, so that it cannot push everyone else's jobs out
 MAX_UNLOGGED = 10_000
 MAX_SAMPLE_AGE_SECONDS = 300.0  # of the stored sample of a job or a step that is running
 
@@ -34,6 +36,10 @@ _SET_RUNNING = """
     ON CONFLICT (key) DO UPDATE SET record = excluded.record, timeline = excluded.timeline
 """
 _END = "SELECT key, record, timeline FROM ends WHERE key = ?"
+_END_AGAIN = """
+    UPDATE ends SET number = (SELECT seq FROM sqlite_sequence WHERE name = 'ends'),
+    record = ?, timeline = ? WHERE key = ?
+"""
 _LATEST = "SELECT key, record, timeline FROM ends WHERE {} ORDER BY number DESC LIMIT ?"
 _TIMELINE = msgspec.json.Decoder(list[list[float | int | None]])
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
@@ -109,13 +115,15 @@ class Store:
         with self._database.transaction() as db:
             add_gap(db, "outage", max(0, life.last_alive(db) - MAX_SAMPLE_AGE_SECONDS), now)
 
-    def prune(self, clocks: Clocks, keep: float, max_bytes: int) -> None:
+    def prune(self, clocks: Clocks, keep: float, max_bytes: int, *, has_hub: bool = False) -> None:
         """Remove ends, until the file and SQLite's log of it fit in `max_bytes`."""
         wal_bytes = min(_LARGEST_WAL_BYTES, max_bytes // 8)
         with self._database.transaction() as db:
             age = self._age.read(db, clocks)
             retention.note_age(db, age, keep)
-            merge_older(db, clocks.time_of_day - keep)
+            told_until = uploads.progress(db).sent_at if has_hub else clocks.time_of_day
+            merge_older(db, before := min(clocks.time_of_day, told_until) - keep)
+            uploads.forget_gaps(db, before)
         removed = True
         while removed:
             with self._database.transaction() as db:
@@ -123,8 +131,8 @@ class Store:
                 pragma(db, f"wal_autocheckpoint = {wal_bytes // page_bytes}")
                 pragma(db, f"journal_size_limit = {wal_bytes}")
                 is_full = pragma(db, "page_count") * page_bytes > max_bytes - 3 * wal_bytes
-                removed = retention.remove_older(db, age - keep)
-                removed = removed or (is_full and retention.make_room(db))
+                removed = retention.remove_older(db, age - keep, has_hub=has_hub)
+                removed = removed or (is_full and retention.make_room(db, has_hub=has_hub))
 
     def recall(self, clocks: Clocks) -> SavedState:
         """Read what the last agent left, and note the gap since it ran."""
@@ -186,17 +194,60 @@ class Store:
             WHERE job_key = ? AND nth_step > 0 ORDER BY nth_step DESC LIMIT ?
         """
         with self._database.transaction() as db:
-            rows = db.execute(query, (job_key, MAX_STEPS)).fetchall()
+            rows = db.execute(query, (job_key, MAX_ENDED_STEPS)).fetchall()
             count = _steps_ended(db, job_key)
         steps = _steps(self._entries(rows))
         return Steps(steps, left_out=count - len(steps))
 
+    def last_ended_job(self, uid: str) -> list[JobRecord]:
+        with self._database.transaction() as db:
+            rows = db.execute(_LATEST.format("(nth_step > 0) = 0 AND uid = ?"), (uid, 1)).fetchall()
+        return [job for job, _ in self._entries(rows) if isinstance(job, JobRecord)]
+
+    def outgoing(self, running: Iterable[Document] = ()) -> Outgoing:
+        """The next batch for the hub: the ends that it lacks, and then as many of these as fit."""
+        with self._database.transaction() as db:
+            batch, unsent = _upload_state(db), list(uploads.unsent_ends(db))
+        for position, job_key in unsent:
+            if batch.is_full:
+                break
+            batch.add(self._ended_run(job_key) if job_key else ())
+            batch.up_to = position
+        with self._database.transaction() as db:
+            batch.has_more_ends = uploads.count_unsent(db, batch.up_to.number) > 0
+            batch.gaps = uploads.gaps(db)
+        for document in running:
+            if not (batch.is_full or document.job.job_key in batch.parcels):
+                batch.add([self._with_ended_steps(document)])
+        return batch
+
+    def acknowledge(self, up_to: Position, receipt: Receipt) -> Outgoing:
+        """Takes the hub's receipt for a batch. What it returns has no runs."""
+        with self._database.transaction() as db:
+            uploads.acknowledge(db, up_to, receipt, time.time())
+            return _upload_state(db)
+
+    def _ended_run(self, key: str) -> list[Document]:
+        with self._database.transaction() as db:
+            if not (entries := self._entries(db.execute(_END, [key]).fetchall())):
+                uploads.note_damage(db, key)
+        return [
+            self._with_ended_steps(Document(job=job, timeline=timeline))
+            for job, timeline in entries
+            if isinstance(job, JobRecord)
+        ]
+
+    def _with_ended_steps(self, run: Document) -> Document:
+        ended, left_out = self.steps_of(run.job.job_key)
+        steps = {step.step_key: step for step in (*run.steps, *ended)}
+        return replace(run, steps=tuple(steps.values()), steps_left_out=left_out)
+
     def _end_again(self, db: sqlite3.Connection, stored: list[Any], entry: Entry) -> None:
-        """A cgroup can outlast its end, and be found again."""
+        """A cgroup can outlast its end, and be found again. A new number has it sent again."""
         for earlier in self._entries(stored):
             if (better := better_of(earlier, entry)) is not earlier:
-                update = "UPDATE ends SET record = ?, timeline = ? WHERE key = ?"
-                db.execute(update, (*_texts(better), key_of(entry.record)))
+                db.execute("UPDATE sqlite_sequence SET seq = seq + 1 WHERE name = 'ends'")
+                db.execute(_END_AGAIN, (*_texts(better), key_of(entry.record)))
 
     def _entries(self, rows: Iterable[Sequence[Any]]) -> list[Entry]:
         entries = []
@@ -220,6 +271,12 @@ def better_of(earlier: Entry, later: Entry) -> Entry:
     return Entry(later.record, timeline.points)
 
 
+def _upload_state(db: sqlite3.Connection) -> Outgoing:
+    history, sent, _ = uploads.progress(db)
+    unsent = uploads.count_unsent(db, sent.number)
+    return Outgoing(history, sent, sent, gaps=uploads.gaps(db), unsent=unsent)
+
+
 def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:
     record, nth_step = entry.record, 0
     if isinstance(record, StepRecord):
@@ -227,13 +284,13 @@ def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:
         db.execute(
             "DELETE FROM ends WHERE job_key = ? AND nth_step > 0 AND nth_step <= ? "
             "AND number <= (SELECT number FROM logged)",
-            (record.job_key, nth_step - MAX_STEPS),
+            (record.job_key, nth_step - MAX_ENDED_STEPS),
         )
-    time = getattr(record, "end_time", None) or now
+    ended_at = getattr(record, "end_time", None) or now
     ids = (record.job, *aliases_of(record), record.uid, record.user)
     db.execute(
         "INSERT INTO ends VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (key_of(record), record.job_key, nth_step, time, *ids, *_texts(entry)),
+        (key_of(record), record.job_key, nth_step, ended_at, *ids, *_texts(entry)),
     )
 
 

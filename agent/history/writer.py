@@ -18,6 +18,7 @@ from agent.history.store import SavedState, Store
 from agent.node.kernel import boot_id
 from agent.node.root import Root
 from agent.records import JobRecord, Point, StepEnded, StepRecord
+from agent.runs.document import Document
 from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
 
@@ -74,6 +75,9 @@ class HistoryWriter:
 
     def timeline_of(self, job_key: str) -> tuple[Point, ...]:
         return self._pending.timeline_of(job_key)
+
+    def running(self) -> dict[str, Document]:
+        return self._pending.running()
 
     def unstored_steps(self) -> list[StepEnded]:
         return [end for end in self._pending.ends() if isinstance(end, StepEnded)]
@@ -164,7 +168,8 @@ class HistoryWriter:
         max_bytes = settings.max_size * MIB
         if not self.file:
             max_bytes = min(max_bytes, MAX_BYTES_IN_MEMORY)
-        await self._call(partial(self._store.prune, self._clocks(), settings.keep, max_bytes))
+        prune = partial(self._store.prune, has_hub=bool(self.config.hub.url))
+        await self._call(partial(prune, self._clocks(), settings.keep, max_bytes))
         self._pruned_at = time.monotonic()
 
     def _take_losses(self) -> str | None:

@@ -18,7 +18,10 @@ HIDDEN_COSTS = (
     "and the job id behind a SLUID"
 )
 
-_COSTS = {"controller": "a job's state, array, name, nodes and time limit, and so most advice"}
+_COSTS = {
+    "controller": "a job's state, array, name, nodes and time limit, and so most advice",
+    "hub": "this node's jobs on the login nodes, until the hub has them",
+}
 _FIXES = {
     "controller": "see that the agent's user can run `scontrol show job` for any job; "
     "or set controller.scontrol, controller.node_name or controller.timeout",

@@ -17,8 +17,7 @@ _WITHHELD = "a source is failing; an administrator can see why with `node-agent 
 
 
 def status(snapshot: Snapshot, viewer: Viewer) -> Status:
-    # A source of the whole node is one word. The very name of one such as "step 12.0" is private.
-    failing = (source for source in snapshot.failures if viewer.sees_all or " " not in source)
+    failing = snapshot.failures if viewer.sees_all else snapshot.node_failures
     return Status(
         version=__version__,
         root=snapshot.root,

@@ -30,6 +30,11 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     setup: Setup | None = None  # only for `doctor`
 
     @property
+    def node_failures(self) -> list[str]:
+        """The failing sources of the whole node. A name such as "step 12.0" is private."""
+        return [source for source in self.failures if " " not in source]
+
+    @property
     def cpus_outside_jobs(self) -> float | None:
         """How many were busy since the last tick, on average, and for no known job."""
         node = self.node

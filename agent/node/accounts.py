@@ -1,7 +1,6 @@
-"""Users' names and groups' numbers, from a directory service that may hang."""
+"""Users' names, from a directory service that may hang."""
 
 import asyncio
-import grp
 import pwd
 import time
 from collections.abc import Callable
@@ -67,11 +66,3 @@ def user_name(root: Root, uid: int) -> str | None:
 def _parse_passwd(text: str) -> dict[str, str]:
     rows = (line.strip().split(":") for line in reversed(text.split("\n")))
     return {row[2]: printable(row[0][:255]) for row in rows if len(row) > 2}
-
-
-def group_id(group: str) -> int | None:
-    """The number of a group of this machine, given by name or number."""
-    try:
-        return int(group) if group.isdecimal() else grp.getgrnam(group).gr_gid
-    except (KeyError, OSError):
-        return None

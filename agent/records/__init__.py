@@ -14,6 +14,7 @@ from agent.records.answers import (
     HistoryGapCause,
     Share,
     Status,
+    UploadStatus,
 )
 from agent.records.base import SCHEMA, Audience, Emit, Record, Viewer, discard
 from agent.records.daemon import (
@@ -57,6 +58,7 @@ from agent.records.node import (
 )
 from agent.records.processes import MemoryTrend, NodeConditions, OomVictim, Program, ThreadUse
 from agent.records.runs import Point, Run
+from agent.records.uploads import Batch, NodeState, Parcel, Position, Receipt
 
 __all__ = [
     "SCHEMA",
@@ -64,6 +66,7 @@ __all__ = [
     "AgentStarted",
     "AgentStopped",
     "Audience",
+    "Batch",
     "CgroupVersion",
     "ConfigRejected",
     "ConfigReloaded",
@@ -94,11 +97,15 @@ __all__ = [
     "MemoryTrend",
     "NodeConditions",
     "NodeSample",
+    "NodeState",
     "Offsets",
     "OomVictim",
+    "Parcel",
     "Point",
+    "Position",
     "ProcessDetail",
     "Program",
+    "Receipt",
     "Record",
     "RecordRejected",
     "Request",
@@ -116,6 +123,7 @@ __all__ = [
     "Topology",
     "TopologyChanged",
     "TopologySource",
+    "UploadStatus",
     "UseRecord",
     "Viewer",
     "discard",

@@ -1,8 +1,8 @@
 """The answers to questions, which are never lines of the log."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from agent.records.node import NodeSample, Topology
 
@@ -10,12 +10,20 @@ CgroupVersion = Literal["v1", "v2", "hybrid"]
 HistoryGapCause = Literal["new", "age", "size", "replaced", "outage", "down"]
 
 
-class Gap(Struct, frozen=True):
-    """A time of which the history may lack jobs. With no `since`, it is all the time before."""
+class Gap(Struct, frozen=True, omit_defaults=True):
+    """A time of which jobs may be missing. With no `since`, it is all the time before."""
 
-    cause: HistoryGapCause
-    since: float | None
-    until: float
+    cause: Annotated[str, Meta(pattern=r"^\w{1,32}$")]  # the hub has more than a history
+    since: Annotated[float, Meta(ge=0, le=1e11)] | None
+    until: Annotated[float, Meta(ge=0, le=1e11)]
+    host: str | None = None  # in an answer of the hub
+    detail: str | None = None  # it can name a job
+
+
+class UploadStatus(Struct, frozen=True):
+    sent_time: float | None = None  # when the hub last confirmed a batch of this agent
+    unsent: int | None = None  # the ends of jobs and steps that wait for the hub
+    gaps: tuple[Gap, ...] = ()
 
 
 class Share(Struct, frozen=True, kw_only=True):
@@ -45,6 +53,7 @@ class DaemonStatus(Struct, frozen=True, kw_only=True):
     output_error: str | None
     reloads: int
     config_error: str | None
+    upload: UploadStatus | None = None
 
 
 class Status(Struct, frozen=True, kw_only=True):

@@ -6,11 +6,15 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from agent.records import Run
+from agent.records import JobRecord, Run
 from agent.runs.figures import MAX_PAUSE_SECONDS, span_of
 from agent.runs.ids import array_of
+from agent.runs.job_line import JobLine
+from agent.runs.periods import Period
 
 MAX_CLOCK_SKEW_SECONDS = 10.0  # between the controller and a node
+
+Wanted = Period | list[str]  # the jobs of a period, or those with these ids
 
 
 class Details(Struct, frozen=True, kw_only=True):
@@ -24,6 +28,8 @@ class Details(Struct, frozen=True, kw_only=True):
     state: str | None  # None until it has ended
     exit_code: int | None
     exit_signal: int | None
+    account: str | None = None
+    partition: str | None = None
 
 
 class Accounted(Struct, frozen=True, kw_only=True):
@@ -35,6 +41,8 @@ class Accounted(Struct, frozen=True, kw_only=True):
     start_time: float | None
     end_time: float | None
     tasks: int = 1
+    cluster: str | None = None
+    hosts: str | None = None  # a hostlist
     details: Details
 
 
@@ -45,15 +53,16 @@ def with_accounting(
     of_job = defaultdict(list)
     for entry in entries:
         of_job[entry.job].append(entry)
-    found = [_entry_of(run, of_job[run.job.job]) for run in runs]
+    found = [entry_of(run.job, span_of(run), of_job[run.job.job]) for run in runs]
     latest = max(filter(None, found), key=lambda entry: entry.submit_time, default=None)
     pairs = zip(runs, found, strict=True)
     return [_completed(run, entry) if entry else run for run, entry in pairs], latest
 
 
-def _entry_of(run: Run, entries: Sequence[Accounted]) -> Accounted | None:
+def entry_of(
+    job: JobRecord | JobLine, span: tuple[float, float] | None, entries: Sequence[Accounted]
+) -> Accounted | None:
     """The id alone does not tell, as it can come again, and the run may be of another cluster."""
-    job, span = run.job, span_of(run)
     if job.scheduler != "slurm" or not span:
         return None
     middle = sum(span) / 2

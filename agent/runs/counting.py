@@ -14,7 +14,7 @@ from agent.runs.run import rank
 MAX_CLOCK_SKEW_SECONDS = 60.0  # between the nodes of one job
 
 _LINES_AT_ONCE = 20_000
-_SHARED_FACTS = ("cluster", "uid", "user", "account", "partition")
+SHARED_FACTS = ("cluster", "uid", "user", "account", "partition")
 
 _Names = dict[tuple[str | None, str | None], str]  # by cluster and uid: a line can lack the user
 
@@ -35,7 +35,8 @@ def jobs_in(lines: Iterable[JobLine], period: Period) -> Iterator[list[Counted]]
     by_key = grouped(needed, JobLine, key=lambda line: f"{line.job_key} {line.host}")
     runs = (_counted(own, period) for group in by_key for own in _by_cluster(group, period))
     for group in grouped(runs, Counted, key=lambda run: run.line.job):
-        _share_facts(own := list(group))
+        own = list(group)
+        share_facts(run.line for run in own)
         for run in own:
             run.line.user = run.line.user or names.get((run.line.cluster, run.line.uid))
         if within := [run for run in own if run.hours]:
@@ -93,10 +94,10 @@ def _counted(lines: list[JobLine], period: Period) -> Counted:
     return Counted(best, bool(ends), hours_in(period, best, samples), bool(ends))
 
 
-def _share_facts(runs: Sequence[Counted]) -> None:
+def share_facts(runs: Iterable[JobLine]) -> None:
     """Copies facts between a job's runs: often only one node is told the account."""
-    lines = [run.line for run in runs if run.line.scheduler in ("slurm", "declared")]
-    for fact in _SHARED_FACTS if len(lines) > 1 else ():
+    lines = [line for line in runs if line.scheduler in ("slurm", "declared")]
+    for fact in SHARED_FACTS if len(lines) > 1 else ():
         lacking = [line for line in lines if getattr(line, fact) is None]
         told = [line for line in lines if getattr(line, fact) is not None] if lacking else []
         for line in lacking if told else ():

@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert
+from msgspec.structs import replace
 
-from agent.records import EarlierAllocation
+from agent.records import EarlierAllocation, Point, UseRecord
 from agent.runs.efficiency import wall_seconds
 from agent.runs.run import MAX_FIGURE
 
@@ -61,3 +62,23 @@ class JobLine(Struct, kw_only=True, omit_defaults=True, gc=False):
         if self.start_time is not None:
             return self.start_time, self.start_time + seconds
         return self.read_time or 0, self.read_time or 0
+
+
+def line_of(job: UseRecord) -> JobLine:
+    return convert(job, JobLine, from_attributes=True)
+
+
+def sample_at(point: Point, run: JobLine) -> JobLine:
+    """The run as it was at a point of its timeline."""
+    return replace(
+        run,
+        event="job_sample",
+        read_time=point.time,
+        cpu_seconds=point.cpu_seconds,
+        gpu_seconds=point.gpu_seconds,
+        gpu_seen_seconds=point.gpu_seen_seconds,
+        suspended_seconds=point.suspended_seconds,
+        end_time=None,
+        wall_seconds=None,
+        complete=False,
+    )

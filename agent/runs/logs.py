@@ -1,26 +1,35 @@
-"""The runs of one job, put together from the lines of any number of nodes."""
+"""Runs, put together from the lines of any number of nodes."""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from agent.records import JobEnded, JobRecord, Run, StepRecord
+from agent.records import JobEnded, JobRecord, Point, Run, StepRecord
+from agent.runs.document import (
+    MAX_ENDED_STEPS,
+    AnyJob,
+    AnyStep,
+    Document,
+    ended_as,
+    with_latest_steps,
+)
+from agent.runs.grouping import grouped
 from agent.runs.ids import matches
 from agent.runs.log_files import Tally
 from agent.runs.log_reader import read_lines, time_of
-from agent.runs.run import KINDS, checked, is_end, key_of, preferred, record_of, run_of
+from agent.runs.run import KINDS, checked, is_end, key_of, preferred, record_of
 from agent.runs.timeline import Timeline
-from agent.runs.unseen_end import close_job
 
 MAX_RECORDS = 100_000  # the jobs and steps that are held for one report
 
-_OUTCOME = ("state", "exit_code", "exit_signal")
+_RECORDS_AT_ONCE = 20_000
 
 
 class _Envelope(msgspec.Struct, gc=False):
@@ -29,6 +38,13 @@ class _Envelope(msgspec.Struct, gc=False):
 
 
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
+
+
+class _Piece(msgspec.Struct, array_like=True):
+    host: str | None
+    job_key: str
+    records: list[AnyJob | AnyStep]  # the job's comes first, and its clock is the timeline's
+    timeline: tuple[Point, ...]
 
 
 @dataclass
@@ -47,16 +63,15 @@ class _Lines:
         if isinstance(record, JobEnded):
             self.end = preferred(self.end, record) if self.end else record
 
-    def run(self, host: str | None, job_key: str) -> Run | None:
-        """The run, by its last sample if a restarted agent wrote an end with older figures."""
+    def document(self, job_key: str) -> Document | None:
         job = self.best.get(job_key)
         if not isinstance(job, JobRecord):
             return None
         if self.end and not is_end(job):
-            job = replace(close_job(job), **{name: asdict(self.end)[name] for name in _OUTCOME})
-        steps = (each for each in self.best.values() if isinstance(each, StepRecord))
+            job = ended_as(job, self.end)
+        steps = tuple(each for each in self.best.values() if isinstance(each, StepRecord))
         self.timeline.follow_clock(job)
-        return run_of(host, job, steps, self.timeline.points)
+        return Document(job=job, steps=steps, timeline=self.timeline.points)
 
 
 def runs_in(
@@ -69,20 +84,56 @@ def runs_in(
 
     One whose end is in no line is `running`. Raises `ValueError` if there are too many records.
     """
-    parsers = {
-        event.encode(): partial(_parse, msgspec.json.Decoder(kind).decode)
-        for event, kind in KINDS.items()
-    }
     found: dict[tuple[str | None, str], _Lines] = defaultdict(_Lines)
     held = 0
-    for host, record in read_lines(paths, parsers, tally, advance, _in_each_line(ids)):
+    for host, record in read_lines(paths, _parsers(), tally, advance, _in_each_line(ids)):
         if matches(record, ids):
             lines = found[host, record.job_key]
             if (held := held + (key_of(record) not in lines.best)) > MAX_RECORDS:
                 raise ValueError(f"its runs and steps are over the limit of {MAX_RECORDS:,}")
             lines.add(record)
-    runs = filter(None, (lines.run(*key) for key, lines in found.items()))
+    documents = ((host, lines.document(key)) for (host, key), lines in found.items())
+    runs = (document.run(host) for host, document in documents if document)
     return sorted(runs, key=lambda run: (run.job.start_time or 0, run.host or ""))
+
+
+def documents_in(
+    paths: Sequence[str], tally: Tally, advance: Callable[[int], None] | None = None
+) -> Iterator[tuple[str | None, Document]]:
+    """Every run, with its host. The files are read to their ends before the first is given."""
+    pieces = _pieces(read_lines(paths, _parsers(), tally, advance))
+    for group in grouped(pieces, _Piece, key=lambda piece: f"{piece.host} {piece.job_key}"):
+        lines = _Lines()
+        for piece in group:
+            for record in piece.records:
+                lines.add(record)
+            if piece.timeline:
+                lines.timeline.follow_clock(piece.records[0])
+                lines.timeline.add(piece.timeline)
+        if document := lines.document(piece.job_key):
+            yield piece.host, with_latest_steps(document, MAX_ENDED_STEPS)
+
+
+def _pieces(records: Iterator[tuple[str | None, JobRecord | StepRecord]]) -> Iterator[_Piece]:
+    """What each run has in a stretch of the lines. Most samples need not go to the disk."""
+    while True:
+        found: dict[tuple[str | None, str], _Lines] = defaultdict(_Lines)
+        for host, record in islice(records, _RECORDS_AT_ONCE):
+            found[host, record.job_key].add(record)
+        if not found:
+            return
+        for (host, key), lines in found.items():
+            kept: list[Any] = sorted(lines.best.values(), key=lambda each: key_of(each) != key)
+            if lines.timeline.points:
+                lines.timeline.follow_clock(kept[0])
+            yield _Piece(host, key, [*kept, *filter(None, [lines.end])], lines.timeline.points)
+
+
+def _parsers() -> dict[bytes, Callable[[bytes], tuple[str | None, JobRecord | StepRecord]]]:
+    return {
+        event.encode(): partial(_parse, msgspec.json.Decoder(kind).decode)
+        for event, kind in KINDS.items()
+    }
 
 
 def _in_each_line(ids: Collection[str]) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from agent.runs.counting import Counted
 from agent.runs.efficiency import percent
 from agent.runs.figures import MAX_PAUSE_SECONDS
 from agent.runs.job_line import JobLine
+from agent.runs.periods import Hours
 
 Grouping = Literal["user", "account", "partition", "cluster", "program"]
 
@@ -63,7 +64,11 @@ def name_of(line: JobLine, by: str) -> str | None:
 
 def usage_of(jobs: Iterable[Sequence[Counted]], by: Grouping) -> list[Group]:
     """Sums the runs of each job id by group. The most unused CPU-hours come first."""
-    sums: dict[str | None, _Sums] = defaultdict(_Sums)
+    return groups_of(sums_of(jobs, by))
+
+
+def sums_of(jobs: Iterable[Sequence[Counted]], by: Grouping) -> defaultdict[str | None, "Sums"]:
+    sums: defaultdict[str | None, Sums] = defaultdict(Sums)
     for runs in jobs:
         for run in runs:
             sums[name_of(run.line, by)].add(run)
@@ -74,22 +79,38 @@ def usage_of(jobs: Iterable[Sequence[Counted]], by: Grouping) -> list[Group]:
             before = last_seen.get(job := (name, line.cluster, line.uid), -math.inf)
             sums[name].counts["jobs"] += start - before > MAX_PAUSE_SECONDS
             last_seen[job] = max(before, end)
-    groups = (own.group(name) for name, own in sums.items())
-    return sorted(groups, key=_order)
+    return sums
+
+
+def groups_of(sums: Mapping[str | None, "Sums"]) -> list[Group]:
+    return sorted((own.group(name) for name, own in sums.items()), key=_order)
 
 
 def _order(group: Group) -> tuple[float, str]:
     return 1 if group.cpu_hours_unused is None else -group.cpu_hours_unused, group.name or ""
 
 
-class _Sums:
+class Sums:
+    """Those of different jobs add up. An amount of hours that no run has is left out."""
+
+    COUNTS = (
+        "jobs",
+        "runs",
+        "unfinished",
+        "end_missed",
+        "unmeasured",
+        "unlimited",
+        "gpus_unmeasured",
+    )
+    HOURS = (*Hours._fields, "cpu_part", "cpu_whole", "mem_part", "mem_whole")
+
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
-        self._hours: dict[str, float] = defaultdict(float)
+        self.hours: dict[str, float] = defaultdict(float)
 
     def add(self, run: Counted) -> None:
         assert run.hours
-        own, counts, hours = run.hours, self.counts, self._hours
+        own, counts, hours = run.hours, self.counts, self.hours
         counts["runs"] += 1
         counts["unfinished"] += not run.has_end
         counts["end_missed"] += run.is_over and run.line.wall_seconds is None
@@ -108,7 +129,7 @@ class _Sums:
             hours["mem_whole"] += own.mem_held
 
     def group(self, name: str | None) -> Group:
-        counts, exact = self.counts, self._hours.get
+        counts, exact = self.counts, self.hours.get
 
         def hours(figure: str) -> float | None:
             return rounded(exact(figure))

@@ -74,6 +74,11 @@ class Sources:
         elif self.failures.pop(source, None) is not None:
             self._emit(SourceRecovered(source=source))
 
+    def report_once(self, source: str, error: str) -> None:
+        """Give a loss its own line. Nothing is blocked, so the source recovers at once."""
+        self.report(source, error)
+        self.report(source, None)
+
     def forget(self, source: str) -> None:
         """Drop a source that no longer exists, and so cannot recover."""
         self.failures.pop(source, None)

@@ -91,7 +91,7 @@ def test_pages_hold_each_job_once(store):
 
 
 def test_one_job_keeps_only_its_last_steps_and_counts_the_rest(store, monkeypatch):
-    monkeypatch.setattr(store_module, "MAX_STEPS", 3)
+    monkeypatch.setattr(store_module, "MAX_ENDED_STEPS", 3)
     logged = None
     for step in range(10):
         logged = write(store, record("step_ended", step=str(step)), logged=logged)

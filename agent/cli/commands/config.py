@@ -14,7 +14,7 @@ from agent.config import Config, Origin, layers
 from agent.config.layers import Merged
 from agent.config.loader import ANY_HOST, dump
 from agent.errors import UsageError, printable
-from agent.node.accounts import group_id
+from agent.runtime.groups import group_id
 
 EXAMPLE = "node-agent config check /etc/node-agent/agent.yaml"
 

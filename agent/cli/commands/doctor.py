@@ -28,7 +28,8 @@ from agent.formats.words import counted, duration
 from agent.history.location import file_of
 from agent.monitor.diagnosis import HIDDEN_COSTS, cost_and_fix, examine
 from agent.monitor.monitor import Monitor
-from agent.records import Finding
+from agent.records import Finding, UploadStatus
+from agent.runs.gaps import describe_gap, describe_upload
 from agent.runtime.threads import ThreadPool
 
 EXAMPLE = "node-agent doctor"
@@ -110,6 +111,7 @@ def _of_daemon(path: str) -> Iterator[Finding]:
         yield gap(f"{source}: {failure}", *cost_and_fix(source))
     yield from _process_detail(path)
     yield _history(daemon["history_file"], is_sure=True)
+    yield from _upload(daemon.get("upload"))
     if refusal := daemon["config_error"]:
         costs = "it runs on its earlier settings"
         yield gap(f"reload refused: {refusal}", costs, "mend that, and reload")
@@ -121,10 +123,21 @@ def _of_daemon(path: str) -> Iterator[Finding]:
     yield _descriptors(daemon["descriptor_limit"], "the daemon", descriptors.wanted(steps, jobs))
 
 
+def _upload(fields: client.Fields | None) -> Iterator[Finding]:
+    """That the hub cannot be reached is among the failing sources."""
+    upload = msgspec.convert(fields or {}, UploadStatus)
+    if upload.sent_time:
+        yield Finding("hub", "ok", describe_upload(upload))
+    for gap in upload.gaps[:3]:
+        yield Finding("hub", "note", describe_gap(gap), "those jobs, on the hub")
+
+
 def _process_detail(path: str) -> Iterator[Finding]:
     """The daemon's user may see fewer processes than this command's, and has a budget."""
     with suppress(AgentError):
-        details = Counter(job.get("process_detail") for job in client.ask(path, "/v1/jobs")["jobs"])
+        details = Counter(
+            job.get("process_detail") for job in client.ask(path, "/v1/jobs?local=yes")["jobs"]
+        )
         if details["hidden"]:
             found = f"it cannot see the processes of {counted(details['hidden'], 'job')}"
             fix = "hidepid=invisible,gid=G on the mount, and SupplementaryGroups=G in the unit"

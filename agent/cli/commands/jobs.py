@@ -1,6 +1,9 @@
-"""List the jobs on the node. A job's use includes that of all its steps, however short.
+"""List the jobs on the node, or on a login node with a hub, those of the cluster.
+
+A job's use includes that of all its steps, however short.
 
   JOB, USER     its id and its owner
+  HOST          its node, with a hub or --from
   STARTED       when it began on this node
   CPUS, MEMORY  what it was given
   CPU SHARE     the scaling percentage: its CPUs as a part of the node's
@@ -30,13 +33,13 @@ import json
 from itertools import islice
 
 from agent.cli import listing, logs, options, period
-from agent.cli.query import ask, print_json
+from agent.cli.query import ask_pages, print_json
 from agent.client import Fields
 from agent.errors import AgentError, UsageError
 
 EXAMPLE = "node-agent jobs --ended --month 2026-12 --account physics --sort unused"
 
-MAX_ROWS = 200_000  # of a table from logs
+MAX_ROWS = 200_000  # of a table
 
 _ORDERS = {"end": None, "unused": "cpu_hours_unused", "unused-gpu": "gpu_hours_unused"}
 _OF_ENDED = {"since": "--since", "until": "--until", "month": "--month", "files": "--from"}
@@ -66,14 +69,19 @@ def run(args: argparse.Namespace) -> int:
     for name, flag in _OF_ENDED.items():
         if getattr(args, name) is not None:
             raise UsageError(f"{flag} needs --ended")
-    answer = ask(args, "jobs", job=args.job, user=args.user)
+    pages = list(ask_pages(args, "jobs", job=args.job, user=args.user))
+    answer, jobs = (
+        pages[-1],
+        [{"host": page["host"], **job} for page in pages for job in page["jobs"]],
+    )
     if args.json:
-        print_json({"host": answer["host"], **job} for job in answer["jobs"])
-    elif answer["jobs"]:
-        from agent.cli.render.listings import RUNNING_JOBS, show_listing
+        print_json(jobs)
+    elif jobs:
+        from agent.cli.render.listings import HOST, RUNNING_JOBS, show_listing
 
-        show_listing(RUNNING_JOBS, answer["jobs"])
-    listing.conclude(args, answer, "jobs", is_empty=not answer["jobs"])
+        job, user, *figures = RUNNING_JOBS
+        show_listing([job, user, *[HOST] * ("hub" in answer), *figures], jobs)
+    listing.conclude(args, answer, "jobs", is_empty=not jobs)
     return 0
 
 
@@ -90,12 +98,12 @@ def _list_ended(args: argparse.Namespace) -> int:
         jobs = map(json.loads, sorted_on_disk(keyed, str))
     if args.json:
         print_json(jobs)
-    elif listed := list(islice(jobs, MAX_ROWS + 1 if args.files else None)):
-        if args.files and len(listed) > MAX_ROWS:
+    elif listed := list(islice(jobs, MAX_ROWS + 1)):
+        if len(listed) > MAX_ROWS:
             raise AgentError(f"the runs are over a table's limit of {MAX_ROWS:,}; give --json")
-        _show(listed, has_hosts=bool(args.files), is_sorted=bool(order))
+        _show(listed, has_hosts=bool(args.files) or source.is_from_hub, is_sorted=bool(order))
     if not source.status or source.count:
-        answer = {"filtered": source.is_filtered}
+        answer = {"filtered": source.is_filtered, "hub": source.is_from_hub}
         listing.conclude(args, answer, "jobs", is_empty=not source.count)
     return source.status
 

@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.once:
         # Held until the daemon can handle them: a reload or a stop may come while it still loads.
         signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGHUP, signal.SIGTERM))
-    # structlog imports rich, and asyncio ssl, whenever they can: 6 MiB that the daemon never uses.
+    # structlog imports rich, and asyncio ssl, whenever they can: 6 MiB that the daemon seldom uses.
     for unused in ("rich", "ssl"):
         sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
 
@@ -40,5 +40,7 @@ def run(args: argparse.Namespace) -> int:
 
     from agent.daemon import service
 
+    if sys.modules["ssl"] is None:  # a connection to a hub will import it
+        del sys.modules["ssl"]
     asyncio.run((service.run_once if args.once else service.run)(options.origin(args)))
     return 0

@@ -14,6 +14,10 @@ def run(args: argparse.Namespace) -> int:
     status = ask(args, "status")
     if args.json:
         print_json([status])
+    elif status.get("hub"):
+        from agent.cli.render.hub import show_hub
+
+        show_hub(status)
     else:
         from agent.cli.render.views import show_status
 

@@ -23,7 +23,7 @@ from agent.cli import logs, options, period
 from agent.cli.period_runs import PeriodRuns
 from agent.cli.query import print_json
 from agent.errors import UsageError
-from agent.runs.usage import Group, Grouping, usage_of
+from agent.runs.usage import Group, Grouping
 
 EXAMPLE = "node-agent usage --by account --month 2026-12 --from /var/log/agents.jsonl*"
 
@@ -47,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
     if args.csv and args.json:
         raise UsageError("give either --csv or --json, not both")
     runs = PeriodRuns(args)
-    groups = usage_of(runs.jobs(), args.by)
+    groups = runs.usage(args.by)
     if args.json:
         print_json({args.by: group.name, **msgspec.to_builtins(group)} for group in groups)
     elif args.csv:

@@ -12,6 +12,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from agent.advice.evidence import has_failed
+from agent.advice.recent import Recent
 from agent.advice.report import Part, Report, in_order
 from agent.advice.rule import Finding
 from agent.advice.rules import RULES
@@ -42,20 +43,22 @@ _DETAIL_NOTES = {
 }
 
 
-def show_report(report: Report) -> None:
+def show_report(report: Report, recent: Recent | None = None) -> None:
     width = max(40, min(_MAX_WIDTH, shutil.get_terminal_size().columns))
     parts = [part for job in report.current for part in report.jobs[job][-1]]
     runs = [part.run for part in parts]
+    notes = list(summary.limits(runs, report.scope.nodes_missing))
     sections: list[list[RenderableType]]
     if len(report.current) > 1:
         title = arrays.title(runs, report.scope.array_tasks)
-        sections = [_heading(title, arrays.facts(runs), width), _tasks(parts)]
+        sections = [_heading(title, [*arrays.facts(runs), *notes], width), _tasks(parts)]
     else:
         earlier = [[part.run for part in each] for each in report.jobs[report.current[0]][:-1]]
-        heading = _heading(summary.title(runs), summary.facts(runs, earlier), width)
+        heading = _heading(summary.title(runs), [*summary.facts(runs, earlier), *notes], width)
         details = _nodes(parts, width) if len(parts) > 1 else _steps(parts[0])
         sections = [heading, [*chart(runs, width)], details, _programs(runs, width)]
     sections.append([*_advice(parts, width)])
+    sections.append([*_wrapped("Recent", recent.text, width)] if recent else [])
     spaced = [line for section in sections if section for line in [Text(), *section]]
     show(*spaced[1:])
 

@@ -32,6 +32,7 @@ from agent.runs.figures import (
 _MAX_EARLIER_RUNS = 3
 _MAX_IDLE_GPUS = 3
 _MIN_GPU_COVERAGE = 0.9  # if the GPUs were read for less of a job's time, the report says so
+_FRESH_SECONDS = 60
 _STALE_SECONDS = 900
 _MIN_WAIT_PERCENT = 5  # a shorter wait is not mentioned
 _ENDINGS = {
@@ -82,6 +83,16 @@ def facts(runs: Sequence[Run], earlier: Sequence[Sequence[Run]]) -> Iterator[tup
     if len(earlier) > _MAX_EARLIER_RUNS:
         others = counted(len(earlier) - _MAX_EARLIER_RUNS, "other run")
         yield "Earlier", f"{others}; --json has them all"
+
+
+def limits(runs: Sequence[Run], nodes_missing: str | None) -> Iterator[tuple[str, str]]:
+    """What the figures lack, each with its label."""
+    if nodes_missing:
+        yield "Missing", f"{nodes_missing} sent nothing of this job, and is in none of its figures."
+    now = time.time()
+    read = min((run.job.read_time or now for run in runs if run.running), default=now)
+    if _FRESH_SECONDS < now - read <= _STALE_SECONDS:
+        yield "As of", f"{time_of_day(read, now)}, which is {duration(round(now - read))} ago"
 
 
 def _life(runs: Sequence[Run]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+import msgspec
 from rich.table import Table
 from rich.text import Text
 
@@ -10,6 +11,8 @@ from agent.cli.render.drawing import summary
 from agent.client import Fields
 from agent.errors import printable
 from agent.formats.words import counted, duration, number, percent, size
+from agent.records import UploadStatus
+from agent.runs.gaps import describe_gap, describe_upload
 
 _MAX_CHECK_WIDTH = 16
 _VERDICTS = {"ok": ("ok", "green"), "note": ("note", "yellow"), "gap": ("GAP", "bold red")}
@@ -80,6 +83,9 @@ def _status_rows(status: Fields) -> Iterator[tuple[str, Cell]]:
         yield "Agent", f"{status['version']}, pid {daemon['pid']}, up {up}, {cost} of CPU, {memory}"
         yield "Config", daemon["config_file"] or "defaults"
         yield "Sampled", f"{age} ago, every {duration(daemon['interval_seconds'])}"
+        if fields := daemon.get("upload"):
+            yield "Hub", describe_upload(upload := msgspec.convert(fields, UploadStatus))
+            yield from (("Hub's gap", describe_gap(gap)) for gap in upload.gaps[:3])
     yield from _node_rows(status["node"])
     yield "Hardware", summary(status["topology"]) if status["topology"] else "unknown"
     for source, error in status["failed_sources"].items():

@@ -1,18 +1,14 @@
-"""Who is at the other end of a connection, by the kernel's word."""
+"""What a client of the socket may see."""
 
 import asyncio
 import os
 import socket
-import struct
-from array import array
 
-from agent.node.accounts import Lookup, group_id
+from agent.node.accounts import Lookup
 from agent.records import Viewer
+from agent.runtime.groups import group_id
 from agent.runtime.sources import Sources
-
-_CREDENTIALS = struct.Struct("iII")
-_SO_PEERGROUPS = 59  # Linux 4.13; Python does not name it
-_MAX_GROUPS = 256  # as many as Python's getsockopt has room for
+from agent.serving import peer
 
 
 class Access:
@@ -24,14 +20,11 @@ class Access:
         self._gids = Lookup(group_id)
 
     def viewer(self, connection: socket.socket) -> Viewer:
-        credentials = connection.getsockopt(
-            socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
-        )
-        _, uid, gid = _CREDENTIALS.unpack(credentials)
+        uid, gid = peer.uid_and_gid(connection)
         if uid in (0, os.geteuid()):
             return Viewer(str(uid), sees_all=True, is_rate_limited=False)
         trusted = self._gids.get(self._group) if self._group else None
-        is_member = trusted is not None and trusted in (gid, *_groups(connection))
+        is_member = trusted is not None and trusted in (gid, *peer.supplementary_groups(connection))
         return Viewer(str(uid), sees_all=is_member, is_rate_limited=not is_member)
 
     async def trust(self, group: str | None) -> None:
@@ -47,11 +40,3 @@ class Access:
         self._sources.report(
             "group", f"socket.group: no group {group} was found" if is_unknown else None
         )
-
-
-def _groups(connection: socket.socket) -> "array[int]":
-    try:
-        groups = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _MAX_GROUPS * 4)
-    except OSError:
-        groups = b""
-    return array("I", groups)

@@ -4,12 +4,12 @@ import asyncio
 import socket
 from http import HTTPStatus
 
-from agent.daemon.http.replies import Answerer, RefusalError, Reply
-from agent.daemon.http.server import Server
 from agent.errors import SourceError, cause
 from agent.formats.units import parse_address
 from agent.records import Viewer
 from agent.runtime.sources import Sources
+from agent.serving.replies import Answerer, RefusalError, Reply
+from agent.serving.server import Server
 
 MAX_CONNECTIONS = 16
 

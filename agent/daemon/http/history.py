@@ -1,27 +1,24 @@
 """The routes that answer from the history, in pages."""
 
-import time
 from collections.abc import Callable, Collection
 from functools import partial
-from http import HTTPStatus
 
-from agent.daemon.http.replies import Fields, RefusalError
 from agent.daemon.http.requests import Query
 from agent.errors import SourceError
-from agent.formats.times import parse_time
 from agent.formats.units import parse_count
+from agent.formats.words import UNKNOWN
 from agent.history.store import Search, Steps, Store
 from agent.history.writer import HistoryWriter
 from agent.monitor import queries
-from agent.records import JobRecord, JobSample, Run, StepRecord, StepSample
-from agent.runs.ids import as_written
+from agent.records import JobEnded, JobRecord, JobSample, Run, StepRecord, StepSample
+from agent.runs.job_line import line_of
 from agent.runs.run import key_of, run_of
 from agent.runs.timeline import Timeline, points_around
+from agent.serving.replies import Fields
 
 JOBS_A_PAGE = 500
 RUNS_A_PAGE = 100
 STEPS_A_PAGE = 2000  # a page of runs ends with the run that reaches this
-MAX_JOB_IDS = 500
 MAX_READ_AFRESH = 16  # jobs; the answer about more of them is as of the last tick
 
 ReadAfresh = Callable[[Collection[str]], list[JobSample | StepSample]]
@@ -29,13 +26,20 @@ ReadAfresh = Callable[[Collection[str]], list[JobSample | StepSample]]
 
 async def ended_jobs(history: HistoryWriter, query: Query) -> Fields:
     """With `edges`, also what a sum needs to cut the jobs there, those that are running too."""
-    search, edges = _search(query), query.given("edges", _edges) or ()
+    search, edges = _search(query), query.parameters.edges()
     try:
         page = await history.read(lambda s: (*s.ended_jobs(search, JOBS_A_PAGE), s.gaps(search)))
         (entries, after, gaps), error = page
     except SourceError as failure:
         entries, after, gaps, error = [], None, [], str(failure)
-    jobs = queries.select((entry.record for entry in entries), query.viewer)
+    # The store has chosen by a user's name, which it knows even for the records that lack it.
+    selection, until = query.parameters.selection(), query.parameters.time("until")
+    groups = selection._replace(user=None) if search.user else selection
+    jobs = [
+        job
+        for job in queries.select((entry.record for entry in entries), query.viewer)
+        if groups.has(line := line_of(job)) and (until is None or line.span[0] < until)
+    ]
     timelines = {entry.record.job_key: entry.timeline for entry in entries}
     if edges and after is None:
         running = queries.select(query.snapshot.workload.job_samples, query.viewer)
@@ -61,8 +65,7 @@ async def runs(
 ) -> Fields:
     """The runs that have ended, and on the last page those that are running."""
     search, host, workload = _search(query), query.snapshot.host, query.snapshot.workload
-    if not search.jobs:
-        raise RefusalError(HTTPStatus.BAD_REQUEST, "job: give the id of a job")
+    query.parameters.required_jobs()
     asked_for = queries.select(workload.job_samples, query.viewer, query.parameters["job"])
     keys = {job.job_key for job in asked_for}
     fresh = read_afresh(keys) if read_afresh and len(keys) <= MAX_READ_AFRESH else []
@@ -121,23 +124,30 @@ def _stored_runs(
     return found, {}, search.after
 
 
+async def latest(history: HistoryWriter | None, query: Query) -> Fields:
+    """The caller's job that has started or ended last."""
+    who, error = query.viewer.who, None
+    jobs: list[JobRecord] = [job for job in query.snapshot.workload.job_samples if job.uid == who]
+    try:
+        if history:
+            ended, error = await history.read(lambda store: store.last_ended_job(who))
+            jobs += ended
+    except SourceError as failure:
+        error = str(failure)
+    job = max(jobs, key=_last_event, default=None)
+    return {"job": job and job.job, "cluster": job and job.cluster, "problem": error}
+
+
+def _last_event(job: JobRecord) -> float:
+    return (job.end_time or job.read_time if isinstance(job, JobEnded) else job.start_time) or 0
+
+
 def _search(query: Query) -> Search:
+    parameters = query.parameters
     return Search(
-        jobs=query.given("job", _job_ids),
-        user=query.parameters.get("user"),
+        jobs=parameters.jobs(),
+        user=None if parameters.get("user") == UNKNOWN else parameters.get("user"),
         owner=None if query.viewer.sees_all else query.viewer.who,
-        since=query.given("since", lambda text: parse_time(text, time.time())),
-        after=query.given("after", parse_count) or 0,
+        since=parameters.time("since"),
+        after=parameters.given("after", parse_count) or 0,
     )
-
-
-def _edges(text: str) -> list[float]:
-    if len(times := text.split(",")) > 2:
-        raise ValueError("expected one or two times")
-    return [parse_time(each, time.time()) for each in times]
-
-
-def _job_ids(text: str) -> set[str]:
-    if len(ids := set(map(as_written, text.split(",")))) > MAX_JOB_IDS:
-        raise ValueError(f"the list is over the limit of {MAX_JOB_IDS} ids")
-    return ids

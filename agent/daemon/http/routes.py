@@ -9,17 +9,21 @@ import msgspec
 
 from agent.config.settings import Expectations
 from agent.daemon.http import history
-from agent.daemon.http.replies import Fields, RefusalError, Reply, Stream
-from agent.daemon.http.requests import Query, parse_parameters
+from agent.daemon.http.relay import ROUTES_OF_BOTH, ROUTES_OF_HUB, Relay
+from agent.daemon.http.requests import Query
 from agent.daemon.output.feed import Feed
 from agent.errors import quoted
 from agent.formats.units import MIB, parse_count, parse_size
+from agent.formats.words import NO_HUB
 from agent.history.writer import HistoryWriter
 from agent.monitor import queries
 from agent.monitor.metrics import Exposition
 from agent.monitor.snapshot import Snapshot
 from agent.records import Share, Viewer
+from agent.runs.usage import Selection
 from agent.scaling import step_cpus
+from agent.serving.parameters import Parameters
+from agent.serving.replies import Fields, RefusalError, Reply, Stream
 
 
 class Route(NamedTuple):
@@ -36,8 +40,9 @@ class Routes:
         feed: Feed | None = None,
         writer: HistoryWriter | None = None,
         read_afresh: history.ReadAfresh | None = None,
+        relay: Relay | None = None,
     ) -> None:
-        self._snapshot = snapshot
+        self._snapshot, self._relay = snapshot, relay
         metrics = Exposition()
         self._table = {
             "/v1/status": Route(lambda asked: queries.status(asked.snapshot, asked.viewer)),
@@ -45,6 +50,7 @@ class Routes:
             "/v1/jobs": Route(_jobs, ("job", "user")),
             "/v1/steps": Route(_steps, ("job", "user")),
             "/v1/runs": Route(partial(history.runs, writer, read_afresh), ("job", "after")),
+            "/v1/latest": Route(partial(history.latest, writer)),
             "/v1/gpus": Route(_gpus),
             "/v1/topology": Route(_topology),
             "/v1/health": Route(_health),
@@ -52,7 +58,7 @@ class Routes:
             "/metrics": Route(lambda asked: metrics.text(asked.snapshot, asked.viewer)),
         }
         if writer:
-            filters = ("job", "user", "since", "after", "edges")
+            filters = ("job", *Selection._fields, "since", "until", "after", "edges")
             self._table["/v1/history"] = Route(partial(history.ended_jobs, writer), filters)
             self._table["/v1/ended"] = Route(partial(history.ended_steps, writer), ("job", "user"))
         if feed:
@@ -61,12 +67,18 @@ class Routes:
     async def answer(self, target: str, viewer: Viewer) -> Reply:
         """The reply to a path and query, such as ``/v1/steps?job=12``."""
         path, _, query = target.partition("?")
+        snapshot = self._snapshot()
         try:
+            if self._relay and snapshot.config.hub.login and _is_for_hub(path, query):
+                fields = await self._relay.answer(snapshot.config, target, viewer)
+                return Reply(HTTPStatus.OK, fields)
+            if path in ROUTES_OF_HUB:
+                raise RefusalError(HTTPStatus.NOT_FOUND, NO_HUB)
             if (route := self._table.get(path)) is None:
                 reason = f"no route {quoted(path)}; there are {', '.join(self._table)}"
                 raise RefusalError(HTTPStatus.NOT_FOUND, reason)
-            parameters = parse_parameters(query, route.parameters)
-            snapshot = self._snapshot()
+            parameters = Parameters(query, route.parameters + ("local",) * (path in ROUTES_OF_BOTH))
+            parameters.pop("local", None)
             body = route.answer(Query(snapshot, viewer, parameters))
             if isinstance(body, Awaitable):
                 body = await body
@@ -77,6 +89,10 @@ class Routes:
         if isinstance(body, dict):
             body = {"host": snapshot.host, **body, "filtered": not viewer.sees_all}
         return Reply(HTTPStatus.OK, body)
+
+
+def _is_for_hub(path: str, query: str) -> bool:
+    return path in ROUTES_OF_HUB or (path in ROUTES_OF_BOTH and "local=yes" not in query.split("&"))
 
 
 def _jobs(query: Query) -> Fields:
@@ -133,8 +149,9 @@ def _health(query: Query) -> Fields:
 
 
 def _scale(query: Query) -> Share:
-    counts = (query.given(name, parse_count) or 0 for name in ("cpus", "tasks", "cpus_per_task"))
-    cpus, mem_bytes = step_cpus(*counts), (query.given("mem", parse_size) or 0) * MIB
+    given = query.parameters.given
+    counts = (given(name, parse_count) or 0 for name in ("cpus", "tasks", "cpus_per_task"))
+    cpus, mem_bytes = step_cpus(*counts), (given("mem", parse_size) or 0) * MIB
     asked = query.parameters.keys()
     if not cpus and (asked & {"cpus", "tasks", "cpus_per_task"} or "mem" not in asked):
         reason = "a step has at least one CPU or task: give cpus or tasks, or mem alone"

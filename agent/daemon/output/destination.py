@@ -6,14 +6,14 @@ import stat
 import time
 from contextlib import suppress
 
-from agent.daemon.output.room import (
+from agent.errors import UsageError, cause
+from agent.runtime.room import (
     ATOMIC_BYTES,
     is_ready,
     pipe_has_room,
     recheck_pauses,
     socket_has_room,
 )
-from agent.errors import UsageError, cause
 
 _STDOUT = 1
 _MAX_WAIT_SECONDS = 0.1  # how long one call waits for a stalled reader

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from agent.daemon.http.replies import Peer
-from agent.daemon.output.room import ATOMIC_BYTES
 from agent.formats.units import MIB
 from agent.records import AgentStopped, Record
+from agent.runtime.room import ATOMIC_BYTES
+from agent.serving.replies import Peer
 
 MAX_LAG_BYTES = 4 * MIB  # beyond the two bursts that a follower may be in the midst of
 

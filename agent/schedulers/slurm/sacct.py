@@ -1,22 +1,29 @@
-"""Asks Slurm's accounting about a job, as the user who runs a command. The daemon never does."""
+"""Asks Slurm's accounting: a command about one job, and the hub about all. No agent does."""
 
 import asyncio
 import os
 import re
+import secrets
+import time
+
+from msgspec.structs import replace
 
 from agent.errors import SourceError
 from agent.formats.slurm_syntax import time_limit
-from agent.runs.accounted import Accounted, Details
+from agent.runs.accounted import Accounted, Details, Wanted
+from agent.runs.periods import Period
 from agent.runtime.programs import output_of
 from agent.runtime.threads import ThreadPool
-from agent.schedulers.reported import MAX_LABEL, Outcome
+from agent.schedulers.reported import MAX_LABEL, Outcome, label
 from agent.schedulers.slurm.endings import Standing
 
 TIMEOUT_SECONDS = 5.0
+HUB_TIMEOUT_SECONDS = 120.0
 
 _JOB = re.compile(r"[0-9]{1,10}(?:[_+][0-9]{1,10})?")
 # The name comes last, since it can hold the separator.
 _FIELDS = "JobIDRaw,JobID,UID,Submit,Start,End,State,ExitCode,NNodes,TimelimitRaw,JobName"
+_ALL_FIELDS = f"Cluster,Account,Partition,NodeList,{_FIELDS}"
 _ROW = re.compile(
     r"^([0-9]{1,10})\|([^|\n]+)\|([0-9]{1,10})\|([0-9]{1,11})" + r"\|([^|\n]*)" * 6 + r"\|(.*)",
     re.MULTILINE,
@@ -29,12 +36,41 @@ def accounting_of(job: str) -> list[Accounted]:
     if not _JOB.fullmatch(job):
         return []
     argv = ["sacct", "--allocations", "--duplicates", "-nP", "-o", _FIELDS, "-j", job]
-    env = os.environ | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
     try:
-        output = asyncio.run(output_of(argv, env=env, timeout=TIMEOUT_SECONDS, pool=ThreadPool()))
+        return parse_accounting(asyncio.run(_output(argv, TIMEOUT_SECONDS, ThreadPool())))
     except SourceError:
         return []
-    return parse_accounting(output.decode(errors="replace"))
+
+
+async def everyones_jobs(program: str, pool: ThreadPool, which: Wanted) -> list[Accounted]:
+    """Raises `SourceError`. The separator is random, so that no job's name can forge a row."""
+    separator, now = f"|{secrets.token_hex(8)}|", time.time()
+    argv = [program, "--allusers", "--allocations", "--duplicates", "-nP", "-o", _ALL_FIELDS]
+    argv.append(f"--delimiter={separator}")
+    if isinstance(which, Period):
+        since, until = (f"now-{max(0, round(now - edge))}" for edge in which)
+        argv += [f"--starttime={since}", f"--endtime={until}"]
+    else:
+        argv += ["-j", ",".join(which)]
+    return parse_everyones(await _output(argv, HUB_TIMEOUT_SECONDS, pool), separator)
+
+
+async def _output(argv: list[str], timeout: float, pool: ThreadPool) -> str:
+    env = os.environ | {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+    return (await output_of(argv, env=env, timeout=timeout, pool=pool)).decode(errors="replace")
+
+
+def parse_everyones(text: str, separator: str) -> list[Accounted]:
+    entries = []
+    for line in text.split("\n"):
+        *labels, rest = line.split(separator, 4)
+        if len(labels) == 4 and (row := _ROW.fullmatch(rest.replace(separator, "|"))):
+            entry, (cluster, account, partition) = _entry(*row.groups()), map(label, labels[:3])
+            # A job that waits has all the partitions that it may run in, and no nodes.
+            hosts, partition = (labels[3], partition) if entry.start_time else (None, None)
+            details = replace(entry.details, account=account, partition=partition)
+            entries.append(replace(entry, cluster=cluster, hosts=hosts, details=details))
+    return entries
 
 
 def parse_accounting(text: str) -> list[Accounted]:

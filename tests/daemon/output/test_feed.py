@@ -1,8 +1,8 @@
 import asyncio
 
-from agent.daemon.http.replies import Peer
 from agent.daemon.output.feed import MAX_LAG_BYTES, Feed
 from agent.records import AgentStopped, Health, InternalError, Viewer
+from agent.serving.replies import Peer
 
 PUBLIC = Health(healthy=True, problems=())
 PRIVATE = InternalError(logger="", message="")

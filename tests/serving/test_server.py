@@ -6,11 +6,11 @@ import tracemalloc
 from contextlib import ExitStack
 from http import HTTPStatus
 
-from agent.daemon.http import server
-from agent.daemon.http.listener import listening
-from agent.daemon.http.replies import Reply
 from agent.formats.units import MIB
 from agent.records import Viewer
+from agent.serving import server
+from agent.serving.listener import listening
+from agent.serving.replies import Reply
 
 
 def test_requests_that_come_together_do_not_all_hold_a_reply(short_path, monkeypatch):

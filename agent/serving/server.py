@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import socket
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,20 +11,19 @@ from http import HTTPStatus
 
 import h11
 
-from agent.daemon.http.hangups import Hangups
-from agent.daemon.http.replies import Answerer, Peer, RefusalError, Reply, Stream
-from agent.daemon.output.room import recheck_pauses, socket_has_room
 from agent.formats.json_text import json_line
 from agent.formats.units import KIB, MIB
 from agent.records import Viewer
+from agent.runtime.room import recheck_pauses, socket_has_room
+from agent.serving.hangups import Hangups
+from agent.serving.rate import RateLimit
+from agent.serving.replies import Answerer, Peer, RefusalError, Reply, Stream
 
 MAX_CONNECTIONS = 128
 MAX_FOLLOWERS = 32
 MAX_REQUEST_BYTES = 8 * KIB
 MAX_UNSENT_BYTES = 32 * MIB
 CONNECTION_SECONDS = 10.0
-REQUESTS_PER_SECOND = 20  # for each rate-limited viewer
-REQUEST_BURST = 200
 
 _SEND_BYTES = 64 * KIB
 
@@ -49,7 +47,7 @@ class Server:
         self._followers: dict[_Client, int] = {}
         # Kept here, not in its task, so that evicting a client frees its reply at once.
         self._replies: dict[_Client, bytes] = {}
-        self._bucket_full_at: dict[str, float] = {}  # when each user's token bucket is full again
+        self._rate = RateLimit()
         self._hangups = Hangups()
 
     async def serve(self, listener: socket.socket) -> None:
@@ -180,19 +178,8 @@ class Server:
         if request.method not in (b"GET", b"HEAD"):
             raise RefusalError(HTTPStatus.METHOD_NOT_ALLOWED, "the agent only reads: use GET")
         if viewer.is_rate_limited:
-            self._rate_limit(viewer.who)
+            self._rate.count(viewer.who)
         return await self._answer(request.target.decode(errors="replace"), viewer)
-
-    def _rate_limit(self, who: str) -> None:
-        now = time.monotonic()
-        self._bucket_full_at = {
-            user: until for user, until in self._bucket_full_at.items() if until > now
-        }
-        full_at = self._bucket_full_at.get(who, now) + 1 / REQUESTS_PER_SECOND
-        if full_at - now > REQUEST_BURST / REQUESTS_PER_SECOND:
-            reason = f"over the limit of {REQUESTS_PER_SECOND} requests a second"
-            raise RefusalError(HTTPStatus.TOO_MANY_REQUESTS, reason)
-        self._bucket_full_at[who] = full_at
 
 
 async def _receive(http: h11.Connection, connection: socket.socket) -> h11.Request | None:

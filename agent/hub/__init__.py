@@ -1,0 +1,1 @@
+"""The hub: every node's runs in one database. Only its own commands import it."""

@@ -1,0 +1,1 @@
+"""What the hub is asked. Each question reads jobs only through a `View`."""

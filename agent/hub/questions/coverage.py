@@ -1,0 +1,145 @@
+"""What the hub lacks: of one job, and of a period."""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from sqlalchemy import func, or_, select
+
+from agent.formats import hostlist
+from agent.formats.words import date_and_time
+from agent.hub.questions import jobs
+from agent.hub.questions.nodes import short_name, silent_since
+from agent.hub.questions.view import View
+from agent.hub.store.accounting import decode_entry
+from agent.hub.store.database import AnyRow
+from agent.hub.store.tables import accounted, gaps, runs, store
+from agent.records import Gap
+from agent.runs.accounted import Accounted, array_size, entry_of
+from agent.runs.ids import array_of
+from agent.runs.periods import Period
+
+MAX_GAPS = 100
+ENDING_SECONDS = 20.0  # within which all of a job's nodes should have sent its end
+
+
+class Coverage(NamedTuple):
+    """Of a job's latest attempt."""
+
+    nodes_missing: str | None = None  # a hostlist
+    may_lack_nodes: bool = False  # its nodes are not known, and the hub lacks some node's jobs
+    ending: bool = False
+    array_tasks: int | None = None
+    absence: str | None = None  # why there is no run of a job that is known
+
+
+def of_job(view: View, ids: Collection[str]) -> Coverage:
+    named = view.select(runs).where(jobs.is_named(view, ids)).order_by(runs.c.began.desc())
+    last = view.db.execute(
+        jobs.with_documents(view).where(
+            runs.c.id.in_(view.db.scalars(named.with_only_columns(runs.c.id).limit(1)).all())
+        )
+    ).first()
+    if last is None:
+        return Coverage(absence=_absence(view, ids, view.db.execute(named.limit(1)).first()))
+    job = jobs.opened(last).document.job
+    together = view.select(runs, runs.c.host, runs.c.ended, runs.c.running_at).where(
+        runs.c.job == last.job,
+        runs.c.cluster.is_not_distinct_from(last.cluster),
+        or_(runs.c.ended >= last.began - ENDING_SECONDS, runs.c.running_at.is_not(None)),
+    )
+    parts = view.db.execute(together).all()
+    entry = entry_of(job, (last.began, last.ended), _entries(view, accounted.c.job == last.job))
+    seen, nodes = {part.host for part in parts}, (entry and entry.details.nodes) or job.nodes
+    is_short = len(seen) < (nodes or 0)
+    has_just_ended = any(
+        not part.running_at and abs(view.now - part.ended) < ENDING_SECONDS for part in parts
+    )
+    return Coverage(
+        nodes_missing=_missing(entry, seen) if entry and is_short else None,
+        may_lack_nodes=not nodes and bool(_of_nodes(view, Period(last.began, last.ended + 1))),
+        ending=has_just_ended and (is_short or any(part.running_at for part in parts)),
+        array_tasks=_array_tasks(view, entry) if entry else None,
+    )
+
+
+def _entries(view: View, condition: Any, most: int | None = None) -> list[Accounted]:
+    rows = view.select(accounted, accounted.c.entry).where(condition)
+    latest_first = rows.order_by(accounted.c.submit_time.desc()).limit(most)
+    return list(map(decode_entry, view.db.scalars(latest_first)))
+
+
+def _missing(entry: Accounted, seen: Collection[str]) -> str | None:
+    """None unless the nodes go by the names that Slurm has for them."""
+    with suppress(ValueError):
+        names, hosts = set(map(short_name, seen)), hostlist.expand(entry.hosts or "")
+        if names <= set(map(short_name, hosts)):
+            return hostlist.fold(host for host in hosts if short_name(host) not in names) or None
+    return None
+
+
+def _array_tasks(view: View, entry: Accounted) -> int | None:
+    """The tasks that wait, or else the last, have the array's own id."""
+    array = array_of(entry.details.array_id or "")
+    entries = _entries(view, accounted.c.array_job == array) if array else []
+    return array_size(entry, entries) if any(each.job == array for each in entries) else None
+
+
+def _absence(view: View, ids: Collection[str], expired: AnyRow | None) -> str | None:
+    if expired:
+        return f"ended on {date_and_time(expired.ended)}, and the hub has kept only its sums"
+    names = (accounted.c.job, accounted.c.alias, accounted.c.array_job)
+    for entry in _entries(view, or_(*(name.in_(sorted(ids)) for name in names)), most=1):
+        if entry.start_time and entry.hosts:
+            return f"was given {entry.hosts}, which sent the hub nothing of it"
+        return "never started" if entry.end_time else "has not started yet"
+    return None
+
+
+def of_period(view: View, period: Period, *, needs_details: bool) -> list[Gap]:
+    """The gaps that reach into it."""
+    limits = view.db.execute(select(store)).one()
+    found = [
+        Gap(cause, None, until)
+        for cause, until in (
+            ("sums", limits.sums_from),
+            ("details", needs_details and limits.details_from),
+            ("new_hub", not limits.sums_from and _first_start(view)),
+        )
+        if until and until >= period.since
+    ]
+    return found + _of_nodes(view, period)
+
+
+def _first_start(view: View) -> float | None:
+    """When the hub's first job ended, to the hour, since it may be anyone's."""
+    first: float | None = view.db.scalar(select(func.min(runs.c.ended)))
+    return first and first - first % 3600
+
+
+def _of_nodes(view: View, period: Period) -> list[Gap]:
+    found: Sequence[Gap] = [
+        *stored_gaps(view, period),
+        *(
+            Gap("silent", since, max(since, view.now), host)
+            for host, since in silent_since(view)
+            if since < period.until
+        ),
+    ]
+    return list(found[:MAX_GAPS])
+
+
+def stored_gaps(view: View, period: Period) -> list[Gap]:
+    """The latest first. Only those who see all jobs get the details, which can name one."""
+    since, until = max(period.since, 0), min(period.until, 1e12)
+    rows = select(gaps).where(gaps.c.until >= since, gaps.c.since < until)
+    return [
+        Gap(
+            row.cause,
+            row.since or None,
+            row.until,
+            row.host,
+            row.detail if view.rights.sees_all else None,
+        )
+        for row in view.db.execute(rows.order_by(gaps.c.until.desc()).limit(MAX_GAPS))
+    ]

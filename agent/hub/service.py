@@ -1,0 +1,106 @@
+"""The hub's life: it makes what it lacks, and serves until it is told to stop."""
+
+import asyncio
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from functools import partial
+
+from agent import __version__
+from agent.hub import tls
+from agent.hub.api import Api
+from agent.hub.certificate import server_context
+from agent.hub.polling import Ask, Poller
+from agent.hub.routes import Routes
+from agent.hub.settings import Settings
+from agent.hub.state import Remembered, State
+from agent.hub.store.database import Database
+from agent.hub.store.nodes import MAX_SILENCE_SECONDS
+from agent.hub.store.upkeep import keep_up
+from agent.records import InternalError, Record, SourceFailed, SourceRecovered, Viewer
+from agent.runtime.groups import group_id
+from agent.runtime.sources import Sources
+from agent.runtime.systemd import Systemd
+from agent.runtime.threads import ThreadPool
+from agent.serving import peer
+from agent.serving.listener import listening
+from agent.serving.server import Server
+
+UPKEEP_SECONDS = 5.0
+
+Say = Callable[[str], None]
+
+
+async def run(state: State, settings: Settings, ask_accounting: Ask | None, say: Say) -> None:
+    """Until SIGTERM or SIGINT. Nothing is left to save then: what it has confirmed is stored."""
+    stop, systemd, sources = asyncio.Event(), Systemd(), Sources(partial(_log, say))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    with ExitStack() as resources:
+        state.create()
+        unix_socket = resources.enter_context(listening(state.socket))
+        last, context = state.remembered(), server_context(state, settings)
+        listener = resources.enter_context(tls.listen_on(listen := settings.listen or last.listen))
+        database = resources.enter_context(closing(Database(state.database(settings))))
+        database.migrate()
+        listen = f"{listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
+        chosen = settings.database or last.database
+        state.remember(Remembered(listen=listen, database=chosen, certificate=settings.certificate))
+
+        routes = Routes(database, settings, sources, socket.gethostname())
+        work = [
+            stop.wait(),
+            Server(_viewer, routes.answer).serve(unix_socket),
+            tls.serve(listener, context, Api(state, database, routes, sources).app),
+            _keep_up(database, settings, sources),
+            systemd.feed_watchdog(lambda: True),
+        ]
+        if ask_accounting:
+            poller = Poller(database, ask_accounting, settings.sacct_interval, sources)
+            work.append(poller.keep_polling())
+        say(f"hub {__version__} serves {database.name} on {listen} and {state.socket}")
+        systemd.ready("serving")
+        tasks = list(map(asyncio.create_task, work))
+        done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        systemd.stopping()
+        for task in pending:
+            task.cancel()
+        await asyncio.wait(pending)
+        for task in done:
+            task.result()  # a part that has crashed takes the hub down, for systemd to restart
+
+
+async def _keep_up(database: Database, settings: Settings, sources: Sources) -> None:
+    pool, working_since, group = ThreadPool(), time.monotonic(), settings.support_group
+    while True:
+        closes_runs = time.monotonic() - working_since > MAX_SILENCE_SECONDS / 4
+        with sources.collect("upkeep"):
+            await pool.call(
+                partial(keep_up, database, settings, time.time(), closes_runs=closes_runs)
+            )
+        if "upkeep" in sources.failures:
+            working_since = time.monotonic()
+        if group:
+            is_known = await pool.call(partial(group_id, group)) is not None
+            sources.report("support_group", None if is_known else f"no group {group} was found")
+        await asyncio.sleep(UPKEEP_SECONDS)
+
+
+def _viewer(connection: socket.socket) -> Viewer:
+    """The routes limit the rate themselves."""
+    uid, _ = peer.uid_and_gid(connection)
+    return Viewer(str(uid), sees_all=uid in (0, os.geteuid()), is_rate_limited=False)
+
+
+def _log(say: Say, *records: Record) -> None:
+    for record in records:
+        if isinstance(record, SourceFailed):
+            say(f"{record.source}: {record.error}")
+        elif isinstance(record, SourceRecovered) and record.source != "records":
+            say(f"{record.source}: it works again")
+        elif isinstance(record, InternalError):
+            for line in record.message.splitlines():
+                say(line)

@@ -1,0 +1,1 @@
+"""What the daemon and the hub share to answer on a Unix socket."""
