@@ -14,7 +14,7 @@
 # make install      the command, unit, config and logrotate rule; takes PREFIX, DESTDIR and PYTHON
 # make uninstall    the reverse, but for files that were edited
 # make dist         a bundle that installs with no network, for DIST_PYTHONS on DIST_ARCH
-# make packages     a deb and an RPM of that bundle (needs dpkg-deb and rpmbuild)
+# make packages     a deb and an RPM of that bundle, and of the hub (needs dpkg-deb and rpmbuild)
 # make lock         pin the newest dependencies in requirements.lock (needs uv)
 
 ROOT ?= fake_sysfs/gpu-node
@@ -83,7 +83,7 @@ dist:
 	@echo $(DIST_DIR)/$(BUNDLE).tar.gz
 
 packages: dist
-	@packaging/build.sh $(DIST_DIR)/$(BUNDLE).tar.gz $(DIST_DIR)
+	@PYTHON=$(PYTHON) packaging/build.sh $(DIST_DIR)/$(BUNDLE).tar.gz $(DIST_DIR)
 
 lock:
 	uv pip compile --quiet --upgrade --universal --python-version 3.10 --all-extras --no-header \

@@ -1,4 +1,5 @@
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from tests.support.tracking import Tracking
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+
+collect_ignore = ["hub"] if sys.version_info < (3, 11) else []  # which the hub needs
 
 
 class Outcome(NamedTuple):

@@ -94,15 +94,21 @@ class OutOfMemory(NamedTuple):
     running_program: str | None = None  # at the last reading
     is_growing: bool = False
     by_the_node: bool = False
+    perhaps_by_the_node: bool = False
 
 
 def was_killed_by_the_node(run: Run) -> bool:
-    """Whether it had OOM kills below its own and its steps' limits, on a node that others filled.
+    """Whether it had OOM kills below its own and its steps' limits, on a full node."""
+    return bool(_unused_bytes(run.job)) and _was_crowded_out(run)
+
+
+def _was_crowded_out(run: Run) -> bool:
+    """Whether it was killed on a node that others filled, and not by a step's own limit.
 
     The last of a node's memory can go between two ticks, so it is enough that most of it had.
     """
     job, killed = run.job, [step for step in run.steps if step.oom_kills]
-    if not (job.oom_kills and job.mem_allocated_bytes and _unused_bytes(job)):
+    if not (job.oom_kills and job.mem_allocated_bytes):
         return False
     available = job.node_conditions.mem_available_min_percent if job.node_conditions else None
     own = (job.mem_scaling or 100) * (job.mem_peak_bytes or 0) / job.mem_allocated_bytes
@@ -136,6 +142,9 @@ def _find_out_of_memory(submission: Submission, run: Run, _: object) -> OutOfMem
         follows_job |= is_smaller
     if not limit or found.is_growing or (found.unused_bytes and not follows_job):
         return found
+    # With no exact peak, either a spike or the node may have killed it.
+    if (job.mem_peak_bytes or limit) < FULL_SHARE * limit and _was_crowded_out(run):
+        return found._replace(perhaps_by_the_node=True)
     is_beyond_node = 2 * (job.mem_scaling or 0) > MAX_NODE_PERCENT
     return found._replace(advised_mem_bytes=rounded_up(2 * limit), needs_larger_node=is_beyond_node)
 
@@ -178,6 +187,12 @@ def _cure(submission: Submission, found: OutOfMemory) -> Wording:
         return Wording(f"{text}: it ran out of its own {size(own)}{kills}.")
     if not limit:
         return Wording(f"Ask for the memory that it needs: it ran out{kills}, with no known limit.")
+    if found.perhaps_by_the_node:
+        return Wording(
+            f"It was killed{kills} while its node was short of memory, and was last seen at "
+            f"{size(found.mem_peak_bytes)} of its {size(limit)}. "
+            "Run it again before you ask for more."
+        )
     if doubled is None:
         killed = f"It was killed at a peak of {size(found.mem_peak_bytes)} of its {size(limit)}"
         if found.by_the_node:

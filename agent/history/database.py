@@ -68,7 +68,7 @@ _ADDITIONS = """
     INSERT INTO sent SELECT hex(randomblob(16)), 0, '', 0, 0, 0
     WHERE NOT EXISTS (SELECT 1 FROM sent);
     CREATE TABLE IF NOT EXISTS hub_gaps (
-        cause TEXT, since REAL, until REAL, PRIMARY KEY (cause, since)
+        cause TEXT, since REAL, until REAL, found REAL, PRIMARY KEY (cause, since)
     );
 """
 _EARLIER_REMOVALS = """

@@ -122,8 +122,7 @@ class Store:
             age = self._age.read(db, clocks)
             retention.note_age(db, age, keep)
             told_until = uploads.progress(db).sent_at if has_hub else clocks.time_of_day
-            merge_older(db, before := min(clocks.time_of_day, told_until) - keep)
-            uploads.forget_gaps(db, before)
+            merge_older(db, min(clocks.time_of_day, told_until) - keep)
         removed = True
         while removed:
             with self._database.transaction() as db:

@@ -2,12 +2,14 @@
 
 import re
 import sqlite3
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from agent.records import Gap, Position, Receipt
 
 MAX_GAPS = 100
+KEEP_GAPS_SECONDS = 30 * 86400
 
 _ROWS_AT_ONCE = 5000
 # A step that ended after its job has to be sent with the job once more.
@@ -17,8 +19,9 @@ _UNSENT = f"""
     WHERE own.number > ? ORDER BY own.number LIMIT {_ROWS_AT_ONCE}
 """
 _ADD_GAP = """
-    INSERT INTO hub_gaps VALUES (?, ?, ?)
-    ON CONFLICT (cause, since) DO UPDATE SET until = max(until, excluded.until)
+    INSERT INTO hub_gaps VALUES (?, ?, ?, ?)
+    ON CONFLICT (cause, since) DO UPDATE
+    SET until = max(until, excluded.until), found = excluded.found
 """
 _GAPS = f"""
     SELECT cause, since, until FROM hub_gaps
@@ -34,8 +37,8 @@ class Progress(NamedTuple):
 
 
 def progress(db: sqlite3.Connection) -> Progress:
-    [(history, number, key, time)] = db.execute("SELECT id, number, key, time FROM sent").fetchall()
-    return Progress(history, Position(number, key), time)
+    [(history, number, key, at)] = db.execute("SELECT id, number, key, time FROM sent").fetchall()
+    return Progress(history, Position(number, key), at)
 
 
 def unsent_ends(db: sqlite3.Connection) -> Iterator[tuple[Position, str | None]]:
@@ -51,14 +54,16 @@ def count_unsent(db: sqlite3.Connection, after: int) -> int:
 
 def acknowledge(db: sqlite3.Connection, up_to: Position, receipt: Receipt, now: float) -> None:
     """Moves the cursor: back, if the hub has less than it had, as after a restore."""
+    # The batch had the gaps, so the hub has those that go.
+    db.execute("DELETE FROM hub_gaps WHERE found < ?", [now - KEEP_GAPS_SECONDS])
     hubs = position = receipt.position
     if hubs != up_to:
         keys = db.execute("SELECT key FROM ends WHERE number = ?", [hubs.number]).fetchall()
         is_ours = keys == [(hubs.key,)] if keys else hubs.number < progress(db).sent.number
         position = Position() if not is_ours else up_to if up_to.number < hubs.number else hubs
-        [(number, time)] = db.execute("SELECT removed_number, removed_time FROM sent").fetchall()
+        [(number, until)] = db.execute("SELECT removed_number, removed_time FROM sent").fetchall()
         if number > hubs.number:
-            add_gap(db, Gap("unsent", receipt.moved_at and min(receipt.moved_at, time), time))
+            add_gap(db, Gap("unsent", receipt.moved_at and min(receipt.moved_at, until), until))
     db.execute(
         "UPDATE sent SET number = ?, key = ?, time = ?", (position.number, position.key, now)
     )
@@ -95,13 +100,9 @@ def _start_of(record: str, end: float) -> float:
 
 
 def add_gap(db: sqlite3.Connection, gap: Gap) -> None:
-    db.execute(_ADD_GAP, (gap.cause, gap.since or 0, gap.until))
+    db.execute(_ADD_GAP, (gap.cause, gap.since or 0, gap.until, time.time()))
 
 
 def gaps(db: sqlite3.Connection) -> list[Gap]:
     """The latest times of which the hub lacks this node's jobs."""
     return [Gap(cause, since or None, until) for cause, since, until in db.execute(_GAPS)]
-
-
-def forget_gaps(db: sqlite3.Connection, before: float) -> None:
-    db.execute("DELETE FROM hub_gaps WHERE until < ?", [before])

@@ -12,11 +12,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from agent.formats.json_text import json_line
-from agent.formats.units import MIB, parse_count
+from agent.formats.units import KIB, MIB, parse_count
 from agent.hub.receiving import receive
 from agent.hub.routes import Routes, failure
 from agent.hub.state import Secret, State
 from agent.hub.store.database import Database
+from agent.hub.tls import MAX_HEAD_BYTES
 from agent.records import Batch, Viewer
 from agent.records.uploads import (
     MAX_BATCH_BYTES,
@@ -52,6 +53,7 @@ class Api:
     def _guarded(self, endpoint: _Endpoint) -> _Endpoint:
         async def guarded(request: Request) -> Response:
             try:
+                _check_size(request)
                 return await endpoint(request)
             except RefusalError as refusal:
                 return _response(refusal.reply)
@@ -104,6 +106,14 @@ class Api:
             return secret
         self._strangers.count(_address(request))
         raise RefusalError(HTTPStatus.UNAUTHORIZED, "it does not know this secret")
+
+
+def _check_size(request: Request) -> None:
+    target = request.scope["raw_path"] + request.scope["query_string"]
+    headers = (len(name) + len(value) for name, value in request.headers.raw)
+    if len(target) + sum(headers) > MAX_HEAD_BYTES:
+        reason = f"the request is over the limit of {MAX_HEAD_BYTES // KIB} KiB"
+        raise RefusalError(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, reason)
 
 
 async def _body(request: Request) -> bytes:

@@ -2,6 +2,7 @@
 
 import hmac
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -66,8 +67,9 @@ class State:
 
     def secrets(self, role: Role) -> list[str]:
         """The one in force comes first."""
-        if not (found := self.read(path := self._path(f"{role}.secrets")).split()):
-            raise AgentError(f"{path}: it is empty; remove it, restart the hub, and join anew")
+        path = self._path(f"{role}.secrets")
+        if not (found := re.findall(r"[\w-]{32,}", self.read(path), re.ASCII)):
+            raise AgentError(f"{path}: it has no secret; remove it, restart the hub, and join anew")
         return found
 
     def set_secrets(self, role: Role, accepted: list[str]) -> None:
@@ -98,7 +100,7 @@ class State:
 
     def read(self, path: str) -> str:
         try:
-            with open(path, encoding="utf-8-sig", errors="replace") as file:
+            with open(path, errors="replace") as file:
                 return file.read()
         except OSError as error:
             raise AgentError(f"{path}: {cause(error)}") from None

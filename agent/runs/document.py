@@ -1,11 +1,12 @@
 """The records of one run as they are sent and stored, and how two versions of them are joined."""
 
 import zlib
+from itertools import chain
 from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from agent.formats.units import MIB
 from agent.records import (
@@ -20,7 +21,7 @@ from agent.records import (
     StepSample,
     StepStarted,
 )
-from agent.runs.run import checked, is_end, preferred, record_of, run_of
+from agent.runs.run import MAX_FIGURE, checked, is_end, preferred, record_of, run_of
 from agent.runs.timeline import MAX_POINTS, Timeline
 from agent.runs.unseen_end import close_job
 
@@ -82,6 +83,9 @@ def unpack(packed: bytes) -> Document:
         raise ValueError(str(error)) from None
     if len(found.timeline) > 10 * MAX_POINTS:
         raise ValueError(f"its timeline is over the limit of {10 * MAX_POINTS} points")
+    figures = chain.from_iterable(map(astuple, found.timeline))
+    if not all(0 <= figure <= MAX_FIGURE for figure in filter(None, figures)):
+        raise ValueError(f"its timeline has a figure that is not within 0 and {MAX_FIGURE:.3g}")
     return Document(
         job=checked(found.job),
         steps=tuple(map(checked, found.steps)),

@@ -225,6 +225,16 @@ FAULTY = {
         ["out_of_memory", "busy_node"],
         "was killed though it kept within its own",
     ),
+    "killed on a full node, with its last counters missed": (
+        job(
+            **KILLED | {"mem_peak_bytes": 4 * GIB, "complete": False},
+            steps=[step(oom_kills=1)],
+            mem_scaling=25,
+            **SHORT,
+        ),
+        ["out_of_memory"],
+        "Run it again before you ask for more.",
+    ),
     "lost its GPU": (run_on(gpu(2, 80), **LOST_GPU), ["node_fault"], "ran: lost GPU 0000:65:00.0"),
     "lost a node": (job(state="NODE_FAIL"), ["node_fault"], "One of its nodes failed"),
     "a GPU at rest": (

@@ -197,9 +197,14 @@ def test_a_job_that_the_node_killed_is_not_told_to_ask_for_more():
         sh("systemd-run --wait load hold 3400 sleep 15 hold 2100")
 
     found = findings_after("-c2 --mem=6G", script, fill_the_node)
-    assert [(each["rule"], each["options"]) for each in found] == [
-        *(("out_of_memory", []), ("busy_node", []))
-    ]
+    killed, *others = found
+    assert (killed["rule"], killed["options"], "Ask for" in killed["text"]) == (
+        "out_of_memory",
+        [],
+        False,
+    )
+    is_sure = not killed["evidence"]["perhaps_by_the_node"]  # its final counters were read
+    assert [each["rule"] for each in others] == ["busy_node"] * is_sure
 
 
 def test_a_cpu_that_is_lost_is_the_nodes_fault():
@@ -216,7 +221,7 @@ def test_a_cpu_that_is_lost_is_the_nodes_fault():
 
 def test_under_hidepid_the_figures_are_null_and_doctor_gives_the_fix():
     """The unit has a mount of its own, which takes the option as a site's would."""
-    guest.configure("interval: 5s")
+    guest.configure("interval: 5s\nprocesses: {max_cpu_percent: 25}")
     remount = f"nsenter -m -t {guest.main_pid()} mount -o remount,hidepid=%s /proc"
     sh(remount % "invisible")
     try:

@@ -8,16 +8,18 @@ from pathlib import Path
 import pytest
 
 from agent import __version__
+from tests.support.hubs import postgresql_server
 from tests.support.manual import broken_links
-from tests.support.running import parse_lines
+from tests.support.running import parse_lines, serving, until
 from tests.support.shared import GPU_NODE, PROJECT
 from tests.support.skips import needs_root
 
+HUB = "node-agent-hub"
 CONFIG, HISTORY = "etc/node-agent/agent.yaml", "var/lib/node-agent/history.db"
 
 
-def built(pattern):
-    (path,) = PROJECT.glob(f"dist/node-agent?{__version__}-1?{pattern}")
+def built(pattern, package="node-agent"):
+    (path,) = PROJECT.glob(f"dist/{package}?{__version__}-1?{pattern}")
     return path
 
 
@@ -32,22 +34,23 @@ class Deb:
         (root / "var/lib/dpkg/updates").mkdir(parents=True)
         self._dpkg = ("dpkg", f"--root={root}", "--log=/dev/null", "--force-depends")
 
-    def install(self, action="--install"):
-        run(*self._dpkg, action, built("*.deb"))
+    def install(self, action="--install", package="node-agent"):
+        run(*self._dpkg, action, built("*.deb", package))
 
-    def remove(self):
-        run(*self._dpkg, "--remove", "node-agent")
+    def remove(self, package="node-agent"):
+        run(*self._dpkg, "--remove", package)
 
 
 class Rpm:
     def __init__(self, root):
         self._rpm = ("rpm", f"--root={root}", "--dbpath=/var/lib/rpm", "--nodeps")
 
-    def install(self):
-        assert "scriptlet failed" not in run(*self._rpm, "-U", "--replacepkgs", built("*.rpm"))
+    def install(self, package="node-agent"):
+        file = built("*.rpm", package)
+        assert "scriptlet failed" not in run(*self._rpm, "-U", "--replacepkgs", file)
 
-    def remove(self):
-        run(*self._rpm, "--erase", "node-agent")
+    def remove(self, package="node-agent"):
+        run(*self._rpm, "--erase", package)
 
 
 @pytest.fixture
@@ -107,6 +110,20 @@ def test_a_deb_that_was_never_configured_gives_back_the_config(root):
     assert (root / CONFIG).read_text() == "interval: 5s\n"
 
 
+@needs_root
+@pytest.mark.parametrize("kind", [Deb, Rpm])
+def test_the_hub_is_added_and_removed_leaving_the_agent_and_the_store(root, kind):
+    package, store = kind(root), root / "var/lib/node-agent-hub/hub.db"
+    package.install()
+    of_agent = left_in(root)
+    package.install(package=HUB)
+    assert (root / "usr/lib/systemd/system/node-agent-hub.service").exists()
+    store.parent.mkdir(parents=True)
+    store.touch()
+    package.remove(HUB)
+    assert left_in(root) - {"etc/node-agent/hub.yaml"} == {*of_agent, str(store.relative_to(root))}
+
+
 def pythons():
     """One of each version that is at hand. $PYTHONS may name more."""
     found = [*Path("/usr/bin").glob("python3.1?"), *Path.home().glob(".pyenv/*/*/bin/python3.1?")]
@@ -130,7 +147,35 @@ def test_the_same_files_run_under_whichever_python_the_node_has(tmp_path, python
     )
 
 
+def unpacked(directory, python, *packages):
+    """The command."""
+    for package in packages:
+        run("dpkg-deb", "--extract", built("*.deb", package), directory)
+    (directory / "usr/bin" / python).symlink_to(pythons()[python])
+    return directory / "usr/bin/node-agent"
+
+
+@pytest.mark.parametrize("python", sorted(pythons().keys() - {"python3.10"}))
+def test_the_hub_runs_under_each_python_for_an_agent_under_the_oldest(short_path, python):
+    agent = unpacked(short_path / "node", min(pythons()), "node-agent")
+    hub, state = unpacked(short_path / "head", python, "node-agent", HUB), short_path / "state"
+    refusal = subprocess.run([agent, "hub", "run"], capture_output=True, text=True).stderr
+    assert "the hub needs Python 3.11" in refusal or "add the package node-agent-hub" in refusal
+    with postgresql_server() as server:
+        flags = ("--state", state, "--listen", "127.0.0.1:0", "--database", server.new_database())
+        with serving([hub, "hub", "run", *flags]):
+            until((state / "hub.json").exists, "the hub", timeout=120)
+            run(hub, "hub", "join", "--state", state, "--into", short_path)
+            (short_path / "agent.yaml").touch()
+            flags = ("--config", short_path / "agent.yaml", "--socket", short_path / "agent.sock")
+            with serving([agent, "run", "--root", GPU_NODE, *flags], stdout=subprocess.DEVNULL):
+                until(
+                    lambda: "4711" in run(hub, "jobs", "--socket", state / "hub.sock"), timeout=120
+                )
+
+
 def test_the_linters_find_nothing():
-    assert run("lintian", "--allow-root", "--fail-on", "error,warning", built("*.deb")) == ""
-    checked = run("rpmlint", "--rpmlintrc", PROJECT / "packaging/rpm/rpmlintrc", built("*.rpm"))
+    debs, rpms = ([built(kind), built(kind, HUB)] for kind in ("*.deb", "*.rpm"))
+    assert run("lintian", "--allow-root", "--fail-on", "error,warning", *debs) == ""
+    checked = run("rpmlint", "--rpmlintrc", PROJECT / "packaging/rpm/rpmlintrc", *rpms)
     assert " 0 errors, 0 warnings" in checked

@@ -114,7 +114,7 @@ class Uploader:
         # Those that are nearly due go too, and so all of a node's jobs fall into step.
         soon = began + min(YOUNG_JOB_SECONDS, self._settings.interval) / 2
         due = {key: running[key] for key in running if self._due.get(key, 0) <= soon}
-        outgoing, _ = await self._history.read(lambda store: store.outgoing(due.values()))
+        outgoing, error = await self._history.read(lambda store: store.outgoing(due.values()))
         self._take_status(outgoing, self._status.sent_time)
         batch = Batch(
             node=self._node(),
@@ -129,6 +129,8 @@ class Uploader:
         receipt = await self._post(batch)
         left, _ = await self._history.read(lambda store: store.acknowledge(batch.up_to, receipt))
         self._tell_of(receipt.gaps)
+        if error and not self._history.error:  # one record is unreadable
+            self._sources.report_once("hub_records", error)
         self._take_status(left, time.time())
         for key in due.keys() & outgoing.parcels:
             self._due[key] = time.monotonic() + self._period(is_new=key not in self._due)
