@@ -11,7 +11,7 @@ License: LicenseRef-see-copyright
 Group: System/Monitoring
 Packager: The node-agent project
 AutoReqProv: no
-Requires: glibc >= 2.28, findutils, node-agent = %{version}-1
+Requires: glibc >= 2.28, findutils, node-agent = %{version}
 Requires: (/usr/bin/python3.14 or /usr/bin/python3.13 or /usr/bin/python3.12 or /usr/bin/python3.11)
 
 %description

@@ -28,9 +28,11 @@ for version in ${DIST_PYTHONS:-3.11 3.12 3.13 3.14}; do
 done
 # The agent's package has the last two.
 (cd "$libraries" && rm -rf bin ./*.dist-info/RECORD h11* typing_extensions*)
+find "$libraries" -name '*.[ch]' -delete
 find "$libraries" -type f -exec chmod 644 {} +
 
-echo ../../../node-agent-hub |
+# Python reads this as if it lay in lib/python3.N/site-packages, which is a link to here.
+echo ../../../../node-agent-hub |
     install -D -m 644 /dev/stdin "$2/usr/lib/node-agent/lib/site-packages/node-agent-hub.pth"
 install -D -m 644 -t "$2/usr/lib/systemd/system" "$project/systemd/node-agent-hub.service"
 install -D -m 644 "$here/sysusers.conf" "$2/usr/lib/sysusers.d/node-agent-hub.conf"

@@ -30,7 +30,8 @@ def start_agent(node):
         f"socket: {{path: /run/{name}/agent.sock}}\nhistory: {{file: /var/lib/{name}/history.db}}\n"
     )
     own = (
-        f"ExecStartPre=\nExecStopPost=\nExecStart=\nExecStart=/usr/bin/node-agent run --config {etc}/agent.yaml\n"
+        "ExecStartPre=\nExecStopPost=\nExecStart=\n"
+        f"ExecStart=/usr/bin/node-agent run --config {etc}/agent.yaml\n"
         f"EnvironmentFile=\nEnvironmentFile={etc}/hub.secret\nUser={name}\n"
         f"RuntimeDirectory=\nRuntimeDirectory={name}\nStateDirectory=\nStateDirectory={name}\nLogsDirectory=\n"
     )

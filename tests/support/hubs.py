@@ -78,8 +78,8 @@ class PostgreSQL:
 
 
 @contextmanager
-def postgresql_server(*settings):
-    with tempfile.TemporaryDirectory(prefix="hub-pg-", dir="/tmp") as directory:
+def postgresql_server(*settings, under="/tmp"):
+    with tempfile.TemporaryDirectory(prefix="hub-pg-", dir=under) as directory:
         server = PostgreSQL(Path(directory), settings)
         try:
             yield server

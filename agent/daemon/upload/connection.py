@@ -22,7 +22,7 @@ from agent.formats.units import KIB, MIB
 from agent.runtime.threads import ThreadPool
 
 MAX_REPLY_BYTES = 64 * MIB
-CONNECT_SECONDS = 3.0
+CONNECT_SHARE = 1 / 3  # of the time for a request, so that another hub can still be tried
 
 _MAX_FILE_BYTES = 64 * KIB
 _CERTIFICATE = r"(?s)-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----"
@@ -86,8 +86,9 @@ class Hub:
             "connection": "close",
             **request.headers,
         }
+        patience = max(1.0, CONNECT_SHARE * (deadline - time.monotonic()))
         address = place.hostname or "", place.port or 443
-        with _connect(address, settings.certificate) as connection:
+        with _connect(address, settings.certificate, patience) as connection:
             status, body = _talk(connection, request._replace(headers=headers), deadline)
         response = Response(url, status, body)
         if status in (401, 403):
@@ -112,7 +113,7 @@ def _read(path: str) -> str:
         raise SourceError(f"{path}: {cause(error)}; {_JOIN_AGAIN}") from None
 
 
-def _connect(address: tuple[str, int], certificate: str | None) -> socket.socket:
+def _connect(address: tuple[str, int], certificate: str | None, seconds: float) -> socket.socket:
     """With a `certificate`, the hub must show that very one, whatever its name and the date."""
     import ssl  # imported lazily, to keep it out of the memory of an agent that has no hub
 
@@ -122,7 +123,7 @@ def _connect(address: tuple[str, int], certificate: str | None) -> socket.socket
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     else:
         context = ssl.create_default_context()
-    with socket.create_connection(address, CONNECT_SECONDS) as plain:
+    with socket.create_connection(address, seconds) as plain:
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         connection = context.wrap_socket(plain, server_hostname=address[0])
     if certificate and connection.getpeercert(binary_form=True) not in pinned:

@@ -57,7 +57,7 @@ def of_job(view: View, ids: Collection[str]) -> Coverage:
     )
     return Coverage(
         nodes_missing=_missing(entry, seen) if entry and is_short else None,
-        may_lack_nodes=not nodes and bool(_of_nodes(view, Period(last.began, last.ended + 1))),
+        may_lack_nodes=not nodes and bool(of_nodes(view, Period(last.began, last.ended + 1))),
         ending=has_just_ended and (is_short or any(part.running_at for part in parts)),
         array_tasks=_array_tasks(view, entry) if entry else None,
     )
@@ -108,7 +108,7 @@ def of_period(view: View, period: Period, *, needs_details: bool) -> list[Gap]:
         )
         if until and until >= period.since
     ]
-    return found + _of_nodes(view, period)
+    return found + of_nodes(view, period)
 
 
 def _first_start(view: View) -> float | None:
@@ -117,7 +117,7 @@ def _first_start(view: View) -> float | None:
     return first and first - first % 3600
 
 
-def _of_nodes(view: View, period: Period) -> list[Gap]:
+def of_nodes(view: View, period: Period) -> list[Gap]:
     found: Sequence[Gap] = [
         *stored_gaps(view, period),
         *(

@@ -1,14 +1,17 @@
 """A user's recent jobs of one name."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from sqlalchemy import func
+from sqlalchemy import ColumnElement, func
 
 from agent.advice.recent import MAX_AGE_SECONDS, MAX_JOBS, Similar
 from agent.hub.questions import coverage, jobs
 from agent.hub.questions.view import View
 from agent.hub.store.ingest import name_digest
 from agent.hub.store.tables import runs
+from agent.records import Run
+from agent.runs.periods import Period
 from agent.runs.usage import Selection
 
 MAX_RUNS = 500  # in all; the list ends before the job that would pass one of these
@@ -17,25 +20,42 @@ MAX_STEPS = 5000
 
 def similar_jobs(view: View, uid: str, name: str, cluster: str | None) -> Iterator[Similar]:
     """Those that have ended, the latest first. An array counts as one."""
+    since = view.now - MAX_AGE_SECONDS
     is_own = (runs.c.uid == uid) & view.is_selected(runs, Selection(cluster=cluster))
-    submission = func.coalesce(runs.c.array_job, runs.c.job)
-    latest = (
-        view.select(runs, submission)
-        .where(is_own, runs.c.name_digest == name_digest(name))
-        .where(runs.c.ended > view.now - MAX_AGE_SECONDS)
-        .group_by(submission)
-        .having(func.count(runs.c.running_at) == 0)
-        .order_by(func.max(runs.c.ended).desc())
-        .limit(MAX_JOBS)
+    named = view.select(runs, func.coalesce(runs.c.array_job, runs.c.job))
+    named = named.where(is_own, runs.c.name_digest == name_digest(name), runs.c.ended > since)
+    latest = dict.fromkeys(view.db.scalars(named.order_by(runs.c.ended.desc()).limit(MAX_RUNS)))
+    has_gaps = bool(coverage.of_nodes(view, Period(since)))
+    for job, own in _runs_of(view, list(latest)[:MAX_JOBS], is_own):
+        if has_gaps or any(run.job.array_id for run in own):
+            covered = coverage.of_job(view, [job])
+            yield Similar(own, covered.may_lack_nodes, covered.array_tasks)
+        else:
+            yield Similar(own)
+
+
+def _runs_of(
+    view: View, latest: list[str], is_own: ColumnElement[bool]
+) -> Iterator[tuple[str, list[Run]]]:
+    chosen = view.select(runs, runs.c.id, runs.c.job, runs.c.array_job, runs.c.running_at)
+    rows = (
+        view.db.execute(chosen.where(is_own, jobs.is_named(view, latest))).all() if latest else []
     )
-    runs_left, steps_left = MAX_RUNS, MAX_STEPS
-    for job in view.db.scalars(latest).all():
-        found, more = jobs.page(
-            view, [is_own, jobs.is_named(view, [job])], None, runs_left, by_end=False
-        )
-        runs_left -= len(found)
-        steps_left -= sum(len(each.document.steps) for each in found)
-        if more or steps_left < 0:
-            return
-        covered = coverage.of_job(view, [job])
-        yield Similar(jobs.as_runs(view, found), covered.may_lack_nodes, covered.array_tasks)
+    arrays, of_job = {row.job: row.array_job for row in rows if row.array_job}, defaultdict(list)
+    for row in rows:
+        of_job[arrays.get(row.job, row.job)].append(row)
+    ids: list[int] = []
+    for job in latest:
+        if not any(row.running_at for row in of_job[job]):
+            if len(ids) + len(of_job[job]) > MAX_RUNS:
+                break
+            ids += (row.id for row in of_job[job])
+    stored = {row.id: row for row in view.db.execute(jobs.with_documents(view, runs.c.id.in_(ids)))}
+    found, steps = dict[str, list[jobs.Found]](), 0
+    for job in latest:
+        own = [jobs.opened(stored[row.id]) for row in of_job[job] if row.id in stored]
+        if (steps := steps + sum(len(each.document.steps) for each in own)) > MAX_STEPS:
+            break
+        found[job] = own
+    completed = iter(jobs.as_runs(view, (each for own in found.values() for each in own)))
+    return ((job, [next(completed) for _ in own]) for job, own in found.items() if own)

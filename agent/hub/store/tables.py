@@ -99,6 +99,7 @@ runs = Table(
     Index("runs_job", "job"),
     Index("runs_ended", "ended", "id"),
     Index("runs_owner", "uid", "ended"),
+    _sparse("runs_name", "name_digest", "uid", "ended"),
     _sparse("runs_short_job", "short_job"),
     _sparse("runs_alias", "alias"),
     _sparse("runs_array_job", "array_job"),

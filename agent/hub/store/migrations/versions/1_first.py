@@ -23,6 +23,7 @@ _INDEXES = {
     "block_sums": {"began": "began ended", "ended": "ended began"},
 }
 _PARTIAL_INDEXES = (
+    ("runs", "name", "name_digest uid ended", "name_digest IS NOT NULL"),
     ("runs", "short_job", "short_job", "short_job IS NOT NULL"),
     ("runs", "alias", "alias", "alias IS NOT NULL"),
     ("runs", "array_job", "array_job", "array_job IS NOT NULL"),
