@@ -5,6 +5,7 @@ whole cluster can come back in one moment.
 """
 
 import asyncio
+import select
 import socket
 import ssl
 from collections import Counter
@@ -67,7 +68,7 @@ async def serve(listener: socket.socket, context: ssl.SSLContext, app: ASGIApp) 
     async def attend(connection: socket.socket, address: str) -> None:
         nonlocal addresses
         try:
-            if addresses[address] <= MAX_OF_ONE_ADDRESS:
+            if addresses[address] <= MAX_OF_ONE_ADDRESS and not _has_left(connection):
                 await _attend(connection, context, _Protocol(config, state))
         finally:
             connection.close()
@@ -85,6 +86,13 @@ async def serve(listener: socket.socket, context: ssl.SSLContext, app: ASGIApp) 
         tasks.add(task := asyncio.create_task(attend(connection, address)))
         task.add_done_callback(tasks.discard)
         await asyncio.sleep(0)
+
+
+def _has_left(connection: socket.socket) -> bool:
+    """An agent may have given up in the queue. Its handshake would keep the others waiting."""
+    hangups = select.poll()
+    hangups.register(connection, select.POLLRDHUP)
+    return bool(hangups.poll(0))
 
 
 async def _attend(connection: socket.socket, context: ssl.SSLContext, protocol: _Protocol) -> None:

@@ -84,8 +84,8 @@ def unpack(packed: bytes) -> Document:
     if len(found.timeline) > 10 * MAX_POINTS:
         raise ValueError(f"its timeline is over the limit of {10 * MAX_POINTS} points")
     figures = chain.from_iterable(map(astuple, found.timeline))
-    if not all(0 <= figure <= MAX_FIGURE for figure in filter(None, figures)):
-        raise ValueError(f"its timeline has a figure that is not within 0 and {MAX_FIGURE:.3g}")
+    if max(map(abs, filter(None, figures)), default=0) > MAX_FIGURE:
+        raise ValueError(f"its timeline has a figure beyond {MAX_FIGURE:.3g}")
     return Document(
         job=checked(found.job),
         steps=tuple(map(checked, found.steps)),

@@ -169,9 +169,9 @@ def stampede(kind, hub, report):
         reader, writer = await asyncio.open_connection(
             "127.0.0.1", hub.port, ssl=context, **patience
         )
-        head = f"POST /v1/upload HTTP/1.0\r\nauthorization: Bearer {secret}\r\ncontent-length: {len(body)}"
+        head = f"POST /v1/upload HTTP/1.0\r\nauthorization: Bearer {secret}\r\n"
         try:
-            writer.write(f"{head}\r\n\r\n".encode() + body)
+            writer.write(f"{head}content-length: {len(body)}\r\n\r\n".encode() + body)
             return b" 200 " in await reader.readline()
         finally:
             writer.transport.abort()

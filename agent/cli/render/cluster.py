@@ -48,7 +48,7 @@ def show_steps(answers: Mapping[str, list[Fields]]) -> None:
     if groups:
         in_order = sorted(groups, key=lambda key: (hostlist.natural(key.step), -len(groups[key])))
         show(grid := table(_HEADINGS, (_row(key, groups[key]) for key in in_order)))
-        if any("*" in str(cell) for column in grid.columns[3:] for cell in column.cells):
+        if any("*" in str(cell) for row in grid.rows for cell in row[3:]):
             print(CLAMPED)
     killed = (
         (host, ran_out_of_memory(allocation.step, step.oom_kills))

@@ -3,11 +3,11 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from rich import box
-from rich.console import Console, RenderableType
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
+from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
@@ -54,21 +54,46 @@ def text(value: object, style: str = "") -> Text:
     return Text(UNKNOWN if value is None else as_printed(printable(str(value))), style=style)
 
 
-def table(headings: Sequence[Heading], rows: Iterable[Sequence[Cell]]) -> Table:
+class Grid:
+    """A table with fixed widths. rich's own takes a second for each 2,000 rows."""
+
+    def __init__(
+        self, headings: Sequence[Heading], rows: list[list[Text]], widths: dict[int, int]
+    ) -> None:
+        self.width = _total(widths)
+        self.rows = [[cut(row[index], width) for index, width in widths.items()] for row in rows]
+        self._columns = [(headings[index], width) for index, width in widths.items()]
+
+    def __rich_console__(self, screen: Console, _: ConsoleOptions) -> RenderResult:
+        yield from self._line(screen, [Text(heading.title, "bold") for heading, _ in self._columns])
+        yield Segment(as_printed("─") * self.width + "\n")
+        for row in self.rows:
+            yield from self._line(screen, row)
+
+    def _line(self, screen: Console, cells: Sequence[Text]) -> Iterator[Segment]:
+        plain = ""
+        for place, (cell, (heading, width)) in enumerate(zip(cells, self._columns, strict=True)):
+            fill = " " * (width - cell.cell_len)
+            plain += " " * _GAP * bool(place) + fill * (not heading.left)
+            if cell.style or cell.spans:
+                yield Segment(plain)
+                yield from Segment.apply_style(
+                    cell.render(screen), screen.get_style(cell.style or "none")
+                )
+                plain = ""
+            else:
+                plain += cell.plain
+            plain += fill * heading.left
+        yield Segment(f"{plain}\n")
+
+
+def table(headings: Sequence[Heading], rows: Iterable[Sequence[Cell]]) -> Grid:
     cells = [list(map(_cell, row)) for row in rows]
     natural = [
         max(len(heading.title), *(row[index].cell_len for row in cells), 0)
         for index, heading in enumerate(headings)
     ]
-    widths = _fitted(headings, natural, window_width())
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    grid.width = _total(widths)
-    for index in widths:
-        heading = headings[index]
-        grid.add_column(heading.title, justify="left" if heading.left else "right", no_wrap=True)
-    for row in cells:
-        grid.add_row(*(cut(row[index], width) for index, width in widths.items()))
-    return grid
+    return Grid(headings, cells, _fitted(headings, natural, window_width()))
 
 
 def facts(rows: Iterable[tuple[str, Cell]]) -> Table:

@@ -38,7 +38,7 @@ def show_listing(columns: Sequence[Column], records: Sequence[Fields]) -> None:
     shown = [c for c in columns if not c.needs or any(record.get(c.needs) for record in records)]
     rows = [[column.cell(record) for column in shown] for record in records]
     grid = table([column.heading for column in shown], rows)
-    marks = {str(cell)[:1] for column in grid.columns[2:] for cell in column.cells}
+    marks = {str(cell)[:1] for row in grid.rows for cell in row[2:]}
     legend = {"*": CLAMPED, "~": _NOT_FINAL, "<": _WITH_CACHE}
     show(grid, *map(text, [*(legend[mark] for mark in legend if mark in marks), *_notes(records)]))
 

@@ -4,9 +4,10 @@ import fcntl
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from alembic import command
 from alembic.config import Config
@@ -15,6 +16,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import (
     Connection,
     Engine,
+    Executable,
     Row,
     Select,
     Table,
@@ -37,6 +39,7 @@ AnySelect = Select[Unpack[tuple[Any, ...]]]
 WAIT_SECONDS = 30  # for a lock, and for a hub that has stopped in the middle of a write
 
 _IN_LIST = 500
+_TAKE_TURN = store.update().values(writes=store.c.writes + 1)
 _MIGRATION_LOCK = int.from_bytes(b"NAGT", "big")
 
 
@@ -72,7 +75,7 @@ class Database:
     def writing(self) -> Iterator[Connection]:
         """It is the only writer, and on the disk when the block has ended."""
         with self._errors(), self._file_lock(), self._writer.begin() as db:
-            db.execute(store.update().values(writes=store.c.writes + 1))
+            db.execute(_TAKE_TURN)
             yield db
 
     def migrate(self) -> None:
@@ -120,13 +123,22 @@ def format_version(db: Connection) -> str | None:
 
 
 def upsert(db: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Adds the rows. Each replaces any that has its primary key."""
+    """Adds whole rows. Each replaces any that has its primary key."""
     if rows:
-        insert = (sqlite if db.dialect.name == "sqlite" else postgresql).insert(table)
-        keys = table.primary_key.columns
-        new = {name: insert.excluded[name] for name in rows[0] if name not in keys}
-        replace = insert.on_conflict_do_update(index_elements=keys, set_=new) if new else None
-        db.execute(insert.on_conflict_do_nothing() if replace is None else replace, rows)
+        db.execute(_upsert_into(table, db.dialect.name), rows)
+
+
+@cache
+def _upsert_into(table: Table, dialect: str) -> Executable:
+    insert = (sqlite if dialect == "sqlite" else postgresql).insert(table)
+    new = {
+        column.name: insert.excluded[column.name] for column in table.c if not column.primary_key
+    }
+    if not new:
+        return cast(Executable, insert.on_conflict_do_nothing())
+    return cast(
+        Executable, insert.on_conflict_do_update(index_elements=table.primary_key, set_=new)
+    )
 
 
 def in_lists(values: Iterable[Any], size: int = _IN_LIST) -> Iterator[list[Any]]:
