@@ -11,12 +11,18 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from agent.advice.evidence import MIN_SECONDS, has_failed, ran_out_of_memory
-from agent.advice.options import memory_per_unit, rounded_up, written
 from agent.advice.report import report_of
-from agent.advice.rule import Finding
-from agent.advice.submission import Asked, Scope, asked_by, told
-from agent.formats import slurm_syntax
-from agent.formats.units import MIB, parse_size
+from agent.advice.requests import (
+    AMOUNTS,
+    Change,
+    Request,
+    as_options,
+    greatest,
+    in_amounts,
+    in_options,
+    written_size,
+)
+from agent.advice.submission import Scope, asked_by, told
 from agent.formats.words import counted, duration
 from agent.records import Run
 from agent.runs.efficiency import wall_seconds
@@ -25,24 +31,6 @@ from agent.runs.ids import array_of
 MAX_JOBS = 20
 MAX_AGE_SECONDS = 30 * 86400
 FALSE_START_SHARE = 0.5  # of the memory and the time that would do for the others
-
-# What a finding's evidence calls each amount, on one node.
-_ADVISED = {
-    "cpus": "advised_cpus",
-    "mem_bytes": "advised_mem_bytes",
-    "gpus": "advised_gpus",
-    "seconds": "advised_seconds",
-}
-
-_ABSENT_IS_LEAST = ("gpus", "--nodes=", "--ntasks=")
-_MEMORY_AND_CPUS = {
-    "mem_bytes": "cpus",
-    "--mem=": "--cpus-per-task=",
-    "--mem-per-gpu=": "--cpus-per-task=",
-}
-
-# Amounts by the first names, or options by their text up to the value: ``--mem=``.
-_Request = dict[str, int]
 
 
 class Similar(Struct, frozen=True):
@@ -63,15 +51,10 @@ class Recent(Struct, frozen=True, kw_only=True):
     seconds: int | None
 
 
-class _Change(NamedTuple):
-    had: _Request
-    enough: _Request
-
-
 class _Job(NamedTuple):
     runs: list[Run]
-    amounts: _Change
-    options: _Change | None  # None if the terms of its request are not known
+    amounts: Change
+    options: Change | None  # None if the terms of its request are not known
 
     @property
     def id(self) -> str:
@@ -96,18 +79,21 @@ def recent_advice(own: Sequence[Run], similar: Iterable[Similar], settings: Any)
     """For the job with the runs `own`. Only jobs with as many nodes and tasks are like it."""
     nodes, _ = shape = _shape(own)
     alike = [job for each in similar if _shape((job := _judged(each, settings)).runs) == shape]
-    if len(whole := [job for job in alike if not job.is_false_start]) < 2:
+    whole = [job for job in alike if not job.is_false_start]
+    # Advice that left out the very job of the report could be too little for it.
+    is_among = any(run.job.job_key == own[-1].job.job_key for job in alike for run in job.runs)
+    if len(whole) < 2 or not is_among:
         return None
-    for_whole = _greatest([job.amounts for job in whole])
+    for_whole = _greatest(whole, [job.amounts for job in whole])
     jobs = [job for job in alike if not (job.is_false_start and _fits(job, for_whole))]
-    amounts, options = _greatest([job.amounts for job in jobs]), _options(jobs)
+    amounts, options = _greatest(jobs, [job.amounts for job in jobs]), _options(jobs)
     if not (wanted := " ".join(options) or _in_words(amounts, has_nodes=nodes > 1)):
         return None
     return Recent(
         jobs=[job.id for job in jobs],
         text=_say(told(own, "name"), jobs, len(alike) - len(jobs), wanted),
         options=options,
-        **{name: amounts.get(name) for name in _ADVISED},
+        **{name: amounts.get(name) for name in AMOUNTS},
     )
 
 
@@ -121,85 +107,14 @@ def _judged(job: Similar, settings: Any) -> _Job:
     scope = Scope(None if job.may_lack_nodes else True, job.array_tasks)
     report = report_of(job.runs, scope, settings)
     parts = [part for each in report.current for part in report.jobs[each][-1]]
-    runs, had = [part.run for part in parts], _amounts([part.run for part in parts])
-    own = _own_options(asked_by(runs), had)
-    # Each part has the findings on its own node, and so may need more than another.
-    amounts = _each_greatest([had | _advised_amounts(part.findings) for part in parts])
-    options = _each_greatest([own | _advised_options(part.findings) for part in parts])
-    return _Job(runs, _Change(had, amounts), _Change(own, options) if own else None)
+    return _Job([part.run for part in parts], in_amounts(parts), in_options(parts))
 
 
-def _amounts(runs: Sequence[Run]) -> _Request:
-    found: dict[str, list[int | None]] = {
-        "cpus": [run.job.cpus for run in runs],
-        "mem_bytes": [run.job.mem_allocated_bytes for run in runs],
-        "gpus": [max(run.job.gpus or 0 for run in runs)],
-        "seconds": [told(runs, "time_limit_seconds")],
-    }
-    return {name: max(filter(None, own)) for name, own in found.items() if all(own)}
+def _greatest(jobs: Sequence[_Job], changes: Sequence[Change]) -> Request:
+    return greatest(changes, max(run.job.threads_per_core or 1 for job in jobs for run in job.runs))
 
 
-def _own_options(asked: Asked, had: _Request) -> _Request:
-    details = asked.details
-    if not (asked.has_form and asked.request) or details.cpus_per_gpu or details.exclusive:
-        return {}
-    memory, size_bytes = memory_per_unit(asked) or ("--mem", had.get("mem_bytes"))
-    is_hidden = memory == "--mem-per-gpu" and details.mem_is_default  # as in `memory_option`
-    own = {
-        "--nodes=": asked.nodes if (asked.nodes or 1) > 1 else None,
-        "--ntasks=": details.tasks if (details.tasks or 1) > 1 else None,
-        "--ntasks-per-node=": details.tasks_per_node,
-        "--cpus-per-task=": asked.cpus_per_task,
-        f"{memory}=": None if is_hidden else size_bytes,
-        details.gpu_option or "": had.get("gpus") if asked.nodes == 1 else None,
-        "--time=": asked.time_limit_seconds,
-    }
-    return {option: value for option, value in own.items() if option and value}
-
-
-def _advised_amounts(findings: Sequence[Finding]) -> _Request:
-    found = [{name: each.evidence.get(_ADVISED[name]) for name in _ADVISED} for each in findings]
-    return _each_greatest([{k: v for k, v in each.items() if v is not None} for each in found])
-
-
-def _advised_options(findings: Sequence[Finding]) -> _Request:
-    return _each_greatest([dict(map(_parsed, finding.options)) for finding in findings])
-
-
-def _parsed(text: str) -> tuple[str, int]:
-    name, _, value = text.partition("=")
-    if name == "--time":
-        return f"{name}=", slurm_syntax.parse_time(value) or 0
-    if name.startswith("--mem"):
-        return f"{name}=", parse_size(value) * MIB
-    option = text.rstrip("0123456789")
-    return option, int(text.removeprefix(option))
-
-
-def _each_greatest(requests: Sequence[_Request]) -> _Request:
-    names = dict.fromkeys(name for request in requests for name in request)
-    return {name: max(request.get(name, 0) for request in requests) for name in names}
-
-
-def _greatest(changes: Sequence[_Change]) -> _Request:
-    """Of each resource that is known of all the jobs."""
-    found = _each_greatest([change.enough for change in changes])
-    found = {
-        name: value
-        for name, value in found.items()
-        if name in _ABSENT_IS_LEAST or all(name in change.enough for change in changes)
-    }
-    # With more CPUs than it had, a job may need more memory, but no more than any job was given.
-    for memory, cpus in _MEMORY_AND_CPUS.items():
-        most = max(change.had.get(memory, 0) for change in changes)
-        for had, enough in changes if memory in found and cpus in found else ():
-            if found[cpus] > had.get(cpus, math.inf):
-                scaled = rounded_up(enough[memory] * found[cpus] / had[cpus])
-                found[memory] = max(found[memory], min(scaled, most))
-    return found
-
-
-def _fits(job: _Job, amounts: _Request) -> bool:
+def _fits(job: _Job, amounts: Request) -> bool:
     """Whether what it used, before it was stopped, was well within these."""
     return all(
         (used or 0) <= FALSE_START_SHARE * amounts.get(name, math.inf)
@@ -216,19 +131,13 @@ def _options(jobs: Sequence[_Job]) -> tuple[str, ...]:
     changes = [job.options for job in jobs if job.options and job.has_known_end]
     if len(changes) < len(jobs) or len({frozenset(change.had) for change in changes}) > 1:
         return ()
-    return tuple(f"{name}{_written(name, value)}" for name, value in _greatest(changes).items())
+    return as_options(_greatest(jobs, changes))
 
 
-def _written(option: str, value: int) -> str:
-    if option == "--time=":
-        return slurm_syntax.format_time(math.ceil(value / 60))
-    return written(math.ceil(value / MIB) * MIB) if option.startswith("--mem") else str(value)
-
-
-def _in_words(amounts: _Request, *, has_nodes: bool) -> str:
+def _in_words(amounts: Request, *, has_nodes: bool) -> str:
     forms: dict[str, Any] = {
         "cpus": lambda count: counted(count, "CPU"),
-        "mem_bytes": lambda size_bytes: f"{_written('--mem', size_bytes)} of memory",
+        "mem_bytes": lambda size_bytes: f"{written_size(size_bytes)} of memory",
         "gpus": lambda count: counted(count, "GPU"),
     }
     of_node = ", ".join(form(amounts[name]) for name, form in forms.items() if name in amounts)

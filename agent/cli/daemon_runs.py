@@ -78,6 +78,8 @@ def _ask(args: argparse.Namespace, job: str, *, is_local: bool, asks_sacct: bool
         return list(runs.values())
 
     first, about = find([job]), pages[-1]
+    if args.cluster and about.get("hub"):  # what it says of the job is of one cluster
+        about = list(ask_pages(args, "runs", job=job, cluster=args.cluster))[-1]
     runs, tasks = job_runs.gather(job, first, find, asks_sacct=asks_sacct and not args.root)
     error = next(filter(None, (page["problem"] for page in pages)), None)
     if not runs:

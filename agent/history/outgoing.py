@@ -22,6 +22,7 @@ class Outgoing:
     up_to: Position
     parcels: dict[str, Parcel] = field(default_factory=dict)  # by `job_key`
     gaps: list[Gap] = field(default_factory=list)
+    complete_from: float | None = None
     unsent: int = 0  # the ends of jobs and steps that the hub lacks, with these
     has_more_ends: bool = False
     _steps: int = 0

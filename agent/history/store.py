@@ -273,7 +273,14 @@ def better_of(earlier: Entry, later: Entry) -> Entry:
 def _upload_state(db: sqlite3.Connection) -> Outgoing:
     history, sent, _ = uploads.progress(db)
     unsent = uploads.count_unsent(db, sent.number)
-    return Outgoing(history, sent, sent, gaps=uploads.gaps(db), unsent=unsent)
+    return Outgoing(
+        history,
+        sent,
+        sent,
+        gaps=uploads.gaps(db),
+        complete_from=uploads.complete_from(db),
+        unsent=unsent,
+    )
 
 
 def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:

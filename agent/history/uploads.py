@@ -106,3 +106,10 @@ def add_gap(db: sqlite3.Connection, gap: Gap) -> None:
 def gaps(db: sqlite3.Connection) -> list[Gap]:
     """The latest times of which the hub lacks this node's jobs."""
     return [Gap(cause, since or None, until) for cause, since, until in db.execute(_GAPS)]
+
+
+def complete_from(db: sqlite3.Connection) -> float | None:
+    """Up to when jobs are gone from the history. It matters to a hub that the node is new to."""
+    query = "SELECT max(until) FROM gaps WHERE cause IN ('age', 'size', 'replaced')"
+    until: float | None = db.execute(query).fetchall()[0][0]
+    return until

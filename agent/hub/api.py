@@ -79,7 +79,7 @@ class Api:
             batch = msgspec.msgpack.decode(await _body(request), type=Batch)
         except (ValueError, RecursionError) as error:
             raise RefusalError(HTTPStatus.BAD_REQUEST, f"not a batch: {error}") from None
-        store = partial(receive, self._database, batch, has_old_secret=secret.is_old)
+        store = partial(receive, self._database, batch, secret.digest)
         receipt = await self._pool.within(STORE_SECONDS, self._database.name, store)
         self._sources.report("uploads", None)
         for gap in receipt.gaps:

@@ -1,6 +1,7 @@
 """What the hub answers, on its socket and to login nodes, in the form of an agent's answers."""
 
 import math
+import socket
 import time
 from collections.abc import Callable
 from functools import partial
@@ -17,6 +18,7 @@ from agent.hub.questions import coverage, jobs, nodes, recent, sums
 from agent.hub.questions.view import View
 from agent.hub.rights import rights_of
 from agent.hub.settings import Settings
+from agent.hub.state import State
 from agent.hub.store import accounting
 from agent.hub.store.database import Database, format_version
 from agent.hub.store.tables import runs
@@ -44,14 +46,16 @@ class Route(NamedTuple):
 
 
 class Routes:
-    def __init__(self, database: Database, settings: Settings, sources: Sources, host: str) -> None:
+    def __init__(
+        self, database: Database, settings: Settings, sources: Sources, state: State
+    ) -> None:
         self._database, self._settings, self._sources = database, settings, sources
-        self._host = host
+        self._state, self._host = state, socket.gethostname()
         self._pool, self._turns = ThreadPool(threads=4), Turns()
         self._rates = {False: RateLimit(), True: RateLimit(10 * REQUESTS_PER_SECOND)}
         period = ("since", "until", *Selection._fields)
         self._table = {
-            "/v1/runs": Route(_runs, ("job", "after")),
+            "/v1/runs": Route(_runs, ("job", "after", "cluster")),
             "/v1/latest": Route(_latest),
             "/v1/recent": Route(_recent, ("uid", "name", "cluster"), needs_sums=True),
             "/v1/jobs": Route(_running, ("job", "user", "after")),
@@ -89,8 +93,8 @@ class Routes:
             except SourceError:  # with a full disk, it can still be read
                 is_behind = True
         with self._database.reading() as db:
-            body = route.answer(View(db, rights, time.time()), parameters)
-        problem = _BEHIND if is_behind else None
+            body = route.answer(view := View(db, rights, time.time()), parameters)
+        problem = _BEHIND if is_behind else view.problem
         common = {"host": self._host, "hub": True, "filtered": not rights.sees_all}
         return {**common, "problem": problem, **body}
 
@@ -102,7 +106,7 @@ class Routes:
             "format": format_version(view.db),
             "failed_sources": failures if is_trusted else dict.fromkeys(failures, "it is failing"),
             "accounted_time": accounting.read_until(view.db),
-            "nodes": nodes.all_nodes(view),
+            "nodes": nodes.all_nodes(view, self._state.digests_in_force()),
             "gaps": coverage.stored_gaps(view, Period()),
         }
 
@@ -120,7 +124,7 @@ def _runs(view: View, asked: Parameters) -> Fields:
     ids, after = asked.required_jobs(), asked.given("after", jobs.Place.parse)
     named = [jobs.is_named(view, ids)]
     found, more = jobs.page(view, named, after, jobs.RUNS_A_PAGE, by_end=False)
-    covered = coverage.Coverage() if more else coverage.of_job(view, ids)
+    covered = coverage.Coverage() if more else coverage.of_job(view, ids, asked.get("cluster"))
     return {"runs": jobs.as_runs(view, found), "next": more, **covered._asdict()}
 
 
@@ -164,7 +168,7 @@ def _history(view: View, asked: Parameters) -> Fields:
         runs.c.running_at.is_(None),
         runs.c.ended >= max(period.since, 0),
         runs.c.began < min(period.until, 1e12),
-        jobs.is_named(view, asked.jobs()),
+        jobs.is_named(view, asked.jobs()) if "job" in asked else view.by_owner(),
         view.is_selected(runs, asked.selection()),
     ]
     after = asked.given("after", jobs.Place.parse)

@@ -41,16 +41,18 @@ async def run(state: State, settings: Settings, ask_accounting: Ask | None, say:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     with ExitStack() as resources:
         state.create()
-        unix_socket = resources.enter_context(listening(state.socket))
+        unix_socket = resources.enter_context(listening(state.socket, "hub"))
         last, context = state.remembered(), server_context(state, settings)
         listener = resources.enter_context(tls.listen_on(listen := settings.listen or last.listen))
-        database = resources.enter_context(closing(Database(state.database(settings))))
+        database = resources.enter_context(
+            closing(Database(state.database(settings), may_be_new=True))
+        )
         database.migrate()
         listen = f"{listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
         chosen = settings.database or last.database
         state.remember(Remembered(listen=listen, database=chosen, certificate=settings.certificate))
 
-        routes = Routes(database, settings, sources, socket.gethostname())
+        routes = Routes(database, settings, sources, state)
         work = [
             stop.wait(),
             Server(_viewer, routes.answer).serve(unix_socket),

@@ -1,5 +1,6 @@
 """The hub's settings, with their defaults. config/hub.yaml describes them to users."""
 
+import os
 import re
 from typing import Annotated
 
@@ -30,7 +31,8 @@ def parse_database(text: str) -> str:
     """The message leaves the text out, since it can hold a password."""
     if not re.fullmatch(r"postgres(ql)?(\+psycopg)?://\S*|sqlite:///.+", text):
         raise ValueError("expected postgresql://USER@HOST/NAME or sqlite:///FILE")
-    return text
+    file = text.removeprefix("sqlite:///")
+    return text if file == text else f"sqlite:///{os.path.abspath(file)}"
 
 
 def _long_retention(text: str) -> float:

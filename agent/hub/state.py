@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, get_args
 import msgspec
 
 from agent.errors import AgentError, UsageError, cause
+from agent.formats.digest import digest
 from agent.hub.settings import DEFAULT_LISTEN, Settings
 from agent.runtime.files import write_atomically
 
@@ -19,7 +20,7 @@ Role = Literal["node", "login"]  # a node can only add records, and a login node
 
 class Secret(NamedTuple):
     role: Role
-    is_old: bool  # it has been replaced, and is still accepted
+    digest: str
 
 
 class Remembered(msgspec.Struct, frozen=True, kw_only=True):
@@ -47,7 +48,7 @@ class State:
                 self.set_secrets(role, [new_secret()])
 
     def require(self) -> None:
-        if not os.path.exists(self._path("node.secrets")):
+        if not os.path.exists(self._path("hub.json")):
             raise UsageError(f"no hub has run in {self.directory}; start it, or give --state")
 
     @contextmanager
@@ -78,10 +79,13 @@ class State:
     def recognize(self, offered: str) -> Secret | None:
         """The files are read each time, so that a change needs no restart."""
         for role in get_args(Role):
-            for place, secret in enumerate(self.secrets(role)):
+            for secret in self.secrets(role):
                 if hmac.compare_digest(secret.encode(), offered.encode()):
-                    return Secret(role, is_old=place > 0)
+                    return Secret(role, _digest(secret))
         return None
+
+    def digests_in_force(self) -> list[str]:
+        return [_digest(self.secrets(role)[0]) for role in get_args(Role)]
 
     def remembered(self) -> Remembered:
         if not os.path.exists(path := self._path("hub.json")):
@@ -113,6 +117,10 @@ class State:
 
     def _path(self, name: str) -> str:
         return os.path.join(self.directory, name)
+
+
+def _digest(secret: str) -> str:
+    return digest(secret.encode(), 8)
 
 
 def new_secret() -> str:

@@ -40,6 +40,7 @@ class Parcel(Struct, frozen=True):
 class NodeState(Struct, frozen=True, kw_only=True):
     host: _Name
     cluster: _Name | None = None
+    node_name: _Name | None = None  # Slurm's for it, if that is not the host's
     version: _Name
     interval_seconds: _Time  # the longest between two of its uploads
     problems: _Sentences = ()  # of its health
@@ -56,6 +57,7 @@ class Batch(Struct, frozen=True, kw_only=True):
     parcels: Annotated[list[Parcel], Meta(max_length=1000)] = []
     running: list[str] | None = None  # the keys of all that run; None while more ends wait
     gaps: Annotated[list[Gap], Meta(max_length=1000)] = []
+    complete_from: _Time | None = None  # the history lacks jobs that ended before this
     is_last: bool = False  # the agent is stopping
 
 

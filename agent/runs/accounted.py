@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from agent.formats import hostlist
 from agent.records import JobRecord, Run
 from agent.runs.figures import MAX_PAUSE_SECONDS, span_of
 from agent.runs.ids import array_of
@@ -96,3 +98,10 @@ def array_size(entry: Accounted, entries: Sequence[Accounted]) -> int:
         and abs(each.submit_time - entry.submit_time) <= MAX_PAUSE_SECONDS
     }
     return sum(tasks.values())
+
+
+def hosts_of(entry: Accounted) -> list[str]:
+    """The nodes that it was given; none if that cannot be read."""
+    with suppress(ValueError):
+        return hostlist.expand(entry.hosts or "")
+    return []

@@ -95,8 +95,11 @@ def unpack(packed: bytes) -> Document:
 
 
 def timeline_in(packed: bytes) -> tuple[Point, ...]:
-    """Of a document that `unpack` has accepted."""
-    return _decode_timeline(zlib.decompress(packed)).timeline
+    """Of a document that `unpack` once accepted. One that has been damaged since has none."""
+    try:
+        return _decode_timeline(zlib.decompress(packed)).timeline
+    except (zlib.error, ValueError):
+        return ()
 
 
 def _with_missing_fields(fields: dict[str, Any]) -> _Tagged:

@@ -13,6 +13,8 @@ _CAUSES = {
     "unsent": "jobs that ran up to {until} were removed or damaged before the hub had them",
     "rejected": "the hub could not read a job that ran from {since} to {until}",
     "silent": "the hub has not heard from it since {since}",
+    "unheard": "it has had jobs since {since}, and has sent the hub nothing of them",
+    "earlier": "when it joined the hub, it no longer had the jobs that ended up to {until}",
     "new_hub": "the hub's records begin only at {until}",
     "details": "the hub has only the sums of the jobs that ended before {until}; see keep_details",
     "sums": "the hub no longer has the jobs that ended before {until}; see keep_sums",

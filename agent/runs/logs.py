@@ -43,8 +43,12 @@ _decode_envelope = msgspec.json.Decoder(_Envelope).decode
 class _Piece(msgspec.Struct, array_like=True):
     host: str | None
     job_key: str
-    records: list[AnyJob | AnyStep]  # the job's comes first, and its clock is the timeline's
-    timeline: tuple[Point, ...]
+    cluster: str | None
+    contents: bytes  # as JSON, which has no limit on an integer
+
+
+# The job's record comes first, and its clock is the timeline's.
+_decode_contents = msgspec.json.Decoder(tuple[list[AnyJob | AnyStep], tuple[Point, ...]]).decode
 
 
 @dataclass
@@ -103,30 +107,33 @@ def documents_in(
     """Every run, with its host. The files are read to their ends before the first is given."""
     pieces = _pieces(read_lines(paths, _parsers(), tally, advance))
     for group in grouped(pieces, _Piece, key=lambda piece: f"{piece.host} {piece.job_key}"):
-        lines = _Lines()
-        for piece in group:
-            for record in piece.records:
+        of_cluster: dict[str | None, _Lines] = defaultdict(_Lines)
+        # Two clusters can have a host and a key in common, and an early line may name no cluster.
+        for piece in sorted(group, key=lambda piece: piece.cluster is None):
+            lines = of_cluster[piece.cluster or next(iter(of_cluster), None)]
+            records, timeline = _decode_contents(piece.contents)
+            for record in records:
                 lines.add(record)
-            if piece.timeline:
-                lines.timeline.follow_clock(piece.records[0])
-                lines.timeline.add(piece.timeline)
-        if document := lines.document(piece.job_key):
+            if timeline:
+                lines.timeline.follow_clock(records[0])
+                lines.timeline.add(timeline)
+        for document in filter(None, (own.document(piece.job_key) for own in of_cluster.values())):
             yield piece.host, with_latest_steps(document, MAX_ENDED_STEPS)
 
 
 def _pieces(records: Iterator[tuple[str | None, JobRecord | StepRecord]]) -> Iterator[_Piece]:
     """What each run has in a stretch of the lines. Most samples need not go to the disk."""
     while True:
-        found: dict[tuple[str | None, str], _Lines] = defaultdict(_Lines)
+        found: dict[tuple[str | None, str, str | None], _Lines] = defaultdict(_Lines)
         for host, record in islice(records, _RECORDS_AT_ONCE):
-            found[host, record.job_key].add(record)
+            found[host, record.job_key, record.cluster].add(record)
         if not found:
             return
-        for (host, key), lines in found.items():
-            kept: list[Any] = sorted(lines.best.values(), key=lambda each: key_of(each) != key)
-            if lines.timeline.points:
-                lines.timeline.follow_clock(kept[0])
-            yield _Piece(host, key, [*kept, *filter(None, [lines.end])], lines.timeline.points)
+        for (host, key, cluster), lines in found.items():
+            kept = sorted(lines.best.values(), key=lambda each: key_of(each) != key)
+            lines.timeline.follow_clock(kept[0])
+            contents = [*kept, *filter(None, [lines.end])], lines.timeline.points
+            yield _Piece(host, key, cluster, msgspec.json.encode(contents))
 
 
 def _parsers() -> dict[bytes, Callable[[bytes], tuple[str | None, JobRecord | StepRecord]]]:

@@ -11,9 +11,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from agent.errors import UsageError, cause
 from agent.paths import MAX_SOCKET_BYTES
 
+_FLAGS = {"agent": "--socket", "hub": "--state"}
+
 
 @contextmanager
-def listening(path: str) -> Iterator[socket.socket]:
+def listening(path: str, server: str = "agent") -> Iterator[socket.socket]:
     """A socket that anyone may connect to. A stale one is replaced, and a live one refused."""
     if not 0 < (size := len(os.fsencode(path))) <= MAX_SOCKET_BYTES:
         raise UsageError(f"{path}: a socket's path has 1 to {MAX_SOCKET_BYTES} bytes, not {size}")
@@ -33,10 +35,13 @@ def listening(path: str) -> Iterator[socket.socket]:
             os.chmod(path, 0o666)
             listener.listen(socket.SOMAXCONN)
         except BlockingIOError:
-            raise UsageError(f"{path}: another agent is already running on this socket") from None
+            raise UsageError(
+                f"{path}: another {server} is already running on this socket"
+            ) from None
         except OSError as error:
             raise UsageError(
-                f"cannot listen on {path}: {cause(error)}; choose another path with --socket"
+                f"cannot listen on {path}: {cause(error)}; "
+                f"choose another path with {_FLAGS[server]}"
             ) from None
         listener.setblocking(False)
         yield listener

@@ -1,5 +1,7 @@
 """The request that would have served all of the recent jobs of one name."""
 
+import pytest
+
 from agent.advice.recent import Similar, recent_advice
 from tests.support.advice import job, serial, untold
 from tests.support.nodes import GIB
@@ -96,3 +98,21 @@ def test_a_job_with_other_nodes_or_tasks_is_another_kind_of_work():
     wide = [job(3, host=host, nodes=2, **need(14)) for host in ("n1", "n2")]
     tasks = job(4, request={"tasks": 8}, cpus_per_task=1, **need(14))
     assert advice(job(1, **need(1)), job(2, **need(5)), wide, tasks).jobs == ["1", "2"]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_memory_that_goes_by_the_cpu_is_not_multiplied_by_another_jobs_cpus(threads):
+    by_cpu = {"mem_per_cpu_bytes": 2 * GIB, "threads_per_core": threads}
+    found = options(serial(1, **need(12), **by_cpu), job(2, **need(12), **by_cpu))
+    assert found.startswith("--cpus-per-task=8 --mem-per-cpu=2G")
+
+
+def test_one_cpu_with_much_memory_beside_many_with_little():
+    one = {"cpus": 1, "cpus_per_task": 1, "cpu_seconds": HOUR, "mem_per_cpu_bytes": 16 * GIB}
+    found = options(job(1, **one), job(2, mem_per_cpu_bytes=2 * GIB))
+    assert found.startswith("--cpus-per-task=8 --mem-per-cpu=2G")
+
+
+def test_there_is_none_that_leaves_out_the_job_of_the_report():
+    earlier = [Similar([job(number, **need(1))]) for number in (1, 2)]
+    assert recent_advice([job(3, event="job_sample", **need(15))], earlier, None) is None

@@ -183,7 +183,7 @@ def test_the_report_waits_for_a_job_that_is_ending_and_takes_the_daemons_setting
         return {"runs": [msgspec.to_builtins(ran)], "problem": None, "advice": settings}
 
     pages = iter([page(event="job_sample") | {"ending": True}, page(state="COMPLETED", nodes=1)])
-    monkeypatch.setattr("agent.cli.commands.report.ask_pages", lambda *_, **__: [next(pages)])
+    monkeypatch.setattr("agent.cli.daemon_runs.ask_pages", lambda *_, **__: [next(pages)])
     assert "Ask for 3G of memory" in cli("report", 7).out
 
 
@@ -231,5 +231,5 @@ def test_a_job_that_is_not_there_gets_a_message(cli, node, start, log, monkeypat
         "",
         "node-agent: no line of job 9 is in the files\n",
     )
-    assert "give a job's id" in cli("report").err
+    assert "give a job's id" in cli("report", "--root", node).err
     assert cli("report", "1,2").status == 2

@@ -124,7 +124,10 @@ def parcels_of(made):
 def ingest(kind, new_database, report):
     """Batches of 100, each committed. The plain loop has its rows ready made."""
     now, seconds = time.time(), dict.fromkeys(("plain", "hub", "sums"), 0)
-    with closing(Database(new_database())) as plain, closing(Database(new_database())) as hubs:
+    with (
+        closing(Database(new_database(), may_be_new=True)) as plain,
+        closing(Database(new_database(), may_be_new=True)) as hubs,
+    ):
         plain.migrate(), hubs.migrate()
         for number, made in enumerate(in_lists(generate(30_000, now), 100)):
             rows = [

@@ -65,7 +65,7 @@ def generate(count, now, first_job=1):
 
 
 def fill(url, count, now):
-    with closing(Database(url)) as database:
+    with closing(Database(url, may_be_new=True)) as database:
         database.migrate()
         for some in in_lists(generate(count, now), 5000):
             with database.writing() as db:

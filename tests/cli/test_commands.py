@@ -96,8 +96,10 @@ def test_scale_says_no_when_the_node_is_unknown(cli, node):
 
 @pytest.mark.parametrize("query", [*QUERIES, ["reload"]], ids=lambda query: query[0])
 def test_no_daemon_is_status_3_with_advice(cli, tmp_path, query):
-    advice = "start it, or read this node directly with --root /"
-    assert cli(*query) == (3, "", f"node-agent: no agent at {tmp_path}/none.sock; {advice}\n")
+    advice = "start it, or read this node directly with --root /; a login node needs an agent"
+    status, out, error = cli(*query)
+    assert (status, out) == (3, "")
+    assert error.startswith(f"node-agent: no agent at {tmp_path}/none.sock; {advice}")
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ def jobs_in(store, most=1000, **search):
 
 
 def gaps_in(store, **search):
-    return [astuple(gap) for gap in store.gaps(Search(**search)) if gap.cause != "new"]
+    return [astuple(gap)[:3] for gap in store.gaps(Search(**search)) if gap.cause != "new"]
 
 
 def sql(path, statement):

@@ -12,6 +12,7 @@ import pytest
 from agent.hub.receiving import receive
 from agent.hub.routes import Routes
 from agent.hub.settings import Settings
+from agent.hub.state import State
 from agent.hub.store.database import Database
 from agent.hub.store.upkeep import keep_up
 from agent.records import Viewer, discard
@@ -42,8 +43,9 @@ def new_database(request, tmp_path):
 class Store:
     """The hub's database and its answers, in this process."""
 
-    def __init__(self, database):
-        self.database, self.settings = database, Settings()
+    def __init__(self, database, state):
+        self.database, self.settings, self._state = database, Settings(), state
+        state.create()
         database.migrate()
 
     def send(self, *runs, **fields):
@@ -61,7 +63,7 @@ class Store:
     def ask(self, route, uid=None):
         """With no uid, as one who sees all."""
         sources = Sources(discard)
-        routes = Routes(self.database, self.settings, sources, "head")
+        routes = Routes(self.database, self.settings, sources, self._state)
         viewer = Viewer(str(uid or 0), sees_all=uid is None, is_rate_limited=False)
         reply = asyncio.run(routes.answer(f"/v1/{route}", viewer))
         assert not sources.failures
@@ -74,9 +76,9 @@ class Store:
 
 
 @pytest.fixture
-def store(new_database):
-    with closing(Database(new_database())) as database:
-        yield Store(database)
+def store(new_database, tmp_path):
+    with closing(Database(new_database(), may_be_new=True)) as database:
+        yield Store(database, State(tmp_path / "state"))
 
 
 @pytest.fixture

@@ -218,7 +218,7 @@ def test_what_root_makes_in_the_hubs_directory_is_the_hubs(start_hub, cli):
         ("account_viewers:\n  x: a\n  X: b", "line 3: account_viewers.x: repeated key"),
         ("database: mysql://u:hunter2@h/d", "database: expected postgresql://"),
         ("database: postgresql://u:hunter2@127.0.0.1:x/d", "URL cannot be read"),
-        ("database: sqlite:////proc/none/hub.db", "/proc/none/hub.db"),
+        ("database: sqlite:////proc/none/hub.db", "/proc/none/hub.db: No such"),
         ("key: k.pem", "certificate and key go together"),
         ("{certificate: c.pem, key: k.pem}", "cannot use c.pem with k.pem"),
         ("listen: 9818", "expected a host and a port"),
@@ -251,3 +251,19 @@ def test_a_database_of_a_newer_release_or_another_program_is_left_alone(start_hu
         db.execute("CREATE TABLE runs (x)")
     refused = hub.command("run", "--database", f"sqlite:///{tmp_path}/other.db")
     assert (refused.returncode, "another program's tables" in refused.stderr) == (2, True)
+
+
+def test_import_tells_clusters_apart_ends_old_runs_and_takes_huge_figures(hub, cli, save):
+    lines = [fields("job_started", seconds=0), fields(cluster="a"), fields(cluster="b")]
+    log = save("log", text_of([*lines, fields("job_sample", job=8, mem_anon_bytes=10**20)]))
+    assert hub.command("import", log).stdout.startswith("Read 3 runs; 3 had")
+    assert hub.command("import", log).stdout.startswith("Read 3 runs; 0 had")
+    assert (hub.get("jobs")["jobs"], len(hub.ended())) == ([], 3)
+
+
+def test_a_mistyped_database_is_refused_and_not_made(start_hub, postgresql, tmp_path):
+    hub, to = start_hub(), f"sqlite:///{tmp_path}/new.db"
+    for url in (f"sqlite:///{tmp_path}/typo.db", postgresql.new_database()):
+        assert hub.command("move", "--database", url, "--to", to).returncode == 2
+        assert hub.command("backup", "--database", url, tmp_path / "copy.db").returncode == 2
+    assert list(tmp_path.iterdir()) == []

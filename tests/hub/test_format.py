@@ -23,7 +23,7 @@ def test_the_migrations_make_the_tables_that_the_code_uses(store):
 
 def test_hubs_that_start_together_make_one_store(new_database):
     def start(url):
-        with closing(Database(url)) as database:
+        with closing(Database(url, may_be_new=True)) as database:
             database.migrate()
             with database.reading() as db:
                 return db.exec_driver_sql("SELECT count(*) FROM store").scalar()

@@ -7,8 +7,10 @@ import zlib
 import pytest
 from msgspec.structs import replace
 
+from agent.hub.receiving import import_runs
+from agent.hub.store.tables import documents
 from agent.records import Gap, Parcel, Position
-from tests.support.hubs import parcel_of
+from tests.support.hubs import document_of, parcel_of
 from tests.support.records import HOUR, START, fields, record, run
 
 
@@ -149,3 +151,27 @@ def test_a_node_that_learns_its_cluster_is_still_one_node(store):
     store.post("n1", node={"cluster": "b"}, history="another node's")
     status = store.get("hub")
     assert (sorted(node["cluster"] for node in status["nodes"]), status["gaps"]) == (["a", "b"], [])
+
+
+def test_a_stored_record_that_is_damaged_costs_only_itself_until_it_comes_again(store):
+    store.send(run(6), run(7, busy=[1, 2]), run(8))
+    with store.database.writing() as db:
+        db.execute(documents.update().filter_by(run=2).values(packed=b"damaged"))
+    listed = store.get("history")
+    assert [job["job"] for job in listed["jobs"]] == ["6", "8"]
+    assert listed["problem"].startswith("the stored record of job 7 on n1 is unreadable")
+    assert store.get(f"usage?since={START + 60}")["groups"][0]["runs"] == 3
+    store.send(run(7))
+    assert store.get("runs?job=7")["problem"] is None
+
+
+def test_what_a_node_lacked_when_it_joined_is_a_gap_until_its_logs_are_imported(store):
+    store.post("n1", complete_from=START + 5 * HOUR)
+    store.post("n2")
+    store.post("n2", complete_from=START + 5 * HOUR, is_last=True, running=[])
+    import_runs(store.database, [("n1", document_of(run(7)))])
+    assert [(gap["host"], gap["cause"]) for gap in store.get("hub")["gaps"]] == [("n1", "earlier")]
+    import_runs(
+        store.database, [("n1", document_of(run(n, start=START + n * HOUR))) for n in (1, 9)]
+    )
+    assert store.get("hub")["gaps"] == []

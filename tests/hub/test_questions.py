@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from agent.hub.questions import jobs
 from agent.hub.store.accounting import store_entries
+from agent.hub.store.nodes import take_batch
 from agent.records import Gap
 from agent.schedulers.slurm.sacct import parse_everyones
+from tests.support.hubs import batch_of
 from tests.support.records import BOB, HOUR, START, run
 
 NOW = round(time.time())
@@ -161,7 +163,9 @@ def test_the_nodes_that_sent_nothing_of_a_job_are_named(store):
     )
     assert store.get("runs?job=9")["absence"] == "has not started yet"
     unheard = [node["host"] for node in store.get("hub")["nodes"] if node["state"] == "unheard"]
-    assert unheard == ["n5", "n6"]
+    assert unheard == ["n1", "n3", "n4"]
+    gaps = [(gap["cause"], gap["host"]) for gap in store.get("usage")["gaps"] if "host" in gap]
+    assert sorted(gaps) == [("unheard", host) for host in unheard]
 
 
 def test_an_array_has_a_size_only_once_sacct_has_its_last_task(store):
@@ -213,3 +217,44 @@ def test_users_text_stays_text(store):
 
     (group,) = store.get(f"usage?account={quote(odd)}")["groups"]
     assert (group["name"], store.get("runs?job=7")["runs"][0]["job"]["name"]) == ("é\u202e", "a\0b")
+
+
+def test_the_node_of_a_task_that_sent_nothing_is_named_for_its_array(store):
+    store.send(run(5))
+    account(store, 5, alias="4_0")
+    account(store, 4, alias="4_1", hosts="n9")
+    store.keep_up()
+    assert [store.get(f"runs?job={job}")["nodes_missing"] for job in ("4", "4_0")] == ["n9", None]
+
+
+def test_what_is_lacking_of_a_job_is_told_for_the_cluster_that_is_asked_for(store):
+    store.send(run(cluster="a"), run(cluster="b", start=START + 9 * HOUR))
+    account(store, 7, hosts="n[1-2]", nodes=2)
+    assert [store.get(f"runs?job=7&cluster={name}")["nodes_missing"] for name in "ab"] == [
+        "n2",
+        None,
+    ]
+
+
+def test_recent_jobs_leave_out_an_older_job_and_another_clusters_with_the_same_id(store):
+    lately = {"start": NOW - 2 * HOUR, "name": "md"}
+    store.send(
+        run(7, cluster="a", **lately),
+        run(7, cluster="a", name="old"),
+        run(7, cluster="b", host="b1", **lately),
+    )
+    (found,) = store.get("recent?name=md&cluster=a", uid=1001)["jobs"]
+    assert [(each["host"], each["job"]["name"]) for each in found["runs"]] == [("n1", "md")]
+
+
+def test_a_node_that_stopped_and_has_since_had_a_job_is_silent_and_its_new_history_a_gap(store):
+    with store.database.writing() as db:
+        last = batch_of("c7.cloud", node={"node_name": "n1"}, is_last=True, running=[])
+        take_batch(db, last, [], NOW - 3 * HOUR, "")
+    assert [node["state"] for node in store.get("hub")["nodes"]] == ["stopped"]
+    account(store, 7, start=NOW - 2 * HOUR, end=NOW - HOUR)
+    assert [node["state"] for node in store.get("hub")["nodes"]] == ["silent"]
+    assert [gap["cause"] for gap in store.get("usage")["gaps"]] == ["unheard"]
+    (gap,) = store.post("c7.cloud", node={"node_name": "n1"}, history="new").gaps
+    assert (gap.cause, gap.since) == ("replaced", NOW - 2 * HOUR)
+    assert [node["state"] for node in store.get("hub")["nodes"]] == ["ok"]

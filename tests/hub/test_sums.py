@@ -160,7 +160,7 @@ def test_the_sums_of_past_days_are_the_same_once_the_details_are_gone(store):
     store.send(old)
     assert count(store, documents) == 1
     assert by_the_hub(store, "user", Period(until=midnight)) == before
-    assert "has kept only its sums" in store.get("runs?job=7")["absence"]
+    assert "has only its sums" in store.get("runs?job=7")["absence"]
     assert store.get("runs?job=7", uid=1002)["absence"] is None
     listed = store.get(f"history?since={START}")
     assert [job["job"] for job in listed["jobs"]] == ["8"]
@@ -180,5 +180,6 @@ def test_the_sums_go_too_after_their_own_time_and_that_is_a_gap(store):
 def test_a_clock_that_leaps_ahead_removes_nothing(store):
     store.settings = replace(store.settings, keep_details=30 * DAY, keep_sums=30 * DAY)
     store.send(run(7), run(8, start=START + 5 * DAY))
+    store.send(run(9, start=time.time() + 9000 * DAY - 2 * HOUR))  # as the nodes' clocks have too
     store.keep_up(ahead=9000 * DAY)
-    assert count(store, documents) == 2
+    assert count(store, documents) == 3

@@ -193,7 +193,7 @@ def test_a_node_with_no_disk_sends_everything_as_it_stops_and_leaves_no_gap(star
     agent.restart(config)
     agent.run_job(8)
     has(hub, [7, 8])
-    assert hub.get("hub")["gaps"] == []
+    assert [gap["cause"] for gap in hub.get("hub")["gaps"]] == ["earlier"]  # from when it joined
 
 
 def test_a_history_that_a_power_cut_has_set_back_skips_nothing(hub, join, short_path):
@@ -244,10 +244,13 @@ def test_a_hung_hub_costs_a_node_no_sample_and_does_not_keep_it_from_stopping(st
 def test_a_secret_is_replaced_with_no_record_lost(start_hub, join):
     hub = start_hub()
     agent = join(hub, "n1")
+    until(lambda: agent.upload["sent_time"])
+    agent.freeze()
     assert hub.command("rotate").returncode == 0
+    assert "n1: still the old one" in hub.command("status").stdout
+    agent.thaw()
     agent.run_job(7)
     has(hub, [7])
-    assert "n1: still the old one" in hub.command("status").stdout
     hub.command("rotate", "--finish")
     assert "does not know this secret" in agent.wait_for("source_failed", source="hub")["error"]
     agent.run_job(8)

@@ -62,11 +62,12 @@ def cluster(slurm):
             yield
         finally:
             print(sh("journalctl -u node-agent-hub -o cat; node-agent hub status", check=False))
-            sh("systemctl stop node-agent-n1 node-agent-n2", check=False)
+            sh("systemctl stop node-agent node-agent-n1 node-agent-n2", check=False)
             login.unlink(missing_ok=True)
             sh("rm -f /etc/node-agent/{hub.secret,hub.crt,agent.d/50-hub.yaml}")
-            sh("systemctl daemon-reload && systemctl restart node-agent")
-            sh("dpkg --purge node-agent-hub && rm -rf /var/lib/node-agent-hub /etc/node-agent-n?")
+            sh("systemctl daemon-reload && systemctl start node-agent")
+            sh("dpkg --purge node-agent-hub && userdel node-agent-hub")
+            sh("rm -rf /var/lib/{,private/}node-agent-* /etc/node-agent-n?")
             slurm.restore()
 
 

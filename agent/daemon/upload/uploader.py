@@ -124,6 +124,7 @@ class Uploader:
             parcels=list(outgoing.parcels.values()),
             running=None if outgoing.has_more_ends else list(running),
             gaps=outgoing.gaps,
+            complete_from=outgoing.complete_from,
             is_last=is_last,
         )
         receipt = await self._post(batch)
@@ -159,6 +160,7 @@ class Uploader:
         return NodeState(
             host=snapshot.host,
             cluster=capacity.cluster or next(iter(capacity.scheduler_clusters.values()), None),
+            node_name=snapshot.config.controller.node_name,
             version=__version__,
             interval_seconds=self._settings.interval,
             problems=tuple(map(message_of, problems[:100])),

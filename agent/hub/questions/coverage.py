@@ -1,26 +1,29 @@
 """What the hub lacks: of one job, and of a period."""
 
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import ColumnElement, func, or_, select
 
 from agent.formats import hostlist
 from agent.formats.words import date_and_time
 from agent.hub.questions import jobs
-from agent.hub.questions.nodes import short_name, silent_since
+from agent.hub.questions.nodes import present_gaps
 from agent.hub.questions.view import View
 from agent.hub.store.accounting import decode_entry
 from agent.hub.store.database import AnyRow
+from agent.hub.store.nodes import short_name
 from agent.hub.store.tables import accounted, gaps, runs, store
 from agent.records import Gap
-from agent.runs.accounted import Accounted, array_size, entry_of
+from agent.runs.accounted import Accounted, array_size, entry_of, hosts_of
 from agent.runs.ids import array_of
 from agent.runs.periods import Period
+from agent.runs.usage import Selection
 
 MAX_GAPS = 100
 ENDING_SECONDS = 20.0  # within which all of a job's nodes should have sent its end
+
+_UNSETTLED_SECONDS = 90.0  # a run may not yet be known by its array's id
 
 
 class Coverage(NamedTuple):
@@ -33,16 +36,14 @@ class Coverage(NamedTuple):
     absence: str | None = None  # why there is no run of a job that is known
 
 
-def of_job(view: View, ids: Collection[str]) -> Coverage:
-    named = view.select(runs).where(jobs.is_named(view, ids)).order_by(runs.c.began.desc())
-    last = view.db.execute(
-        jobs.with_documents(view).where(
-            runs.c.id.in_(view.db.scalars(named.with_only_columns(runs.c.id).limit(1)).all())
-        )
-    ).first()
-    if last is None:
-        return Coverage(absence=_absence(view, ids, view.db.execute(named.limit(1)).first()))
-    job = jobs.opened(last).document.job
+def of_job(view: View, ids: Collection[str], cluster: str | None = None) -> Coverage:
+    is_wanted = jobs.is_named(view, ids) & view.is_selected(runs, Selection(cluster=cluster))
+    latest = view.select(runs).where(is_wanted).order_by(runs.c.began.desc()).limit(1)
+    last = view.db.execute(latest).first()
+    found = jobs.opened(view, jobs.with_documents(view, runs.c.id == last.id)) if last else []
+    if not (last and found):
+        return Coverage(absence=_absence(view, ids, last))
+    job = found[0].document.job
     together = view.select(runs, runs.c.host, runs.c.ended, runs.c.running_at).where(
         runs.c.job == last.job,
         runs.c.cluster.is_not_distinct_from(last.cluster),
@@ -55,11 +56,18 @@ def of_job(view: View, ids: Collection[str]) -> Coverage:
     has_just_ended = any(
         not part.running_at and abs(view.now - part.ended) < ENDING_SECONDS for part in parts
     )
+    missing = _missing(entry, seen) if entry and is_short else []
+    array = array_of((entry and entry.details.array_id) or "")
+    tasks = _entries(view, accounted.c.array_job == array) if array else []
+    if entry and array in ids:
+        missing += _of_missing_tasks(view, is_wanted, entry, tasks)
+    # The tasks that wait, or else the last, have the array's own id.
+    has_all_tasks = any(task.job == array for task in tasks)
     return Coverage(
-        nodes_missing=_missing(entry, seen) if entry and is_short else None,
+        nodes_missing=hostlist.fold(hostlist.in_order(set(missing))) or None,
         may_lack_nodes=not nodes and bool(of_nodes(view, Period(last.began, last.ended + 1))),
         ending=has_just_ended and (is_short or any(part.running_at for part in parts)),
-        array_tasks=_array_tasks(view, entry) if entry else None,
+        array_tasks=array_size(entry, tasks) if entry and has_all_tasks else None,
     )
 
 
@@ -69,25 +77,30 @@ def _entries(view: View, condition: Any, most: int | None = None) -> list[Accoun
     return list(map(decode_entry, view.db.scalars(latest_first)))
 
 
-def _missing(entry: Accounted, seen: Collection[str]) -> str | None:
-    """None unless the nodes go by the names that Slurm has for them."""
-    with suppress(ValueError):
-        names, hosts = set(map(short_name, seen)), hostlist.expand(entry.hosts or "")
-        if names <= set(map(short_name, hosts)):
-            return hostlist.fold(host for host in hosts if short_name(host) not in names) or None
-    return None
+def _missing(entry: Accounted, seen: Collection[str]) -> list[str]:
+    """None are named unless the nodes go by the names that Slurm has for them."""
+    names, hosts = set(map(short_name, seen)), hosts_of(entry)
+    is_known = names <= set(map(short_name, hosts))
+    return [host for host in hosts if is_known and short_name(host) not in names]
 
 
-def _array_tasks(view: View, entry: Accounted) -> int | None:
-    """The tasks that wait, or else the last, have the array's own id."""
-    array = array_of(entry.details.array_id or "")
-    entries = _entries(view, accounted.c.array_job == array) if array else []
-    return array_size(entry, entries) if any(each.job == array for each in entries) else None
+def _of_missing_tasks(
+    view: View, is_wanted: ColumnElement[bool], entry: Accounted, tasks: Sequence[Accounted]
+) -> list[str]:
+    """The nodes of the array's tasks that have started, and have no run at all."""
+    sent = set(view.db.scalars(view.select(runs, runs.c.job).where(is_wanted)))
+    return [
+        host
+        for task in tasks
+        if (task.uid, task.submit_time) == (entry.uid, entry.submit_time) and task.job not in sent
+        if (task.start_time or view.now) < view.now - _UNSETTLED_SECONDS
+        for host in hosts_of(task)
+    ]
 
 
-def _absence(view: View, ids: Collection[str], expired: AnyRow | None) -> str | None:
-    if expired:
-        return f"ended on {date_and_time(expired.ended)}, and the hub has kept only its sums"
+def _absence(view: View, ids: Collection[str], last: AnyRow | None) -> str | None:
+    if last:
+        return f"ran until {date_and_time(last.ended)}, and the hub has only its sums"
     names = (accounted.c.job, accounted.c.alias, accounted.c.array_job)
     for entry in _entries(view, or_(*(name.in_(sorted(ids)) for name in names)), most=1):
         if entry.start_time and entry.hosts:
@@ -118,15 +131,8 @@ def _first_start(view: View) -> float | None:
 
 
 def of_nodes(view: View, period: Period) -> list[Gap]:
-    found: Sequence[Gap] = [
-        *stored_gaps(view, period),
-        *(
-            Gap("silent", since, max(since, view.now), host)
-            for host, since in silent_since(view)
-            if since < period.until
-        ),
-    ]
-    return list(found[:MAX_GAPS])
+    present = (gap for gap in present_gaps(view) if (gap.since or 0) < period.until)
+    return [*stored_gaps(view, period), *present][:MAX_GAPS]
 
 
 def stored_gaps(view: View, period: Period) -> list[Gap]:

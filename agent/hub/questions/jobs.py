@@ -1,12 +1,13 @@
 """Finds runs: those of a job, those of a period, and those that are running."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from sqlalchemy import ColumnElement, true, tuple_, union
 
-from agent.hub.questions.view import View
+from agent.hub.questions.view import View, unindexed
 from agent.hub.store.accounting import entries_of
 from agent.hub.store.database import AnyRow, AnySelect
 from agent.hub.store.tables import documents, runs
@@ -72,21 +73,30 @@ def page(
     if after:
         ids = ids.where(tuple_(*order) > tuple_(*after[-len(order) :]))
     ids = ids.where(documents.select().where(documents.c.run == runs.c.id).exists())
-    found, steps, last = list[Found](), 0, None
+    found, steps = list[Found](), 0
     rows = with_documents(view, runs.c.id.in_(view.db.scalars(ids).all())).order_by(*order)
-    for row in view.db.execute(rows).all():
-        if len(found) == size or steps >= STEPS_A_PAGE:
-            return found, str(last)
-        found.append(each := opened(row))
-        steps, last = steps + len(each.document.steps), Place(row.ended, row.id)
+    for count, (row, following) in enumerate(pairwise([*view.db.execute(rows), None]), 1):
+        for each in _opened(view, row):
+            found.append(each)
+            steps += len(each.document.steps)
+        if row and following and (count == size or steps >= STEPS_A_PAGE):
+            return found, str(Place(row.ended, row.id))
     return found, None
 
 
-def opened(row: AnyRow) -> Found:
+def opened(view: View, rows: AnySelect) -> list[Found]:
+    return [each for row in view.db.execute(rows) for each in _opened(view, row)]
+
+
+def _opened(view: View, row: Any) -> Iterator[Found]:
     """With what the job's other nodes, and sacct, have told of whose it is."""
-    document = unpack(row.packed)
+    try:
+        document = unpack(row.packed)
+    except ValueError as error:
+        view.problem = f"the stored record of job {row.job} on {row.host} is unreadable: {error}"
+        return
     job: JobRecord = replace(document.job, **{fact: getattr(row, fact) for fact in SHARED_FACTS})
-    return Found(row.host, replace(document, job=job), row.running_at is not None)
+    yield Found(row.host, replace(document, job=job), row.running_at is not None)
 
 
 def as_runs(view: View, found: Iterable[Found]) -> list[Run]:
@@ -105,8 +115,8 @@ def _runs(found: Iterable[Found]) -> Iterator[Run]:
 def latest(view: View) -> AnyRow | None:
     """The caller's job that has started or ended last."""
     own = view.select(runs, runs.c.job, runs.c.cluster, runs.c.began, runs.c.ended)
-    own = own.where(runs.c.uid == view.rights.uid).limit(1)
-    is_over = runs.c.running_at.is_(None)
-    ended = view.db.execute(own.where(is_over).order_by(runs.c.ended.desc())).first()
-    started = view.db.execute(own.where(~is_over).order_by(runs.c.began.desc())).first()
+    over = own.where(runs.c.uid == view.rights.uid, runs.c.running_at.is_(None))
+    running = own.where(unindexed(runs.c.uid) == view.rights.uid, runs.c.running_at.is_not(None))
+    ended = view.db.execute(over.order_by(runs.c.ended.desc()).limit(1)).first()
+    started = view.db.execute(running.order_by(runs.c.began.desc()).limit(1)).first()
     return started if started and not (ended and ended.ended >= started.began) else ended

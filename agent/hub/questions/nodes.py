@@ -1,19 +1,19 @@
 """Which nodes are well, unhealthy or silent."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Collection
 from typing import Literal
 
 import msgspec
-from sqlalchemy import or_, select
+from sqlalchemy import select
 
 from agent.formats import hostlist
 from agent.hub.questions.view import View
 from agent.hub.store.database import AnyRow
-from agent.hub.store.tables import accounted, nodes
-from agent.records import NodeState
+from agent.hub.store.nodes import BOOT_SECONDS
+from agent.hub.store.tables import awaited, nodes
+from agent.records import Gap, NodeState
 
-_RECENT_SECONDS = 86400
+_State = Literal["ok", "unhealthy", "silent", "stopped", "unheard"]
 
 _decode = msgspec.msgpack.Decoder(NodeState).decode
 
@@ -21,7 +21,7 @@ _decode = msgspec.msgpack.Decoder(NodeState).decode
 class Node(msgspec.Struct, frozen=True, kw_only=True):
     host: str
     cluster: str | None = None
-    state: Literal["ok", "unhealthy", "silent", "stopped", "unheard"]
+    state: _State
     heard_time: float | None = None
     version: str | None = None
     problems: tuple[str, ...] = ()
@@ -29,50 +29,46 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     has_old_secret: bool = False
 
 
-def short_name(host: str) -> str:
-    return host.partition(".")[0].lower()
+def all_nodes(view: View, secrets: Collection[str]) -> list[Node]:
+    """`secrets` are the digests of those in force."""
+    overdue, rows = _overdue(view), view.db.execute(select(nodes)).all()
+    found = [_node(row, view.now, row.name in overdue, secrets) for row in rows]
+    found += (Node(host=name, state="unheard") for name in overdue.keys() - {r.name for r in rows})
+    return sorted(found, key=lambda node: hostlist.natural(node.host))
 
 
-def all_nodes(view: View) -> list[Node]:
-    heard = [_node(row, view.now) for row in view.db.execute(select(nodes))]
-    unheard = set(_given_jobs(view))
-    known = {short_name(node.host) for node in heard}
-    heard += (Node(host=host, state="unheard") for host in unheard if short_name(host) not in known)
-    return sorted(heard, key=lambda node: hostlist.natural(node.host))
+def present_gaps(view: View) -> list[Gap]:
+    """Of the nodes that may have ends which they have not sent."""
+    silent = select(nodes.c.host, nodes.c.name, nodes.c.heard_at)
+    rows = view.db.execute(silent.where(nodes.c.silent_at < view.now, ~nodes.c.has_stopped)).all()
+    named = {row.name for row in rows}
+    return [Gap("silent", row.heard_at, view.now, row.host) for row in rows] + [
+        Gap("unheard", since, view.now, name)
+        for name, since in _overdue(view).items()
+        if name not in named
+    ]
 
 
-def silent_since(view: View) -> list[tuple[str, float]]:
-    """Those that may have ends which they cannot send."""
-    rows = select(nodes.c.host, nodes.c.heard_at).where(
-        nodes.c.silent_at < view.now, ~nodes.c.has_stopped
-    )
-    return [(host, heard_at) for host, heard_at in view.db.execute(rows)]
+def _overdue(view: View) -> dict[str, float]:
+    """Since when each has had a job of which it has sent nothing."""
+    rows = select(awaited.c.name, awaited.c.since).where(awaited.c.since < view.now - BOOT_SECONDS)
+    return dict(view.db.execute(rows).all())
 
 
-def _node(row: AnyRow, now: float) -> Node:
+def _node(row: AnyRow, now: float, is_overdue: bool, secrets: Collection[str]) -> Node:
     told = _decode(row.state)
+    state: _State = "unhealthy" if told.problems else "ok"
+    if is_overdue or (row.silent_at < now and not row.has_stopped):
+        state = "silent"
+    elif row.has_stopped:
+        state = "stopped"
     return Node(
         host=row.host,
         cluster=told.cluster,
-        state="stopped"
-        if row.has_stopped
-        else "silent"
-        if row.silent_at < now
-        else "unhealthy"
-        if told.problems
-        else "ok",
+        state=state,
         heard_time=round(row.heard_at, 3),
         version=told.version,
         problems=told.problems,
         failed_sources=told.failed_sources,
-        has_old_secret=row.has_old_secret,
+        has_old_secret=row.secret_digest not in secrets,
     )
-
-
-def _given_jobs(view: View) -> Iterator[str]:
-    """The nodes on which, by sacct, a job has run within a day."""
-    is_recent = or_(accounted.c.ended > view.now - _RECENT_SECONDS, accounted.c.ended.is_(None))
-    lists = view.select(accounted, accounted.c.hosts).where(is_recent).distinct()
-    for hosts in filter(None, view.db.scalars(lists)):
-        with suppress(ValueError):
-            yield from hostlist.expand(hosts)

@@ -123,6 +123,6 @@ def _cut_jobs(
 def _samples(run: AnyRow, line: JobLine, period: Period) -> list[JobLine]:
     if not (edges := [edge for edge in period.edges if run.began < edge < run.ended]):
         return []
-    kept = msgspec.msgpack.decode(run.points, type=list[Point]) if run.points else []
+    kept = msgspec.json.decode(run.points, type=list[Point]) if run.points else []
     timeline = timeline_in(run.packed) if run.packed else kept
     return [sample_at(point, line) for point in points_around(timeline, edges)]

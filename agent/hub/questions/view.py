@@ -16,23 +16,34 @@ from sqlalchemy import (
 from agent.formats.words import UNKNOWN
 from agent.hub.rights import Rights
 from agent.hub.store.database import AnySelect
-from agent.hub.store.tables import users
+from agent.hub.store.tables import runs, users
 from agent.runs.usage import Selection
+
+
+def unindexed(uid: ColumnElement[str]) -> ColumnElement[str]:
+    """SQLite would otherwise look for one job among all the runs of its owner."""
+    return uid.concat("")
 
 
 class View:
     def __init__(self, db: Connection, rights: Rights, now: float) -> None:
         self.db, self.rights, self.now = db, rights, now
+        self.problem: str | None = None  # why the answer may lack something
 
     def select(self, table: FromClause, *columns: Any) -> AnySelect:
         """From a table of runs, of sums or of sacct's entries; with no `columns`, all of them."""
         found: AnySelect = select(*columns or [table]).select_from(table)
         if self.rights.sees_all:
             return found
-        is_own = table.c.uid == self.rights.uid
+        is_own = unindexed(table.c.uid) == self.rights.uid
         if accounts := self.rights.accounts:
             return found.where(is_own | func.lower(table.c.account).in_(accounts))
         return found.where(is_own)
+
+    def by_owner(self) -> ColumnElement[bool]:
+        """Adds nothing to the filter, but lets a search of all runs use the index of owners."""
+        is_only_own = not (self.rights.sees_all or self.rights.accounts)
+        return runs.c.uid == self.rights.uid if is_only_own else true()
 
     def is_selected(self, table: FromClause, selection: Selection) -> ColumnElement[bool]:
         """As `Selection.has`. A user's name is known even for a run whose own record lacks it."""

@@ -8,6 +8,7 @@ from sqlalchemy import Connection, select
 
 from agent.hub.store.database import in_lists, upsert
 from agent.hub.store.ingest import mark_changed
+from agent.hub.store.nodes import await_nodes
 from agent.hub.store.tables import accounted, runs, store
 from agent.runs.accounted import Accounted
 from agent.runs.ids import array_of
@@ -27,13 +28,13 @@ def store_entries(db: Connection, entries: Sequence[Accounted]) -> None:
             "array_job": entry.details.array_id and array_of(entry.details.array_id),
             "uid": entry.uid,
             "account": entry.details.account,
-            "hosts": entry.hosts,
             "ended": entry.end_time,
             "entry": msgspec.msgpack.encode(entry),
         }
         for entry in entries
     }
     upsert(db, accounted, list(rows.values()))
+    await_nodes(db, entries)
     for jobs in in_lists({entry.job for entry in entries}):
         mark_changed(db, set(db.scalars(select(runs.c.job).where(runs.c.job.in_(jobs)).distinct())))
 

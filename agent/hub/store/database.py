@@ -46,7 +46,8 @@ _MIGRATION_LOCK = int.from_bytes(b"NAGT", "big")
 class Database:
     """Any thread may use it. Whatever fails raises `SourceError`."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, may_be_new: bool = False) -> None:
+        self._may_be_new = may_be_new
         try:
             address = make_url(url)
         except (exc.ArgumentError, ValueError):
@@ -54,6 +55,11 @@ class Database:
         self._file = address.database if address.drivername == "sqlite" else None
         self.name = self._file or address.set(query={}).render_as_string(hide_password=True)
         if self._file:
+            if may_be_new:
+                with self._errors():  # SQLite gives its other files this one's mode
+                    Path(self._file).touch(0o600)
+            elif not os.path.exists(self._file):
+                raise UsageError(f"{self._file}: there is no such file")
             # Before 3.51.3, two connections that write and checkpoint can corrupt the file.
             self._writer = _sqlite(self._file, "PRAGMA journal_mode = WAL", pool_size=1)
             self._reader = _sqlite(self._file, "PRAGMA query_only = ON", pool_size=8)
@@ -89,6 +95,8 @@ class Database:
             version = format_version(db)
             if version is None and inspect(db).get_table_names():
                 raise UsageError(f"{self.name}: it has another program's tables; give a new one")
+            if version is None and not self._may_be_new:
+                raise UsageError(f"{self.name}: no hub has used it")
             if version not in (None, *known):
                 raise UsageError(
                     f"{self.name}: it has format {version}, from a newer node-agent, "
@@ -153,8 +161,6 @@ def _open_private(path: str) -> Any:
 
 
 def _sqlite(file: str, pragma: str, pool_size: int) -> Engine:
-    if not os.path.exists(file) and os.access(Path(file).absolute().parent, os.W_OK):
-        Path(file).touch(0o600)  # SQLite gives its other files this one's mode
     engine = create_engine(
         make_url("sqlite://").set(database=file),
         connect_args={"timeout": WAIT_SECONDS, "isolation_level": None},

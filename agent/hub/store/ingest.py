@@ -1,7 +1,10 @@
 """Stores runs, each once, however often and in whatever order their documents come."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,6 +23,7 @@ MAX_TEXT_BYTES = 600  # of an id or a name; PostgreSQL has to fit three into an 
 MAX_RUN_YEARS = 10
 
 _LEARNED = (*SHARED_FACTS, "alias", "array_job", "name_digest")
+_identity = itemgetter("host", "job_key", "cluster")
 _STORED = (
     select(runs, documents.c.packed)
     .outerjoin(documents, documents.c.run == runs.c.id)
@@ -35,7 +39,7 @@ class Arrival(NamedTuple):
     row: dict[str, Any]  # of `runs`, with no id
 
 
-def arrival(host: str, document: Document, packed: bytes, running_at: float) -> Arrival:
+def arrival(host: str, document: Document, packed: bytes, running_at: float | None) -> Arrival:
     """Raises `ValueError` for what either database could not hold."""
     job, line = document.job, line_of(document.job)
     line.host = host
@@ -80,12 +84,12 @@ def store_runs(db: Connection, arrivals: Sequence[Arrival]) -> int:
         known[stored.host, stored.job_key].append(stored)
     changed: dict[int, Arrival] = {}
     jobs = set()
-    for new in {(each.row["host"], each.row["job_key"]): each for each in arrivals}.values():
+    for new in {_identity(each.row): each for each in arrivals}.values():
         row = new.row
         # Two clusters can have a host and a key in common, and an early record names no cluster.
         rivals = known.get((row["host"], row["job_key"]), ())
         old = next((r for r in rivals if len({r.cluster, row["cluster"]} - {None}) < 2), None)
-        if old is None and row["ended"] >= (sums_from or 0):
+        if old is None and not row["ended"] < (sums_from or 0) < time.time():
             changed[next_id], next_id = new, next_id + 1
         elif old and (update := _update(old, new)):
             changed[old.id] = update
@@ -109,18 +113,22 @@ def mark_changed(db: Connection, jobs: set[str]) -> None:
 
 def _update(old: AnyRow, new: Arrival) -> Arrival | None:
     """What the run is with both documents; None if the new one adds nothing."""
+    before, now = decode_line(old.line), decode_line(new.row["line"])
     running_at = max(old.running_at or 0, new.row["running_at"] or 0) or None
     if old.packed is None:  # only its sums were kept
-        before, now = (decode_line(line) for line in (old.line, new.row["line"]))
         if rank(now, is_end=now.is_end) <= rank(before, is_end=before.is_end):
             return None
-    else:
-        stored, offered = unpack(old.packed), unpack(new.packed)
-        if (both := joined(stored, offered)) == stored:
-            if decode_line(old.line).is_end or running_at == old.running_at:
-                return None
-            new = arrival(old.host, stored, old.packed, running_at or 0)
-        elif both != offered:
-            new = arrival(old.host, both, pack(both), running_at or 0)
+    elif stored := _readable(old.packed):
+        both = joined(stored, offered := unpack(new.packed))
+        if both == stored and (before.is_end or running_at == old.running_at):
+            return None
+        packed = new.packed if both == offered else old.packed if both == stored else pack(both)
+        new = arrival(old.host, both, packed, running_at)
     learned = {name: new.row[name] or getattr(old, name) for name in _LEARNED}
     return new._replace(row=new.row | learned)
+
+
+def _readable(packed: bytes) -> Document | None:
+    with suppress(ValueError):
+        return unpack(packed)
+    return None

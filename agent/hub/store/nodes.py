@@ -1,22 +1,29 @@
 """What the hub knows of each node: how far its history has come, its health, and its gaps."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from agent.hub.store.database import AnyRow, AnySelect, in_lists, upsert
 from agent.hub.store.ingest import mark_changed
-from agent.hub.store.tables import gaps, nodes, positions, runs
+from agent.hub.store.tables import awaited, gaps, nodes, positions, runs
 from agent.records import Batch, Gap, Position, Receipt
+from agent.runs.accounted import Accounted, hosts_of
 
 MISSED_UPLOADS = 3  # a node is silent after so many of its intervals, and the next
 GRACE_SECONDS = 5.0
+BOOT_SECONDS = 900.0  # Slurm gives a job to a node that is powered down, and then starts the node
 MAX_SILENCE_SECONDS = 3600.0  # after this, a run that has no end is taken to be over
 
 _NODES = select(nodes).where(nodes.c.host == bindparam("host"))
 _POSITION = select(positions).where(
     positions.c.host == bindparam("host"), positions.c.history == bindparam("history")
+)
+_ANY_POSITION = select(positions).where(positions.c.host == bindparam("host")).limit(1)
+_HEARD_FROM = (
+    awaited.delete().where(awaited.c.name == bindparam("heard")).returning(awaited.c.since)
 )
 _RUNNING = select(runs.c.id, runs.c.job, runs.c.job_key, runs.c.cluster).where(
     runs.c.running_at.is_not(None)
@@ -25,10 +32,12 @@ _RUNNING_ON = _RUNNING.where(runs.c.host == bindparam("host"))
 
 
 def take_batch(
-    db: Connection, batch: Batch, rejected: Sequence[Gap], now: float, *, has_old_secret: bool
+    db: Connection, batch: Batch, rejected: Sequence[Gap], now: float, secret_digest: str
 ) -> Receipt:
     """All but its runs, which the same transaction has stored."""
-    host, found = batch.node.host, [*rejected, *_note_node(db, batch, now, has_old_secret)]
+    host, found = batch.node.host, [*rejected, *_note_node(db, batch, now, secret_digest)]
+    if batch.complete_from and not db.execute(_ANY_POSITION, {"host": host}).first():
+        _add_gaps(db, host, [Gap("earlier", None, batch.complete_from)])
     # The node has the hub's own gaps from earlier receipts, with no details.
     _add_gaps(db, host, [*(gap for gap in batch.gaps if gap.cause != "rejected"), *found])
     if batch.running is not None:
@@ -44,27 +53,60 @@ def take_batch(
     return Receipt(position=batch.up_to, moved_at=now, gaps=found)
 
 
-def _note_node(db: Connection, batch: Batch, now: float, has_old_secret: bool) -> list[Gap]:
+def _note_node(db: Connection, batch: Batch, now: float, secret_digest: str) -> list[Gap]:
     """Returns a gap if the node has lost a history of which it had not sent everything."""
-    host, cluster, found = batch.node.host, batch.node.cluster or "", []
-    for old in db.execute(_NODES, {"host": host}).all():
+    node, cluster, found = batch.node, batch.node.cluster or "", []
+    name = short_name(node.node_name or node.host)
+    given_job_at = db.scalar(_HEARD_FROM, {"heard": name})
+    for old in db.execute(_NODES, {"host": node.host}).all():
         if old.cluster != cluster and old.history == batch.history:
-            db.execute(nodes.delete().filter_by(host=host, cluster=old.cluster))
-        elif old.cluster == cluster and old.history != batch.history and not old.has_stopped:
-            complete_at = db.execute(_POSITION, {"host": host, "history": old.history}).first()
-            found.append(Gap("replaced", complete_at.moved_at if complete_at else None, now))
+            db.execute(nodes.delete().filter_by(host=node.host, cluster=old.cluster))
+        elif old.cluster == cluster and old.history != batch.history:
+            if not old.has_stopped:
+                last = db.execute(_POSITION, {"host": node.host, "history": old.history}).first()
+                found.append(Gap("replaced", last.moved_at if last else None, now))
+            elif given_job_at and given_job_at < now - BOOT_SECONDS:
+                found.append(Gap("replaced", given_job_at, now))
     row = {
-        "host": host,
+        "host": node.host,
         "cluster": cluster,
         "history": batch.history,
         "heard_at": now,
-        "silent_at": now + MISSED_UPLOADS * batch.node.interval_seconds + GRACE_SECONDS,
+        "silent_at": now + MISSED_UPLOADS * node.interval_seconds + GRACE_SECONDS,
         "has_stopped": batch.is_last and batch.running is not None,
-        "has_old_secret": has_old_secret,
-        "state": msgspec.msgpack.encode(batch.node),
+        "name": name,
+        "secret_digest": secret_digest,
+        "state": msgspec.msgpack.encode(node),
     }
     upsert(db, nodes, [row])
     return found
+
+
+def short_name(host: str) -> str:
+    return host.partition(".")[0].lower()
+
+
+def await_nodes(db: Connection, entries: Iterable[Accounted]) -> None:
+    """Notes each node that was given one of these jobs after it was last heard from."""
+    heard: dict[str, float] = dict(
+        db.execute(select(nodes.c.name, func.max(nodes.c.heard_at)).group_by("name")).all()
+    )
+    earlier: dict[str, float] = dict(db.execute(select(awaited.c.name, awaited.c.since)).all())
+    new: dict[str, float] = {}
+    for entry in entries:
+        start = entry.start_time or 0
+        for name in map(short_name, hosts_of(entry)):
+            if heard.get(name, 0) < start < new.get(name, earlier.get(name, math.inf)):
+                new[name] = start
+    upsert(db, awaited, [{"name": name, "since": since} for name, since in new.items()])
+
+
+def note_import(db: Connection, spans: Mapping[str, tuple[float, float]]) -> None:
+    """Closes a node's gap from before it joined, if its logs span the end of that."""
+    for gap in db.execute(select(gaps).filter_by(cause="earlier")).all():
+        since, until = spans.get(gap.host, (0, 0))
+        if since < gap.until <= until:
+            db.execute(gaps.delete().filter_by(host=gap.host, cause="earlier"))
 
 
 def _add_gaps(db: Connection, host: str, found: Iterable[Gap]) -> None:
@@ -96,8 +138,11 @@ def forget(db: Connection, hosts: Iterable[str]) -> set[str]:
     """Removes nodes and their gaps, but not their runs. Returns those that were known."""
     known: set[str] = set()
     for some in in_lists(hosts):
-        for table in (nodes, gaps):
+        names = {short_name(host): host for host in some}
+        for column in (nodes.c.host, gaps.c.host):
             known.update(
-                db.scalars(table.delete().where(table.c.host.in_(some)).returning(table.c.host))
+                db.scalars(column.table.delete().where(column.in_(some)).returning(column))
             )
+        gone = awaited.delete().where(awaited.c.name.in_(names)).returning(awaited.c.name)
+        known.update(names[name] for name in db.scalars(gone))
     return known

@@ -103,7 +103,8 @@ runs = Table(
     _sparse("runs_short_job", "short_job"),
     _sparse("runs_alias", "alias"),
     _sparse("runs_array_job", "array_job"),
-    _sparse("runs_running", "host", "running_at", where="running_at IS NOT NULL"),
+    _sparse("runs_running", "id", where="running_at IS NOT NULL"),
+    _sparse("runs_running_on", "host", "running_at", where="running_at IS NOT NULL"),
 )
 
 # As its node packed it, with any fields that this release does not know.
@@ -123,7 +124,7 @@ accounted = Table(
     _key("job"),
     _key("submit_time", BigInteger),
     _key("cluster"),
-    *_texts("alias", "array_job", "uid", "account", "hosts"),
+    *_texts("alias", "array_job", "uid", "account"),
     Column("ended", Double),
     _required("entry", LargeBinary),
     _sparse("accounted_alias", "alias"),
@@ -161,9 +162,13 @@ nodes = Table(
     _required("heard_at", Double),
     _required("silent_at", Double),  # from when on it is overdue
     _required("has_stopped", Boolean),  # with everything sent
-    _required("has_old_secret", Boolean),
+    _required("name", Text),  # Slurm's for it, as `short_name` gives it
+    _required("secret_digest", Text),
     _required("state", LargeBinary),  # its `NodeState`
 )
+
+# The nodes that sacct has shown with a job since they were last heard from, by their short names.
+awaited = Table("awaited", metadata, _key("name"), _required("since", Double))
 
 # Up to where the hub has every end of a history.
 positions = Table(

@@ -14,8 +14,8 @@ from agent.hub.settings import Settings
 from agent.hub.store import nodes, rollups, settling
 from agent.hub.store.database import AnyRow, AnySelect, Database
 from agent.hub.store.ingest import mark_changed
-from agent.hub.store.tables import accounted, documents, gaps, positions, runs, store
-from agent.runs.document import unpack
+from agent.hub.store.tables import DAY, accounted, documents, gaps, positions, runs, store
+from agent.runs.document import timeline_in
 from agent.runs.timeline import points_around
 
 _ROWS_AT_ONCE = 500
@@ -53,15 +53,16 @@ def _work_off(
 
 
 def _expire(database: Database, settings: Settings, now: float) -> None:
-    """Age counts up to the newest run, so that a clock that leaps ahead removes nothing."""
+    """Age counts up to the last run of a day ago, so a clock that leaps has a day to be mended."""
+    is_settled = runs.c.ended <= now - min(DAY, settings.keep_details)
     with database.reading() as db:
-        now = min(now, db.scalar(select(func.max(runs.c.ended))) or 0)
+        now = db.scalar(select(func.max(runs.c.ended)).where(is_settled)) or 0
     before = now - settings.keep_details
     old = select(documents, runs.c.began).join(runs, runs.c.id == documents.c.run)
     old = old.where(documents.c.ended < before).limit(_ROWS_AT_ONCE)
     _work_off(database, old, _drop_details)
     # An entry with no end, so long after its submission, will get none.
-    never_ended = accounted.c.ended.is_(None) & (accounted.c.submit_time < before - 366 * 86400)
+    never_ended = accounted.c.ended.is_(None) & (accounted.c.submit_time < before - 366 * DAY)
     _drop_where(database, accounted.c.job, or_(accounted.c.ended < before, never_ended))
     _drop_where(database, positions.c.host, positions.c.moved_at < before)
     if settings.keep_sums:
@@ -83,8 +84,8 @@ def _drop_details(db: Connection, old: Sequence[AnyRow]) -> None:
     kept = []
     for run in old:
         midnights = list(_midnights(run.began, run.ended))
-        points = set(points_around(unpack(run.packed).timeline, midnights)) if midnights else ()
-        packed = msgspec.msgpack.encode(sorted(points, key=lambda point: point.time))
+        points = set(points_around(timeline_in(run.packed), midnights)) if midnights else ()
+        packed = msgspec.json.encode(sorted(points, key=lambda point: point.time))
         kept.append({"run": run.run, "points": packed if points else None, "name_digest": None})
     db.execute(runs.update().where(runs.c.id == bindparam("run")), kept)
     db.execute(documents.delete().where(documents.c.run.in_([run.run for run in old])))

@@ -66,8 +66,9 @@ def parse_everyones(text: str, separator: str) -> list[Accounted]:
         *labels, rest = line.split(separator, 4)
         if len(labels) == 4 and (row := _ROW.fullmatch(rest.replace(separator, "|"))):
             entry, (cluster, account, partition) = _entry(*row.groups()), map(label, labels[:3])
-            # A job that waits has all the partitions that it may run in, and no nodes.
-            hosts, partition = (labels[3], partition) if entry.start_time else (None, None)
+            # A job that never started has all the partitions that it could have run in.
+            has_started = entry.start_time and labels[3] != "None assigned"
+            hosts, partition = (labels[3], partition) if has_started else (None, None)
             details = replace(entry.details, account=account, partition=partition)
             entries.append(replace(entry, cluster=cluster, hosts=hosts, details=details))
     return entries

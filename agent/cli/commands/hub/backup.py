@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
     try:
         # The file gets its name only when it is whole.
         with tempfile.TemporaryDirectory(prefix=".", dir=os.path.dirname(file)) as directory:
-            with flags.opened(f"sqlite:///{directory}/hub.db") as target:
+            with flags.opened(f"sqlite:///{directory}/hub.db", may_be_new=True) as target:
                 from agent.hub.store.copying import copy
 
                 target.migrate()

@@ -71,11 +71,11 @@ def require_libraries() -> None:
 
 
 @contextmanager
-def opened(url: str) -> Iterator["Database"]:
+def opened(url: str, *, may_be_new: bool = False) -> Iterator["Database"]:
     require_libraries()
     from agent.hub.store.database import Database
 
-    with closing(Database(url)) as database:
+    with closing(Database(url, may_be_new=may_be_new)) as database:
         yield database
 
 

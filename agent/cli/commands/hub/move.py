@@ -31,7 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     state: State = args.state
-    with flags.database_of(args, flags.settings(args)) as source, flags.opened(args.to) as target:
+    with (
+        flags.database_of(args, flags.settings(args)) as source,
+        flags.opened(args.to, may_be_new=True) as target,
+    ):
         from agent.hub.store.copying import copy, is_empty
 
         target.migrate()

@@ -27,7 +27,8 @@ _PARTIAL_INDEXES = (
     ("runs", "short_job", "short_job", "short_job IS NOT NULL"),
     ("runs", "alias", "alias", "alias IS NOT NULL"),
     ("runs", "array_job", "array_job", "array_job IS NOT NULL"),
-    ("runs", "running", "host running_at", "running_at IS NOT NULL"),
+    ("runs", "running", "id", "running_at IS NOT NULL"),
+    ("runs", "running_on", "host running_at", "running_at IS NOT NULL"),
     ("accounted", "alias", "alias", "alias IS NOT NULL"),
     ("accounted", "array_job", "array_job", "array_job IS NOT NULL"),
     ("job_sums", "apart", "ended began", "runs = 0"),
@@ -72,7 +73,7 @@ def upgrade() -> None:
         "accounted": _keys("job")
         + _keys("submit_time", sa.BigInteger)
         + _keys("cluster")
-        + _optional("alias array_job uid account hosts")
+        + _optional("alias array_job uid account")
         + _optional("ended", sa.Double)
         + _required("entry", sa.LargeBinary),
         "users": _keys("uid cluster") + _required("name"),
@@ -84,8 +85,10 @@ def upgrade() -> None:
         "nodes": _keys("host cluster")
         + _required("history")
         + _required("heard_at silent_at", sa.Double)
-        + _required("has_stopped has_old_secret", sa.Boolean)
+        + _required("has_stopped", sa.Boolean)
+        + _required("name secret_digest")
         + _required("state", sa.LargeBinary),
+        "awaited": _keys("name") + _required("since", sa.Double),
         "positions": _keys("host history")
         + _required("number", sa.BigInteger)
         + _required("key")
