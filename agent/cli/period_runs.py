@@ -149,7 +149,7 @@ class PeriodRuns:
         for why in missing[:_HOLES_NAMED]:
             self._lacks(why)
         if len(missing) > _HOLES_NAMED:
-            self._lacks(f"there are {len(missing) - _HOLES_NAMED} more such gaps, or over")
+            self._lacks(f"it has at least {counted(len(missing) - _HOLES_NAMED, 'more gap')}")
 
     def _lacks(self, why: str) -> None:
         complain(f"jobs may be missing: {why}")

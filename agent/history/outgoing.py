@@ -7,7 +7,6 @@ from agent.formats.units import KIB
 from agent.records import Gap, Parcel, Position
 from agent.runs.document import Document, pack
 from agent.runs.job_line import line_of
-from agent.runs.run import is_end
 
 # A batch ends with the run that reaches one of these.
 MAX_RUNS = 100
@@ -35,6 +34,6 @@ class Outgoing:
     def add(self, documents: Iterable[Document]) -> None:
         for document in documents:
             job, (since, until) = document.job, line_of(document.job).span
-            parcel = Parcel(job.job, max(0.0, since), until, is_end(job), pack(document))
+            parcel = Parcel(job.job, max(0.0, since), until, pack(document))
             self.parcels[job.job_key] = parcel
             self._steps += len(document.steps)

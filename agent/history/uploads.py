@@ -105,7 +105,8 @@ def add_gap(db: sqlite3.Connection, gap: Gap) -> None:
 
 def gaps(db: sqlite3.Connection) -> list[Gap]:
     """The latest times of which the hub lacks this node's jobs."""
-    return [Gap(cause, since or None, until) for cause, since, until in db.execute(_GAPS)]
+    rows = db.execute(_GAPS)  # by a clock that was never set, one can begin before 1970
+    return [Gap(cause, since if since > 0 else None, until) for cause, since, until in rows]
 
 
 def complete_from(db: sqlite3.Connection) -> float | None:

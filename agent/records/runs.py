@@ -1,19 +1,24 @@
 """All that is known of one run of a job on one node: what a report is made from."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from agent.records.jobs import JobEnded, StepEnded
+
+_Seconds = Annotated[float, Meta(ge=-1e21, le=1e21)]
+_Bytes = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 
 
 class Point(Struct, frozen=True, gc=False):
     """One moment of a job's timeline."""
 
-    time: float
-    cpu_seconds: float | None  # since the job began
-    mem_needed_bytes: int | None  # the highest reading since the point before
-    gpu_seconds: float | None = None  # since the job began
-    gpu_seen_seconds: float | None = None
-    suspended_seconds: float | None = None
+    time: _Seconds
+    cpu_seconds: _Seconds | None  # since the job began
+    mem_needed_bytes: _Bytes | None  # the highest reading since the point before
+    gpu_seconds: _Seconds | None = None  # since the job began
+    gpu_seen_seconds: _Seconds | None = None
+    suspended_seconds: _Seconds | None = None
 
 
 class Run(Struct, frozen=True, kw_only=True):

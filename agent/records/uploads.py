@@ -33,7 +33,6 @@ class Parcel(Struct, frozen=True):
     job: str
     since: _Time
     until: _Time
-    has_end: bool
     packed: bytes
 
 

@@ -1,12 +1,11 @@
 """The records of one run as they are sent and stored, and how two versions of them are joined."""
 
 import zlib
-from itertools import chain
 from typing import Any
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from agent.formats.units import MIB
 from agent.records import (
@@ -21,7 +20,7 @@ from agent.records import (
     StepSample,
     StepStarted,
 )
-from agent.runs.run import MAX_FIGURE, checked, is_end, preferred, record_of, run_of
+from agent.runs.run import checked, is_end, preferred, record_of, run_of
 from agent.runs.timeline import MAX_POINTS, Timeline
 from agent.runs.unseen_end import close_job
 
@@ -83,9 +82,6 @@ def unpack(packed: bytes) -> Document:
         raise ValueError(str(error)) from None
     if len(found.timeline) > 10 * MAX_POINTS:
         raise ValueError(f"its timeline is over the limit of {10 * MAX_POINTS} points")
-    figures = chain.from_iterable(map(astuple, found.timeline))
-    if max(map(abs, filter(None, figures)), default=0) > MAX_FIGURE:
-        raise ValueError(f"its timeline has a figure beyond {MAX_FIGURE:.3g}")
     return Document(
         job=checked(found.job),
         steps=tuple(map(checked, found.steps)),

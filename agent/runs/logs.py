@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from agent.records import JobEnded, JobRecord, Point, Run, StepRecord
 from agent.runs.document import (
@@ -48,7 +48,7 @@ class _Piece(msgspec.Struct, array_like=True):
 
 
 # The job's record comes first, and its clock is the timeline's.
-_decode_contents = msgspec.json.Decoder(tuple[list[AnyJob | AnyStep], tuple[Point, ...]]).decode
+_decode_contents = msgspec.json.Decoder(tuple[list[AnyJob | AnyStep], list[list[Any]]]).decode
 
 
 @dataclass
@@ -111,7 +111,8 @@ def documents_in(
         # Two clusters can have a host and a key in common, and an early line may name no cluster.
         for piece in sorted(group, key=lambda piece: piece.cluster is None):
             lines = of_cluster[piece.cluster or next(iter(of_cluster), None)]
-            records, timeline = _decode_contents(piece.contents)
+            records, points = _decode_contents(piece.contents)
+            timeline = [Point(*point) for point in points]  # it is checked with its document
             for record in records:
                 lines.add(record)
             if timeline:
@@ -132,7 +133,10 @@ def _pieces(records: Iterator[tuple[str | None, JobRecord | StepRecord]]) -> Ite
         for (host, key, cluster), lines in found.items():
             kept = sorted(lines.best.values(), key=lambda each: key_of(each) != key)
             lines.timeline.follow_clock(kept[0])
-            contents = [*kept, *filter(None, [lines.end])], lines.timeline.points
+            contents = (
+                [*kept, *filter(None, [lines.end])],
+                list(map(astuple, lines.timeline.points)),
+            )
             yield _Piece(host, key, cluster, msgspec.json.encode(contents))
 
 

@@ -116,9 +116,7 @@ def questions(kind, large, small, server, report):
 
 
 def parcels_of(made):
-    return [
-        Parcel(d.job.job, d.job.start_time, d.job.end_time, True, packed) for _, d, packed in made
-    ]
+    return [Parcel(d.job.job, d.job.start_time, d.job.end_time, packed) for _, d, packed in made]
 
 
 def ingest(kind, new_database, report):

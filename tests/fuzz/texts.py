@@ -1,6 +1,7 @@
 """The parsers that are given one text or one file, each with valid inputs to start from."""
 
 import re
+import zlib
 from contextlib import redirect_stdout, suppress
 from functools import partial
 from io import StringIO
@@ -27,6 +28,7 @@ from agent.lsf.jobs import Accounting, parse_job
 from agent.node.cpus import parse_cpu_list, parse_cpu_mask
 from agent.node.meminfo import parse_meminfo
 from agent.runs.counting import jobs_in
+from agent.runs.document import pack, unpack
 from agent.runs.job_line import JobLine
 from agent.runs.log_files import Tally
 from agent.runs.log_reader import read_lines
@@ -36,6 +38,7 @@ from agent.runs.usage import usage_of
 from agent.schedulers.declared.files import parse_declaration
 from agent.schedulers.registry import BUILT_IN
 from agent.schedulers.slurm import request, sacct, scontrol, srun
+from tests.support.hubs import document_of
 from tests.support.hwloc import document, pci
 from tests.support.lsf import record
 from tests.support.records import lines_of, run, text_of
@@ -184,6 +187,14 @@ def targets(directory):
         "declared": (declared, [DECLARATION]),
         "scontrol": (answers, [JOB]),
         "sacct": (sacct.parse_accounting, ["4|4_[5-9:2%3]|1|99|100|Unknown|FAILED|3:0|1|20|a\n"]),
+        "sacct of all": (
+            partial(sacct.parse_everyones, separator=";"),
+            ["c;a;p;n[1-2];4;4_1;1;99;100;200;FAILED;3:0;2;20;a\n"],
+        ),
+        "document": (
+            lambda text: report_of([unpack(zlib.compress(text.encode())).run("n1")]),
+            [zlib.decompress(pack(document_of(run(busy=[1, 2])))).decode()],
+        ),
         "srun": (lambda text: srun.kinds_in(text.split()), ["-lc 2 --mem=1G : --gres gpu app -c"]),
         "config": (
             of_file("agent.yaml", lambda file: Origin(file).load()),

@@ -1,5 +1,6 @@
 """The history of a real daemon: across restarts, on a failing disk, and for other users."""
 
+import os
 import resource
 import sqlite3
 import threading
@@ -305,3 +306,15 @@ def test_a_history_in_memory_does_not_cover_the_time_before_its_agent(node, star
     daemon = start(node, "history: {on_disk: false}")
     outcome = cli("usage", "--since", "1h", "--socket", daemon.socket)
     assert (outcome.status, "begun anew" in outcome.err) == (1, True)
+
+
+def test_with_no_id_a_report_is_of_the_callers_latest_job_on_this_node(
+    agent, node, cli, monkeypatch
+):
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    daemon = agent()
+    for command in ("report", "usage", "jobs"):  # as on a login node that has no hub
+        assert "node-agent hub join --login" in cli(command, "--socket", daemon.socket).err
+    for job, uid in ((6, os.getuid()), (7, os.getuid()), (8, 4242)):
+        run_job(node, daemon, job, uid=uid)
+    assert cli("report", "--socket", daemon.socket).out.startswith("Job 7 ")

@@ -1,23 +1,14 @@
 """Each test that has a `database` runs on SQLite and on a real PostgreSQL."""
 
-import asyncio
-import json
-import time
 from contextlib import closing
 from itertools import count
 
-import msgspec
 import pytest
 
-from agent.hub.receiving import receive
-from agent.hub.routes import Routes
-from agent.hub.settings import Settings
 from agent.hub.state import State
 from agent.hub.store.database import Database
-from agent.hub.store.upkeep import keep_up
-from agent.records import Viewer, discard
-from agent.runtime.sources import Sources
-from tests.support.hubs import Hub, batch_of, parcel_of, postgresql_programs, postgresql_server
+from tests.support.hub_store import Store
+from tests.support.hubs import Hub, postgresql_programs, postgresql_server
 from tests.support.nodes import Node
 from tests.support.running import Daemon
 from tests.support.schema import assert_valid
@@ -38,41 +29,6 @@ def new_database(request, tmp_path):
         return request.getfixturevalue("postgresql").new_database
     numbers = count()
     return lambda: f"sqlite:///{tmp_path}/hub{next(numbers)}.db"
-
-
-class Store:
-    """The hub's database and its answers, in this process."""
-
-    def __init__(self, database, state):
-        self.database, self.settings, self._state = database, Settings(), state
-        state.create()
-        database.migrate()
-
-    def send(self, *runs, **fields):
-        for host in dict.fromkeys(run.host for run in runs):
-            own = [parcel_of(run) for run in runs if run.host == host]
-            receipt = receive(self.database, batch_of(host, own, **fields))
-        return receipt
-
-    def post(self, host, parcels=(), **fields):
-        return receive(self.database, batch_of(host, parcels, **fields))
-
-    def keep_up(self, ahead=0, *, closes_runs=False):
-        keep_up(self.database, self.settings, time.time() + ahead, closes_runs=closes_runs)
-
-    def ask(self, route, uid=None):
-        """With no uid, as one who sees all."""
-        sources = Sources(discard)
-        routes = Routes(self.database, self.settings, sources, self._state)
-        viewer = Viewer(str(uid or 0), sees_all=uid is None, is_rate_limited=False)
-        reply = asyncio.run(routes.answer(f"/v1/{route}", viewer))
-        assert not sources.failures
-        return reply.status, json.loads(msgspec.json.encode(reply.body))
-
-    def get(self, route, uid=None):
-        status, fields = self.ask(route, uid)
-        assert status == 200, fields
-        return fields
 
 
 @pytest.fixture

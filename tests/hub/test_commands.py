@@ -253,10 +253,11 @@ def test_a_database_of_a_newer_release_or_another_program_is_left_alone(start_hu
     assert (refused.returncode, "another program's tables" in refused.stderr) == (2, True)
 
 
-def test_import_tells_clusters_apart_ends_old_runs_and_takes_huge_figures(hub, cli, save):
+def test_import_tells_clusters_apart_ends_old_runs_and_names_a_huge_figure(hub, cli, save):
     lines = [fields("job_started", seconds=0), fields(cluster="a"), fields(cluster="b")]
-    log = save("log", text_of([*lines, fields("job_sample", job=8, mem_anon_bytes=10**20)]))
-    assert hub.command("import", log).stdout.startswith("Read 3 runs; 3 had")
+    lines += fields("job_sample", job=8), fields("job_sample", job=9, mem_anon_bytes=10**20)
+    log = save("log", text_of(lines))
+    assert "left out job 9 on n1: Expected `int` <=" in hub.command("import", log, log).stderr
     assert hub.command("import", log).stdout.startswith("Read 3 runs; 0 had")
     assert (hub.get("jobs")["jobs"], len(hub.ended())) == ([], 3)
 

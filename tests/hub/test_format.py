@@ -1,14 +1,17 @@
 """The store's format, and the example of its settings."""
 
+import gzip
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import pytest
 import yaml
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
 from agent.config.loader import build, read_layer
 from agent.hub.settings import Settings
+from agent.hub.store.copying import copy
 from agent.hub.store.database import Database
 from agent.hub.store.tables import metadata
 from tests.support.shared import PROJECT
@@ -36,3 +39,20 @@ def test_the_example_has_every_setting_at_its_default():
     example = PROJECT / "config/hub.yaml"
     assert list(yaml.safe_load(example.read_text())) == list(Settings.__struct_fields__)
     assert build([read_layer(str(example), section=Settings)], Settings) == Settings()
+
+
+@pytest.mark.parametrize(
+    "stored", sorted(PROJECT.glob("tests/data/hub/format-*")), ids=lambda p: p.name
+)
+def test_a_stored_hub_opens_whole_on_either_database(store, stored, tmp_path):
+    """It has two jobs of a real agent's, one of them running, and sacct's entry of the other."""
+    (file := tmp_path / "old.db").write_bytes(gzip.decompress((stored / "hub.db.gz").read_bytes()))
+    with closing(Database(f"sqlite:///{file}")) as old, store.database.writing() as new:
+        old.migrate()
+        copy(old, new)
+    ((ended,), (running,)) = (store.get(f"runs?job={job}")["runs"] for job in (811, 812))
+    assert (ended["job"]["name"], len(ended["steps"]), running["running"]) == ("md", 1, True)
+    assert [(group["name"], group["runs"]) for group in store.get("usage?ended=yes")["groups"]] == [
+        ("alice", 1)
+    ]
+    assert [node["host"] for node in store.get("hub")["nodes"]] == ["n1"]

@@ -22,7 +22,7 @@ def raw(document, job="7"):
     packed = (
         document if isinstance(document, bytes) else zlib.compress(json.dumps(document).encode())
     )
-    return Parcel(job, START, START + HOUR, True, packed)
+    return Parcel(job, START, START + HOUR, packed)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -175,3 +175,12 @@ def test_what_a_node_lacked_when_it_joined_is_a_gap_until_its_logs_are_imported(
         store.database, [("n1", document_of(run(n, start=START + n * HOUR))) for n in (1, 9)]
     )
     assert store.get("hub")["gaps"] == []
+
+
+def test_nodes_of_one_image_may_have_one_history_and_are_not_taken_for_each_other(store):
+    for host in ("n1", "n2"):
+        store.send(
+            run(event="job_sample", host=host), history="image", running=[f"{host}-7-{START}"]
+        )
+    assert [job["host"] for job in store.get("jobs")["jobs"]] == ["n1", "n2"]
+    assert len(store.get("hub")["nodes"]) == 2

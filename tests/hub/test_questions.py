@@ -3,16 +3,21 @@
 import grp
 import pwd
 import time
+from contextlib import closing
 from urllib.parse import quote
 
 import pytest
 from msgspec.structs import replace
+from sqlalchemy import Engine, event
 
 from agent.hub.questions import jobs
+from agent.hub.state import State
 from agent.hub.store.accounting import store_entries
+from agent.hub.store.database import Database
 from agent.hub.store.nodes import take_batch
 from agent.records import Gap
 from agent.schedulers.slurm.sacct import parse_everyones
+from tests.support.hub_store import Store
 from tests.support.hubs import batch_of
 from tests.support.records import BOB, HOUR, START, run
 
@@ -108,17 +113,17 @@ def test_a_job_answers_to_each_id_that_it_does_on_a_node(store, ids, typed):
 
 
 @pytest.mark.parametrize(
-    ("route", "key", "event"),
+    ("route", "key", "kind"),
     [
         ("runs?job=7&", "runs", "job_ended"),
         ("history?", "jobs", "job_ended"),
         ("jobs?", "jobs", "job_sample"),
     ],
 )
-def test_pages_give_each_run_once_even_of_one_moment(store, monkeypatch, route, key, event):
+def test_pages_give_each_run_once_even_of_one_moment(store, monkeypatch, route, key, kind):
     monkeypatch.setattr(jobs, "RUNS_A_PAGE", 3)
     monkeypatch.setattr(jobs, "JOBS_A_PAGE", 3)
-    store.send(*(run(host=f"n{node}", event=event, start=START + 0.1) for node in range(9)))
+    store.send(*(run(host=f"n{node}", event=kind, start=START + 0.1) for node in range(9)))
     pages = [store.get(route)]
     while pages[-1]["next"]:
         pages.append(store.get(f"{route}after={pages[-1]['next']}"))
@@ -258,3 +263,24 @@ def test_a_node_that_stopped_and_has_since_had_a_job_is_silent_and_its_new_histo
     (gap,) = store.post("c7.cloud", node={"node_name": "n1"}, history="new").gaps
     assert (gap.cause, gap.since) == ("replaced", NOW - 2 * HOUR)
     assert [node["state"] for node in store.get("hub")["nodes"]] == ["ok"]
+
+
+def test_on_sqlite_a_users_question_about_one_job_does_not_go_through_all_their_runs(tmp_path):
+    """SQLite has no statistics, and would as soon take the index of owners."""
+
+    def explain(db, _cursor, statement, parameters, *_):
+        if statement.startswith("SELECT"):
+            rows = db.connection.execute(f"EXPLAIN QUERY PLAN {statement}", parameters)
+            plans.extend(row[3] for row in rows)
+
+    plans = []
+    with closing(Database(f"sqlite:///{tmp_path}/hub.db", may_be_new=True)) as database:
+        alices_jobs(store := Store(database, State(tmp_path)))
+        event.listen(Engine, "before_cursor_execute", explain)
+        try:
+            for route in ("runs?job=7", "recent?name=md", "history?job=4", "jobs"):
+                store.get(route, uid=1001)
+        finally:
+            event.remove(Engine, "before_cursor_execute", explain)
+    assert any("runs_job" in plan for plan in plans)
+    assert [plan for plan in plans if "runs_owner" in plan or plan == "SCAN runs"] == []

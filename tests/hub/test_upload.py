@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 
 from agent.history.store import Entry, Store
 from tests.support.records import START, record
-from tests.support.running import HOUR, until
+from tests.support.running import ENV, HOUR, until
 
 
 def has(hub, jobs, host="n1"):
@@ -313,3 +313,35 @@ def test_silent_and_unhealthy_nodes_are_listed_until_they_are_forgotten(start_hu
     assert hub.command("forget", "n1").returncode == 0
     assert "knew nothing of n1" in hub.command("forget", "n1").stderr
     assert hub.get("usage")["gaps"] == []
+
+
+def test_a_node_with_a_new_name_doubles_nothing(hub, join):
+    agent = join(hub, "n1")
+    agent.run_job(6)
+    has(hub, [6])
+    job = agent.begin_job(7)
+    until(lambda: hub.get("jobs")["jobs"] and agent.upload["unsent"] == 0)
+    agent.reload(f"host: n1.example.org\n{agent.config.read_text()}")
+    agent.end_job(7, *job)
+    until(
+        lambda: hub.ended() == [("6", "n1"), ("7", "n1.example.org")] and not agent.upload["unsent"]
+    )
+    assert hub.get("usage")["groups"][0]["runs"] == 2
+    assert [node["host"] for node in hub.get("hub")["nodes"]] == ["n1.example.org"]
+
+
+def test_the_sites_own_certificate_is_checked_by_its_authority_and_its_name(
+    start_hub, join, monkeypatch
+):
+    (other := start_hub(name="other")).kill()  # its certificate is for localhost, and signs itself
+    hub = start_hub(None, f"certificate: {other.state}/hub.crt\nkey: {other.state}/hub.key")
+    by_name, by_address = (
+        f"--url=https://{host}:{hub.port}" for host in ("localhost", "127.0.0.1")
+    )
+    refused = [join(hub, "n1", by_name)]
+    monkeypatch.setitem(ENV, "SSL_CERT_FILE", f"{other.state}/hub.crt")
+    refused.append(join(hub, "n2", by_address))
+    join(hub, "n3", by_name).run_job(7)
+    has(hub, [7], "n3")
+    for agent in refused:
+        assert "certificate verify failed" in agent.wait_for("source_failed", source="hub")["error"]

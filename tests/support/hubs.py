@@ -17,7 +17,7 @@ import msgspec
 from agent.records import Batch, NodeState, Parcel, Position, Receipt
 from agent.runs.document import Document, pack
 from agent.runs.job_line import line_of
-from agent.runs.run import is_end, record_of
+from agent.runs.run import record_of
 from tests.support.running import COMMAND, ENV, exchange, node_agent, until
 
 NOBODY = 65534
@@ -175,7 +175,7 @@ def document_of(run):
 
 def parcel_of(run):
     document = document_of(run)
-    return Parcel(run.job.job, *line_of(document.job).span, is_end(document.job), pack(document))
+    return Parcel(run.job.job, *line_of(document.job).span, pack(document))
 
 
 def batch_of(host, parcels=(), node=(), **fields):

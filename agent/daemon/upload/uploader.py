@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from random import uniform
+from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -43,6 +44,13 @@ YOUNG_JOB_SECONDS = 45.0  # a new job is sent again at this age, when it has its
 _CATCH_UP_PAUSE_SECONDS = 0.05  # within the hub's limit of rate
 
 
+class _Due(NamedTuple):
+    """A job goes with any upload from the first time on, so that a node's jobs fall into step."""
+
+    not_before: float
+    at: float
+
+
 class Uploader:
     def __init__(
         self, hub: Hub, history: HistoryWriter, snapshot: Callable[[], Snapshot], sources: Sources
@@ -50,7 +58,7 @@ class Uploader:
         self._hub, self._history, self._snapshot, self._sources = hub, history, snapshot, sources
         self._pool = ThreadPool(threads=2)  # so that the last upload can pass one that hangs
         self._has_news = asyncio.Event()
-        self._due: dict[str, float] = {}  # when each running job is to be sent again
+        self._due: dict[str, _Due] = {}  # of each running job that has been sent
         self._status = UploadStatus()
 
     @property
@@ -92,7 +100,12 @@ class Uploader:
 
     async def _wait_for_news(self) -> None:
         now = time.monotonic()
-        until = min([now + self._settings.interval * uniform(0.9, 1), *self._due.values()])
+        until = min(
+            [
+                now + self._settings.interval * uniform(0.9, 1),
+                *(due.at for due in self._due.values()),
+            ]
+        )
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(self._has_news.wait(), until - now)
 
@@ -111,9 +124,8 @@ class Uploader:
         # Taken before the ends are read, so that a job which is not among these has its end there.
         running = self._history.running()
         self._due = {key: self._due[key] for key in self._due.keys() & running.keys()}
-        # Those that are nearly due go too, and so all of a node's jobs fall into step.
-        soon = began + min(YOUNG_JOB_SECONDS, self._settings.interval) / 2
-        due = {key: running[key] for key in running if self._due.get(key, 0) <= soon}
+        resting = {key for key, due in self._due.items() if due.not_before > began}
+        due = {key: running[key] for key in running.keys() - resting}
         outgoing, error = await self._history.read(lambda store: store.outgoing(due.values()))
         self._take_status(outgoing, self._status.sent_time)
         batch = Batch(
@@ -134,12 +146,13 @@ class Uploader:
             self._sources.report_once("hub_records", error)
         self._take_status(left, time.time())
         for key in due.keys() & outgoing.parcels:
-            self._due[key] = time.monotonic() + self._period(is_new=key not in self._due)
+            self._due[key] = self._next_due(is_new=key not in self._due)
         return outgoing.is_full or outgoing.has_more_ends or receipt.position != batch.up_to
 
-    def _period(self, *, is_new: bool) -> float:
-        interval = self._settings.interval
-        return min(interval, YOUNG_JOB_SECONDS) if is_new else interval * uniform(0.9, 1)
+    def _next_due(self, *, is_new: bool) -> _Due:
+        interval, now = self._settings.interval, time.monotonic()
+        seconds = min(interval, YOUNG_JOB_SECONDS) if is_new else interval * uniform(0.9, 1)
+        return _Due(now + seconds / 2, now + seconds)
 
     async def _post(self, batch: Batch) -> Receipt:
         headers = {"content-type": MEDIA_TYPE, NODE_HEADER: quote(batch.node.host)}

@@ -56,9 +56,10 @@ def arrival(host: str, document: Document, packed: bytes, running_at: float | No
         "array_job": None if array == job.job and not alias else array,
         **{fact: getattr(job, fact) for fact in SHARED_FACTS},
     }
-    for name, value in (*texts.items(), ("program", job.program)):
-        if value and ("\0" in value or len(value.encode()) > MAX_TEXT_BYTES):
-            raise ValueError(f"{name} has a null character, or over {MAX_TEXT_BYTES} bytes")
+    if not _fits("".join(filter(None, (*texts.values(), job.program)))):  # all at once is quicker
+        for name, value in (*texts.items(), ("program", job.program)):
+            if not _fits(value or ""):
+                raise ValueError(f"{name} has a null character, or over {MAX_TEXT_BYTES} bytes")
     others = {
         "name_digest": name_digest(job.name),
         "began": began,
@@ -68,6 +69,10 @@ def arrival(host: str, document: Document, packed: bytes, running_at: float | No
         "points": None,
     }
     return Arrival(packed, texts | others)
+
+
+def _fits(text: str) -> bool:
+    return "\0" not in text and len(text.encode()) <= MAX_TEXT_BYTES
 
 
 def name_digest(name: str | None) -> str | None:

@@ -31,6 +31,24 @@ _RUNNING = select(runs.c.id, runs.c.job, runs.c.job_key, runs.c.cluster).where(
 _RUNNING_ON = _RUNNING.where(runs.c.host == bindparam("host"))
 
 
+def follow_rename(db: Connection, batch: Batch, sent_keys: Iterable[str]) -> None:
+    """A node with a new name carries on from where it was, or its runs would all be doubled.
+
+    The id of the history does not prove it, since nodes may boot from one image.
+    """
+    host, keys = batch.node.host, {*(batch.running or ()), *sent_keys}
+    if db.execute(_POSITION, {"host": host, "history": batch.history}).first():
+        return
+    same = {"history": batch.history, "number": batch.after.number, "key": batch.after.key}
+    for old in db.scalars(select(positions.c.host).filter_by(**same).limit(1)).all():
+        running = db.execute(_RUNNING_ON, {"host": old}).all()
+        if batch.after.number or any(run.job_key in keys for run in running):
+            db.execute(positions.update().filter_by(host=old, **same).values(host=host))
+            db.execute(nodes.delete().filter_by(host=old, history=batch.history))
+            for ids in in_lists(run.id for run in running):
+                db.execute(runs.update().where(runs.c.id.in_(ids)).values(host=host))
+
+
 def take_batch(
     db: Connection, batch: Batch, rejected: Sequence[Gap], now: float, secret_digest: str
 ) -> Receipt:

@@ -1,12 +1,14 @@
 """Works out anew what follows from the runs of a job that has changed: its facts and its sums."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, bindparam, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from agent.hub.store.accounting import entries_of
 from agent.hub.store.database import AnyRow, upsert
@@ -23,6 +25,7 @@ from agent.runs.usage import Sums
 
 CHANGED = select(changed_jobs.c.job).order_by(changed_jobs.c.job).limit(500)
 
+_RUNS_AT_ONCE = 5000
 _NAMES = ("alias", "array_job", "name_digest")
 _LEARN = runs.update().where(runs.c.id == bindparam("run"))
 
@@ -38,7 +41,7 @@ def line_in(run: AnyRow) -> JobLine:
 
 
 def settle(db: Connection, changed: Sequence[AnyRow]) -> None:
-    jobs = [each.job for each in changed]
+    jobs = _as_many_as_fit(db, [each.job for each in changed])
     of_job: dict[str, list[_Run]] = defaultdict(list)
     for run in db.execute(select(runs).where(runs.c.job.in_(jobs)).order_by(runs.c.id)):
         of_job[run.job].append((run, line_in(run)))
@@ -48,6 +51,14 @@ def settle(db: Connection, changed: Sequence[AnyRow]) -> None:
     _note_users(db, (line for own in of_job.values() for _, line in own))
     _replace_sums(db, jobs, [row for own in of_job.values() for row in _sums_of_id(own)])
     db.execute(changed_jobs.delete().where(changed_jobs.c.job.in_(jobs)))
+
+
+def _as_many_as_fit(db: Connection, jobs: list[str]) -> list[str]:
+    """At least one."""
+    counts = select(runs.c.job, func.count()).where(runs.c.job.in_(jobs)).group_by(runs.c.job)
+    of_job = dict(db.execute(counts).all())
+    totals = list(accumulate(of_job.get(job, 0) for job in jobs))
+    return jobs[: max(1, bisect_right(totals, _RUNS_AT_ONCE))]
 
 
 def _learn(own: Sequence[_Run], entries: Sequence[Accounted]) -> Iterator[dict[str, Any]]:
