@@ -34,7 +34,7 @@ class EndedJobs(PeriodRuns):
     def __init__(self, args: argparse.Namespace) -> None:
         super().__init__(args)
         self.count = 0
-        self.is_filtered = self.is_from_hub = False
+        self.last_page: Fields = {"filtered": False}  # of the daemon's answer
 
     def records(self) -> Iterator[Fields]:
         """The oldest end first."""
@@ -45,7 +45,7 @@ class EndedJobs(PeriodRuns):
 
     def _of_history(self) -> Iterator[tuple[Fields, Hours | None]]:
         for page in self.history(self._args.job):
-            self.is_filtered, self.is_from_hub = page["filtered"], "hub" in page
+            self.last_page = page
             for job in page["jobs"]:
                 line = msgspec.convert(job, JobLine)
                 hours = hours_in(self.period, line, list(samples_of(job, page)))

@@ -7,7 +7,7 @@ from agent.cli import complain
 from agent.cli.options import parse_filter
 from agent.client import Fields
 from agent.errors import AgentError
-from agent.formats.words import NO_HUB, ONLY_YOUR_JOBS, ONLY_YOUR_OWN, none_running
+from agent.formats.words import NO_HUB, ONLY_YOUR_OWN, none_running, whose_jobs
 
 
 def add_filters(parser: argparse.ArgumentParser, examples: str = "12, 4_1, all of array 4") -> None:
@@ -30,7 +30,7 @@ def conclude(args: argparse.Namespace, answer: Fields, nouns: str, *, is_empty: 
     if is_empty and nouns == "jobs" and answer.get("schedulers") == [] and not args.root:
         complain(NO_HUB)
     if answer["filtered"]:
-        complain(ONLY_YOUR_JOBS if nouns == "jobs" else ONLY_YOUR_OWN)
+        complain(whose_jobs(answer) if nouns == "jobs" else ONLY_YOUR_OWN)
     if error:
         raise AgentError(f"{nouns} may be missing: {error}")
 

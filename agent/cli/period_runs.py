@@ -12,7 +12,7 @@ from agent.cli.period import period_of
 from agent.cli.query import ask, ask_pages
 from agent.client import Fields
 from agent.errors import NoRouteError
-from agent.formats.words import NO_HUB, ONLY_YOUR_JOBS, counted, date_and_time
+from agent.formats.words import NO_HUB, ONLY_YOUR_JOBS, counted, date_and_time, whose_jobs
 from agent.records import Gap, Point
 from agent.runs import node_lives
 from agent.runs.counting import Counted, jobs_in
@@ -83,7 +83,7 @@ class PeriodRuns:
             self._lacks(answer["problem"])
         self._tell_of(answer["gaps"])
         if answer["filtered"]:
-            complain(ONLY_YOUR_JOBS)
+            complain(whose_jobs(answer))
         return msgspec.convert(answer["groups"], list[Group])
 
     def _from_daemon(self) -> Iterator[JobLine]:

@@ -149,6 +149,13 @@ def none_running(
     return " ".join([*sentences, "`node-agent doctor` says where it looked."])
 
 
+def whose_jobs(answer: Mapping[str, Any]) -> str:
+    """For an answer that is filtered. The hub may let its viewer see some accounts' jobs too."""
+    if accounts := answer.get("accounts"):
+        return f"only your own jobs, and those of {', '.join(accounts)}, are shown"
+    return ONLY_YOUR_JOBS
+
+
 def in_use_outside_jobs(cpus: float) -> str:
     are = "CPU is" if amount(cpus) == "1" else "CPUs are"
     return f"{amount(cpus)} {are} in use outside any known job"

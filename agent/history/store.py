@@ -1,12 +1,12 @@
 """Writes the history's records and reads them back. Each call blocks, and raises `SourceError`."""
 
 import sqlite3
-import time
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from agent.formats.json_text import json_line
 from agent.formats.units import MIB
@@ -15,9 +15,8 @@ from agent.history.database import Database, pragma
 from agent.history.gaps import add_gap, gaps_of, merge_older
 from agent.history.life import Clocks
 from agent.history.outage import OutageMark
-from agent.history.outgoing import Outgoing
-from agent.records import Gap, JobRecord, Point, Position, Receipt, StepEnded, StepRecord
-from agent.runs.document import MAX_ENDED_STEPS, Document
+from agent.records import Gap, JobRecord, Point, StepEnded, StepRecord
+from agent.runs.document import MAX_ENDED_STEPS
 from agent.runs.ids import aliases_of, job_names
 from agent.runs.run import is_end, key_of, preferred, record_of
 from agent.runs.timeline import Timeline
@@ -203,43 +202,14 @@ class Store:
             rows = db.execute(_LATEST.format("(nth_step > 0) = 0 AND uid = ?"), (uid, 1)).fetchall()
         return [job for job, _ in self._entries(rows) if isinstance(job, JobRecord)]
 
-    def outgoing(self, running: Iterable[Document] = ()) -> Outgoing:
-        """The next batch for the hub: the ends that it lacks, and then as many of these as fit."""
+    def end_of(self, key: str) -> Entry | None:
+        """None also if it is unreadable."""
         with self._database.transaction() as db:
-            batch, unsent = _upload_state(db), list(uploads.unsent_ends(db))
-        for position, job_key in unsent:
-            if batch.is_full:
-                break
-            batch.add(self._ended_run(job_key) if job_key else ())
-            batch.up_to = position
-        with self._database.transaction() as db:
-            batch.has_more_ends = uploads.count_unsent(db, batch.up_to.number) > 0
-            batch.gaps = uploads.gaps(db)
-        for document in running:
-            if not (batch.is_full or document.job.job_key in batch.parcels):
-                batch.add([self._with_ended_steps(document)])
-        return batch
+            return next(iter(self._entries(db.execute(_END, [key]).fetchall())), None)
 
-    def acknowledge(self, up_to: Position, receipt: Receipt) -> Outgoing:
-        """Takes the hub's receipt for a batch. What it returns has no runs."""
-        with self._database.transaction() as db:
-            uploads.acknowledge(db, up_to, receipt, time.time())
-            return _upload_state(db)
-
-    def _ended_run(self, key: str) -> list[Document]:
-        with self._database.transaction() as db:
-            if not (entries := self._entries(db.execute(_END, [key]).fetchall())):
-                uploads.note_damage(db, key)
-        return [
-            self._with_ended_steps(Document(job=job, timeline=timeline))
-            for job, timeline in entries
-            if isinstance(job, JobRecord)
-        ]
-
-    def _with_ended_steps(self, run: Document) -> Document:
-        ended, left_out = self.steps_of(run.job.job_key)
-        steps = {step.step_key: step for step in (*run.steps, *ended)}
-        return replace(run, steps=tuple(steps.values()), steps_left_out=left_out)
+    def transaction(self) -> AbstractContextManager[sqlite3.Connection]:
+        """For the tables of the upload."""
+        return self._database.transaction()
 
     def _end_again(self, db: sqlite3.Connection, stored: list[Any], entry: Entry) -> None:
         """A cgroup can outlast its end, and be found again. A new number has it sent again."""
@@ -268,19 +238,6 @@ def better_of(earlier: Entry, later: Entry) -> Entry:
         timeline.follow_clock(record)
         timeline.add(points)
     return Entry(later.record, timeline.points)
-
-
-def _upload_state(db: sqlite3.Connection) -> Outgoing:
-    history, sent, _ = uploads.progress(db)
-    unsent = uploads.count_unsent(db, sent.number)
-    return Outgoing(
-        history,
-        sent,
-        sent,
-        gaps=uploads.gaps(db),
-        complete_from=uploads.complete_from(db),
-        unsent=unsent,
-    )
 
 
 def _add_end(db: sqlite3.Connection, entry: Entry, now: float) -> None:

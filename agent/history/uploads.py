@@ -52,8 +52,8 @@ def count_unsent(db: sqlite3.Connection, after: int) -> int:
     return int(db.execute("SELECT count(*) FROM ends WHERE number > ?", [after]).fetchall()[0][0])
 
 
-def acknowledge(db: sqlite3.Connection, up_to: Position, receipt: Receipt, now: float) -> None:
-    """Moves the cursor: back, if the hub has less than it had, as after a restore."""
+def move_cursor(db: sqlite3.Connection, up_to: Position, receipt: Receipt, now: float) -> None:
+    """It moves back if the hub has less than it had, as after a restore."""
     # The batch had the gaps, so the hub has those that go.
     db.execute("DELETE FROM hub_gaps WHERE found < ?", [now - KEEP_GAPS_SECONDS])
     hubs = position = receipt.position

@@ -1,32 +1,25 @@
-"""What the hub answers, on its socket and to login nodes, in the form of an agent's answers."""
+"""Takes a question, from the hub's socket or a login node, to its answer, within the limits."""
 
-import math
 import socket
 import time
 from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
-from typing import NamedTuple, cast, get_args
-
-import msgspec
-from sqlalchemy import func
+from typing import NamedTuple
 
 from agent import __version__
 from agent.errors import SourceError, quoted
-from agent.formats.units import parse_switch
-from agent.hub.questions import coverage, jobs, nodes, recent, sums
+from agent.hub.questions import answers, coverage, nodes
 from agent.hub.questions.view import View
 from agent.hub.rights import rights_of
 from agent.hub.settings import Settings
 from agent.hub.state import State
 from agent.hub.store import accounting
 from agent.hub.store.database import Database, format_version
-from agent.hub.store.tables import runs
 from agent.hub.store.upkeep import catch_up
-from agent.records import JobRecord, JobSample, Viewer
+from agent.records import Viewer
 from agent.runs.periods import Period
-from agent.runs.timeline import points_around
-from agent.runs.usage import Grouping, Selection
+from agent.runs.usage import Selection
 from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
 from agent.serving.parameters import Parameters
@@ -55,12 +48,14 @@ class Routes:
         self._rates = {False: RateLimit(), True: RateLimit(10 * REQUESTS_PER_SECOND)}
         period = ("since", "until", *Selection._fields)
         self._table = {
-            "/v1/runs": Route(_runs, ("job", "after", "cluster")),
-            "/v1/latest": Route(_latest),
-            "/v1/recent": Route(_recent, ("uid", "name", "cluster"), needs_sums=True),
-            "/v1/jobs": Route(_running, ("job", "user", "after")),
-            "/v1/history": Route(_history, ("job", *period, "after", "edges"), needs_sums=True),
-            "/v1/usage": Route(_usage, ("by", *period, "ended"), needs_sums=True),
+            "/v1/runs": Route(answers.runs_of_job, ("job", "after", "cluster")),
+            "/v1/latest": Route(answers.latest_job),
+            "/v1/recent": Route(answers.recent_jobs, ("uid", "name", "cluster"), needs_sums=True),
+            "/v1/jobs": Route(answers.running_jobs, ("job", "user", "after")),
+            "/v1/history": Route(
+                answers.ended_jobs, ("job", *period, "after", "edges"), needs_sums=True
+            ),
+            "/v1/usage": Route(answers.usage, ("by", *period, "ended"), needs_sums=True),
             "/v1/hub": Route(self._status),
             "/v1/status": Route(self._status),
         }
@@ -95,7 +90,12 @@ class Routes:
         with self._database.reading() as db:
             body = route.answer(view := View(db, rights, time.time()), parameters)
         problem = _BEHIND if is_behind else view.problem
-        common = {"host": self._host, "hub": True, "filtered": not rights.sees_all}
+        common = {
+            "host": self._host,
+            "hub": True,
+            "filtered": not rights.sees_all,
+            "accounts": rights.accounts,
+        }
         return {**common, "problem": problem, **body}
 
     def _status(self, view: View, _: Parameters) -> Fields:
@@ -118,93 +118,3 @@ def failure(sources: Sources, source: str, error: Exception) -> Reply:
         "the hub has failed, or is too busy; `node-agent hub status` tells an administrator why"
     )
     return RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, reason).reply
-
-
-def _runs(view: View, asked: Parameters) -> Fields:
-    ids, after = asked.required_jobs(), asked.given("after", jobs.Place.parse)
-    named = [jobs.is_named(view, ids)]
-    found, more = jobs.page(view, named, after, jobs.RUNS_A_PAGE, by_end=False)
-    covered = coverage.Coverage() if more else coverage.of_job(view, ids, asked.get("cluster"))
-    return {"runs": jobs.as_runs(view, found), "next": more, **covered._asdict()}
-
-
-def _latest(view: View, _: Parameters) -> Fields:
-    run = jobs.latest(view)
-    return {"job": run and run.job, "cluster": run and run.cluster}
-
-
-def _recent(view: View, asked: Parameters) -> Fields:
-    if "name" not in asked:
-        raise RefusalError(HTTPStatus.BAD_REQUEST, "name: give the name of a job")
-    uid = asked.get("uid", view.rights.uid)
-    return {"jobs": list(recent.similar_jobs(view, uid, asked["name"], asked.get("cluster")))}
-
-
-def _running(view: View, asked: Parameters) -> Fields:
-    is_running = runs.c.running_at.is_not(None)
-    chosen = [
-        is_running,
-        jobs.is_named(view, asked.jobs()),
-        view.is_selected(runs, asked.selection()),
-    ]
-    after = asked.given("after", jobs.Place.parse)
-    found, more = jobs.page(view, chosen, after, jobs.JOBS_A_PAGE, by_end=False)
-    samples = (
-        (
-            host,
-            JobSample(
-                **{name: getattr(document.job, name) for name in JobRecord.__struct_fields__}
-            ),
-        )
-        for host, document, _ in found
-    )
-    count = view.db.scalar(view.select(runs, func.count()).where(is_running))
-    return {"jobs": [_on(*each) for each in samples], "next": more, "running": count}
-
-
-def _history(view: View, asked: Parameters) -> Fields:
-    period, edges = _period(asked), asked.edges()
-    chosen = [
-        runs.c.running_at.is_(None),
-        runs.c.ended >= max(period.since, 0),
-        runs.c.began < min(period.until, 1e12),
-        jobs.is_named(view, asked.jobs()) if "job" in asked else view.by_owner(),
-        view.is_selected(runs, asked.selection()),
-    ]
-    after = asked.given("after", jobs.Place.parse)
-    found, more = jobs.page(view, chosen, after, jobs.JOBS_A_PAGE, by_end=True)
-    ended = jobs.as_runs(view, found)
-    return {
-        "jobs": [_on(run.host, run.job) for run in ended],
-        "next": more,
-        "gaps": [] if more else coverage.of_period(view, period, needs_details=True),
-        "points": {
-            run.job.job_key: near for run in ended if (near := points_around(run.timeline, edges))
-        },
-    }
-
-
-def _usage(view: View, asked: Parameters) -> Fields:
-    period, only_ended = _period(asked), bool(asked.given("ended", parse_switch))
-    by = asked.given("by", _grouping) or "user"
-    return {
-        "groups": sums.usage(view, by, period, asked.selection(), only_ended=only_ended),
-        "gaps": coverage.of_period(view, period, needs_details=False),
-    }
-
-
-def _on(host: str | None, job: JobRecord) -> Fields:
-    return {"host": host, **msgspec.to_builtins(job)}
-
-
-def _period(asked: Parameters) -> Period:
-    period = Period(asked.time("since") or -math.inf, asked.time("until") or math.inf)
-    if period.since >= period.until:
-        raise RefusalError(HTTPStatus.BAD_REQUEST, "until must be later than since")
-    return period
-
-
-def _grouping(text: str) -> Grouping:
-    if text not in get_args(Grouping):
-        raise ValueError(f"expected one of {', '.join(get_args(Grouping))}, found {quoted(text)}")
-    return cast(Grouping, text)

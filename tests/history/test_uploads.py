@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from agent.history.life import Clocks
+from agent.history.outgoing import acknowledge, next_batch
 from agent.history.store import Entry, Search, Store
 from agent.records import Position, Receipt
 from agent.runs.document import unpack
@@ -24,8 +25,8 @@ def add(store, *records):
 
 def send(store):
     """The documents of the next batch, which the hub confirms."""
-    batch = store.outgoing()
-    store.acknowledge(batch.up_to, Receipt(position=batch.up_to))
+    batch = next_batch(store)
+    acknowledge(store, batch.up_to, Receipt(position=batch.up_to))
     return [unpack(parcel.packed) for parcel in batch.parcels.values()]
 
 
@@ -56,7 +57,7 @@ def test_an_unsent_job_outlives_keep_with_the_steps_that_the_cursor_has_passed(s
     assert kept(store) == [7]
     assert [len(document.steps) for document in send(store)] == [1]
     prune(store, 3 * HOUR)
-    assert (kept(store), store.outgoing().gaps) == ([], [])
+    assert (kept(store), next_batch(store).gaps) == ([], [])
 
 
 def test_for_room_what_was_sent_goes_first_and_the_loss_of_the_rest_is_one_gap(store):
@@ -65,10 +66,10 @@ def test_for_room_what_was_sent_goes_first_and_the_loss_of_the_rest_is_one_gap(s
     add(store, *(record(job=job, start=START + job) for job in range(100, 250)))
     prune(store, 0, 2 * MIB // 3)
     assert (set(kept(store)) >= set(range(100, 250)), len(kept(store)) < 240) == (True, True)
-    assert store.outgoing().gaps == []
+    assert next_batch(store).gaps == []
     add(store, *(record(job=job, start=START + job) for job in range(250, 900)))
     prune(store, 0, MIB + MIB // 2)
-    (gap,) = store.outgoing().gaps
+    (gap,) = next_batch(store).gaps
     assert (gap.cause, gap.since, gap.until) == (
         "unsent",
         START + 100,
@@ -89,5 +90,6 @@ def test_the_cursor_goes_back_to_what_the_hub_surely_has(store, hubs, resumes_at
     add(store, *(record(job=job) for job in (1, 2, 3)))
     send(store)
     assert (
-        store.acknowledge(store.outgoing().up_to, Receipt(position=hubs)).after.number == resumes_at
+        acknowledge(store, next_batch(store).up_to, Receipt(position=hubs)).after.number
+        == resumes_at
     )

@@ -10,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 from sqlalchemy import Engine, event
 
+from agent.formats.words import whose_jobs
 from agent.hub.questions import jobs
 from agent.hub.state import State
 from agent.hub.store.accounting import store_entries
@@ -84,6 +85,7 @@ def test_a_named_person_sees_all_the_nodes_of_an_accounts_jobs_and_no_others(sto
     assert store.get("runs?job=8", uid=NOBODY.pw_uid)["runs"] == []
     (group,) = store.get("usage?by=account", uid=NOBODY.pw_uid)["groups"]
     assert (group["name"], group["runs"]) == ("physics", 3)
+    assert "and those of physics, are" in whose_jobs(store.get("jobs", uid=NOBODY.pw_uid))
     assert store.get("usage", uid=1003)["groups"] == []
 
 

@@ -101,9 +101,11 @@ def _list_ended(args: argparse.Namespace) -> int:
     elif listed := list(islice(jobs, MAX_ROWS + 1)):
         if len(listed) > MAX_ROWS:
             raise AgentError(f"the runs are over a table's limit of {MAX_ROWS:,}; give --json")
-        _show(listed, has_hosts=bool(args.files) or source.is_from_hub, is_sorted=bool(order))
+        _show(
+            listed, has_hosts=bool(args.files) or "hub" in source.last_page, is_sorted=bool(order)
+        )
     if not source.status or source.count:
-        answer = {"filtered": source.is_filtered, "hub": source.is_from_hub}
+        answer = source.last_page | {"problem": None}  # which has been told
         listing.conclude(args, answer, "jobs", is_empty=not source.count)
     return source.status
 

@@ -17,7 +17,7 @@ from agent import __version__
 from agent.config.settings import HubSettings
 from agent.daemon.upload.connection import Hub, Request
 from agent.errors import SourceError, message_of
-from agent.history.outgoing import Outgoing
+from agent.history.outgoing import Outgoing, acknowledge, next_batch
 from agent.history.writer import HistoryWriter
 from agent.monitor.snapshot import Snapshot
 from agent.records import (
@@ -126,7 +126,7 @@ class Uploader:
         self._due = {key: self._due[key] for key in self._due.keys() & running.keys()}
         resting = {key for key, due in self._due.items() if due.not_before > began}
         due = {key: running[key] for key in running.keys() - resting}
-        outgoing, error = await self._history.read(lambda store: store.outgoing(due.values()))
+        outgoing, error = await self._history.read(lambda store: next_batch(store, due.values()))
         self._take_status(outgoing, self._status.sent_time)
         batch = Batch(
             node=self._node(),
@@ -140,7 +140,7 @@ class Uploader:
             is_last=is_last,
         )
         receipt = await self._post(batch)
-        left, _ = await self._history.read(lambda store: store.acknowledge(batch.up_to, receipt))
+        left, _ = await self._history.read(lambda store: acknowledge(store, batch.up_to, receipt))
         self._tell_of(receipt.gaps)
         if error and not self._history.error:  # one record is unreadable
             self._sources.report_once("hub_records", error)

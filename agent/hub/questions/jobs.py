@@ -1,7 +1,7 @@
 """Finds runs: those of a job, those of a period, and those that are running."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -75,12 +75,13 @@ def page(
     ids = ids.where(documents.select().where(documents.c.run == runs.c.id).exists())
     found, steps = list[Found](), 0
     rows = with_documents(view, runs.c.id.in_(view.db.scalars(ids).all())).order_by(*order)
-    for count, (row, following) in enumerate(pairwise([*view.db.execute(rows), None]), 1):
-        for each in _opened(view, row):
-            found.append(each)
-            steps += len(each.document.steps)
-        if row and following and (count == size or steps >= STEPS_A_PAGE):
-            return found, str(Place(row.ended, row.id))
+    with view.db.execute(rows) as result:
+        for count, (row, following) in enumerate(pairwise(chain(result, [None])), 1):
+            for each in _opened(view, row):
+                found.append(each)
+                steps += len(each.document.steps)
+            if row and following and (count == size or steps >= STEPS_A_PAGE):
+                return found, str(Place(row.ended, row.id))
     return found, None
 
 
