@@ -115,13 +115,14 @@ def _greatest(jobs: Sequence[_Job], changes: Sequence[Change]) -> Request:
 
 
 def _fits(job: _Job, amounts: Request) -> bool:
-    """Whether what it used, before it was stopped, was well within these."""
+    """Whether what it used was well within these. Samples could miss a short job's peak."""
     return all(
-        (used or 0) <= FALSE_START_SHARE * amounts.get(name, math.inf)
+        used <= FALSE_START_SHARE * amounts.get(name, math.inf)
         for run in job.runs
         for name, used in (
-            ("seconds", wall_seconds(run.job)),
-            ("mem_bytes", run.job.mem_needed_peak_bytes or run.job.mem_peak_bytes),
+            ("seconds", wall_seconds(run.job) or 0),
+            ("mem_bytes", run.job.mem_needed_peak_bytes or 0),
+            ("mem_bytes", run.job.mem_peak_bytes or (0 if has_failed(run) else math.inf)),
         )
     )
 

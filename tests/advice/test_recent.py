@@ -88,6 +88,12 @@ def test_a_false_start_is_left_out_unless_it_had_used_much():
     assert "--mem=16G" in options(*good, job(3, state="CANCELLED", **need(7)))
 
 
+@pytest.mark.parametrize("peak", [12 * GIB, None])
+def test_a_short_job_that_completed_is_not_left_out_by_its_samples_alone(peak):
+    short = job(3, seconds=20, mem_needed_peak_bytes=GIB, mem_peak_bytes=peak)
+    assert "--mem=16G" in options(job(1, **need(4)), job(2, **need(5)), short)
+
+
 def test_a_job_of_which_a_part_is_missing_keeps_all_that_it_had():
     assert "--mem=16G" in options(job(1, **need(1)), job(2, **need(1), complete=False))
     task = Similar([job(5, array_id="4_0", **need(1))], array_tasks=9)
