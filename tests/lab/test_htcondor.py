@@ -83,7 +83,7 @@ def test_the_report_agrees_with_condor_history():
     job = f"{cluster}.0"
     until(lambda: get(f"jobs?job={cluster}", "alice")["jobs"], "its start")
     until(lambda: lines("job_ended", job=job), "its end")
-    (told,) = json.loads(until(lambda: sh(f"condor_history -json {job}"), "its history"))
+    (told,) = until(lambda: json.loads(sh(f"condor_history -json {job}") or "[]"), "its history")
     report = json.loads(sh(f"node-agent report --json {job}", "alice"))
     pairs = {
         "cpu_seconds": told["RemoteUserCpu"] + told["RemoteSysCpu"],
