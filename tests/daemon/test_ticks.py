@@ -54,7 +54,8 @@ def test_short_of_descriptors_no_figure_is_late_and_doctor_says_so(node, start, 
     daemon = start(node, "output: {step_samples_every: 0}", wrapper=limited_to(300))
     until(lambda: open_cgroup_files(daemon), "files to be kept")
     daemon.ticks()
-    assert len(open_cgroup_files(daemon)) <= 300 - descriptors.RESERVED
+    # One more is open for the moment in which it is read.
+    until(lambda: len(open_cgroup_files(daemon)) <= 300 - descriptors.RESERVED, "only those")
     assert "LimitNOFILE" in cli("doctor", "--root", node, "--socket", daemon.socket).out
     for step in steps:
         step.set(cpus="0-7")
