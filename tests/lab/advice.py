@@ -179,6 +179,7 @@ def test_the_log_reaches_the_same_findings_and_has_the_alerts(rounds):
 
 def findings_after(options, script, meanwhile):
     """Of a job that has the node to itself. `meanwhile` is called once it has had two ticks."""
+    guest.forget_lines()
     job = submit("alice", options, script)
     until(lambda: len(guest.lines("job_sample", job=job)) >= 2, "the job's samples")
     meanwhile(job)
@@ -222,6 +223,7 @@ def test_a_cpu_that_is_lost_is_the_nodes_fault():
 def test_under_hidepid_the_figures_are_null_and_doctor_gives_the_fix():
     """The unit has a mount of its own, which takes the option as a site's would."""
     guest.configure("interval: 5s\nprocesses: {max_cpu_percent: 25}")
+    guest.forget_lines()
     remount = f"nsenter -m -t {guest.main_pid()} mount -o remount,hidepid=%s /proc"
     sh(remount % "invisible")
     try:
