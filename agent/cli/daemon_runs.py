@@ -36,6 +36,8 @@ class Found(NamedTuple):
 def latest_job(args: argparse.Namespace) -> tuple[str, str | None]:
     """The id and the cluster of the caller's."""
     latest = ask(args, "latest", local=_local(job_runs.is_local()))
+    if latest["problem"]:
+        complain(f"your latest job may be missing: {latest['problem']}")
     if latest["job"] is None:
         where = "to the hub" if latest.get("hub") else f"on this node{_ELSEWHERE}"
         raise AgentError(f"no job of yours is known {where}")

@@ -67,6 +67,10 @@ def in_order(hosts: Iterable[str]) -> list[str]:
     return sorted(set(hosts), key=rank)
 
 
+def short_name(host: str) -> str:
+    return host.partition(".")[0].lower()
+
+
 def natural(text: str) -> str:
     """A natural-sort key: numbers within the text sort by value."""
     return re.sub(r"0*([0-9]{1,99})", lambda number: f"0{chr(len(number[1]))}{number[1]}", text)

@@ -32,7 +32,7 @@ def receive(database: Database, batch: Batch, secret_digest: str = "") -> Receip
             rejected.append(Gap("rejected", parcel.since or None, parcel.until, detail=detail))
     with database.writing() as db:
         nodes.follow_rename(db, batch, (each.row["job_key"] for each in arrivals))
-        store_runs(db, arrivals)
+        store_runs(db, arrivals, batch.history)
         return nodes.take_batch(db, batch, rejected, now, secret_digest)
 
 

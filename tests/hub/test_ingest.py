@@ -184,3 +184,28 @@ def test_nodes_of_one_image_may_have_one_history_and_are_not_taken_for_each_othe
         )
     assert [job["host"] for job in store.get("jobs")["jobs"]] == ["n1", "n2"]
     assert len(store.get("hub")["nodes"]) == 2
+
+
+def test_a_renamed_node_that_sends_its_history_again_doubles_nothing(store):
+    """The hub is a step ahead of it, as after a lost reply, and so cannot follow its position."""
+    ended, running = run(6), run(7, event="job_sample")
+    store.post("n1", map(parcel_of, (ended, running)), history="h", up_to=Position(1, "a"))
+    store.post("gpu1", map(parcel_of, (ended, running)), history="h", running=[running.job.job_key])
+    store.post("gpu1", [parcel_of(run(7))], history="h", running=[])
+    assert [[each["host"] for each in runs_of(store, job)] for job in (6, 7)] == [["n1"], ["gpu1"]]
+    assert store.get("usage")["groups"][0]["runs"] == 2
+
+
+def test_a_run_stays_one_after_its_node_has_been_followed_to_a_new_name(store):
+    position = Position(1, "a")
+    store.post("n1", [parcel_of(run())], history="h", up_to=position)
+    assert store.post("gpu1", history="h", after=position, up_to=position).position == position
+    store.post("gpu1", [parcel_of(run())], history="h", up_to=position)
+    assert len(runs_of(store)) == 1
+
+
+def test_a_log_with_the_nodes_domain_doubles_nothing_and_another_node_keeps_its_run(store):
+    store.send(run())
+    import_runs(store.database, [("N1.example.org", document_of(run()))])
+    store.post("n2", [parcel_of(run())])
+    assert [each["host"] for each in runs_of(store)] == ["n1", "n2"]

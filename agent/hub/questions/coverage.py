@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, func, or_, select
 
 from agent.formats import hostlist
+from agent.formats.hostlist import short_name
 from agent.formats.words import date_and_time
 from agent.hub.questions import jobs
 from agent.hub.questions.nodes import present_gaps
 from agent.hub.questions.view import View
 from agent.hub.store.accounting import decode_entry
 from agent.hub.store.database import AnyRow
-from agent.hub.store.nodes import short_name
 from agent.hub.store.tables import accounted, gaps, runs, store
 from agent.records import Gap
 from agent.runs.accounted import Accounted, array_size, entry_of, hosts_of

@@ -10,7 +10,7 @@ from agent.advice.recent import MAX_AGE_SECONDS, MAX_JOBS, Similar
 from agent.hub.questions import coverage, jobs
 from agent.hub.questions.view import View, unindexed
 from agent.hub.store.database import AnyRow
-from agent.hub.store.ingest import name_digest
+from agent.hub.store.ingest import stored_name
 from agent.hub.store.tables import runs
 from agent.records import Run
 from agent.runs.periods import Period
@@ -26,7 +26,7 @@ def similar_jobs(view: View, uid: str, name: str, cluster: str | None) -> Iterat
     since = view.now - MAX_AGE_SECONDS
     is_recent = and_(runs.c.ended > since, runs.c.cluster.is_not_distinct_from(cluster))
     named = view.select(runs, func.coalesce(runs.c.array_job, runs.c.job))
-    named = named.where(is_recent, runs.c.uid == uid, runs.c.name_digest == name_digest(name))
+    named = named.where(is_recent, runs.c.uid == uid, runs.c.name == stored_name(name))
     latest = dict.fromkeys(view.db.scalars(named.order_by(runs.c.ended.desc()).limit(MAX_RUNS)))
     is_wanted = is_recent & (unindexed(runs.c.uid) == uid)
     has_gaps = bool(coverage.of_nodes(view, Period(since)))

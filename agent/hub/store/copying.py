@@ -3,7 +3,7 @@
 from sqlalchemy import Connection, func, select
 
 from agent.hub.store.database import Database
-from agent.hub.store.tables import accounted, metadata, nodes, runs, store
+from agent.hub.store.tables import accounted, metadata, nodes, runs, sign_ins, store
 
 _ROWS_AT_ONCE = 1000
 
@@ -13,10 +13,10 @@ def is_empty(db: Connection) -> bool:
 
 
 def copy(source: Database, target: Connection) -> int:
-    """Returns the number of runs. The copy is of one moment."""
+    """Returns the number of runs. The copy is of one moment, and signs no one in."""
     target.execute(store.delete())
     with source.reading() as old:
-        for table in metadata.sorted_tables:
+        for table in (each for each in metadata.sorted_tables if each is not sign_ins):
             rows = old.execute(select(table).execution_options(yield_per=_ROWS_AT_ONCE))
             for some in rows.mappings().partitions():
                 target.execute(table.insert(), [dict(row) for row in some])

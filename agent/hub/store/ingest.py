@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import Connection, bindparam, func, select
 
-from agent.formats.digest import digest
+from agent.formats.hostlist import short_name
 from agent.hub.store.database import AnyRow, upsert
-from agent.hub.store.tables import changed_jobs, documents, runs, store
+from agent.hub.store.tables import changed_jobs, documents, positions, runs, store
 from agent.runs.counting import SHARED_FACTS
 from agent.runs.document import Document, joined, pack, unpack
 from agent.runs.ids import aliases_of
@@ -20,9 +20,10 @@ from agent.runs.job_line import JobLine, line_of
 from agent.runs.run import rank
 
 MAX_TEXT_BYTES = 600  # of an id or a name; PostgreSQL has to fit three into an entry of an index
+MAX_NAME = 256  # in characters
 MAX_RUN_YEARS = 10
 
-_LEARNED = (*SHARED_FACTS, "alias", "array_job", "name_digest")
+_LEARNED = (*SHARED_FACTS, "alias", "array_job", "name")
 _identity = itemgetter("host", "job_key", "cluster")
 _STORED = (
     select(runs, documents.c.packed)
@@ -61,7 +62,7 @@ def arrival(host: str, document: Document, packed: bytes, running_at: float | No
             if not _fits(value or ""):
                 raise ValueError(f"{name} has a null character, or over {MAX_TEXT_BYTES} bytes")
     others = {
-        "name_digest": name_digest(job.name),
+        "name": stored_name(job.name),
         "began": began,
         "ended": ended,
         "running_at": None if line.is_end else running_at,
@@ -75,25 +76,24 @@ def _fits(text: str) -> bool:
     return "\0" not in text and len(text.encode()) <= MAX_TEXT_BYTES
 
 
-def name_digest(name: str | None) -> str | None:
-    return None if name is None else digest(name.encode(), 12)
+def stored_name(name: str | None) -> str | None:
+    """A job's name, as either database can hold it in an index."""
+    return name and name.replace("\0", "")[:MAX_NAME]
 
 
-def store_runs(db: Connection, arrivals: Sequence[Arrival]) -> int:
-    """Takes a few thousand at most. Returns how many of them had anything new."""
+def store_runs(db: Connection, arrivals: Sequence[Arrival], history: str | None = None) -> int:
+    """Takes a few thousand at most, of logs or of one `history`. Returns how many had news."""
     if not arrivals:
         return 0
     last_id, sums_from = db.execute(_LAST_ID).one()
     next_id, known = (last_id or 0) + 1, defaultdict(list)
     for stored in db.execute(_STORED, {"keys": [each.row["job_key"] for each in arrivals]}):
-        known[stored.host, stored.job_key].append(stored)
+        known[stored.job_key].append(stored)
     changed: dict[int, Arrival] = {}
     jobs = set()
     for new in {_identity(each.row): each for each in arrivals}.values():
         row = new.row
-        # Two clusters can have a host and a key in common, and an early record names no cluster.
-        rivals = known.get((row["host"], row["job_key"]), ())
-        old = next((r for r in rivals if len({r.cluster, row["cluster"]} - {None}) < 2), None)
+        old = _same_run(db, row, known.get(row["job_key"], ()), history)
         if old is None and not row["ended"] < (sums_from or 0) < time.time():
             changed[next_id], next_id = new, next_id + 1
         elif old and (update := _update(old, new)):
@@ -112,6 +112,21 @@ def store_runs(db: Connection, arrivals: Sequence[Arrival]) -> int:
     return len(changed)
 
 
+def _same_run(
+    db: Connection, row: dict[str, Any], rivals: Sequence[AnyRow], history: str | None
+) -> AnyRow | None:
+    """Of the stored runs with its key. Its node may have had another name then."""
+    # Two clusters can have a host and a key in common, and an early record names no cluster.
+    rivals = [each for each in rivals if len({each.cluster, row["cluster"]} - {None}) < 2]
+    own = next((each for each in rivals if each.host == row["host"]), None)
+    if own or not rivals:
+        return own
+    hosts = select(positions.c.host).where(positions.c.host.in_([each.host for each in rivals]))
+    former = set(db.scalars(hosts.filter_by(history=history)))
+    name = short_name(row["host"])
+    return next((r for r in rivals if r.host in former or short_name(r.host) == name), None)
+
+
 def mark_changed(db: Connection, jobs: set[str]) -> None:
     upsert(db, changed_jobs, [{"job": job} for job in sorted(jobs)])
 
@@ -128,7 +143,7 @@ def _update(old: AnyRow, new: Arrival) -> Arrival | None:
         if both == stored and (before.is_end or running_at == old.running_at):
             return None
         packed = new.packed if both == offered else old.packed if both == stored else pack(both)
-        new = arrival(old.host, both, packed, running_at)
+        new = arrival(new.row["host"] if old.running_at else old.host, both, packed, running_at)
     learned = {name: new.row[name] or getattr(old, name) for name in _LEARNED}
     return new._replace(row=new.row | learned)
 

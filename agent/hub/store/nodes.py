@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import msgspec
 from sqlalchemy import Connection, bindparam, func, select
 
+from agent.formats.hostlist import short_name
 from agent.hub.store.database import AnyRow, AnySelect, in_lists, upsert
 from agent.hub.store.ingest import mark_changed
 from agent.hub.store.tables import awaited, gaps, nodes, positions, runs
@@ -32,7 +33,7 @@ _RUNNING_ON = _RUNNING.where(runs.c.host == bindparam("host"))
 
 
 def follow_rename(db: Connection, batch: Batch, sent_keys: Iterable[str]) -> None:
-    """A node with a new name carries on from where it was, or its runs would all be doubled.
+    """A node with a new name carries on from where it was. Its old position keeps its old name.
 
     The id of the history does not prove it, since nodes may boot from one image.
     """
@@ -40,11 +41,12 @@ def follow_rename(db: Connection, batch: Batch, sent_keys: Iterable[str]) -> Non
     if db.execute(_POSITION, {"host": host, "history": batch.history}).first():
         return
     same = {"history": batch.history, "number": batch.after.number, "key": batch.after.key}
-    for old in db.scalars(select(positions.c.host).filter_by(**same).limit(1)).all():
-        running = db.execute(_RUNNING_ON, {"host": old}).all()
+    latest = select(positions).filter_by(**same).order_by(positions.c.moved_at.desc()).limit(1)
+    for old in db.execute(latest).mappings().all():
+        running = db.execute(_RUNNING_ON, {"host": old["host"]}).all()
         if batch.after.number or any(run.job_key in keys for run in running):
-            db.execute(positions.update().filter_by(host=old, **same).values(host=host))
-            db.execute(nodes.delete().filter_by(host=old, history=batch.history))
+            upsert(db, positions, [{**old, "host": host}])
+            db.execute(nodes.delete().filter_by(host=old["host"], history=batch.history))
             for ids in in_lists(run.id for run in running):
                 db.execute(runs.update().where(runs.c.id.in_(ids)).values(host=host))
 
@@ -98,10 +100,6 @@ def _note_node(db: Connection, batch: Batch, now: float, secret_digest: str) -> 
     }
     upsert(db, nodes, [row])
     return found
-
-
-def short_name(host: str) -> str:
-    return host.partition(".")[0].lower()
 
 
 def await_nodes(db: Connection, entries: Iterable[Accounted]) -> None:

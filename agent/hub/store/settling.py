@@ -12,7 +12,7 @@ from sqlalchemy import Connection, bindparam, func, select
 
 from agent.hub.store.accounting import entries_of
 from agent.hub.store.database import AnyRow, upsert
-from agent.hub.store.ingest import decode_line, name_digest
+from agent.hub.store.ingest import decode_line, stored_name
 from agent.hub.store.rollups import mark_stale
 from agent.hub.store.tables import GROUPS, changed_jobs, job_sums, runs, store, users
 from agent.runs.accounted import Accounted, entry_of
@@ -26,7 +26,7 @@ from agent.runs.usage import Sums
 CHANGED = select(changed_jobs.c.job).order_by(changed_jobs.c.job).limit(500)
 
 _RUNS_AT_ONCE = 5000
-_NAMES = ("alias", "array_job", "name_digest")
+_NAMES = ("alias", "array_job", "name")
 _LEARN = runs.update().where(runs.c.id == bindparam("run"))
 
 _Run = tuple[AnyRow, JobLine]
@@ -72,7 +72,7 @@ def _learn(own: Sequence[_Run], entries: Sequence[Accounted]) -> Iterator[dict[s
             line.partition = line.partition or told.partition
             known["alias"] = known["alias"] or told.array_id or told.het_id
             known["array_job"] = known["array_job"] or (told.array_id and array_of(told.array_id))
-            known["name_digest"] = known["name_digest"] or name_digest(told.name)
+            known["name"] = known["name"] or stored_name(told.name)
     share_facts(line for _, line in own)
     for (run, line), known in zip(own, names, strict=True):
         known |= {fact: getattr(line, fact) for fact in SHARED_FACTS}

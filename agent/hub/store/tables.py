@@ -89,7 +89,7 @@ runs = Table(
     _required("job", Text),
     *_texts("short_job", "alias", "array_job"),  # the other ways to type its id
     *_texts("cluster", "uid", "user", "account", "partition"),
-    Column("name_digest", Text),
+    Column("name", Text),  # as long as it has a document
     _required("began", Double),
     _required("ended", Double),  # or its last reading
     Column("running_at", Double),  # when it was last known to run; null once it is over
@@ -99,7 +99,7 @@ runs = Table(
     Index("runs_job", "job"),
     Index("runs_ended", "ended", "id"),
     Index("runs_owner", "uid", "ended"),
-    _sparse("runs_name", "name_digest", "uid", "ended"),
+    _sparse("runs_name", "name", "uid", "ended"),
     _sparse("runs_short_job", "short_job"),
     _sparse("runs_alias", "alias"),
     _sparse("runs_array_job", "array_job"),
@@ -144,6 +144,7 @@ job_sums = _sums(
     _required("job", Text),
     _required("run_ids", LargeBinary),
     Index("job_sums_job", "job"),
+    Index("job_sums_owner", "uid", "ended"),
     _sparse("job_sums_apart", "ended", "began", where="runs = 0"),
 )
 IS_APART = job_sums.c.runs == literal_column("0")  # as the index has it
@@ -179,6 +180,18 @@ positions = Table(
     _required("number", BigInteger),
     _required("key", Text),
     _required("moved_at", Double),
+)
+
+# The links that have not been used, and the browsers that have used one.
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    _key("digest"),  # of its token
+    _required("is_link", Boolean),
+    _required("uid", Text),
+    _required("sees_all", Boolean),
+    _required("expires_at", Double),
+    Index("sign_ins_owner", "uid", "expires_at"),
 )
 
 gaps = Table(

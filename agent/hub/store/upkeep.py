@@ -86,7 +86,7 @@ def _drop_details(db: Connection, old: Sequence[AnyRow]) -> None:
         midnights = list(_midnights(run.began, run.ended))
         points = set(points_around(timeline_in(run.packed), midnights)) if midnights else ()
         packed = msgspec.json.encode(sorted(points, key=lambda point: point.time))
-        kept.append({"run": run.run, "points": packed if points else None, "name_digest": None})
+        kept.append({"run": run.run, "points": packed if points else None, "name": None})
     db.execute(runs.update().where(runs.c.id == bindparam("run")), kept)
     db.execute(documents.delete().where(documents.c.run.in_([run.run for run in old])))
     _raise(db, store.c.details_from, max(run.ended for run in old))
