@@ -1,4 +1,5 @@
-# make run          the daemon, on a bundled node; ROOT=/ for this machine, ARGS=... for more flags
+# make run          the daemon on a bundled node, and a hub with recorded jobs; ROOT=/ reads this
+#                   machine, and ARGS=... has more flags for the daemon
 # make test         the tests
 # make lint         ruff and mypy
 # make docs         the manual's tables of fields and metrics, from the source
@@ -11,6 +12,7 @@
 #                   LAB="bookworm:v1 trixie:v2 forky:v2" for every Slurm
 # make test-lab-short  only the main path there: install the deb, run a job, read its report
 # make test-advice  run jobs there, follow their advice, and run them again
+# make demo-jobs    record there, anew, the jobs that `make run` shows
 # make install      the command, unit, config and logrotate rule; takes PREFIX, DESTDIR and PYTHON
 # make uninstall    the reverse, but for files that were edited
 # make dist         a bundle that installs with no network, for DIST_PYTHONS on DIST_ARCH
@@ -20,6 +22,7 @@
 ROOT ?= fake_sysfs/gpu-node
 VENV ?= .venv
 SOCKET ?= $(VENV)/agent.sock
+LOG ?= $(VENV)/lines.jsonl
 # Enterprise distributions keep an old python3, and a newer one under its own name.
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null && echo $$python && break; done)
@@ -32,16 +35,13 @@ DIST_DIR ?= dist
 VERSION = $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' agent/__init__.py)
 BUNDLE = node-agent-$(VERSION)-$(DIST_ARCH)
 
-LABS = test-lab test-lab-short test-advice
+LABS = test-lab test-lab-short test-advice demo-jobs
 
 .PHONY: run test lint docs bench soak kills fuzz test-packages $(LABS) install uninstall dist packages lock clean
 .DELETE_ON_ERROR:
 
-run: $(VENV)/.installed
-	@echo "Reading $(ROOT). Stop with Ctrl-C. To query it, from this directory in another terminal:" >&2
-	@echo "  $(VENV)/bin/node-agent steps --socket $(SOCKET)      (or status, node, topology)" >&2
-	@echo "  curl --unix-socket $(SOCKET) http://localhost/v1/steps" >&2
-	@exec $(VENV)/bin/node-agent run --root '$(ROOT)' --socket '$(SOCKET)' $(ARGS)
+run: $(VENV)/.installed-hub
+	@exec $(VENV)/bin/python -m fake_sysfs.demo '$(ROOT)' '$(SOCKET)' '$(LOG)' $(ARGS)
 
 test: $(VENV)/.installed-test
 	$(VENV)/bin/pytest --numprocesses 4 $(ARGS)
@@ -66,6 +66,7 @@ test-packages: packages $(VENV)/.installed-test
 test-lab: PART = whole
 test-lab-short: PART = short
 test-advice: PART = advice
+demo-jobs: PART = record
 $(LABS): DIST_ARCH = x86_64
 $(LABS): packages $(VENV)/.installed-test
 	PYTHON=$(VENV)/bin/python tests/lab/run $(PART) $(DIST_DIR)/node-agent_$(VERSION)-1_amd64.deb $(LAB)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from io import BufferedReader
 from typing import Any, NamedTuple
 
-from agent.errors import AgentError, NoAgentError, NoRouteError, UsageError, cause
+from agent.errors import AgentError, NoAgentError, NoRouteError, RateError, UsageError, cause
 
 TIMEOUT_SECONDS = 10.0
 MAX_REPLY_BYTES = 256 * 1024 * 1024
@@ -90,7 +90,8 @@ def _json_object(body: bytes | bytearray, status: int, path: str) -> Fields:
 def checked(status: int, fields: Fields) -> Fields:
     """The fields of a 200 reply. Any other raises an `AgentError`."""
     if status != 200:
-        raise {400: UsageError, 404: NoRouteError}.get(status, AgentError)(str(fields["error"]))
+        kinds = {400: UsageError, 404: NoRouteError, 429: RateError}
+        raise kinds.get(status, AgentError)(str(fields["error"]))
     return fields
 
 

@@ -50,6 +50,10 @@ class NoRouteError(AgentError):
     """The daemon has no such answer, as when only a hub would."""
 
 
+class RateError(AgentError):
+    """Too many questions have come at once."""
+
+
 class UsageError(AgentError):
     """An argument or a setting is wrong."""
 

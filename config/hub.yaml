@@ -10,6 +10,14 @@ key: null
 
 support_group: null      # its members see every job
 account_viewers: {}      # who else sees an account's jobs: {physics: [alice, 1002]}
+slurm_user: slurm        # Slurm's SlurmUser, who sees every job, so that `node-agent mail` can
+
+web:
+  url: null              # the pages' address in links and mail, such as a portal's or a proxy's;
+                         # null is that of web.listen, or else the first `url`
+  listen: null           # also serve the pages with no TLS, to this machine: "127.0.0.1:9819"
+  proxy_header: null     # in which a proxy names the user, such as X-Forwarded-User
+  proxy_secret_file: null  # has the secret that the proxy sends in X-Proxy-Secret
 
 sacct: auto              # the program; auto asks it if it is in the PATH, and false never
 sacct_interval: 1m

@@ -19,6 +19,8 @@ LAYERS = [
     "cgroups",
     "config",
     "node",
+    "pages",
+    "summaries",
     "advice",
     "runs",
     "runtime",
@@ -27,12 +29,14 @@ LAYERS = [
     "errors paths scaling",
 ]
 DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer.split()}
+PURE = {"pages", "summaries", "advice", "runs", "runtime", "formats", "records", "errors"}
 # The parts that may use each of these. Readers know nothing of logging, HTTP or terminals.
 CONFINED = {
     "argparse": {"cli"},
     "rich": {"cli"},
     "apscheduler": {"daemon"},
     "pynvml": {"collectors"},
+    "jinja2": {"pages"},
     "h11": {"daemon", "serving"},
     "sqlalchemy": {"hub"},
     "starlette": {"hub"},
@@ -70,13 +74,13 @@ def test_each_part_imports_only_those_below_it():
     assert [(a, b) for a, b in ours if a != b and DEPTH[a] >= DEPTH[b]] == []
 
 
-def test_runs_and_advice_import_nothing_that_reads_a_node():
+def test_what_makes_a_report_imports_nothing_that_reads_a_node():
     used = {
         part_of(name)
         for module, name in EDGES
-        if part_of(module) in ("runs", "advice") and name.startswith("agent.")
+        if part_of(module) in ("runs", "advice", "summaries", "pages") and name.startswith("agent.")
     }
-    assert used <= {"advice", "runs", "runtime", "formats", "records", "errors"}
+    assert used <= PURE
 
 
 def test_the_hub_and_what_it_serves_with_import_nothing_that_reads_a_node():
@@ -85,8 +89,7 @@ def test_the_hub_and_what_it_serves_with_import_nothing_that_reads_a_node():
         for module, name in EDGES
         if part_of(module) in ("hub", "serving") and name.startswith("agent.")
     }
-    pure = {"advice", "runs", "runtime", "formats", "records", "errors", "paths", "__version__"}
-    assert used <= {"hub", "serving", *pure}
+    assert used <= {"hub", "serving", "paths", "__version__", *PURE}
 
 
 def test_only_its_own_commands_import_the_hub():

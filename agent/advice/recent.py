@@ -105,8 +105,7 @@ def _shape(runs: Sequence[Run]) -> tuple[int, int]:
 
 def _judged(job: Similar, settings: Any) -> _Job:
     scope = Scope(None if job.may_lack_nodes else True, job.array_tasks)
-    report = report_of(job.runs, scope, settings)
-    parts = [part for each in report.current for part in report.jobs[each][-1]]
+    parts = report_of(job.runs, scope, settings).parts
     return _Job([part.run for part in parts], in_amounts(parts), in_options(parts))
 
 

@@ -34,6 +34,19 @@ class Report(NamedTuple):
     current: list[str]  # those of the latest submission, since an array's id can come again
     scope: Scope
 
+    @property
+    def parts(self) -> list[Part]:
+        """Those of the last attempt of each current job."""
+        return [part for job in self.current for part in self.jobs[job][-1]]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [part.run for part in self.parts]
+
+    @property
+    def is_array(self) -> bool:
+        return len(self.current) > 1
+
 
 def report_of(runs: Sequence[Run], scope: Scope | None = None, settings: Any = None) -> Report:
     """Applies the rules to the runs. `settings` is the config's section `advice`."""

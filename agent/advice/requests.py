@@ -52,6 +52,12 @@ def in_options(parts: Sequence[Part]) -> Change | None:
     return Change(had, _each_greatest([had | _each_greatest(own) for own in of_parts]))
 
 
+def joined_options(parts: Sequence[Part]) -> tuple[str, ...]:
+    """All that their findings give. Of two values for one option, the greater counts."""
+    given = {finding.options for part in parts for finding in part.findings}
+    return as_options(_each_greatest([dict(map(_parsed, each)) for each in sorted(given)]))
+
+
 def greatest(changes: Sequence[Change], threads_per_core: int) -> Request:
     """What is enough for all the jobs, of each resource that is known of all.
 

@@ -23,6 +23,8 @@ COMMANDS = {
     "steps": "list job steps, each with its share and its use",
     "gpus": "list the GPUs, each with its use, its jobs and its health",
     "report": "say how a job did, and what to ask for next time",
+    "web": "print a link that signs you in to the hub's pages",
+    "mail": "send Slurm's mail with the job's report; it is a MailProg",
     "usage": "sum what each user, account or partition held and used",
     "top": "watch the CPUs, who holds them, and each step's use",
     "events": "follow the daemon's lines as they are made",

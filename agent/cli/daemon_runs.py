@@ -31,6 +31,7 @@ class Found(NamedTuple):
     status: int
     settings: Any = None  # the daemon's section `advice`
     is_from_hub: bool = False
+    web_url: str | None = None  # of the hub's pages
 
 
 def latest_job(args: argparse.Namespace) -> tuple[str, str | None]:
@@ -55,6 +56,17 @@ def ask_for(args: argparse.Namespace, job: str, *, is_inside: bool) -> Found:
     return _ask(args, job, is_local=False, asks_sacct=not is_inside)
 
 
+def ask_now(args: argparse.Namespace, job: str) -> Found:
+    """It does not wait for a job that is ending."""
+    return _ask(args, job, is_local=False, asks_sacct=True, waits=False)
+
+
+def runs_of(args: argparse.Namespace, job: str) -> tuple[list[Run], Fields]:
+    """Just as the daemon has them, and the last page of its answer."""
+    pages = _pages(args, job, is_local=False, waits=False)
+    return _runs_in(pages), pages[-1]
+
+
 def similar_to(args: argparse.Namespace, runs: Sequence[Run]) -> list[Similar]:
     """The recent jobs of the same owner and name. The report does not depend on them."""
     asked = {field: told(runs, field) for field in ("uid", "name", "cluster")}
@@ -67,16 +79,17 @@ def similar_to(args: argparse.Namespace, runs: Sequence[Run]) -> list[Similar]:
     return []
 
 
-def _ask(args: argparse.Namespace, job: str, *, is_local: bool, asks_sacct: bool) -> Found:
+def _ask(
+    args: argparse.Namespace, job: str, *, is_local: bool, asks_sacct: bool, waits: bool = True
+) -> Found:
     pages: list[Fields] = []
 
     def find(ids: Collection[str]) -> list[Run]:
         listed, runs = sorted(ids), dict[object, Run]()
         for start in range(0, len(listed), _IDS_AT_ONCE):
             some = ",".join(listed[start : start + _IDS_AT_ONCE])
-            pages.extend(more := _pages(args, some, is_local))
-            found = _decoded([run for page in more for run in page["runs"]], list[Run])
-            runs |= {(run.host, run.job.cluster, run.job.job_key): run for run in found}
+            pages.extend(more := _pages(args, some, is_local=is_local, waits=waits))
+            runs |= {(run.host, run.job.cluster, run.job.job_key): run for run in _runs_in(more)}
         return list(runs.values())
 
     first, about = find([job]), pages[-1]
@@ -96,7 +109,8 @@ def _ask(args: argparse.Namespace, job: str, *, is_local: bool, asks_sacct: bool
     )
     lacks_ends = scope.nodes_missing and not all(run.running for run in runs)
     settings = _decoded(about["advice"], AdviceSettings) if "advice" in about else None
-    return Found(runs, scope, 1 if error or lacks_ends else 0, settings, bool(about.get("hub")))
+    status = 1 if error or lacks_ends else 0
+    return Found(runs, scope, status, settings, bool(about.get("hub")), about.get("web_url"))
 
 
 def _why_none(args: argparse.Namespace, job: str, page: Fields, error: str | None) -> str:
@@ -109,14 +123,19 @@ def _why_none(args: argparse.Namespace, job: str, page: Fields, error: str | Non
     return f"{none} {where}{f': {error}' if error else '' if args.root else _ELSEWHERE}"
 
 
-def _pages(args: argparse.Namespace, ids: str, is_local: bool) -> list[Fields]:
+def _pages(args: argparse.Namespace, ids: str, *, is_local: bool, waits: bool) -> list[Fields]:
     """The daemon's pages, once the job has ended. The wait is halved for `cluster report`."""
     deadline = time.monotonic() + ENDING_SECONDS / (2 if job_runs.is_local() else 1)
     while True:
         pages = list(ask_pages(args, "runs", job=ids, local=_local(is_local)))
-        if not pages[-1].get("ending") or time.monotonic() > deadline:
+        if not (waits and pages[-1].get("ending")) or time.monotonic() > deadline:
             return pages
         time.sleep(0.5)
+
+
+def _runs_in(pages: Sequence[Fields]) -> list[Run]:
+    runs: list[Run] = _decoded([run for page in pages for run in page["runs"]], list[Run])
+    return runs
 
 
 def _local(is_local: bool) -> str | None:

@@ -2,12 +2,13 @@
 
 import argparse
 import os
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from agent import paths
 from agent.cli import complain
-from agent.errors import UsageError
+from agent.errors import UsageError, quoted
 from agent.formats.units import parse_count, parse_size
 
 if TYPE_CHECKING:
@@ -39,6 +40,12 @@ def parse_filter(text: str) -> str:
     """Refuses an empty filter: an unset variable in a script must not select everything."""
     if not text.replace(",", "").strip():
         raise argparse.ArgumentTypeError("cannot be empty")
+    return text.strip()
+
+
+def parse_job(text: str) -> str:
+    if not re.fullmatch(r"[^,-][^,]{0,255}", text.strip()) or not text.isprintable():
+        raise argparse.ArgumentTypeError(f"expected the id of one job, found {quoted(text)}")
     return text.strip()
 
 
@@ -110,6 +117,12 @@ def root_to_write(args: argparse.Namespace) -> "Root":
     root = Root(args.root or (origin(args).load().root if args.config else "/"))
     root.require_node()
     return root
+
+
+def hub_socket(args: argparse.Namespace) -> str:
+    """The hub's own if it runs on this machine, and otherwise that of a login node's agent."""
+    own = os.path.join(paths.HUB_STATE, "hub.sock")
+    return own if not (args.socket or args.config) and os.path.exists(own) else socket_path(args)
 
 
 def socket_path(args: argparse.Namespace) -> str:

@@ -16,7 +16,7 @@ from agent.formats.words import NO_HUB, ONLY_YOUR_JOBS, counted, date_and_time, 
 from agent.records import Gap, Point
 from agent.runs import node_lives
 from agent.runs.counting import Counted, jobs_in
-from agent.runs.gaps import describe_gap
+from agent.runs.gaps import describe_gaps
 from agent.runs.job_line import JobLine, sample_at
 from agent.runs.log_reader import read_lines, time_of
 from agent.runs.periods import Period
@@ -24,7 +24,6 @@ from agent.runs.usage import Group, Grouping, Selection, usage_of
 
 _JOB_EVENTS = (b"job_started", b"job_sample", b"job_ended")
 _HOLES_NAMED = 5
-_GAPS_ALWAYS_TOLD = ("size", "outage", "down", "unsent", "rejected", "silent")
 
 _decode_line = msgspec.json.Decoder(JobLine).decode
 
@@ -136,20 +135,11 @@ class PeriodRuns:
             self._lacks(f"an agent dropped starts or ends, first at {date_and_time(min(drops))}")
 
     def _tell_of(self, gaps: object) -> None:
-        """Reports those in the period, or with no period, in what should have been kept."""
-        period, missing = self.period, []
-        for gap in msgspec.convert(gaps, list[Gap]):
-            if gap.until < period.since or (gap.since or 0) >= period.until:
-                continue
-            if gap.cause in ("new", "new_hub"):
-                if period.edges:
-                    complain(describe_gap(gap))
-            elif period.edges or gap.cause in _GAPS_ALWAYS_TOLD or (gap.host and gap.since):
-                missing.append(describe_gap(gap))
-        for why in missing[:_HOLES_NAMED]:
+        beginnings, missing = describe_gaps(msgspec.convert(gaps, list[Gap]), self.period)
+        for each in beginnings:
+            complain(each)
+        for why in missing:
             self._lacks(why)
-        if len(missing) > _HOLES_NAMED:
-            self._lacks(f"it has at least {counted(len(missing) - _HOLES_NAMED, 'more gap')}")
 
     def _lacks(self, why: str) -> None:
         complain(f"jobs may be missing: {why}")

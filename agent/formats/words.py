@@ -1,7 +1,7 @@
 """Human-readable formatting of counts, sizes, durations, times of day and names."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 UNKNOWN = "-"
@@ -73,8 +73,8 @@ def hours(amount: float | None) -> str:
     return f"{amount:,.{decimals}f}"
 
 
-def time_of_day(when: float | None, now: float) -> str:
-    """In local time: ``14:05`` on the day of `now`, and ``Dec 24 14:05`` on any other."""
+def time_of_day(when: float | None, now: float | None = None) -> str:
+    """In local time: ``14:05`` today, or on the day of `now`, and ``Dec 24 14:05`` otherwise."""
     if when is None:
         return UNKNOWN
     local = time.localtime(when)
@@ -84,6 +84,13 @@ def time_of_day(when: float | None, now: float) -> str:
 def date_and_time(when: float) -> str:
     """In local time: ``2026-12-24 14:05``."""
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(min(when, 1e11)))
+
+
+def zoned_time(when: float | None) -> str:
+    """For what may be read anywhere, and on any day: ``2026-12-24 14:05 CET``."""
+    if when is None:
+        return UNKNOWN
+    return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(min(when, 1e11)))
 
 
 def step_name(record: Mapping[str, Any]) -> str:
@@ -123,6 +130,16 @@ def gpus_named(gpus: Sequence[tuple[str | None, int | None]]) -> str:
         return counted(len(gpus), "GPU")
     *others, last = (gpu_name(*gpu) for gpu in gpus)
     return f"GPUs {', '.join(others)} and {last}" if others else f"GPU {last}"
+
+
+def idle_gpus(uses: Sequence[Mapping[str, Any]], *, has_ended: bool) -> Iterator[str]:
+    """Those of one job, by name: ``GPU 0000:65:00.0 was never opened``."""
+    for opened, state in ((False, "never opened"), (True, "held but idle")):
+        idle = [use for use in uses if use["idle"] and use["opened"] is opened]
+        if idle:
+            verbs = ("was", "were") if has_ended or not opened else ("is", "are")
+            names = gpus_named([(use["address"], use["instance"]) for use in idle])
+            yield f"{names} {verbs[len(idle) > 1]} {state}"
 
 
 def energy(joules: float) -> str:

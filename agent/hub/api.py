@@ -6,18 +6,17 @@ from http import HTTPStatus
 
 import msgspec
 from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from agent.formats.json_text import json_line
-from agent.formats.units import KIB, MIB, parse_count
+from agent.formats.units import MIB, parse_count
 from agent.hub.receiving import receive
 from agent.hub.routes import Routes, failure
 from agent.hub.state import Secret, State
 from agent.hub.store.database import Database
-from agent.hub.tls import MAX_HEAD_BYTES
+from agent.hub.tls import address_of, check_size
 from agent.records import Batch, Viewer
 from agent.records.uploads import (
     MAX_BATCH_BYTES,
@@ -38,7 +37,9 @@ _Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 class Api:
-    def __init__(self, state: State, database: Database, routes: Routes, sources: Sources) -> None:
+    def __init__(
+        self, state: State, database: Database, routes: Routes, sources: Sources, pages: Route
+    ) -> None:
         self._state, self._database, self._routes, self._sources = state, database, routes, sources
         self._pool = ThreadPool()
         self._strangers, self._nodes = RateLimit(), RateLimit()
@@ -46,14 +47,15 @@ class Api:
             routes=[
                 Route("/v1/upload", self._guarded(self._upload), methods=["POST"]),
                 Route("/v1/{question}", self._guarded(self._question)),
+                Route("/v1/{other:path}", self._guarded(self._refuse), methods=["GET", "POST"]),
+                pages,
             ],
-            exception_handlers={HTTPException: self._no_route},
         )
 
     def _guarded(self, endpoint: _Endpoint) -> _Endpoint:
         async def guarded(request: Request) -> Response:
             try:
-                _check_size(request)
+                check_size(request)
                 return await endpoint(request)
             except RefusalError as refusal:
                 return _response(refusal.reply)
@@ -64,17 +66,13 @@ class Api:
 
         return guarded
 
-    async def _no_route(self, request: Request, error: Exception) -> Response:
-        async def refuse(request: Request) -> Response:
-            assert isinstance(error, HTTPException)
-            self._strangers.count(_address(request))
-            raise RefusalError(HTTPStatus(error.status_code), "no such route or method")
-
-        return await self._guarded(refuse)(request)
+    async def _refuse(self, request: Request) -> Response:
+        self._strangers.count(address_of(request))
+        raise RefusalError(HTTPStatus.NOT_FOUND, "no such route or method")
 
     async def _upload(self, request: Request) -> Response:
         secret = self._secret(request)
-        self._nodes.count(f"{_address(request)} {request.headers.get(NODE_HEADER)}")
+        self._nodes.count(f"{address_of(request)} {request.headers.get(NODE_HEADER)}")
         try:
             batch = msgspec.msgpack.decode(await _body(request), type=Batch)
         except (ValueError, RecursionError) as error:
@@ -88,7 +86,7 @@ class Api:
 
     async def _question(self, request: Request) -> Response:
         if self._secret(request).role != "login":
-            self._strangers.count(_address(request))
+            self._strangers.count(address_of(request))
             reason = "a compute node's secret can only add records; join with --login"
             raise RefusalError(HTTPStatus.FORBIDDEN, reason)
         try:
@@ -104,16 +102,8 @@ class Api:
         offered = request.headers.get("authorization", "").removeprefix("Bearer ")
         if secret := self._state.recognize(offered):
             return secret
-        self._strangers.count(_address(request))
+        self._strangers.count(address_of(request))
         raise RefusalError(HTTPStatus.UNAUTHORIZED, "it does not know this secret")
-
-
-def _check_size(request: Request) -> None:
-    target = request.scope["raw_path"] + request.scope["query_string"]
-    headers = (len(name) + len(value) for name, value in request.headers.raw)
-    if len(target) + sum(headers) > MAX_HEAD_BYTES:
-        reason = f"the request is over the limit of {MAX_HEAD_BYTES // KIB} KiB"
-        raise RefusalError(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, reason)
 
 
 async def _body(request: Request) -> bytes:
@@ -127,10 +117,6 @@ async def _body(request: Request) -> bytes:
         if len(body) > MAX_BATCH_BYTES:
             raise too_large
     return bytes(body)
-
-
-def _address(request: Request) -> str:
-    return request.client.host if request.client else ""
 
 
 def _response(reply: Reply) -> Response:

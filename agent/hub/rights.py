@@ -3,6 +3,7 @@
 import os
 import pwd
 from contextlib import suppress
+from functools import cache
 from typing import NamedTuple
 
 from agent.hub.settings import Settings
@@ -14,12 +15,33 @@ class Rights(NamedTuple):
     uid: str
     sees_all: bool = False
     accounts: tuple[str, ...] = ()  # in lower case
+    is_administrator: bool = False  # it sees all by the word of a socket, whatever the settings
+
+
+def uid_of(user: str) -> str | None:
+    """Of a name on this machine. It can block."""
+    with suppress(KeyError, OSError, ValueError):
+        return str(pwd.getpwnam(user).pw_uid)
+    return None
+
+
+def user_name(uid: str) -> str:
+    with suppress(KeyError, OSError):
+        return pwd.getpwuid(int(uid)).pw_name
+    return f"uid {uid}"
+
+
+@cache
+def _uid_of_slurm(user: str) -> str | None:
+    return user if user.isdecimal() else uid_of(user)
 
 
 def rights_of(viewer: Viewer, settings: Settings) -> Rights:
     """It asks the directory service, which can block."""
-    if viewer.sees_all or not (settings.support_group or settings.account_viewers):
-        return Rights(viewer.who, viewer.sees_all)
+    if viewer.sees_all or viewer.who == _uid_of_slurm(settings.slurm_user):
+        return Rights(viewer.who, sees_all=True, is_administrator=viewer.sees_all)
+    if not (settings.support_group or settings.account_viewers):
+        return Rights(viewer.who)
     names, groups = {viewer.who}, []
     with suppress(KeyError, OSError):
         user = pwd.getpwuid(int(viewer.who))

@@ -17,6 +17,9 @@ from agent.hub.state import State
 from agent.hub.store import accounting
 from agent.hub.store.database import Database, format_version
 from agent.hub.store.upkeep import catch_up
+from agent.hub.web.sign_ins import LINK_SECONDS, Person, SignIns
+from agent.hub.web.site import Site
+from agent.pages.links import address
 from agent.records import Viewer
 from agent.runs.periods import Period
 from agent.runs.usage import Selection
@@ -29,8 +32,6 @@ from agent.serving.replies import Fields, RefusalError, Reply
 TIMEOUT_SECONDS = 8.0  # within a login node's, which is within a command's
 CATCH_UP_SECONDS = 2.0
 
-_BEHIND = "the hub is still adding up jobs that have just come"
-
 
 class Route(NamedTuple):
     answer: Callable[[View, Parameters], Fields]
@@ -40,11 +41,14 @@ class Route(NamedTuple):
 
 class Routes:
     def __init__(
-        self, database: Database, settings: Settings, sources: Sources, state: State
+        self, database: Database, settings: Settings, sources: Sources, state: State, web_url: str
     ) -> None:
         self._database, self._settings, self._sources = database, settings, sources
-        self._state, self._host = state, socket.gethostname()
+        self._state, self._host, self._web_url = state, socket.gethostname(), web_url
         self._pool, self._turns = ThreadPool(threads=4), Turns()
+        # The page of a wide job takes seconds and much memory, and must hold up no command.
+        self._of_pages = ThreadPool(threads=2)
+        self.sign_ins, self._site = SignIns(database, state), Site(state)
         self._rates = {False: RateLimit(), True: RateLimit(10 * REQUESTS_PER_SECOND)}
         period = ("since", "until", *Selection._fields)
         self._table = {
@@ -56,6 +60,8 @@ class Routes:
                 answers.ended_jobs, ("job", *period, "after", "edges"), needs_sums=True
             ),
             "/v1/usage": Route(answers.usage, ("by", *period, "ended"), needs_sums=True),
+            "/v1/link": Route(self._link, ("job",)),
+            "/v1/page": Route(self._page, ("target", "session"), needs_sums=True),
             "/v1/hub": Route(self._status),
             "/v1/status": Route(self._status),
         }
@@ -71,8 +77,9 @@ class Routes:
             if parameters.pop("local", None):
                 raise RefusalError(HTTPStatus.NOT_FOUND, "this is the hub, and no node")
             ask = partial(self._ask, route, parameters, viewer)
+            pool = self._of_pages if path == "/v1/page" else self._pool
             async with self._turns.of(viewer.who):
-                body = await self._pool.within(TIMEOUT_SECONDS, self._database.name, ask)
+                body = await pool.within(TIMEOUT_SECONDS, self._database.name, ask)
         except RefusalError as refusal:
             return refusal.reply
         except Exception as error:
@@ -88,15 +95,25 @@ class Routes:
             except SourceError:  # with a full disk, it can still be read
                 is_behind = True
         with self._database.reading() as db:
-            body = route.answer(view := View(db, rights, time.time()), parameters)
-        problem = _BEHIND if is_behind else view.problem
+            view = View(db, rights, time.time(), is_behind=is_behind)
+            body = route.answer(view, parameters)
         common = {
             "host": self._host,
             "hub": True,
             "filtered": not rights.sees_all,
             "accounts": rights.accounts,
+            "web_url": self._web_url,
         }
-        return {**common, "problem": problem, **body}
+        return {**common, "problem": view.problem, **body}
+
+    def _link(self, view: View, asked: Parameters) -> Fields:
+        token = self.sign_ins.new_link(Person(view.rights.uid, view.rights.is_administrator))
+        link = address("sign-in", token=token, job=asked.get("job"))
+        return {"url": f"{self._web_url}/{link}", "valid_seconds": LINK_SECONDS}
+
+    def _page(self, view: View, asked: Parameters) -> Fields:
+        target = asked.get("target", "")
+        return self._site.page(view, target, can_sign_out="session" in asked)._asdict()
 
     def _status(self, view: View, _: Parameters) -> Fields:
         is_trusted, failures = view.rights.sees_all, dict(self._sources.failures)

@@ -9,17 +9,20 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
 
+from starlette.applications import Starlette
+
 from agent import __version__
 from agent.hub import tls
 from agent.hub.api import Api
 from agent.hub.certificate import server_context
 from agent.hub.polling import Ask, Poller
 from agent.hub.routes import Routes
-from agent.hub.settings import Settings
+from agent.hub.settings import Settings, url_of
 from agent.hub.state import Remembered, State
 from agent.hub.store.database import Database
 from agent.hub.store.nodes import MAX_SILENCE_SECONDS
 from agent.hub.store.upkeep import keep_up
+from agent.hub.web.browsers import Browsers
 from agent.records import InternalError, Record, SourceFailed, SourceRecovered, Viewer
 from agent.runtime.groups import group_id
 from agent.runtime.sources import Sources
@@ -43,23 +46,30 @@ async def run(state: State, settings: Settings, ask_accounting: Ask | None, say:
         state.create()
         unix_socket = resources.enter_context(listening(state.socket, "hub"))
         last, context = state.remembered(), server_context(state, settings)
-        listener = resources.enter_context(tls.listen_on(listen := settings.listen or last.listen))
+        listener, listen = _listen(resources, settings.listen or last.listen, "give --listen")
+        plain, web_url = None, settings.url[0] if settings.url else url_of(listen)
+        if settings.web.listen:
+            plain, bound = _listen(resources, settings.web.listen, "change web.listen")
+            web_url = url_of(bound, "http")
+        web_url = settings.web.url or web_url
         database = resources.enter_context(
             closing(Database(state.database(settings), may_be_new=True))
         )
         database.migrate()
-        listen = f"{listen.rpartition(':')[0]}:{listener.getsockname()[1]}"
         chosen = settings.database or last.database
         state.remember(Remembered(listen=listen, database=chosen, certificate=settings.certificate))
 
-        routes = Routes(database, settings, sources, state)
+        routes = Routes(database, settings, sources, state, web_url)
+        pages = Browsers(routes, sources, settings.web, web_url).route
         work = [
             stop.wait(),
             Server(_viewer, routes.answer).serve(unix_socket),
-            tls.serve(listener, context, Api(state, database, routes, sources).app),
+            tls.serve(listener, context, Api(state, database, routes, sources, pages).app),
             _keep_up(database, settings, sources),
             systemd.feed_watchdog(lambda: True),
         ]
+        if plain:
+            work.append(tls.serve(plain, None, Starlette(routes=[pages])))
         if ask_accounting:
             poller = Poller(database, ask_accounting, settings.sacct_interval, sources)
             work.append(poller.keep_polling())
@@ -73,6 +83,12 @@ async def run(state: State, settings: Settings, ask_accounting: Ask | None, say:
         await asyncio.wait(pending)
         for task in done:
             task.result()  # a part that has crashed takes the hub down, for systemd to restart
+
+
+def _listen(resources: ExitStack, address: str, remedy: str) -> tuple[socket.socket, str]:
+    """Also gives the address with its real port, for which 0 may have stood."""
+    listener = resources.enter_context(tls.listen_on(address, remedy))
+    return listener, f"{address.rpartition(':')[0]}:{listener.getsockname()[1]}"
 
 
 async def _keep_up(database: Database, settings: Settings, sources: Sources) -> None:

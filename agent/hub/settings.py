@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 from typing import Annotated
 
 from msgspec import Struct
@@ -20,6 +21,13 @@ def parse_listen(text: str) -> tuple[str, int]:
     if not match or int(match[3]) > 65535:
         raise ValueError(f"expected a host and a port, such as head:9818, found {quoted(text)}")
     return match[1] or match[2] or "0.0.0.0", int(match[3])
+
+
+def url_of(listen: str, scheme: str = "https") -> str:
+    """By which others reach what listens there."""
+    host, port = parse_listen(listen)
+    host = socket.gethostname() if host in ("0.0.0.0", "::") else host
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def checked_listen(text: str) -> str:
@@ -54,8 +62,38 @@ def _person(text: str) -> str:
     return text
 
 
+def _web_url(text: str) -> str:
+    if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~/-]*)?", text, re.A | re.I):
+        example = "https://portal.example.org/jobs"
+        raise ValueError(f"expected an address such as {example}, found {quoted(text)}")
+    return text.rstrip("/")
+
+
+def _loopback(text: str) -> str:
+    if parse_listen(text)[0] not in ("127.0.0.1", "::1", "localhost"):
+        raise ValueError(f"it has no TLS, so expected 127.0.0.1:PORT, found {quoted(text)}")
+    return text
+
+
+def _header(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]{0,99}", text):
+        raise ValueError(f"expected a header such as X-Forwarded-User, found {quoted(text)}")
+    return text
+
+
 _OptionalText = Annotated[str | None, parse_text]
 _Account = Annotated[str, lambda text: parse_text(text).lower()]
+
+
+class WebSettings(Struct, frozen=True, kw_only=True):
+    url: Annotated[str | None, _web_url] = None
+    listen: Annotated[str | None, _loopback] = None
+    proxy_header: Annotated[str | None, _header] = None
+    proxy_secret_file: _OptionalText = None
+
+    def __post_init__(self) -> None:
+        if bool(self.proxy_header) != bool(self.proxy_secret_file):
+            raise ValueError("web.proxy_header and web.proxy_secret_file go together")
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -66,6 +104,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     key: _OptionalText = None
     support_group: _OptionalText = None
     account_viewers: dict[_Account, tuple[Annotated[str, _person], ...]] = {}
+    slurm_user: Annotated[str, _person] = "slurm"
+    web: WebSettings = WebSettings()
     sacct: Annotated[str, _sacct] = "auto"
     sacct_interval: Annotated[float, parse_duration] = 60.0
     keep_details: Annotated[float, _long_retention] = _YEAR

@@ -87,6 +87,9 @@ class State:
     def digests_in_force(self) -> list[str]:
         return [_digest(self.secrets(role)[0]) for role in get_args(Role)]
 
+    def digests_accepted(self, role: Role) -> list[str]:
+        return list(map(_digest, self.secrets(role)))
+
     def remembered(self) -> Remembered:
         if not os.path.exists(path := self._path("hub.json")):
             return Remembered()

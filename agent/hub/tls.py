@@ -10,8 +10,10 @@ import socket
 import ssl
 from collections import Counter
 from contextlib import suppress
+from http import HTTPStatus
 
 import uvicorn
+from starlette.requests import Request
 from starlette.types import ASGIApp
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
@@ -19,6 +21,7 @@ from uvicorn.server import ServerState
 from agent.errors import UsageError, cause
 from agent.formats.units import KIB
 from agent.hub.settings import parse_listen
+from agent.serving.replies import RefusalError
 
 MAX_CONNECTIONS = 128
 MAX_OF_ONE_ADDRESS = 32
@@ -37,7 +40,19 @@ class _Protocol(H11Protocol):
         self.has_closed.set()
 
 
-def listen_on(address: str) -> socket.socket:
+def check_size(request: Request) -> None:
+    target = request.scope["raw_path"] + request.scope["query_string"]
+    headers = (len(name) + len(value) for name, value in request.headers.raw)
+    if len(target) + sum(headers) > MAX_HEAD_BYTES:
+        reason = f"the request is over the limit of {MAX_HEAD_BYTES // KIB} KiB"
+        raise RefusalError(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, reason)
+
+
+def address_of(request: Request) -> str:
+    return request.client.host if request.client else ""
+
+
+def listen_on(address: str, remedy: str) -> socket.socket:
     host, port = parse_listen(address)
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
@@ -45,14 +60,14 @@ def listen_on(address: str) -> socket.socket:
             (host, port), family=family, backlog=65535, dualstack_ipv6=host == "::"
         )
     except OSError as error:
-        raise UsageError(f"cannot listen on {address}: {cause(error)}; give --listen") from None
+        raise UsageError(f"cannot listen on {address}: {cause(error)}; {remedy}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
     listener.setblocking(False)
     return listener
 
 
-async def serve(listener: socket.socket, context: ssl.SSLContext, app: ASGIApp) -> None:
-    """Until cancelled."""
+async def serve(listener: socket.socket, context: ssl.SSLContext | None, app: ASGIApp) -> None:
+    """Until cancelled. With no `context` there is no TLS."""
     config = uvicorn.Config(
         app,
         ws="none",
@@ -95,10 +110,13 @@ def _has_left(connection: socket.socket) -> bool:
     return bool(hangups.poll(0))
 
 
-async def _attend(connection: socket.socket, context: ssl.SSLContext, protocol: _Protocol) -> None:
+async def _attend(
+    connection: socket.socket, context: ssl.SSLContext | None, protocol: _Protocol
+) -> None:
+    timeout = HANDSHAKE_SECONDS if context else None
     with suppress(OSError, asyncio.TimeoutError):
         transport, _ = await asyncio.get_running_loop().connect_accepted_socket(
-            lambda: protocol, connection, ssl=context, ssl_handshake_timeout=HANDSHAKE_SECONDS
+            lambda: protocol, connection, ssl=context, ssl_handshake_timeout=timeout
         )
         try:
             await asyncio.wait_for(protocol.has_closed.wait(), CONNECTION_SECONDS)

@@ -58,7 +58,7 @@ from agent.records.node import (
 )
 from agent.records.processes import MemoryTrend, NodeConditions, OomVictim, Program, ThreadUse
 from agent.records.runs import Point, Run
-from agent.records.uploads import Batch, NodeState, Parcel, Position, Receipt
+from agent.records.uploads import Batch, NodeLoad, NodeState, Parcel, Position, Receipt
 
 __all__ = [
     "SCHEMA",
@@ -96,6 +96,7 @@ __all__ = [
     "MemSource",
     "MemoryTrend",
     "NodeConditions",
+    "NodeLoad",
     "NodeSample",
     "NodeState",
     "Offsets",

@@ -36,6 +36,19 @@ class Parcel(Struct, frozen=True):
     packed: bytes
 
 
+class NodeLoad(Struct, frozen=True, kw_only=True):
+    """Fields of `node_sample` and of `topology`."""
+
+    jobs: int | None = None
+    cpus_online: int | None = None
+    cpus_allocated: int | None = None
+    cpu_used_percent: float | None = None
+    mem_total_bytes: int | None = None
+    mem_available_bytes: int | None = None
+    gpus: int | None = None
+    gpus_allocated: int | None = None
+
+
 class NodeState(Struct, frozen=True, kw_only=True):
     host: _Name
     cluster: _Name | None = None
@@ -44,6 +57,9 @@ class NodeState(Struct, frozen=True, kw_only=True):
     interval_seconds: _Time  # the longest between two of its uploads
     problems: _Sentences = ()  # of its health
     failed_sources: _Sentences = ()  # their names
+    load: NodeLoad = NodeLoad()
+    # A login node's section `advice` as JSON, so that the pages judge as its commands do.
+    advice: Annotated[bytes, Meta(max_length=65536)] | None = None
 
 
 class Batch(Struct, frozen=True, kw_only=True):

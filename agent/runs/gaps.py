@@ -1,8 +1,14 @@
 """Says why jobs may be missing from a history or from the hub."""
 
-from agent.formats.words import counted, date_and_time
-from agent.records import Gap, UploadStatus
+from collections.abc import Iterable
 
+from agent.formats.words import counted, date_and_time, zoned_time
+from agent.records import Gap, UploadStatus
+from agent.runs.periods import Period
+
+MAX_NAMED = 5
+
+_LOSSES = ("size", "outage", "down", "unsent", "rejected")
 _CAUSES = {
     "new": "the history began only at {until}",
     "age": "the history no longer has the jobs that ended up to {until}; see history.keep",
@@ -23,9 +29,27 @@ _CAUSES = {
 
 def describe_gap(gap: Gap) -> str:
     """A cause that only a newer release knows is given by its name."""
-    times = {"since": date_and_time(gap.since or 0), "until": date_and_time(gap.until)}
+    times = {"since": zoned_time(gap.since or 0), "until": zoned_time(gap.until)}
     known = _CAUSES.get(gap.cause, "{cause}, up to {until}").format(cause=gap.cause, **times)
     return ": ".join(filter(None, (gap.host, known, gap.detail)))
+
+
+def describe_gaps(gaps: Iterable[Gap], period: Period) -> tuple[list[str], list[str]]:
+    """When the records began, if that is within the period; and why jobs may be missing from it.
+
+    With no period, what is only too old to be kept is not missing.
+    """
+    beginnings, missing = [], []
+    for gap in (
+        gap for gap in gaps if period.since <= gap.until and (gap.since or 0) < period.until
+    ):
+        if gap.cause in ("new", "new_hub"):
+            beginnings += [describe_gap(gap)] * bool(period.edges)
+        elif period.edges or gap.cause in _LOSSES or (gap.host and gap.since):
+            missing.append(describe_gap(gap))
+    if len(missing) > MAX_NAMED:
+        missing[MAX_NAMED:] = [f"it has at least {counted(len(missing) - MAX_NAMED, 'more gap')}"]
+    return beginnings, missing
 
 
 def describe_upload(upload: UploadStatus) -> str:

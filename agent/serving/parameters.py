@@ -1,14 +1,16 @@
 """Reads the parameters of a request."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from http import HTTPStatus
 from typing import TypeVar
 from urllib.parse import parse_qsl
 
 from agent.errors import quoted
-from agent.formats.times import parse_time
+from agent.formats.times import parse_month, parse_time
 from agent.runs.ids import as_written
+from agent.runs.periods import Period
 from agent.runs.usage import Selection
 from agent.serving.replies import RefusalError
 
@@ -40,6 +42,23 @@ class Parameters(dict[str, str]):
 
     def time(self, name: str) -> float | None:
         return self.given(name, lambda text: parse_time(text, time.time()))
+
+    def period(self) -> Period:
+        period = Period(self.time("since") or -math.inf, self.time("until") or math.inf)
+        if month := self.given("month", parse_month):
+            if period.edges:
+                raise RefusalError(HTTPStatus.BAD_REQUEST, "month cannot go with since or until")
+            return Period(*month)
+        if period.since >= period.until:
+            raise RefusalError(HTTPStatus.BAD_REQUEST, "until must be later than since")
+        return period
+
+    def choice(self, name: str, choices: Collection[str]) -> str:
+        """The first is the default."""
+        if (chosen := self.get(name, next(iter(choices)))) not in choices:
+            reason = f"{name}: expected one of {', '.join(choices)}, found {quoted(chosen)}"
+            raise RefusalError(HTTPStatus.BAD_REQUEST, reason)
+        return chosen
 
     def edges(self) -> list[float]:
         return self.given("edges", _edges) or []

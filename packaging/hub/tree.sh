@@ -12,7 +12,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 # pip judges a marker by its own Python, which may be older than the hub's.
-sed -n "s/ ; python_full_version >= '3.11'.*//p" "$project/requirements.lock" >"$work/constraints"
+sed "/python_full_version < '3.11'/d; s/ ; .*//" "$project/requirements.lock" >"$work/constraints"
 sed -n '/^hub = \[/,/^\]/s/^ *"\([^;]*\);.*/\1/p' "$project/pyproject.toml" >"$work/requirements"
 echo psycopg >>"$work/requirements" # with the system's libpq, which the system keeps up to date
 
@@ -26,8 +26,8 @@ for version in ${DIST_PYTHONS:-3.11 3.12 3.13 3.14}; do
         --constraint "$work/constraints" --requirement "$work/requirements"
     cp -R "$work/$version/." "$libraries"
 done
-# The agent's package has the last two.
-(cd "$libraries" && rm -rf bin ./*.dist-info/RECORD h11* typing_extensions*)
+# The agent's package has the last three.
+(cd "$libraries" && rm -rf bin ./*.dist-info/RECORD h11* markupsafe* typing_extensions*)
 find "$libraries" -name '*.[ch]' -delete
 find "$libraries" -type f -exec chmod 644 {} +
 

@@ -6,40 +6,10 @@ from pathlib import Path
 
 import pytest
 import slurmdbd
-from guest import IS_V2, sh, submit, until
+from guest import sh, submit, until
+from node_agents import hiding, start_agent
 
 NODES = ("n1", "n2")
-UNIT = Path("/usr/lib/systemd/system/node-agent.service")
-
-
-def hiding(*nodes):
-    """The lines of a unit that keep an agent from seeing the jobs of these nodes."""
-    pattern = (
-        "/sys/fs/cgroup/system.slice/{}_slurmstepd.scope" if IS_V2 else "/sys/fs/cgroup/*/slurm_{}"
-    )
-    paths = sh(f"realpath {' '.join(map(pattern.format, nodes))}").split()
-    return "".join(f"TemporaryFileSystem={path}:ro\n" for path in set(paths))
-
-
-def start_agent(node):
-    """The stock unit, with a config, a socket and a history of its own."""
-    etc, name = f"/etc/node-agent-{node}", f"node-agent-{node}"
-    sh(f"node-agent hub join --into {etc}")
-    Path(f"{etc}/agent.yaml").write_text(
-        f"host: {node}\ninterval: 5s\ncontroller: {{enabled: false}}\n"
-        f"socket: {{path: /run/{name}/agent.sock}}\nhistory: {{file: /var/lib/{name}/history.db}}\n"
-    )
-    own = (
-        "ExecStartPre=\nExecStopPost=\nExecStart=\n"
-        f"ExecStart=/usr/bin/node-agent run --config {etc}/agent.yaml\n"
-        f"EnvironmentFile=\nEnvironmentFile={etc}/hub.secret\nUser={name}\n"
-        f"RuntimeDirectory=\nRuntimeDirectory={name}\nStateDirectory=\nStateDirectory={name}\nLogsDirectory=\n"
-    )
-    others = hiding(*set(NODES) - {node})
-    Path(f"/run/systemd/system/{name}.service").write_text(
-        f"{UNIT.read_text()}\n[Service]\n{own}{others}"
-    )
-    sh(f"systemctl daemon-reload && systemctl start {name}")
 
 
 @pytest.fixture
@@ -53,7 +23,8 @@ def cluster(slurm):
             sh("sed -i 's/^sacct_interval:.*/sacct_interval: 10s/' /etc/node-agent/hub.yaml")
             sh("systemctl enable --now node-agent-hub")
             for node in NODES:
-                start_agent(node)
+                sh(f"node-agent hub join --into /etc/node-agent-{node}")
+                start_agent(node, NODES, "controller: {enabled: false}")
             sh("node-agent hub join --login --into /etc/node-agent")
             login.parent.mkdir(exist_ok=True)
             login.write_text(f"[Service]\n{hiding(*NODES)}")

@@ -17,7 +17,6 @@ What the agent was not told of a Slurm job, it asks of sacct.
 
 import argparse
 import os
-import re
 from collections.abc import Collection
 
 from msgspec import to_builtins
@@ -28,7 +27,7 @@ from agent.advice.submission import Scope
 from agent.cli import job_runs, logs, options
 from agent.cli.daemon_runs import Found, ask_for, latest_job, similar_to
 from agent.cli.query import print_json
-from agent.errors import AgentError, UsageError, quoted
+from agent.errors import AgentError, UsageError
 from agent.records import Run
 from agent.runs.ids import as_written
 
@@ -39,20 +38,20 @@ _JOB_VARIABLES = ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "job", metavar="JOB", nargs="?", type=parse_job, help="its id: 812, 4_1, or all of array 4"
+        "job",
+        metavar="JOB",
+        nargs="?",
+        type=options.parse_job,
+        help="its id: 812, 4_1, or all of array 4",
     )
     job_runs.add_cluster(parser)
+    add_html(parser)
     logs.add_from(parser)
     options.add_query(parser)
 
 
-def parse_job(text: str) -> str:
-    if not re.fullmatch(r"[^,-][^,]{0,255}", text.strip()) or not text.isprintable():
-        raise argparse.ArgumentTypeError(f"expected the id of one job, found {quoted(text)}")
-    return text.strip()
-
-
 def run(args: argparse.Namespace) -> int:
+    check_form(args)
     job, is_inside = _wanted_job(args)
     found = _read(args, job) if args.files else ask_for(args, job, is_inside=is_inside)
     runs, scope, settings = found.runs, found.scope, found.settings
@@ -66,14 +65,26 @@ def run(args: argparse.Namespace) -> int:
         settings = options.origin(args).load().advice
     report, recent = report_of(runs, scope, settings), None
     if found.is_from_hub:
-        own = [part.run for each in report.current for part in report.jobs[each][-1]]
-        recent = recent_advice(own, similar_to(args, own), settings)
-    print_report(report, recent, as_json=args.json)
+        recent = recent_advice(report.runs, similar_to(args, report.runs), settings)
+    print_report(args, report, recent)
     return found.status
 
 
-def print_report(report: Report, recent: Recent | None = None, *, as_json: bool) -> None:
-    if as_json:
+def add_html(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--html", action="store_true", help="print the job's page, as one file")
+
+
+def check_form(args: argparse.Namespace) -> None:
+    if args.html and args.json:
+        raise UsageError("give either --html or --json, not both")
+
+
+def print_report(args: argparse.Namespace, report: Report, recent: Recent | None = None) -> None:
+    if args.html:
+        from agent.pages.job import job_page
+
+        print(job_page(report, recent).encode("ascii", "xmlcharrefreplace").decode())  # any locale
+    elif args.json:
         parts = (part for own in report.jobs.values() for attempt in own for part in attempt)
         of_all = {"nodes_missing": report.scope.nodes_missing, "recent": to_builtins(recent)}
         print_json(as_record(part) | of_all for part in parts)

@@ -23,7 +23,7 @@ from agent.cli import logs, options, period
 from agent.cli.period_runs import PeriodRuns
 from agent.cli.query import print_json
 from agent.errors import UsageError
-from agent.runs.usage import Group, Grouping
+from agent.runs.usage import Grouping
 
 EXAMPLE = "node-agent usage --by account --month 2026-12 --from /var/log/agents.jsonl*"
 
@@ -51,9 +51,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json({args.by: group.name, **msgspec.to_builtins(group)} for group in groups)
     elif args.csv:
-        from agent.cli.render.spreadsheet import print_csv
+        from agent.summaries.usage import csv_of
 
-        print_csv([args.by, *Group.__struct_fields__[1:]], map(msgspec.structs.astuple, groups))
+        print(csv_of(args.by, groups), end="")
     elif groups:
         from agent.cli.render.usage import show_usage
 

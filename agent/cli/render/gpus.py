@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from agent.cli.render.display import Cell, Heading, show, table, text
 from agent.client import Fields
-from agent.formats.words import UNKNOWN, gpu_name, gpus_named, percent, size
+from agent.formats.words import UNKNOWN, gpu_name, percent, size
 from agent.runs.gpu_totals import IDLE_PERCENT
 
 _HEADINGS = (
@@ -29,16 +29,6 @@ def show_gpus(answer: Fields) -> None:
     notes = [*_notes(gpus), *problems, _MODES.get(answer["mode"])]
     grids = [table(_HEADINGS, map(_row, gpus))] if gpus else []
     show(*grids, *map(text, filter(None, notes)))
-
-
-def idle_gpus(uses: Sequence[Fields], *, has_ended: bool) -> Iterator[str]:
-    """Those of one job, by name: ``GPU 0000:65:00.0 was never opened``."""
-    for opened, state in ((False, "never opened"), (True, "held but idle")):
-        idle = [use for use in uses if use["idle"] and use["opened"] is opened]
-        if idle:
-            verbs = ("was", "were") if has_ended or not opened else ("is", "are")
-            names = gpus_named([(use["address"], use["instance"]) for use in idle])
-            yield f"{names} {verbs[len(idle) > 1]} {state}"
 
 
 def _row(gpu: Fields) -> list[Cell]:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from agent.cli.render.display import Cell, Heading, show, table, text
-from agent.cli.render.gpus import idle_gpus
 from agent.client import Fields
 from agent.formats.words import (
     CLAMPED,
     duration,
     hours,
+    idle_gpus,
     memory_share,
     needed_size,
     number,

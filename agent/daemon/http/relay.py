@@ -16,7 +16,7 @@ from agent.serving.replies import Fields, RefusalError
 TIMEOUT_SECONDS = 9.0  # a command waits for ten
 
 ROUTES_OF_BOTH = ("/v1/jobs", "/v1/history", "/v1/runs", "/v1/latest")
-ROUTES_OF_HUB = ("/v1/usage", "/v1/recent", "/v1/hub")
+ROUTES_OF_HUB = ("/v1/usage", "/v1/recent", "/v1/hub", "/v1/link", "/v1/page")
 
 
 class Relay:

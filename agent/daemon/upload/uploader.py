@@ -12,6 +12,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
+from msgspec.structs import replace
 
 from agent import __version__
 from agent.config.settings import HubSettings
@@ -26,6 +27,7 @@ from agent.records import (
     Health,
     JobEnded,
     JobStarted,
+    NodeLoad,
     NodeState,
     Receipt,
     Record,
@@ -170,6 +172,7 @@ class Uploader:
         if not snapshot.host:
             raise SourceError("this node's name is unknown; set host in the config")
         capacity, problems = snapshot.capacity, snapshot.health.problems if snapshot.health else ()
+        load = msgspec.convert(snapshot.node, NodeLoad, from_attributes=True)
         return NodeState(
             host=snapshot.host,
             cluster=capacity.cluster or next(iter(capacity.scheduler_clusters.values()), None),
@@ -178,6 +181,8 @@ class Uploader:
             interval_seconds=self._settings.interval,
             problems=tuple(map(message_of, problems[:100])),
             failed_sources=tuple(name for name in snapshot.node_failures if name != "hub"),
+            load=replace(load, gpus=snapshot.topology and snapshot.topology.gpus),
+            advice=msgspec.json.encode(snapshot.config.advice) if self._settings.login else None,
         )
 
     def _take_status(self, state: Outgoing, sent_time: float | None) -> None:

@@ -1,19 +1,16 @@
 """The answers about jobs, in the form that an agent gives them."""
 
-import math
 from http import HTTPStatus
 from typing import cast, get_args
 
 import msgspec
 from sqlalchemy import func
 
-from agent.errors import quoted
 from agent.formats.units import parse_switch
 from agent.hub.questions import coverage, jobs, recent, sums
 from agent.hub.questions.view import View
 from agent.hub.store.tables import runs
 from agent.records import JobRecord, JobSample
-from agent.runs.periods import Period
 from agent.runs.timeline import points_around
 from agent.runs.usage import Grouping
 from agent.serving.parameters import Parameters
@@ -58,7 +55,7 @@ def running_jobs(view: View, asked: Parameters) -> Fields:
 
 
 def ended_jobs(view: View, asked: Parameters) -> Fields:
-    period, edges = _period(asked), asked.edges()
+    period, edges = asked.period(), asked.edges()
     chosen = [
         runs.c.running_at.is_(None),
         runs.c.ended >= max(period.since, 0),
@@ -80,8 +77,8 @@ def ended_jobs(view: View, asked: Parameters) -> Fields:
 
 
 def usage(view: View, asked: Parameters) -> Fields:
-    period, only_ended = _period(asked), bool(asked.given("ended", parse_switch))
-    by = asked.given("by", _grouping) or "user"
+    period, only_ended = asked.period(), bool(asked.given("ended", parse_switch))
+    by = cast(Grouping, asked.choice("by", get_args(Grouping)))
     return {
         "groups": sums.usage(view, by, period, asked.selection(), only_ended=only_ended),
         "gaps": coverage.of_period(view, period, needs_details=False),
@@ -94,16 +91,3 @@ def _as_sample(job: JobRecord) -> JobSample:
 
 def _on(host: str | None, job: JobRecord) -> Fields:
     return {"host": host, **msgspec.to_builtins(job)}
-
-
-def _period(asked: Parameters) -> Period:
-    period = Period(asked.time("since") or -math.inf, asked.time("until") or math.inf)
-    if period.since >= period.until:
-        raise RefusalError(HTTPStatus.BAD_REQUEST, "until must be later than since")
-    return period
-
-
-def _grouping(text: str) -> Grouping:
-    if text not in get_args(Grouping):
-        raise ValueError(f"expected one of {', '.join(get_args(Grouping))}, found {quoted(text)}")
-    return cast(Grouping, text)

@@ -94,7 +94,7 @@ def _opened(view: View, row: Any) -> Iterator[Found]:
     try:
         document = unpack(row.packed)
     except ValueError as error:
-        view.problem = f"the stored record of job {row.job} on {row.host} is unreadable: {error}"
+        view.unreadable = f"the record of job {row.job} on {row.host} is unreadable: {error}"
         return
     job: JobRecord = replace(document.job, **{fact: getattr(row, fact) for fact in SHARED_FACTS})
     yield Found(row.host, replace(document, job=job), row.running_at is not None)

@@ -1,17 +1,19 @@
 """Which nodes are well, unhealthy or silent."""
 
 from collections.abc import Collection
-from typing import Literal
+from contextlib import suppress
+from typing import Any, Literal
 
 import msgspec
 from sqlalchemy import select
 
+from agent.advice.rules import AdviceSettings
 from agent.formats import hostlist
 from agent.hub.questions.view import View
 from agent.hub.store.database import AnyRow
 from agent.hub.store.nodes import BOOT_SECONDS
 from agent.hub.store.tables import awaited, nodes
-from agent.records import Gap, NodeState
+from agent.records import Gap, NodeLoad, NodeState
 
 _State = Literal["ok", "unhealthy", "silent", "stopped", "unheard"]
 
@@ -27,6 +29,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True):
     problems: tuple[str, ...] = ()
     failed_sources: tuple[str, ...] = ()
     has_old_secret: bool = False
+    load: NodeLoad = NodeLoad()  # not known of one that is silent or has stopped
 
 
 def all_nodes(view: View, secrets: Collection[str]) -> list[Node]:
@@ -35,6 +38,15 @@ def all_nodes(view: View, secrets: Collection[str]) -> list[Node]:
     found = [_node(row, view.now, row.name in overdue, secrets) for row in rows]
     found += (Node(host=name, state="unheard") for name in overdue.keys() - {r.name for r in rows})
     return sorted(found, key=lambda node: hostlist.natural(node.host))
+
+
+def advice_settings(view: View, login_secrets: Collection[str]) -> Any:
+    """Those of the login node that was heard from last. `login_secrets` are digests."""
+    of_login = select(nodes.c.state).where(nodes.c.secret_digest.in_(login_secrets))
+    for state in view.db.scalars(of_login.order_by(nodes.c.heard_at.desc()).limit(1)):
+        with suppress(ValueError):
+            return msgspec.json.decode(_decode(state).advice or b"", type=AdviceSettings)
+    return AdviceSettings()
 
 
 def present_gaps(view: View) -> list[Gap]:
@@ -71,4 +83,5 @@ def _node(row: AnyRow, now: float, is_overdue: bool, secrets: Collection[str]) -
         problems=told.problems,
         failed_sources=told.failed_sources,
         has_old_secret=row.secret_digest not in secrets,
+        load=told.load if state in ("ok", "unhealthy") else NodeLoad(),
     )

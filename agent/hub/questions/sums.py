@@ -5,10 +5,10 @@ The rest are cut at the edges by the code that a node uses, and so the figures a
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 
 import msgspec
-from sqlalchemy import ColumnElement, and_, func, select, union_all
+from sqlalchemy import ColumnElement, and_, case, false, func, or_, select, union_all
 
 from agent.hub.questions.view import View
 from agent.hub.store.database import AnyRow, AnySelect, in_lists
@@ -23,6 +23,8 @@ from agent.runs.periods import Period, hours_in
 from agent.runs.timeline import points_around
 from agent.runs.usage import Group, Grouping, Selection, Sums, groups_of, sums_of
 
+JOB_KEY = tuple(job_sums.c[name] for name in ("job", "cluster", "began", "ended"))
+
 _LAST_SECOND = 2**40
 
 _Names = dict[tuple[str, str | None], str]  # by cluster and uid
@@ -31,9 +33,11 @@ _Names = dict[tuple[str, str | None], str]  # by cluster and uid
 def usage(
     view: View, by: Grouping, period: Period, selection: Selection, *, only_ended: bool
 ) -> list[Group]:
-    since, until = math.ceil(max(period.since, 0)), math.floor(min(period.until, _LAST_SECOND))
-    names: _Names = {(u.cluster, u.uid): u.name for u in view.db.execute(select(users))}
-    cut = _cut_jobs(view, _ids_to_cut(view, since, until, selection), period, names)
+    (since, until), names = whole_seconds(period), user_names(view)
+    of_job: dict[str, set[int]] = defaultdict(set)
+    for part in rows_to_cut(view, period, view.is_selected(job_sums, selection)):
+        of_job[part.job].update(msgspec.msgpack.decode(part.run_ids))
+    cut = ([run for _, run in job] for job in counted(view, of_job.values(), period, names))
     sums = sums_of(([r for r in job if r.is_over or not only_ended] for job in cut), by)
     for row in view.db.execute(_stored_sums(view, by, since, until, selection)).mappings():
         name = row[by] or (
@@ -46,6 +50,15 @@ def usage(
             if row[hours] is not None:
                 sums[name].hours[hours] += row[hours]
     return groups_of(sums)
+
+
+def whole_seconds(period: Period) -> tuple[int, int]:
+    """Those that lie within it."""
+    return math.ceil(max(period.since, 0)), math.floor(min(period.until, _LAST_SECOND))
+
+
+def user_names(view: View) -> _Names:
+    return {(user.cluster, user.uid): user.name for user in view.db.execute(select(users))}
 
 
 def _stored_sums(
@@ -86,8 +99,9 @@ def _between(
         yield and_(ended >= inner[1], ended < outer[1], began >= inner[0])
 
 
-def _ids_to_cut(view: View, since: int, until: int, selection: Selection) -> list[list[int]]:
-    """For each job id, the runs that are in no stored sum of the period."""
+def rows_to_cut(view: View, period: Period, is_wanted: ColumnElement[bool]) -> set[AnyRow]:
+    """The rows of `job_sums` whose runs are in no stored sum of the period."""
+    since, until = whole_seconds(period)
     longest = view.db.scalar(select(store.c.longest_seconds)) or 0
     began, ended = job_sums.c.began, job_sums.c.ended
     conditions = (
@@ -95,29 +109,26 @@ def _ids_to_cut(view: View, since: int, until: int, selection: Selection) -> lis
         and_(began >= since - 1 - longest, began < since, ended >= since - 1),
         and_(began >= until - longest, began <= until, ended >= until),
     )
-    rows = view.select(job_sums, job_sums.c.job, job_sums.c.run_ids)
-    rows = rows.where(view.is_selected(job_sums, selection))
-    of_job: dict[str, set[int]] = defaultdict(set)
-    for condition in conditions:
-        for job, ids in view.db.execute(rows.where(condition)):
-            of_job[job].update(msgspec.msgpack.decode(ids))
-    return list(map(list, of_job.values()))
+    rows = view.select(job_sums, *JOB_KEY, job_sums.c.run_ids).where(is_wanted)
+    return {row for condition in conditions for row in view.db.execute(rows.where(condition))}
 
 
-def _cut_jobs(
-    view: View, jobs: Sequence[list[int]], period: Period, names: _Names
-) -> Iterator[list[Counted]]:
-    rows = view.select(runs, runs, documents.c.packed)
-    rows = rows.outerjoin(documents, documents.c.run == runs.c.id)
+def counted(
+    view: View, jobs: Iterable[Collection[int]], period: Period, names: _Names
+) -> Iterator[list[tuple[AnyRow, Counted]]]:
+    """For each of the `jobs`, which are the ids of their runs, those that reach into the period."""
+    is_cut = or_(false(), *((runs.c.began < at) & (runs.c.ended > at) for at in period.edges))
+    packed = select(documents.c.packed).where(documents.c.run == runs.c.id).scalar_subquery()
+    rows = view.select(runs, runs, case((is_cut, packed)).label("packed"))
     for some in in_lists(jobs):
-        of_job = defaultdict(list)
+        found = {}
         for ids in in_lists(run for job in some for run in job):
             for run in view.db.execute(rows.where(runs.c.id.in_(ids))):
                 line = line_in(run)
                 line.user = line.user or names.get((line.cluster or "", line.uid))
                 if hours := hours_in(period, line, _samples(run, line, period)):
-                    of_job[run.job].append(Counted(line, line.is_end, hours, not run.running_at))
-        yield from of_job.values()
+                    found[run.id] = run, Counted(line, line.is_end, hours, not run.running_at)
+        yield from ([found[run] for run in sorted(job) if run in found] for job in some)
 
 
 def _samples(run: AnyRow, line: JobLine, period: Period) -> list[JobLine]:

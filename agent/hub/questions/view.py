@@ -19,6 +19,8 @@ from agent.hub.store.database import AnySelect
 from agent.hub.store.tables import runs, users
 from agent.runs.usage import Selection
 
+_BEHIND = "the hub is still adding up jobs that have just come"
+
 
 def unindexed(uid: ColumnElement[str]) -> ColumnElement[str]:
     """SQLite would otherwise look for one job among all the runs of its owner."""
@@ -26,9 +28,16 @@ def unindexed(uid: ColumnElement[str]) -> ColumnElement[str]:
 
 
 class View:
-    def __init__(self, db: Connection, rights: Rights, now: float) -> None:
-        self.db, self.rights, self.now = db, rights, now
-        self.problem: str | None = None  # why the answer may lack something
+    def __init__(
+        self, db: Connection, rights: Rights, now: float, *, is_behind: bool = False
+    ) -> None:
+        self.db, self.rights, self.now, self._is_behind = db, rights, now, is_behind
+        self.unreadable: str | None = None  # names a record that had to be left out
+
+    @property
+    def problem(self) -> str | None:
+        """Why the answer may lack something."""
+        return _BEHIND if self._is_behind else self.unreadable
 
     def select(self, table: FromClause, *columns: Any) -> AnySelect:
         """From a table of runs, of sums or of sacct's entries; with no `columns`, all of them."""
@@ -40,10 +49,10 @@ class View:
             return found.where(is_own | func.lower(table.c.account).in_(accounts))
         return found.where(is_own)
 
-    def by_owner(self) -> ColumnElement[bool]:
+    def by_owner(self, table: FromClause = runs) -> ColumnElement[bool]:
         """Adds nothing to the filter, but lets a search of all runs use the index of owners."""
         is_only_own = not (self.rights.sees_all or self.rights.accounts)
-        return runs.c.uid == self.rights.uid if is_only_own else true()
+        return table.c.uid == self.rights.uid if is_only_own else true()
 
     def is_selected(self, table: FromClause, selection: Selection) -> ColumnElement[bool]:
         """As `Selection.has`. A user's name is known even for a run whose own record lacks it."""

@@ -13,7 +13,7 @@ from agent.advice.report import report_of, run_from
 from agent.advice.submission import Scope
 from agent.cli import complain, job_runs, options
 from agent.cli.commands.cluster import reach
-from agent.cli.commands.report import parse_job, print_report
+from agent.cli.commands.report import add_html, check_form, print_report
 from agent.cluster.answers import folded
 from agent.cluster.outcomes import check_host
 from agent.errors import AgentError
@@ -25,14 +25,16 @@ EXAMPLE = "node-agent cluster report 812"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB", type=parse_job, help="the job's id")
+    parser.add_argument("job", metavar="JOB", type=options.parse_job, help="the job's id")
     parser.add_argument("--json", action="store_true", help="print a record for each node's run")
+    add_html(parser)
     job_runs.add_cluster(parser)
     reach.add_hosts(parser, required=False)
     reach.add_transport(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    check_form(args)
     args.hosts = args.hosts or _nodes(args)
     runs: dict[tuple[str | None, str], Run] = {}  # two names may lead to one agent
     errors = []
@@ -50,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
         )
         found = job_runs.of_one_cluster(args.job, found, args.cluster)
         report = report_of(found, Scope(not errors, tasks), options.origin(args).load().advice)
-        print_report(report, as_json=args.json)
+        print_report(args, report)
     for line in folded(errors):
         complain(line)
     return 1 if errors else 0

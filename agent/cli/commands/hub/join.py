@@ -7,14 +7,13 @@ add records. A login node's can ask in any user's name, so keep it from the comp
 import argparse
 import json
 import os
-import socket
 
 from agent import paths
 from agent.cli import options
 from agent.cli.commands.hub import flags
 from agent.errors import AgentError, cause, printable
 from agent.formats.units import parse_url
-from agent.hub.settings import parse_listen
+from agent.hub.settings import url_of
 from agent.hub.state import State
 
 EXAMPLE = "node-agent hub join --into image/etc/node-agent --at /etc/node-agent"
@@ -44,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
         last, secret = state.remembered(), state.secrets("login" if args.login else "node")[0]
         certificate = None if last.certificate else state.read(state.certificate)
     settings = {
-        "url": args.url or list(flags.settings(args).url) or [_url(last.listen)],
+        "url": args.url or list(flags.settings(args).url) or [url_of(last.listen)],
         "certificate": certificate and f"{at}/hub.crt",
         "secret_file": f"{at}/hub.secret",
         "login": args.login,
@@ -66,12 +65,6 @@ def run(args: argparse.Namespace) -> int:
             state.write(path := os.path.join(args.into, name), text, mode)
             print(printable(path))
     return 0
-
-
-def _url(listen: str) -> str:
-    host, port = parse_listen(listen)
-    host = socket.gethostname() if host in ("0.0.0.0", "::") else host
-    return f"https://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 def _make_directory(path: str) -> None:

@@ -12,6 +12,7 @@ from agent.runs import efficiency
 from agent.runs.efficiency import active_seconds, cpus_given, mean_cpus
 from agent.runs.figures import cpus_busy_together, held_at_once, total
 from agent.runs.ids import array_of
+from agent.summaries.job import Fact, time_used_percent
 
 
 def title(runs: Sequence[Run], all_tasks: int | None) -> str:
@@ -30,15 +31,15 @@ def title(runs: Sequence[Run], all_tasks: int | None) -> str:
     return f"Array {array}{name}, {tasks}: {counts}"
 
 
-def facts(runs: Sequence[Run]) -> Iterator[tuple[str, str]]:
-    """Each with its label."""
+def facts(runs: Sequence[Run]) -> Iterator[Fact]:
+    """The time and the memory that were used are those of the task that took most."""
     of_job = defaultdict(list)
     for run in runs:
         of_job[run.job.job].append(run)
     tasks = list(of_job.values())
-    yield "Time", _time(tasks, told(runs, "time_limit_seconds"))
-    yield "CPUs", _cpus(tasks)
-    yield "Memory", _memory(tasks)
+    yield Fact("Time", _time(tasks, told(runs, "time_limit_seconds")), time_used_percent(runs))
+    yield _cpus(tasks)
+    yield _memory(tasks)
 
 
 def _time(tasks: Sequence[Attempt], limit: int | None) -> str:
@@ -47,22 +48,24 @@ def _time(tasks: Sequence[Attempt], limit: int | None) -> str:
     return f"{duration(total(seconds))} in all; a task ran {_spread(seconds, duration)}{of_limit}"
 
 
-def _cpus(tasks: Sequence[Attempt]) -> str:
+def _cpus(tasks: Sequence[Attempt]) -> Fact:
     jobs = [run.job for task in tasks for run in task]
     used = total(job.cpu_seconds for job in jobs)
     held = total((cpus := mean_cpus(job)) and cpus * (active_seconds(job) or 0) for job in jobs)
     in_all = f"{duration(used)} of CPU time in all, of {duration(held)} given"
     given = (held_at_once(task, cpus_given) for task in tasks)
     busy = map(efficiency.percent, map(cpus_busy_together, tasks), given)
-    share = percent(efficiency.percent(used, held))
-    return f"{in_all} ({share}); a task was {_spread(busy, percent, ' busy')}"
+    share = efficiency.percent(used, held)
+    text = f"{in_all} ({percent(share)}); a task was {_spread(busy, percent, ' busy')}"
+    return Fact("CPUs", text, share)
 
 
-def _memory(tasks: Sequence[Attempt]) -> str:
+def _memory(tasks: Sequence[Attempt]) -> Fact:
     """The tasks' memory on one node, since memory is asked for by the node."""
-    needed = (max(run.job.mem_needed_peak_bytes or 0 for run in task) or None for task in tasks)
+    needed = [max(run.job.mem_needed_peak_bytes or 0 for run in task) or None for task in tasks]
     given = max(run.job.mem_allocated_bytes or 0 for task in tasks for run in task)
-    return f"{size(given)} given to each; " * bool(given) + f"a task needed {_spread(needed, size)}"
+    text = f"{size(given)} given to each; " * bool(given) + f"a task needed {_spread(needed, size)}"
+    return Fact("Memory", text, efficiency.percent(max(filter(None, needed), default=None), given))
 
 
 def _spread(

@@ -1,18 +1,19 @@
 """CSV that is safe to open in a spreadsheet."""
 
 import csv
-import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from io import StringIO
 
 from agent.errors import printable
 
 
-def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Prints CSV with all text quoted, since some spreadsheets also split at a semicolon."""
-    print(",".join(headings))
-    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+def as_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """All text is quoted, since some spreadsheets also split at a semicolon."""
+    text = StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     writer.writerows(map(_cell, row) for row in rows)
+    return f"{','.join(headings)}\n{text.getvalue()}"
 
 
 def _cell(value: object) -> object:

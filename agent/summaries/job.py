@@ -1,26 +1,27 @@
 """The sentences at the top of a report: what a job was given, what it used, and how it ended."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from msgspec import to_builtins
 
 from agent.advice.submission import told
 from agent.advice.waits import WAIT_WORDS, wait_percent
-from agent.cli.render.gpus import idle_gpus
 from agent.formats import hostlist
 from agent.formats.words import (
     amount,
     counted,
     duration,
     energy,
+    idle_gpus,
     number,
     percent,
     size,
-    time_of_day,
 )
 from agent.records import JobEnded, Run
+from agent.runs import efficiency
 from agent.runs.efficiency import mean_cpus, wall_seconds
 from agent.runs.figures import (
     cpus_busy_together,
@@ -47,6 +48,15 @@ _ENDINGS = {
 }
 
 
+Clock = Callable[[float | None], str]  # writes a time
+
+
+class Fact(NamedTuple):
+    label: str
+    text: str
+    used_percent: float | None = None  # of what the job was given
+
+
 def title(runs: Sequence[Run]) -> str:
     known = partial(told, runs)
     owner = known("user") or (known("uid") and f"uid {known('uid')}")
@@ -63,50 +73,57 @@ def title(runs: Sequence[Run]) -> str:
     return " ".join(filter(None, words)) + "".join(labels)
 
 
-def facts(runs: Sequence[Run], earlier: Sequence[Sequence[Run]]) -> Iterator[tuple[str, str]]:
-    """Each with its label. `runs` are the last attempt's, and `earlier` the attempts before it."""
+def facts(runs: Sequence[Run], earlier: Sequence[Sequence[Run]], clock: Clock) -> Iterator[Fact]:
+    """`runs` are the last attempt's, and `earlier` the attempts before it."""
     jobs = [run.job for run in runs]
-    yield "Time", _life(runs)
-    yield "Result", _result(runs)
-    yield "CPUs", _cpus(runs)
-    yield "Memory", _memory(jobs)
+    yield Fact("Time", _life(runs, clock), time_used_percent(runs))
+    yield Fact("Result", _result(runs, clock))
+    yield _cpus(runs)
+    yield _memory(jobs)
     if gpus := _gpus(runs):
-        yield "GPUs", gpus
+        yield gpus
     if waits := _waits(jobs):
-        yield "Waited", waits
+        yield Fact("Waited", waits)
     for attempt in earlier[-_MAX_EARLIER_RUNS:]:
         if is_another_job(attempt, runs):
-            yield "Earlier", f"Another job had this id: {title(attempt)}."
+            yield Fact("Earlier", f"Another job had this id: {title(attempt)}.")
             continue
         used = duration(total(run.job.cpu_seconds for run in attempt))
-        yield "Earlier", f"{_life(attempt)}, with {used} of CPU time. {_result(attempt)}"
+        life, result = _life(attempt, clock), _result(attempt, clock)
+        yield Fact("Earlier", f"{life}, with {used} of CPU time. {result}")
     if len(earlier) > _MAX_EARLIER_RUNS:
         others = counted(len(earlier) - _MAX_EARLIER_RUNS, "other run")
-        yield "Earlier", f"{others}; --json has them all"
+        yield Fact("Earlier", f"{others}; --json has them all")
 
 
-def limits(runs: Sequence[Run], nodes_missing: str | None) -> Iterator[tuple[str, str]]:
-    """What the figures lack, each with its label."""
+def limits(runs: Sequence[Run], nodes_missing: str | None, clock: Clock) -> Iterator[Fact]:
+    """What the figures lack."""
     if nodes_missing:
-        yield "Missing", f"{nodes_missing} sent nothing of this job, and is in none of its figures."
+        text = f"{nodes_missing} sent nothing of this job, and is in none of its figures."
+        yield Fact("Missing", text)
     now = time.time()
     read = min((run.job.read_time or now for run in runs if run.running), default=now)
     if _FRESH_SECONDS < now - read <= _STALE_SECONDS:
-        yield "As of", f"{time_of_day(read, now)}, which is {duration(round(now - read))} ago"
+        yield Fact("As of", f"{clock(read)}, which is {duration(round(now - read))} ago")
 
 
-def _life(runs: Sequence[Run]) -> str:
+def time_used_percent(runs: Sequence[Run]) -> float | None:
+    """That of the longest run. A time limit leaves out any suspension."""
+    longest = max(efficiency.active_seconds(run.job) or 0 for run in runs)
+    return efficiency.percent(longest or None, told(runs, "time_limit_seconds"))
+
+
+def _life(runs: Sequence[Run], clock: Clock) -> str:
     job = max((run.job for run in runs), key=lambda job: wall_seconds(job) or 0)
-    wall, now = wall_seconds(job), time.time()
-    if wall is None:
+    if (wall := wall_seconds(job)) is None:
         return "unknown: its start was not seen"
-    start = time_of_day(job.start_time, now)
+    start = clock(job.start_time)
     if any(run.running for run in runs):
         words = f"{duration(wall)} so far, from {start}"
     elif job.end_time is None:
         words = f"at least {duration(wall)}, from {start}; its end was not seen"
     else:
-        words = f"{duration(wall)}, from {start} to {time_of_day(job.end_time, now)}"
+        words = f"{duration(wall)}, from {start} to {clock(job.end_time)}"
     suspended = (
         f", suspended for {duration(job.suspended_seconds)}" if job.suspended_seconds else ""
     )
@@ -114,7 +131,7 @@ def _life(runs: Sequence[Run]) -> str:
     return words + suspended + (f"; its limit was {duration(limit)}" if limit else "")
 
 
-def _result(runs: Sequence[Run]) -> str:
+def _result(runs: Sequence[Run], clock: Clock) -> str:
     """How the job ended, by the one node that was told its state."""
     job = max((run.job for run in runs), key=lambda job: (bool(job.state), bool(job.exit_code)))
     kills = sum(run.job.oom_kills or 0 for run in runs)
@@ -128,7 +145,7 @@ def _result(runs: Sequence[Run]) -> str:
         words = "It is suspended." if job.suspended else "It is running."
         last_read, now = max(run.job.read_time or 0 for run in runs), time.time()
         if 0 < last_read < now - _STALE_SECONDS:
-            words = f"No end is known. It was last read at {time_of_day(last_read, now)}."
+            words = f"No end is known. It was last read at {clock(last_read)}."
     elif kills:
         return f"It ran out of memory ({counted(kills, 'OOM kill')})."
     elif has_status:
@@ -141,7 +158,7 @@ def _result(runs: Sequence[Run]) -> str:
     return words + of_kills
 
 
-def _cpus(runs: Sequence[Run]) -> str:
+def _cpus(runs: Sequence[Run]) -> Fact:
     given, busy = held_at_once(runs, mean_cpus), cpus_busy_together(runs)
     used = total(run.job.cpu_seconds for run in runs)
     words = [f"{number(given)} given" if given else "not known how many it was given"]
@@ -151,10 +168,10 @@ def _cpus(runs: Sequence[Run]) -> str:
     if used is not None:
         is_early = any(not run.job.complete for run in runs)
         words.append(f"{duration(used)} of CPU time{' when last read' * is_early}")
-    return ", ".join(words)
+    return Fact("CPUs", ", ".join(words), efficiency.percent(busy, given))
 
 
-def _memory(jobs: Sequence[JobEnded]) -> str:
+def _memory(jobs: Sequence[JobEnded]) -> Fact:
     """The memory of the node that needed the most, since it is asked for by the node."""
     job = max(jobs, key=lambda job: job.mem_needed_peak_bytes or job.mem_peak_bytes or 0)
     given, needed, peak = job.mem_allocated_bytes, job.mem_needed_peak_bytes, job.mem_peak_bytes
@@ -171,15 +188,16 @@ def _memory(jobs: Sequence[JobEnded]) -> str:
     words += (f"{size(figure)} {place}" for place, figure in others.items() if figure)
     if job.end_time is None and job.state:  # it may have taken much more before its end
         words[-1] += " when last read"
-    return ", ".join(words) + ", on the node that needed most" * (len(jobs) > 1)
+    text = ", ".join(words) + ", on the node that needed most" * (len(jobs) > 1)
+    return Fact("Memory", text, efficiency.percent(needed, given))
 
 
-def _gpus(runs: Sequence[Run]) -> str:
+def _gpus(runs: Sequence[Run]) -> Fact | None:
     jobs = [run.job for run in runs]
     uses = [use for job in jobs for use in job.gpu_use or ()]
     given = held_at_once(runs, lambda job: job.gpus)
     if not uses:
-        return f"{given:.0f} given" if given else ""
+        return Fact("GPUs", f"{given:.0f} given") if given else None
     words = [f"{given:.0f} given" if given else f"{len(uses)} used"]
     if (busy := total(use.busy_percent for use in uses)) is not None:
         words.append(f"{percent(busy / len(uses))} busy on average")
@@ -199,7 +217,7 @@ def _gpus(runs: Sequence[Run]) -> str:
     ]
     if len(idle) > _MAX_IDLE_GPUS:
         idle[_MAX_IDLE_GPUS:] = ["--json has the other idle ones"]
-    return "; ".join([", ".join(words), *idle])
+    return Fact("GPUs", "; ".join([", ".join(words), *idle]), busy and busy / len(uses))
 
 
 def _waits(jobs: Sequence[JobEnded]) -> str:

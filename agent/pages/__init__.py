@@ -1,0 +1,1 @@
+"""Web pages, drawn whole on the server: each is one file that fetches nothing."""

@@ -1,0 +1,94 @@
+"""A job's CPUs, memory and GPUs over its life, summed over its nodes: what its charts draw."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from agent.formats.words import amount, size
+from agent.records import Run
+from agent.runs.efficiency import cpus_given
+from agent.runs.figures import Period, held_at_once, periods_of, span_of
+
+MIN_PERIODS = 3
+
+Column = float | None  # None is a time with no reading
+
+
+class Series(NamedTuple):
+    label: str
+    columns: list[Column]  # for equal parts of the job's life
+    given: float | None
+    form: Callable[[float], str]
+
+    @property
+    def highest(self) -> float:
+        return max(column or 0 for column in self.columns)
+
+
+class Course(NamedTuple):
+    start: float
+    seconds: float
+    series: list[Series]  # each that has a reading
+
+
+def course_of(runs: Sequence[Run], count: int) -> Course | None:
+    """In `count` columns; None if the job was read too seldom."""
+    if not (spans := list(filter(None, map(span_of, runs)))):
+        return None
+    start, end = min(span[0] for span in spans), max(span[1] for span in spans)
+    edges = [start + (end - start) * index / count for index in range(count + 1)]
+    most_periods, of_runs = 0, []
+    for periods in map(periods_of, runs):
+        most_periods = max(most_periods, len(periods))
+        of_runs.append(_columns(periods, edges))
+    cpus, memory, gpus = (
+        list(map(_sum, zip(*rows, strict=True))) for rows in zip(*of_runs, strict=True)
+    )
+    every = (
+        Series("CPUs", cpus, held_at_once(runs, cpus_given), amount),
+        Series("Memory", memory, held_at_once(runs, lambda job: job.mem_allocated_bytes), size),
+        Series("GPUs", gpus, held_at_once(runs, lambda job: len(job.gpu_use or ())), amount),
+    )
+    series = [each for each in every if each.columns.count(None) < count]
+    return Course(start, end - start, series) if series and most_periods >= MIN_PERIODS else None
+
+
+def _columns(periods: list[Period], edges: list[float]) -> tuple[list[Column], ...]:
+    """The mean of the CPUs, the most memory and the mean of the GPUs, between each two edges."""
+    count = len(edges) - 1
+    cpus, gpus = _Means(count), _Means(count)
+    memory: list[Column] = [None] * count
+    for start, end, cpus_busy, needed, gpus_busy in periods:
+        first, last = bisect_right(edges, start) - 1, min(bisect_left(edges, end), count) - 1
+        if first > last:
+            continue
+        head, tail = min(end, edges[first + 1]) - start, min(end, edges[last + 1]) - edges[last]
+        if cpus_busy is not None:
+            cpus.add(cpus_busy, first, last, head, tail)
+        if gpus_busy is not None:
+            gpus.add(gpus_busy, first, last, head, tail)
+        if needed:
+            memory[first : last + 1] = [max(needed, memory[first] or 0)] + [needed] * (last - first)
+    return cpus.columns, memory, gpus.columns
+
+
+class _Means:
+    """The mean of a rate in each column, over the seconds for which the rate is known."""
+
+    def __init__(self, count: int) -> None:
+        self.columns: list[Column] = [None] * count
+        self._seconds = 0.0  # of the last column that has a mean
+
+    def add(self, rate: float, first: int, last: int, head: float, tail: float) -> None:
+        """Adds the next period, with `head` seconds in column `first` and `tail` in `last`."""
+        if (mean := self.columns[first]) is None:
+            mean, self._seconds = rate, 0.0
+        self._seconds += head
+        self.columns[first] = mean + (rate - mean) * head / self._seconds
+        if last > first:
+            self.columns[first + 1 : last + 1] = [rate] * (last - first)
+            self._seconds = tail
+
+
+def _sum(figures: Sequence[Column]) -> Column:
+    return sum(filter(None, figures)) if figures.count(None) < len(figures) else None
