@@ -63,6 +63,7 @@ def job_page(
         options=joined_options(parts),
         recent=recent,
         owner=told(runs, "user") or told(runs, "uid"),
+        cluster=told(runs, "cluster"),
         array=array,
         asked=asked,
         programs=list(programs.rows(runs, MAX_PROGRAMS)),

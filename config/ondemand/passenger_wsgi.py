@@ -15,6 +15,7 @@ from urllib.parse import quote, urlencode
 
 SOCKET = os.environ.get("NODE_AGENT_SOCKET", "/run/node-agent/agent.sock")
 TIMEOUT_SECONDS = 10
+PLAIN = {"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
 
 Fields = Mapping[str, Any]
 Answer = Tuple[int, Mapping[str, str], str]  # a status, headers and a body
@@ -34,7 +35,8 @@ def answer(environ: Fields) -> Answer:
     if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
         return refusal(HTTPStatus.METHOD_NOT_ALLOWED, "they can only be read")
     if not environ.get("PATH_INFO"):  # the pages' links are relative, and so need the slash
-        return HTTPStatus.SEE_OTHER, {"Location": quote(environ.get("SCRIPT_NAME", "")) + "/"}, ""
+        location = quote(environ.get("SCRIPT_NAME", "")) + "/"
+        return HTTPStatus.SEE_OTHER, {**PLAIN, "Location": location}, ""
     target = f"{environ['PATH_INFO'][1:]}?{environ.get('QUERY_STRING', '')}"
     try:
         status, fields = ask("/v1/page?" + urlencode({"target": target}))
@@ -56,5 +58,4 @@ def ask(question: str) -> Tuple[int, Fields]:
 
 
 def refusal(status: int, reason: str) -> Answer:
-    headers = {"Content-Type": "text/plain; charset=utf-8", "X-Content-Type-Options": "nosniff"}
-    return status, headers, f"The job reports cannot be shown: {reason}.\n"
+    return status, PLAIN, f"The job reports cannot be shown: {reason}.\n"

@@ -93,20 +93,24 @@ def describe(socket: str, *, is_made_up: bool) -> str:
 
 def what_to_try(socket: str, example: str, recording: Path) -> list[str]:
     command = os.path.relpath(Path(sys.executable).with_name("node-agent"))
-    report, top = f"report {example} --socket {socket}", f"top --socket {socket}"
+    report, steps = f"report {example} --socket {socket}", f"steps --socket {socket}"
     if HAS_HUB:
         link = output_of("web", example, "--socket", socket).strip()
         text = ["Open this link, which works once and for two minutes:", f"  {link}"]
         text.append("The jobs of the cluster lab-recording were recorded on real Slurm, in a lab.")
         tries = {
             report: "a job's advice",
-            top: "this node, live",
+            steps: "each step's use now",
             f"web --socket {socket}": "a new link",
         }
     else:
         text = ["The hub and its pages need Python 3.11. The job below was recorded in a lab."]
         report = f"report {example} --from {recording}"
-        tries = {report: "its advice", f"{report} --html >job.html": "its page", top: "this node"}
+        tries = {
+            report: "its advice",
+            f"{report} --html >job.html": "its page",
+            steps: "each step's use now",
+        }
     width = max(map(len, tries))
     listed = (f"  {command} {each:<{width}}  # {purpose}" for each, purpose in tries.items())
     return [*text, "", "In another terminal, try:", *listed, ""]

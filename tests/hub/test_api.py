@@ -51,7 +51,7 @@ def test_a_request_that_is_too_large_or_no_batch_is_refused_with_the_cause(hub):
     for body in (b"\xc1", b"\x91" * 100_000, msgspec.msgpack.encode(batch_of("n" * 300))):
         status, error = refusal(hub.request("/v1/upload", body))
         assert (status, error[:12]) == (400, "not a batch:")
-    assert refusal(hub.request("/")) == (404, "no such route or method")
+    assert refusal(hub.request("/v1/a/b")) == (404, "no such route or method")
     assert hub.request("/v1/usage?" + "x" * 20_000, secret=hub.secret("login"), x_viewer_uid="0")[
         0
     ] in (400, 431)

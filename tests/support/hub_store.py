@@ -19,7 +19,7 @@ class Store:
     """The hub's database and its answers, in this process."""
 
     def __init__(self, database, state):
-        self.database, self.settings, self._state = database, Settings(), state
+        self.database, self.settings, self.state = database, Settings(), state
         state.create()
         database.migrate()
 
@@ -38,7 +38,7 @@ class Store:
     def ask(self, route, uid=None):
         """With no uid, as one who sees all."""
         sources = Sources(discard)
-        routes = Routes(self.database, self.settings, sources, self._state, "https://hub")
+        routes = Routes(self.database, self.settings, sources, self.state, "https://hub")
         viewer = Viewer(str(uid or 0), sees_all=uid is None, is_rate_limited=False)
         reply = asyncio.run(routes.answer(f"/v1/{route}", viewer))
         assert not sources.failures
