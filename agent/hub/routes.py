@@ -30,6 +30,7 @@ from agent.serving.rate import REQUESTS_PER_SECOND, RateLimit, Turns
 from agent.serving.replies import Fields, RefusalError, Reply
 
 TIMEOUT_SECONDS = 8.0  # within a login node's, which is within a command's
+PAGE_SECONDS = 25.0  # within the life of a browser's connection
 CATCH_UP_SECONDS = 2.0
 
 
@@ -77,9 +78,11 @@ class Routes:
             if parameters.pop("local", None):
                 raise RefusalError(HTTPStatus.NOT_FOUND, "this is the hub, and no node")
             ask = partial(self._ask, route, parameters, viewer)
-            pool = self._of_pages if path == "/v1/page" else self._pool
+            pool, seconds = self._pool, TIMEOUT_SECONDS
+            if path == "/v1/page":
+                pool, seconds = self._of_pages, PAGE_SECONDS
             async with self._turns.of(viewer.who):
-                body = await pool.within(TIMEOUT_SECONDS, self._database.name, ask)
+                body = await pool.within(seconds, self._database.name, ask)
         except RefusalError as refusal:
             return refusal.reply
         except Exception as error:

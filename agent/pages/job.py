@@ -17,7 +17,7 @@ from agent.runs.efficiency import wall_seconds
 from agent.runs.ids import array_of
 from agent.summaries import figures, programs
 from agent.summaries.course import course_of
-from agent.summaries.report import advice_of, facts_of, title_of
+from agent.summaries.report import advice_of, facts_of, odd_nodes, title_of
 
 COLUMNS = 120
 MAX_PROGRAMS = 12
@@ -60,6 +60,7 @@ def job_page(
         facts=[fact for fact in facts if fact.label not in _GIVEN],
         uses=[given[label] for label in _GIVEN if label in given],
         advice=advice_of(parts),
+        odd_nodes=odd_nodes(report),
         options=joined_options(parts),
         recent=recent,
         owner=told(runs, "user") or told(runs, "uid"),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from agent.advice.report import Part, Report, in_order
 from agent.advice.rule import Finding
 from agent.advice.rules import RULES
+from agent.formats.hostlist import natural
 from agent.summaries import array, job
 
 
@@ -48,6 +49,15 @@ def advice_of(parts: Sequence[Part]) -> Advice:
             finding = replace(finding, text=f"{finding.text} ({place}{others})")
         chosen.append(finding)
     return Advice(in_order(chosen), _remark(chosen, parts[0].withheld))
+
+
+def odd_nodes(report: Report) -> str | None:
+    """A sentence on the nodes that differ from the job's others, for where no table follows."""
+    if report.is_array or not (odd := [part for part in report.parts if part.imbalance]):
+        return None
+    first = min(odd, key=lambda part: natural(part.run.host or ""))
+    which = "One node stands out:" if len(odd) == 1 else f"{len(odd):,} nodes stand out, such as"
+    return f"{which} {first.run.host} ({first.imbalance})."
 
 
 def _remark(findings: Sequence[Finding], withheld: str | None) -> str | None:

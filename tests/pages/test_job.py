@@ -98,6 +98,7 @@ def test_of_5000_the_odd_one_comes_first_and_the_page_stays_small(noun):
     page = page_of(*map(one, range(5000)))
     assert page.tables[f"{noun}s"][0][noun] == {"Node": "n8642", "Task": "7_4321"}[noun]
     assert f"{noun}s by how busy their CPUs were" in page.text
+    assert ("One node stands out: n8642 (idle" in page.text) == (noun == "Node")
     assert "1 to 50 of 5,000" in page.text
     assert len(page.html.encode()) < 300_000
 

@@ -10,14 +10,14 @@ from agent.errors import printable
 from agent.formats.words import zoned_time
 from agent.pages.links import address
 from agent.runs.ids import array_of
-from agent.summaries.report import advice_of, facts_of, title_of
+from agent.summaries.report import advice_of, facts_of, odd_nodes, title_of
 
 WIDTH = 76
 
 
 def mail_of(report: Report, recent: Recent | None, web_url: str | None) -> str:
     findings, remark = advice_of(report.parts)
-    sentences = filter(None, [*(finding.text for finding in findings), remark])
+    sentences = filter(None, [*(finding.text for finding in findings), remark, odd_nodes(report)])
     facts = (f"{fact.label}: {fact.text}" for fact in facts_of(report, zoned_time))
     paragraphs = [
         _wrapped(title_of(report)),

@@ -21,11 +21,11 @@ def in_words(period: Period) -> str:
     return f"since {since}" if since else f"before {until}" if until else ""
 
 
-def notices(visit: Visit, period: Period) -> list[str]:
+def notices(visit: Visit, period: Period) -> tuple[list[str], list[str]]:
+    """When the records began, and why jobs may be missing."""
     gaps = coverage.of_period(visit.view, period, needs_details=False)
     beginnings, missing = describe_gaps(gaps, period)
-    reasons = filter(None, (visit.view.problem, *missing))
-    return [*map(sentence, beginnings), *(f"Jobs may be missing: {why}." for why in reasons)]
+    return list(map(sentence, beginnings)), list(filter(None, (visit.view.problem, *missing)))
 
 
 def narrowing(page: str, asked: dict[str, str], filters: Iterable[str]) -> list[Link]:
