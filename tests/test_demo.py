@@ -37,7 +37,7 @@ def test_on_a_terminal_it_shows_the_node_and_each_command_works_until_ctrl_c(sho
         text = ""
         while "Ctrl-C" not in text:
             text += os.read(screen, 65536).decode()
-        assert "2 sockets, 16 cores, 4 GPUs" in text
+        assert "2 sockets, 16 cores, 32 threads, 4 GPUs" in text
         assert re.search(r"4711\.0 +alice +38% +38%", text)
         assert "{" not in text
         commands = re.findall(r"node-agent (.*?) +#", text)
@@ -55,6 +55,11 @@ def test_on_a_terminal_it_shows_the_node_and_each_command_works_until_ctrl_c(sho
             return any((sample["cpu_used_percent"] or 0) > 50 for sample in samples)
 
         until(is_busy, "the counters to move")
+        with demo(short_path, GPU_NODE, stdout=(second := os.openpty())[1]) as refused:
+            assert refused.wait(60) == 2
+        for descriptor in second:
+            os.close(descriptor)
+        assert matching(lines_in(short_path / "lines.jsonl"), "agent_started")
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 0

@@ -29,6 +29,8 @@ def assert_runs(command):
         command, "run", "--once", "--root", PROJECT / "fake_sysfs/gpu-node", "--config", os.devnull
     )
     assert len(parse_lines(output)) == 15
+    flags = ("--root", PROJECT / "fake_sysfs/gpu-node", "--config", os.devnull)
+    assert "Use against request" in run(command, "report", "4711", "--html", *flags)
 
 
 def files_under(directory):

@@ -51,3 +51,15 @@ def test_the_health_check_drains_only_on_a_verdict(tmp_path, answer, state, drai
     env = {"PATH": str(tmp_path), "SLURMD_NODENAME": "n1"}
     asked = subprocess.check_output([PROJECT / "config/slurm/health-check.sh"], env=env, text=True)
     assert asked == drains * "update|NodeName=n1|State=DRAIN|Reason=node-agent: expected $(4) GPUs|"
+
+
+@pytest.mark.parametrize(
+    ("status", "recipient", "is_sent"),
+    [(0, "a@b.org", False), (127, "a@b.org,c", True), (2, "a,-X", False), (2, "|sh", False)],
+)
+def test_mail_goes_out_even_if_the_command_cannot_start(tmp_path, status, recipient, is_sent):
+    program(tmp_path / "node-agent", f"exit {status}")
+    program(tmp_path / "mail", 'printf "%s\\n" "$@"')
+    argv = [PROJECT / "config/slurm/mail.sh", "-s", "a $(b) *", recipient]
+    done = subprocess.run(argv, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["-s", "a $(b) *", recipient] * is_sent

@@ -60,17 +60,17 @@ def _say_fewer(submission: Submission, fewer: FewerGpus) -> Wording:
     has_nodes = submission.has_several_nodes
     option = details.gpu_option or ""
     # Fewer GPUs would take with them the CPUs and the memory that go by the GPU.
-    is_tied = details.cpus_per_gpu or details.mem_per_gpu_bytes or may_ask_for(submission, "--gpus")
+    goes_by_gpu = bool(details.cpus_per_gpu or details.mem_per_gpu_bytes)
+    is_tied = goes_by_gpu or may_ask_for(submission, "--gpus")
     options = (f"{option}{count}",) if option and count and not (has_nodes or is_tied) else ()
     wanted = (
         " ".join(options)
         or (counted(count, "GPU") if count else "no GPU") + " on each node" * has_nodes
     )
     were = "was" if fewer.gpus - count == 1 else "were"
-    return Wording(
-        f"Ask for {wanted}: {fewer.unused}{f' on {fewer.host}' * has_nodes} {were} never used.",
-        options,
-    )
+    why = f"{fewer.unused}{f' on {fewer.host}' * has_nodes} {were} never used"
+    keep = " Its CPUs or memory go by the GPU, so keep their totals." * goes_by_gpu
+    return Wording(f"Ask for {wanted}: {why}.{keep}", options)
 
 
 class _Load(NamedTuple):

@@ -50,6 +50,8 @@ def _find_less(submission: Submission, limits: MemoryMargins) -> LessMemory | No
     asked = submission.asked
     if asked.details.mem_is_default or not (need := enough_memory(submission)):
         return None
+    if asked.details.mem_per_gpu_bytes and "fewer_gpus" in submission.found:
+        return None  # less for each of fewer GPUs would be too little
     fewer_cpus = submission.found.get("fewer_cpus")
     cpus_share = fewer_cpus.cpus_share if fewer_cpus and asked.mem_per_cpu_bytes else 1.0
     would_have, advised = need.had * cpus_share, rounded_up(need.enough)

@@ -146,10 +146,10 @@ def _in_words(amounts: Request, *, has_nodes: bool) -> str:
 
 
 def _say(name: str, jobs: Sequence[_Job], false_starts: int, wanted: str) -> str:
-    these = f"the last {len(jobs)} jobs named {name}"
+    these = f"{'both' if len(jobs) == 2 else 'all'} of the last {len(jobs)} jobs named {name}"
     is_sure = all(job.has_known_end for job in jobs)
     sentences = [
-        f"{'For' if is_sure else 'If they completed, then for'} all of {these}, ask for {wanted}.",
+        f"{'For' if is_sure else 'If they completed, then for'} {these}, ask for {wanted}.",
         "Use this, and not one job's advice, if their work varies.",
     ]
     if ran_out := sum(job.ran_out for job in jobs):

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 from agent.advice.options import memory_per_unit, rounded_up, written
 from agent.advice.report import Part
+from agent.advice.rules import RULES
 from agent.advice.submission import asked_by, told
 from agent.formats import slurm_syntax
 from agent.formats.units import MIB, parse_size
@@ -20,6 +22,7 @@ AMOUNTS = {
 }
 
 _NODES, _TASKS, _CPUS, _PER_CPU = "--nodes=", "--ntasks=", "--cpus-per-task=", "--mem-per-cpu="
+_ASK_FOR_LESS = {rule.id for rule in RULES if rule.asks_for_less}
 _ABSENT_IS_LEAST = ("gpus", _NODES, _TASKS)
 _MEMORY_AND_CPUS = {"mem_bytes": "cpus", "--mem=": _CPUS, "--mem-per-gpu=": _CPUS}
 
@@ -53,9 +56,23 @@ def in_options(parts: Sequence[Part]) -> Change | None:
 
 
 def joined_options(parts: Sequence[Part]) -> tuple[str, ...]:
-    """All that their findings give. Of two values for one option, the greater counts."""
-    given = {finding.options for part in parts for finding in part.findings}
-    return as_options(_each_greatest([dict(map(_parsed, each)) for each in sorted(given)]))
+    """All that their findings give, each at its greatest; none if they do not go together.
+
+    Options multiply, and only the rules that ask for less allow for each other's. And what one
+    task of an array lacked may still be less than another was given.
+    """
+    found = {(each.rule, each.options) for part in parts for each in part.findings if each.options}
+    given = [(rule, dict(map(_parsed, options))) for rule, options in sorted(found)]
+    do_clash = any(
+        rule != other and not {rule, other} <= _ASK_FOR_LESS and own.keys() & theirs.keys()
+        for (rule, own), (other, theirs) in combinations(given, 2)
+    )
+    jobs = [part.run.job for part in parts]
+    sizes = {job.mem_allocated_bytes for job in jobs}, {job.time_limit_seconds for job in jobs}
+    is_uneven = len({job.job for job in jobs}) > 1 and any(len(each - {None}) > 1 for each in sizes)
+    if do_clash or (is_uneven and not {rule for rule, _ in given} <= _ASK_FOR_LESS):
+        return ()
+    return as_options(_each_greatest([own for _, own in given]))
 
 
 def greatest(changes: Sequence[Change], threads_per_core: int) -> Request:

@@ -2,8 +2,9 @@
 
 import os
 import pwd
+import time
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from agent.hub.settings import Settings
@@ -31,14 +32,15 @@ def user_name(uid: str) -> str:
     return f"uid {uid}"
 
 
-@cache
-def _uid_of_slurm(user: str) -> str | None:
+@lru_cache(maxsize=1)
+def _uid_of_slurm(user: str, minute: float) -> str | None:
+    """It is looked up anew each `minute`."""
     return user if user.isdecimal() else uid_of(user)
 
 
 def rights_of(viewer: Viewer, settings: Settings) -> Rights:
     """It asks the directory service, which can block."""
-    if viewer.sees_all or viewer.who == _uid_of_slurm(settings.slurm_user):
+    if viewer.sees_all or viewer.who == _uid_of_slurm(settings.slurm_user, time.time() // 60):
         return Rights(viewer.who, sees_all=True, is_administrator=viewer.sees_all)
     if not (settings.support_group or settings.account_viewers):
         return Rights(viewer.who)

@@ -1,6 +1,7 @@
 """Fills the templates. Whatever goes into one stays text, and the policy allows nothing else."""
 
 import hashlib
+import re
 import time
 from base64 import b64encode
 from importlib.resources import files
@@ -46,6 +47,11 @@ def _as_text(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
+def _pieces(text: str) -> list[str]:
+    """Every second one is an option or a date, which must not be broken at its hyphens."""
+    return re.split(r"(--[a-z][\w=:-]{0,28}\w|\d{4}-\d\d-\d\d)", text)
+
+
 _TEMPLATES = Environment(
     loader=PackageLoader("agent.pages"),
     autoescape=True,
@@ -57,6 +63,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.globals |= {
     "address": address,
+    "pieces": _pieces,
     "policy": POLICY,
     "script": Markup(_SCRIPT),
     "style": Markup(_STYLE),

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from agent.advice.recent import Recent
 from agent.advice.report import Part, Report
 from agent.advice.requests import joined_options
@@ -25,6 +27,7 @@ MAX_GPUS = 32
 MIN_FOR_HISTOGRAMS = 13  # fewer nodes or tasks are taken in at a glance from their table
 
 _TITLES = {"CPUs": "Busy CPUs", "Memory": "Needed memory", "GPUs": "Busy GPUs"}
+_TOLD = ("name", "nodes", "time_limit_seconds", "state", "exit_code", "exit_signal")
 _GIVEN = ("CPUs", "Memory", "GPUs", "Time")
 
 
@@ -32,7 +35,7 @@ class Row(NamedTuple):
     """Of a step, a node or a task."""
 
     name: str | None
-    figures: figures.Figures
+    cells: figures.Figures
     busy_percent: float | None
     note: str
     address: str | None = None
@@ -47,40 +50,48 @@ def job_page(
     asked: dict[str, str] | None = None,
     skip: int = 0,
 ) -> str:
-    """`asked` has the parameters of its own address, and `skip` is in its nodes or tasks."""
-    parts, runs, asked = report.parts, report.runs, asked or {}
-    facts = facts_of(report, zoned_time)
+    """`asked` has the parameters of its own address, and `skip` is in its nodes or tasks.
+
+    If those name a `node`, the figures are that node's, and the findings still the whole job's.
+    """
+    whole = {name: value for name, value in (asked or {}).items() if name not in ("node", "skip")}
+    shown = _on_one_node(report, node) if (node := (asked or {}).get("node")) else report
+    runs, facts = shown.runs, facts_of(shown, zoned_time)
     given = {fact.label: fact for fact in facts}
-    array = None if report.is_array else array_of(told(runs, "array_id") or "")
     return render(
         "job",
         visitor,
-        title=title_of(report),
+        title=title_of(shown),
         notices=notices,
         facts=[fact for fact in facts if fact.label not in _GIVEN],
         uses=[given[label] for label in _GIVEN if label in given],
-        advice=advice_of(parts),
+        advice=advice_of(report.parts),
         odd_nodes=odd_nodes(report),
-        options=joined_options(parts),
+        options=joined_options(report.parts),
         recent=recent,
         owner=told(runs, "user") or told(runs, "uid"),
         cluster=told(runs, "cluster"),
-        array=array,
-        asked=asked,
+        array=None if report.is_array else array_of(told(report.runs, "array_id") or ""),
+        whole=whole,
+        node=node,
         programs=list(programs.rows(runs, MAX_PROGRAMS)),
         program_notes=programs.notes(runs),
-        **_charts(report),
-        **_steps(report),
+        **_charts(shown),
+        **_steps(shown),
         **_gpus(runs),
-        **_members(report, asked, skip),
+        **_members(shown, whole, skip),
     )
 
 
-def on_one_node(report: Report, host: str) -> Report | None:
-    """Its findings stay those that rest on all the nodes."""
-    job = report.current[-1]
-    own = [part for part in report.jobs[job][-1] if part.run.host == host]
-    return report._replace(jobs={job: [own]}, current=[job]) if own else None
+def _on_one_node(report: Report, host: str) -> Report:
+    """Only one node may have been told the job's name, its limit and its end."""
+    of_job = {name: told(report.runs, name) for name in _TOLD}
+    own = [
+        part._replace(run=replace(part.run, job=replace(part.run.job, **of_job)))
+        for part in report.parts
+        if part.run.host == host
+    ]
+    return report._replace(jobs={report.current[0]: [own]})
 
 
 def _charts(report: Report) -> dict[str, Any]:
@@ -133,15 +144,15 @@ def _members(report: Report, asked: dict[str, str], skip: int) -> dict[str, Any]
 
 
 def _member(part: Part, report: Report, asked: dict[str, str]) -> Row:
-    run, job, cluster = part.run, part.run.job, asked.get("cluster")
+    run, job = part.run, part.run.job
     notes = [_kills(job.oom_kills), part.imbalance]
     if report.is_array:
         name = job.array_id or job.job
-        link = address("job", id=name, cluster=cluster)
+        link = address("job", **asked | {"id": name})
         notes[:0] = [figures.state_of(run), f"on {run.host}" if run.host else None]
     else:
         name = run.host or "unknown"
-        link = address("job", id=asked.get("id"), cluster=cluster, node=run.host)
+        link = address("job", **asked, node=run.host)
     note = ", ".join(filter(None, notes))
     return Row(name, figures.figures_of(job), figures.busy_of(job), note, link)
 

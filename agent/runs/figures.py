@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from agent.records import JobEnded, Point, Run, StepEnded
-from agent.runs.efficiency import active_seconds, cpus_busy
+from agent.runs.efficiency import Measured, active_seconds, cpus_busy
 
 MAX_PAUSE_SECONDS = 30 * 86400  # between the runs of one submission
 IDLE_CPUS = 0.02  # with fewer CPUs and GPUs busy than this, a job does nothing
@@ -141,9 +141,13 @@ def _peak_held(amounts: Iterable[tuple[Run, float]]) -> float:
 
 
 def cpus_busy_together(runs: Sequence[Run]) -> float | None:
+    return cpus_busy_of([run.job for run in runs])
+
+
+def cpus_busy_of(records: Sequence[Measured]) -> float | None:
     """The mean busy CPUs of one attempt, which is as long as its longest run."""
-    seconds = [active_seconds(run.job) or 0 for run in runs]
-    longest, rates = max(seconds), [cpus_busy(run.job) for run in runs]
+    seconds = [active_seconds(record) or 0 for record in records]
+    longest, rates = max(seconds), list(map(cpus_busy, records))
     shares = [own / longest if longest else 1 for own in seconds]
     return total(rate and rate * share for rate, share in zip(rates, shares, strict=True))
 
@@ -152,6 +156,11 @@ def total(figures: Iterable[float | None]) -> float | None:
     """The sum, or None if any figure is None."""
     listed: Sequence[float | None] = list(figures)
     return None if None in listed else sum(filter(None, listed))
+
+
+def known_total(figures: Sequence[float | None]) -> float | None:
+    """The sum of those that are known, or None if none is."""
+    return sum(filter(None, figures)) if figures.count(None) < len(figures) else None
 
 
 def highest(first: int | None, second: int | None) -> int | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from agent.formats.words import amount, size
 from agent.records import Run
 from agent.runs.efficiency import cpus_given
-from agent.runs.figures import Period, held_at_once, periods_of, span_of
+from agent.runs.figures import Period, held_at_once, known_total, periods_of, span_of
 
 MIN_PERIODS = 3
 
@@ -42,7 +42,7 @@ def course_of(runs: Sequence[Run], count: int) -> Course | None:
         most_periods = max(most_periods, len(periods))
         of_runs.append(_columns(periods, edges))
     cpus, memory, gpus = (
-        list(map(_sum, zip(*rows, strict=True))) for rows in zip(*of_runs, strict=True)
+        list(map(known_total, zip(*rows, strict=True))) for rows in zip(*of_runs, strict=True)
     )
     every = (
         Series("CPUs", cpus, held_at_once(runs, cpus_given), amount),
@@ -88,7 +88,3 @@ class _Means:
         if last > first:
             self.columns[first + 1 : last + 1] = [rate] * (last - first)
             self._seconds = tail
-
-
-def _sum(figures: Sequence[Column]) -> Column:
-    return sum(filter(None, figures)) if figures.count(None) < len(figures) else None

@@ -162,13 +162,13 @@ def _cpus(runs: Sequence[Run]) -> Fact:
     given, busy = held_at_once(runs, mean_cpus), cpus_busy_together(runs)
     used = total(run.job.cpu_seconds for run in runs)
     words = [f"{number(given)} given" if given else "not known how many it was given"]
+    share = 100 * busy / given if busy is not None and given else None
     if busy is not None:
-        share = f" ({percent(100 * busy / given)})" if given else ""
-        words.append(f"{amount(busy)} busy on average{share}")
+        words.append(f"{amount(busy)} busy on average{f' ({percent(share)})' * bool(given)}")
     if used is not None:
         is_early = any(not run.job.complete for run in runs)
         words.append(f"{duration(used)} of CPU time{' when last read' * is_early}")
-    return Fact("CPUs", ", ".join(words), efficiency.percent(busy, given))
+    return Fact("CPUs", ", ".join(words), share)
 
 
 def _memory(jobs: Sequence[JobEnded]) -> Fact:
@@ -177,9 +177,9 @@ def _memory(jobs: Sequence[JobEnded]) -> Fact:
     given, needed, peak = job.mem_allocated_bytes, job.mem_needed_peak_bytes, job.mem_peak_bytes
     no_figure = "no limit" if job.mem_source == "unlimited" else "not known how much it was given"
     words = [f"{size(given)} given" if given else no_figure]
+    share = 100 * needed / given if needed and given else None
     if needed:
-        share = f" ({percent(100 * needed / given)})" if given else ""
-        words.append(f"{size(needed)} needed{share}")
+        words.append(f"{size(needed)} needed{f' ({percent(share)})' * bool(given)}")
     if peak:
         words.append(
             f"{'sampled ' * bool(job.mem_peak_sampled)}peak {size(peak)} with cached files"
@@ -189,7 +189,7 @@ def _memory(jobs: Sequence[JobEnded]) -> Fact:
     if job.end_time is None and job.state:  # it may have taken much more before its end
         words[-1] += " when last read"
     text = ", ".join(words) + ", on the node that needed most" * (len(jobs) > 1)
-    return Fact("Memory", text, efficiency.percent(needed, given))
+    return Fact("Memory", text, share)
 
 
 def _gpus(runs: Sequence[Run]) -> Fact | None:

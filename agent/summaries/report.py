@@ -48,7 +48,7 @@ def advice_of(parts: Sequence[Part]) -> Advice:
             others = f" and {more} more" * bool(more)
             finding = replace(finding, text=f"{finding.text} ({place}{others})")
         chosen.append(finding)
-    return Advice(in_order(chosen), _remark(chosen, parts[0].withheld))
+    return Advice(in_order(chosen), _remark(chosen, parts))
 
 
 def odd_nodes(report: Report) -> str | None:
@@ -60,7 +60,10 @@ def odd_nodes(report: Report) -> str | None:
     return f"{which} {first.run.host} ({first.imbalance})."
 
 
-def _remark(findings: Sequence[Finding], withheld: str | None) -> str | None:
+def _remark(findings: Sequence[Finding], parts: Sequence[Part]) -> str | None:
+    withheld = parts[0].withheld
+    if not (findings or withheld) and any(part.imbalance for part in parts):
+        return "None of the rules applies, but the work was spread unevenly over its nodes."
     if not findings:
         return f"None: {withheld or 'nothing that was measured calls for a change'}."
     if withheld and all(finding.severity == "info" for finding in findings):

@@ -5,4 +5,8 @@
 PATH=${PATH:+$PATH:}/usr/local/bin:/usr/bin:/bin # Slurm sets no PATH
 export PATH
 
-exec node-agent mail "$@"
+node-agent mail "$@" && exit
+
+# It could not even start, as in the middle of an upgrade. Only plain addresses are left to mail.
+case $3 in '' | *[!A-Za-z0-9@._+,-]* | -* | *,-*) exit 2 ;; esac
+exec mail -s "$2" "$3" </dev/null

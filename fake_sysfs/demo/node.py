@@ -119,6 +119,8 @@ class MovingNode:
             step = directory.name.removeprefix("step_")
             work = works.get(step, Work("sleep" if step == "extern" else "bash"))
             steps.append(Step(directory / "user", pid, uid, work))
+        for events in cgroup.rglob("memory.events"):  # the jobs begin anew
+            write(events, "oom 0\noom_kill 0")
         declared = files.parse_declaration(
             (self.root / files.DIRECTORY / f"{job}.json").read_text()
         )

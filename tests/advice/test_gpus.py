@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from agent.advice.report import as_record
-from tests.support.advice import findings, gpu, last_part, options, run_on
+from tests.support.advice import SMALL, findings, gpu, last_part, options, run_on
 from tests.support.nodes import GIB
 from tests.support.records import HOUR, lines_of, run, text_of
 from tests.support.running import node_agent
@@ -31,6 +31,13 @@ def test_a_gpu_that_was_never_used_is_named():
 )
 def test_the_option_is_the_one_that_was_used_unless_more_goes_with_it(request_, expected):
     assert options(run_on(gpu(0, 80), gpu(2, None), request=request_))["fewer_gpus"] == expected
+
+
+def test_memory_that_goes_by_the_gpu_is_not_cut_along_with_the_gpus():
+    small = {"request": {"mem_per_gpu_bytes": 8 * GIB}, **SMALL}
+    assert "less_memory" in findings(run_on(gpu(0, 80), gpu(2, 80), **small))
+    (only,) = findings(run_on(gpu(0, 80), gpu(2, None), **small)).values()
+    assert (only.rule, only.text.endswith("keep their totals.")) == ("fewer_gpus", True)
 
 
 def test_gpus_that_cannot_be_named_are_counted():

@@ -13,6 +13,7 @@ from agent.advice.report import report_of
 from agent.cgroups.files import COUNTERS, CPU_QUOTA, LIMITS
 from agent.cgroups.layout import Match, descend, leaf_among
 from agent.cgroups.watcher import MAX_DEPTH
+from agent.cli.mailer import parse_recipients
 from agent.cli.render.report import show_report
 from agent.cluster.site import Site
 from agent.cluster.switches import read_switches
@@ -27,6 +28,7 @@ from agent.lsf.framing import Framer
 from agent.lsf.jobs import Accounting, parse_job
 from agent.node.cpus import parse_cpu_list, parse_cpu_mask
 from agent.node.meminfo import parse_meminfo
+from agent.pages.job import job_page
 from agent.runs.counting import jobs_in
 from agent.runs.document import pack, unpack
 from agent.runs.job_line import JobLine
@@ -192,9 +194,10 @@ def targets(directory):
             ["c;a;p;n[1-2];4;4_1;1;99;100;200;FAILED;3:0;2;20;a\n"],
         ),
         "document": (
-            lambda text: report_of([unpack(zlib.compress(text.encode())).run("n1")]),
-            [zlib.decompress(pack(document_of(run(busy=[1, 2])))).decode()],
+            lambda text: job_page(report_of([unpack(zlib.compress(text.encode())).run("n1")])),
+            [zlib.decompress(pack(document_of(run(busy=[1, 2, 3, 4])))).decode()],
         ),
+        "recipients": (parse_recipients, ["a@b.org,c", "A B <a@b>"]),
         "srun": (lambda text: srun.kinds_in(text.split()), ["-lc 2 --mem=1G : --gres gpu app -c"]),
         "config": (
             of_file("agent.yaml", lambda file: Origin(file).load()),

@@ -107,7 +107,7 @@ def test_a_report_says_what_would_have_served_the_recent_jobs_of_that_name(hub, 
         ["--cpus-per-task=8", "--mem=6G", "--time=2:00:00"],
     )
     assert (
-        "Recent  For all of the last 2 jobs named md"
+        "Recent  For both of the last 2 jobs named md"
         in cli("report", 2, "--socket", hub.socket).out
     )
 

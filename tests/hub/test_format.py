@@ -7,8 +7,10 @@ from contextlib import closing
 import msgspec
 import pytest
 import yaml
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+from sqlalchemy import MetaData, text
 
 from agent.config.loader import build, read_layer
 from agent.hub.questions.recent import similar_jobs
@@ -18,6 +20,10 @@ from agent.hub.settings import Settings
 from agent.hub.store.copying import copy
 from agent.hub.store.database import Database
 from agent.hub.store.tables import metadata
+from agent.hub.store.upkeep import catch_up
+from agent.runs.document import pack
+from tests.support.hubs import document_of
+from tests.support.records import run
 from tests.support.shared import PROJECT
 
 
@@ -69,3 +75,33 @@ def test_a_stored_hub_opens_whole_on_either_database(store, stored, tmp_path):
     ]
     assert [job["runs"][0]["job"]["job"] for job in recent(store)] == ["811"]
     assert [node["host"] for node in store.get("hub")["nodes"]] == ["n1"]
+
+
+def test_a_store_of_format_1_gets_its_names_back_from_its_documents_and_from_sacct(
+    new_database, tmp_path, monkeypatch
+):
+    url, stored = new_database(), PROJECT / "tests/data/hub/format-1/hub.db.gz"
+    (file := tmp_path / "old.db").write_bytes(gzip.decompress(stored.read_bytes()))
+    with (
+        closing(Database(f"sqlite:///{file}")) as old,
+        closing(Database(url, may_be_new=True)) as database,
+    ):
+        with monkeypatch.context() as patch:
+            patch.setattr(command, "upgrade", lambda config, _, up=command.upgrade: up(config, "1"))
+            database.migrate()
+        with old.reading() as source, database.writing() as db:
+            (tables := MetaData()).reflect(source)
+            for name in ("runs", "documents", "accounted"):
+                rows = source.execute(tables.tables[name].select()).mappings()
+                db.execute(tables.tables[name].insert(), list(map(dict, rows)))
+            db.execute(text("UPDATE runs SET name_digest = 'a digest'"))
+            packed = pack(document_of(run(812, name="its own")))
+            its_id = "SELECT id FROM runs WHERE job = '812'"
+            db.execute(
+                text(f"UPDATE documents SET packed = :p WHERE run = ({its_id})"), {"p": packed}
+            )
+        database.migrate()
+        catch_up(database)
+        with database.reading() as db:
+            names = db.execute(text("SELECT job, name FROM runs ORDER BY job")).all()
+    assert names == [("811", "md"), ("812", "its own")]

@@ -24,7 +24,6 @@ ENDED = {
     "SLURM_JOB_MAIL_TYPE": "Ended",
     "SLURM_JOB_NAME": "md",
     "SLURM_JOB_NODELIST": "n1",
-    "SLURM_JOB_NUM_NODES": "1",
     "SLURM_JOB_START_TIME": str(NOW - HOUR),
     "SLURM_JOB_STATE": "COMPLETED",
     "SLURM_JOB_UID": "1001",
@@ -87,19 +86,19 @@ def test_the_mail_has_the_findings_and_the_pages_address_but_signs_no_one_in(hub
 def test_it_waits_for_every_node_and_tells_what_only_slurm_knows(hub, send, monkeypatch):
     untold = {"state": None, "nodes": None, **RECENT}
     arrivals = [serial(event="job_sample", **untold), serial(**untold), serial(host="n2", **untold)]
-    clock = SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: hub.send(arrivals.pop(0)))
+    clock = SimpleNamespace(**vars(time) | {"sleep": lambda _: hub.send(arrivals.pop(0))})
     monkeypatch.setattr(mail, "time", clock)
-    failed = {"MAIL_TYPE": "Failed", "STATE": "FAILED", "EXIT_CODE2": "3:0", "NUM_NODES": "2"}
+    failed = {"MAIL_TYPE": "Failed", "STATE": "FAILED", "EXIT_CODE2": "3:0", "NODELIST": "n[1-2]"}
     body = body_of(send(wait=60, **{f"SLURM_JOB_{name}": failed[name] for name in failed}))
     assert body.startswith("Job 7 (md) of alice on n[1-2] ")
     assert "It failed (FAILED, exit code 3)" in body
     assert "Ask for" not in body
 
 
-@pytest.mark.parametrize(("nodes", "event"), [("2", "job_ended"), ("1", "job_sample")])
+@pytest.mark.parametrize(("nodes", "event"), [("n1,n2", "job_ended"), ("n1", "job_sample")])
 def test_a_job_of_which_an_end_has_not_come_is_not_told_to_ask_for_less(hub, send, nodes, event):
     hub.send(serial(event=event, state=None, nodes=None, **RECENT))
-    body = body_of(send(SLURM_JOB_NUM_NODES=nodes))
+    body = body_of(send(SLURM_JOB_NODELIST=nodes))
     assert ("It completed" in body, "--mem" in body, "--cpus" in body) == (True, False, False)
 
 
@@ -114,6 +113,14 @@ def test_an_array_gets_one_report_and_its_last_task_only_its_own(hub, send):
     assert ("--mem" in task, "job?id=7_2&" in task) == (False, True)
 
 
+def test_one_task_is_not_passed_off_as_its_array(hub, send):
+    hub.send(serial(**RECENT))
+    told = {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "9"}
+    body = body_of(send("Slurm Array Summary Job_id=7_* (7) Name=md Ended", **told))
+    assert body.startswith("Job 7_9 of alice on n1 This is the only task of the array")
+    assert ("Ask for" in body, "job?id=7&" in body) == (False, True)
+
+
 def test_another_job_with_that_id_is_never_mailed(hub, send):
     hub.send(serial(name="secret", **RECENT | BOB), serial(host="old", start=NOW - 9 * HOUR))
     assert send() == PLAIN
@@ -121,6 +128,33 @@ def test_another_job_with_that_id_is_never_mailed(hub, send):
     body = body_of(send())
     assert body.startswith("Job 7 (md) of alice on n2 ")
     assert "secret" not in body
+
+
+def test_nothing_of_another_cluster_is_mailed_or_counts_as_missing(hub, send):
+    hub.send(serial(host="far", nodes=3, **RECENT | {"cluster": "other", "start": NOW - 60}))
+    assert send() == PLAIN
+    hub.send(serial(**RECENT))
+    assert "--mem=1300M" in body_of(send())
+
+
+def test_without_a_start_time_an_earlier_attempt_is_not_taken_for_the_last(hub, send):
+    old_slurm = {"SLURM_JOB_START_TIME": "", "SLURM_JOB_RUN_TIME": "01:00:00"}
+    hub.send(serial(state=None, **RECENT | {"start": NOW - 9 * HOUR}))
+    assert send(**old_slurm) == PLAIN
+    hub.send(serial(state=None, **RECENT))
+    assert "It completed" in body_of(send(**old_slurm))
+
+
+@pytest.mark.parametrize(
+    "told",
+    [
+        {"SLURM_ARRAY_JOB_ID": "5", "SLURM_ARRAY_TASK_ID": "0"},
+        {"SLURM_HET_JOB_ID": "7", "SLURM_HET_JOB_OFFSET": "0"},
+    ],
+)
+def test_a_part_of_a_submission_is_not_told_to_ask_for_less(hub, send, told):
+    hub.send(serial(**RECENT))
+    assert "Ask for" not in body_of(send(**told))
 
 
 def test_any_other_mail_and_any_failure_gives_slurms_plain_mail(hub, send, monkeypatch):

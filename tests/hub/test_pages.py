@@ -83,7 +83,7 @@ def test_a_search_finds_a_part_of_a_name_in_any_case_and_takes_no_wildcard(store
 
 @pytest.mark.parametrize("order", ["end", "unused", "unused-memory", "unused-gpu"])
 def test_the_pages_of_a_list_have_each_job_once(store, order, monkeypatch):
-    monkeypatch.setattr(listing, "MAX_RUNS", 45)
+    monkeypatch.setattr(listing, "RUNS_A_LIST", 45)
     store.send(*(job(n, start=START + n // 3, cpu_seconds=n % 7) for n in range(120)))
     store.send(job(500, event="job_sample"))
     seen, target = [], f"jobs?sort={order}"
@@ -120,6 +120,10 @@ def test_each_figure_of_usage_leads_to_the_jobs_that_add_up_to_it(store, by):
         assert unused == sorted(unused, reverse=True)
         assert len(unused) == group["jobs"]
         assert sum(unused) == pytest.approx(group["cpu_hours_unused"], abs=0.05 * len(rows))
+
+
+def test_a_deeper_path_leads_back_to_the_pages(store):
+    assert read(store, "job/11", status=404).link("Jobs") == "../jobs"
 
 
 def test_a_page_of_a_period_tells_of_a_gap(store):
@@ -171,6 +175,32 @@ def test_an_id_of_two_clusters_gives_a_choice_and_too_wide_a_job_the_command(sto
     assert "on n1" in read(store, read(store, "job?id=7").link("a")).text
     monkeypatch.setattr(job_page, "MAX_RUNS", 1)
     assert "node-agent report 7" in read(store, "job?id=7&cluster=b", status=422).text
+
+
+def test_jobs_with_one_id_are_each_found_by_their_own_name_and_lead_to_their_own_page(store):
+    store.send(
+        job(name="old", cluster="a", start=START - 5 * HOUR, **BOB),
+        job(name="new", cluster="a", event="job_sample"),
+        job(name="far", cluster="b", host="n2"),
+    )
+    for name in ("old", "new", "far"):
+        assert len(ids(page := read(store, f"jobs?q={name}"))) == 1
+        assert f"Job 7 ({name})" in read(store, page.link(f"7 {name}")).text
+    assert [row["State"] for row in read(store, "jobs?node=n1").tables["Jobs"]] == ["running"]
+
+
+def test_a_row_has_the_state_of_the_last_attempt_and_says_if_it_lacks_nodes(store):
+    store.send(
+        job(1, name="md", state="NODE_FAIL", start=START - 5 * HOUR),
+        job(1, host="n2"),
+        job(2, state=None, nodes=4, name="md"),
+        job(2, state=None, host="n2", oom_kills=1),
+    )
+    second, first = read(store, "jobs").tables["Jobs"]
+    assert (first["State"], second["State"]) == ("completed", "out of memory")
+    assert second["Job"].endswith("only 2 of 4 nodes")
+    node = read(store, "job?id=2&node=n1").text
+    assert ("out_of_memory" in node, "Job 2 (md)" in node) == (True, True)
 
 
 def test_nodes_that_need_a_look_come_first_and_a_silent_one_has_no_load(store, monkeypatch):

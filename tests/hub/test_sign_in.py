@@ -158,6 +158,12 @@ def test_a_proxy_is_believed_only_with_its_secret_and_may_keep_its_prefix(start_
     assert [visit(hub, "jobs", headers=each)[0] for each in refused] == [401, 401, 401, 403, 403]
 
 
+def test_a_prefix_may_have_the_name_of_a_page(start_hub):
+    hub = start_hub(None, "web: {url: 'https://portal.example.org/jobs'}")
+    cookie = signed_in(hub, hub.get("link")["url"])
+    assert [visit(hub, each, headers=cookie)[0] for each in ("jobs", "jobs/jobs")] == [200, 200]
+
+
 @pytest.mark.parametrize(
     ("web", "cause"),
     [

@@ -49,13 +49,13 @@ def test_the_mail_at_a_jobs_end_has_its_report_and_any_other_is_slurms_own(hub):
     name, mails = "'é $(touch /tmp/run)\n~!touch /tmp/run'", "--mail-type=BEGIN,END,FAIL"
     wasteful = submit("alice", f"-J md -c2 --mem=1G -t 8:00:00 {mails}", "load hold 100 burn 2 65")
     failing = submit("alice", f"-J {name} {mails}", "load burn 1 5; exit 3")
-    array = submit("alice", f"-a 1-2 {mails}", "load burn 1 5")
+    array = submit("alice", f"-a 1-2 {mails}", "load burn 1 70")
     never = submit("alice", f"--hold {mails}", "true")
     sh(f"scancel {never}")
 
     assert mail(wasteful, "Began") == mail(never, "CANCELLED") == ""
     assert "It failed (FAILED, exit code 3)" in mail(failing, "Failed")
-    assert mail(array, "Ended").startswith(f"Array {array}")
+    assert mail(array, "Ended").startswith(f"Array {array} (wrap), 2 tasks")
     report = mail(wasteful, "Ended")
     assert report.startswith(f"Job {wasteful} (md) of alice on node1")
     assert "--time=0:30:00" in report

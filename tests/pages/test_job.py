@@ -43,6 +43,18 @@ def test_of_two_nodes_that_ran_out_of_memory_the_greater_option_is_to_be_copied(
     assert "submission: --mem=32G Copy" in page_of(*runs).text
 
 
+def test_options_that_do_not_go_together_are_not_joined():
+    killed = {"state": "OUT_OF_MEMORY", "oom_kills": 1, "mem_peak_bytes": 16 * GIB}
+    crowded = job(busy=[32] * 4, mem_per_cpu_bytes=2 * GIB, **killed)
+    larger = job(8, array_id="7_2", mem_allocated_bytes=64 * GIB, mem_needed_peak_bytes=50 * GIB)
+    for runs, option in (
+        ([crowded], "--mem-per-cpu=4G"),
+        ([job(array_id="7_1", **killed), larger], "--mem=32G"),
+    ):
+        text = page_of(*runs).text
+        assert ("Next time" in text, f"{option} Copy" in text) == (False, True)
+
+
 def test_what_is_not_known_is_called_unknown(cli):
     page = Read(cli("report", 4711, "--html", "--root", GPU_NODE).out)
     assert {row["Time"] for row in page.tables["Steps"]} == {"unknown"}
@@ -99,6 +111,7 @@ def test_of_5000_the_odd_one_comes_first_and_the_page_stays_small(noun):
     assert page.tables[f"{noun}s"][0][noun] == {"Node": "n8642", "Task": "7_4321"}[noun]
     assert f"{noun}s by how busy their CPUs were" in page.text
     assert ("One node stands out: n8642 (idle" in page.text) == (noun == "Node")
+    assert "calls for a change" not in page.text
     assert "1 to 50 of 5,000" in page.text
     assert len(page.html.encode()) < 300_000
 

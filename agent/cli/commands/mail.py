@@ -8,7 +8,10 @@ import argparse
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from agent.advice.recent import recent_advice
 from agent.advice.report import report_of
@@ -23,6 +26,8 @@ WAIT_SECONDS = 20.0
 PAUSE_SECONDS = 2.0
 MAX_SECONDS = 60  # for the whole report; Slurm kills the program after 120
 
+T = TypeVar("T")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-s", dest="subject", metavar="SUBJECT", required=True, help="the mail's")
@@ -35,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     recipients = mailer.parse_recipients(args.recipient)
     try:
-        if job := ended_job(args.subject, os.environ):
+        if job := ended_job(args.subject, os.environ, time.time()):
             mailer.by_sendmail(args.subject, recipients, _in_time(args, job))
             return 0
     except Exception as error:  # a fault of ours must not cost anyone their mail
@@ -65,26 +70,35 @@ def _in_time(args: argparse.Namespace, job: EndedJob) -> str:
 
 
 def _report(args: argparse.Namespace, job: EndedJob) -> str:
-    args.socket = options.hub_socket(args)
+    args.socket, args.cluster = options.hub_socket(args), job.cluster
     _wait_for(args, job)
-    found = daemon_runs.ask_now(args, job.id)
+    found = _patiently(partial(daemon_runs.ask_now, args, job.id))
     if not job.latest(runs := job.own(found.runs)):
         raise AgentError(f"no node has sent anything of job {job.id}")
     tasks = found.scope.array_tasks or (job.parts if job.is_array else None)
     settings = found.settings or options.origin(args).load().advice
     report = report_of(job.completed(runs), found.scope._replace(array_tasks=tasks), settings)
     similar = daemon_runs.similar_to(args, report.runs) if found.is_from_hub else []
-    return mail_of(report, recent_advice(report.runs, similar, settings), found.web_url)
+    recent = recent_advice(report.runs, similar, settings)
+    return mail_of(report, recent, found.web_url, is_array=job.is_array)
 
 
 def _wait_for(args: argparse.Namespace, job: EndedJob) -> None:
     """Slurm queues the mail before it frees the nodes, so their ends are still to come."""
     deadline = time.monotonic() + WAIT_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(RateError):  # Slurm runs up to 64 of these at once
-            runs, answer = daemon_runs.runs_of(args, job.id)
-            if answer["filtered"] and job.uid != str(os.getuid()):
-                raise AgentError("this user sees only its own jobs; see slurm_user in hub.yaml")
-            if job.has_all_ends(job.own(runs)) or not (runs or answer.get("hub")):
-                return
+    while (asked_at := time.monotonic()) < deadline:
+        runs, answer = _patiently(partial(daemon_runs.runs_of, args, job.id))
+        if answer["filtered"] and job.uid != str(os.getuid()):
+            raise AgentError("this user sees only its own jobs; see slurm_user in hub.yaml")
+        if job.has_all_ends(job.own(runs)) or not (runs or answer.get("hub")):
+            return
+        now = time.monotonic()  # a wide job, or a busy hub, is asked less often
+        time.sleep(max(0, min(PAUSE_SECONDS + 3 * (now - asked_at), deadline - now)))
+
+
+def _patiently(ask: Callable[[], T]) -> T:
+    """Slurm runs up to 64 of these programs at once."""
+    while True:
+        with suppress(RateError):
+            return ask()
         time.sleep(PAUSE_SECONDS)

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, func, or_, select
 
 from agent.formats import hostlist
 from agent.formats.hostlist import short_name
-from agent.formats.words import date_and_time
+from agent.formats.words import zoned_time
 from agent.hub.questions import jobs
 from agent.hub.questions.nodes import present_gaps
 from agent.hub.questions.view import View
@@ -100,7 +100,7 @@ def _of_missing_tasks(
 
 def _absence(view: View, ids: Collection[str], last: AnyRow | None) -> str | None:
     if last:
-        return f"ran until {date_and_time(last.ended)}, and the hub has only its sums"
+        return f"ran until {zoned_time(last.ended)}, and the hub has only its sums"
     names = (accounted.c.job, accounted.c.alias, accounted.c.array_job)
     for entry in _entries(view, or_(*(name.in_(sorted(ids)) for name in names)), most=1):
         if entry.start_time and entry.hosts:

@@ -94,7 +94,8 @@ def _opened(view: View, row: Any) -> Iterator[Found]:
     try:
         document = unpack(row.packed)
     except ValueError as error:
-        view.unreadable = f"the record of job {row.job} on {row.host} is unreadable: {error}"
+        whose = f"job {row.job} on {row.host}"
+        view.unreadable = f"the stored record of {whose} is unreadable: {error}"
         return
     job: JobRecord = replace(document.job, **{fact: getattr(row, fact) for fact in SHARED_FACTS})
     yield Found(row.host, replace(document, job=job), row.running_at is not None)

@@ -23,7 +23,7 @@ from agent.runs.periods import Period, hours_in
 from agent.runs.timeline import points_around
 from agent.runs.usage import Group, Grouping, Selection, Sums, groups_of, sums_of
 
-JOB_KEY = tuple(job_sums.c[name] for name in ("job", "cluster", "began", "ended"))
+JOB_KEY = tuple(job_sums.c[name] for name in ("job", "cluster", "began", "ended", "uid"))
 
 _LAST_SECOND = 2**40
 

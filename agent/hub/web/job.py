@@ -8,10 +8,11 @@ from agent.advice.recent import recent_advice
 from agent.advice.report import report_of
 from agent.advice.submission import Scope, told
 from agent.hub.questions import coverage, jobs, nodes, recent
+from agent.hub.questions.coverage import Coverage
 from agent.hub.state import State
 from agent.hub.store.tables import runs
 from agent.hub.web.page import Page, Visit, message, redirect, sentence
-from agent.pages.job import job_page, on_one_node
+from agent.pages.job import job_page
 from agent.pages.links import address
 from agent.runs.ids import as_written
 from agent.runs.usage import Selection
@@ -25,6 +26,8 @@ def page(state: State, visit: Visit) -> Page:
         return redirect("jobs")
     cluster = asked.get("cluster")
     is_wanted = jobs.is_named(view, [job]) & view.is_selected(runs, Selection(cluster=cluster))
+    if until := asked.time("until"):
+        is_wanted &= runs.c.began < until
     counts = view.select(runs, runs.c.cluster, func.count()).where(is_wanted)
     of_cluster: dict[str | None, int] = dict(view.db.execute(counts.group_by(runs.c.cluster)).all())
     if len(clusters := sorted(filter(None, of_cluster))) > 1:
@@ -36,7 +39,8 @@ def page(state: State, visit: Visit) -> Page:
         return message(status, f"Job {job} is too large", why, visitor=visitor, command=command)
 
     found = jobs.as_runs(view, jobs.opened(view, jobs.with_documents(view, is_wanted)))
-    covered = coverage.of_job(view, [job], cluster)
+    # What the hub lacks is known only of the latest job with an id.
+    covered = Coverage(may_lack_nodes=True) if until else coverage.of_job(view, [job], cluster)
     if not found:
         return _absent(visit, job, view.unreadable or covered.absence)
     scope = Scope(
@@ -50,10 +54,12 @@ def page(state: State, visit: Visit) -> Page:
     if uid and name:
         others = recent.similar_jobs(view, uid, name, its_cluster)
         similar = recent_advice(report.runs, others, settings)
-    if not (shown := on_one_node(report, asked["node"]) if "node" in asked else report):
-        return _absent(visit, job, f"has no run on {asked['node']}")
+    if (node := asked.get("node")) and report.is_array:
+        return _absent(visit, job, "is an array; only one of its tasks can be narrowed to a node")
+    if node and not any(run.host == node for run in report.runs):
+        return _absent(visit, job, f"has no run on {node}")
     notices = [sentence(view.unreadable)] if view.unreadable else []
-    return Page(job_page(shown, similar, visitor, notices=notices, asked=asked, skip=visit.skip))
+    return Page(job_page(report, similar, visitor, notices=notices, asked=asked, skip=visit.skip))
 
 
 def _absent(visit: Visit, job: str, why: str | None) -> Page:

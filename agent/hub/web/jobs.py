@@ -2,7 +2,8 @@
 
 from typing import cast
 
-from agent.hub.questions.listing import Order, Search, listed
+from agent.hub.questions.listing import listed
+from agent.hub.questions.search import Order, Search
 from agent.hub.web import periods
 from agent.hub.web.page import Page, Visit
 from agent.pages.html import render

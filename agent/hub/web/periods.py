@@ -32,13 +32,19 @@ def narrowing(page: str, asked: dict[str, str], filters: Iterable[str]) -> list[
     """For each filter in force, a link that takes it away."""
     return [
         (
-            f"{name} {'unknown' if asked[name] == UNKNOWN else asked[name]} ✕",
+            f"{_label(name, asked[name])} ✕",
             address(page, **{**asked, name: None, "skip": None}),
             False,
         )
         for name in filters
         if name in asked
     ]
+
+
+def _label(name: str, value: str) -> str:
+    if name == "user" and value.isdecimal():
+        return f"uid {value}"
+    return f"{name} {'unknown' if value == UNKNOWN else value}"
 
 
 def edges_of(period: Period) -> dict[str, str]:

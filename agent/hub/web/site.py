@@ -15,6 +15,8 @@ from agent.runs.usage import Selection
 from agent.serving.parameters import Parameters
 from agent.serving.replies import RefusalError
 
+PAGES = ("job", "jobs", "usage", "nodes")
+
 _OF_PERIOD = ("since", "until", "month", *Selection._fields, "skip")
 
 
@@ -23,7 +25,7 @@ class Site:
         self._pages: dict[str, tuple[Callable[[Visit], Page], tuple[str, ...]]] = {
             "": (_start, ()),
             "sign-in": (_start, ("token", "job")),
-            "job": (partial(job.page, state), ("id", "cluster", "node", "skip")),
+            "job": (partial(job.page, state), ("id", "cluster", "until", "node", "skip")),
             "jobs": (jobs.page, (*_OF_PERIOD, "q", "program", "node", "sort")),
             "usage": (usage.page, (*_OF_PERIOD, "by")),
             "usage.csv": (usage.csv, (*_OF_PERIOD, "by")),
@@ -35,13 +37,17 @@ class Site:
         name, _, query = target.partition("?")
         visitor = Visitor(user_name(view.rights.uid), can_sign_out)
         if name not in self._pages:
-            return message(HTTPStatus.NOT_FOUND, "There is no such page", visitor=visitor)
+            # The usual links would lead nowhere from a deeper path.
+            links = [(each.title(), "../" * name.count("/") + each, False) for each in PAGES[1:]]
+            return message(HTTPStatus.NOT_FOUND, "There is no such page", links=links)
         draw, names = self._pages[name]
         try:
             return draw(Visit(view, Parameters(query, names), visitor))
         except RefusalError as refusal:
             status, why = refusal.reply.status, sentence(str(refusal))
-            return message(status, "This cannot be shown", why, visitor=visitor)
+            return message(
+                status, "This cannot be shown", why, "Go back to change it.", visitor=visitor
+            )
 
 
 def first_page(job_id: str | None) -> str:

@@ -10,6 +10,7 @@ from agent.hub.web import periods
 from agent.hub.web.page import Page, Visit, download
 from agent.pages.html import render
 from agent.pages.links import ROWS_A_PAGE, address, pager_of
+from agent.runs.figures import known_total
 from agent.runs.periods import Period
 from agent.runs.usage import Group, Grouping, Selection
 from agent.summaries import usage
@@ -93,12 +94,8 @@ def _totals(groups: Sequence[Group]) -> Iterator[tuple[object, ...]]:
     """The hours that were used, held and unused, each over the groups that have that figure."""
     for label, kind in _TOTALS.items():
         used, held, unused = (
-            _sum_of([getattr(group, f"{kind}_hours_{figure}") for group in groups])
+            known_total([getattr(group, f"{kind}_hours_{figure}") for group in groups])
             for figure in ("used", "allocated", "unused")
         )
         if held or kind == "cpu":
             yield label, used, held, unused
-
-
-def _sum_of(figures: Sequence[float | None]) -> float | None:
-    return sum(filter(None, figures)) if figures.count(None) < len(figures) else None

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from agent.formats import hostlist
+from agent.formats.slurm_syntax import parse_time
 from agent.records import Run
 from agent.runs.accounted import MAX_CLOCK_SKEW_SECONDS
 from agent.runs.figures import span_of
@@ -20,21 +23,24 @@ class EndedJob(NamedTuple):
     is_array: bool  # the mail is of all its tasks
     uid: str
     cluster: str | None
-    name: str | None
-    start_time: int | None  # from Slurm 23.02
+    start_time: float  # of its last attempt; 0 for an array
     parts: int | None  # its nodes, or the array's tasks
+    details: Mapping[str, Any]  # fields of `job_ended`
     outcome: Outcome
 
     def own(self, runs: Sequence[Run]) -> list[Run]:
         """Whoever asked for the mail must learn nothing of another job with this id."""
-        own = [run for run in runs if run.job.uid == self.uid and run.job.scheduler == "slurm"]
-        if any(run.job.cluster == self.cluster for run in own):
-            own = [run for run in own if run.job.cluster in (self.cluster, None)]
-        return [run for run in own if self.is_array or run.job.job == self.id]
+        return [
+            run
+            for run in runs
+            if (run.job.scheduler, run.job.uid) == ("slurm", self.uid)
+            and len({run.job.cluster, self.cluster} - {None}) < 2
+            and (self.is_array or run.job.job == self.id)
+        ]
 
     def latest(self, own: Sequence[Run]) -> list[Run]:
-        """Without the runs before a requeue. An array's start is only that of one of its tasks."""
-        since = 0 if self.is_array else (self.start_time or 0) - MAX_CLOCK_SKEW_SECONDS
+        """Without the runs before a requeue."""
+        since = self.start_time - MAX_CLOCK_SKEW_SECONDS
         return [run for run in own if (span_of(run) or (0, 0))[1] >= since]
 
     def has_all_ends(self, own: Sequence[Run]) -> bool:
@@ -44,40 +50,54 @@ class EndedJob(NamedTuple):
 
     def completed(self, own: Sequence[Run]) -> list[Run]:
         """With what Slurm has just said. A run whose end has not come is over all the same."""
-        if self.is_array:
-            return list(own)
+        if self.is_array:  # its last task has its id, and may not have been told that it is one
+            alias = self.details["array_id"] or f"{self.id}_*"
+            return [replace(r, job=replace(r.job, array_id=r.job.array_id or alias)) for r in own]
         latest = set(map(id, self.latest(own)))
         return [self._completed(run) if id(run) in latest else run for run in own]
 
     def _completed(self, run: Run) -> Run:
-        job = replace(run.job, name=run.job.name or self.name, nodes=run.job.nodes or self.parts)
-        if not job.state and (told := self.outcome).state:
-            job = replace(
-                job, state=told.state, exit_code=told.exit_code, exit_signal=told.exit_signal
-            )
-        return replace(run, job=job, running=False, running_steps=())
+        new = {name: getattr(run.job, name) or told for name, told in self.details.items()}
+        if self.outcome.state and not run.job.state:
+            new |= asdict(self.outcome)
+        return replace(run, job=replace(run.job, **new), running=False, running_steps=())
 
 
-def ended_job(subject: str, env: Mapping[str, str]) -> EndedJob | None:
+def ended_job(subject: str, env: Mapping[str, str], now: float) -> EndedJob | None:
     """None if the mail is of anything else, such as a start, or of a job that never ran."""
+    numbers = {name: text for name, text in env.items() if re.fullmatch(r"[0-9]{1,11}", text)}
 
-    def number(name: str) -> int | None:
-        return int(text) if re.fullmatch(r"[0-9]{1,11}", text := env.get(name, "")) else None
+    def alias(job: str, sign: str, part: str) -> str | None:
+        return f"{numbers[job]}{sign}{numbers[part]}" if {job, part} <= numbers.keys() else None
 
-    is_array = subject.startswith(_SUMMARY)
-    job = (is_array and number("SLURM_ARRAY_JOB_ID")) or number("SLURM_JOB_ID")
-    uid, has_run = number("SLURM_JOB_UID"), env.get("SLURM_JOB_NODELIST") not in ("", "(null)")
-    is_end = env.get("SLURM_JOB_MAIL_TYPE") in ("Ended", "Failed")
-    if not (is_end and job and (has_run or is_array)) or uid is None:
+    is_array, hosts = subject.startswith(_SUMMARY), env.get("SLURM_JOB_NODELIST")
+    job = (is_array and numbers.get("SLURM_ARRAY_JOB_ID")) or numbers.get("SLURM_JOB_ID")
+    uid, has_run = numbers.get("SLURM_JOB_UID"), is_array or hosts not in ("", "(null)")
+    if not (job and uid and has_run and env.get("SLURM_JOB_MAIL_TYPE") in ("Ended", "Failed")):
         return None
-    status = env.get("SLURM_JOB_EXIT_CODE2")
+    nodes = hostlist.count(hosts) if hosts and not is_array else None
+    tasks, status = numbers.get("SLURM_ARRAY_TASK_COUNT"), env.get("SLURM_JOB_EXIT_CODE2")
     return EndedJob(
-        id=str(job),
+        id=job,
         is_array=is_array,
-        uid=str(uid),
+        uid=uid,
         cluster=env.get("SLURM_CLUSTER_NAME"),
-        name=env.get("SLURM_JOB_NAME"),
-        start_time=number("SLURM_JOB_START_TIME"),
-        parts=number("SLURM_ARRAY_TASK_COUNT" if is_array else "SLURM_JOB_NUM_NODES"),
+        start_time=0 if is_array else _start_time(numbers, env, now),
+        parts=int(tasks) if is_array and tasks else nodes,
+        details={
+            "name": env.get("SLURM_JOB_NAME"),
+            "nodes": nodes,
+            "array_id": alias("SLURM_ARRAY_JOB_ID", "_", "SLURM_ARRAY_TASK_ID"),
+            "het_id": alias("SLURM_HET_JOB_ID", "+", "SLURM_HET_JOB_OFFSET"),
+        },
         outcome=Standing(env.get("SLURM_JOB_STATE"), exit_status=status).outcome(0) or Outcome(),
     )
+
+
+def _start_time(numbers: Mapping[str, str], env: Mapping[str, str], now: float) -> float:
+    """Slurm 22.05 tells only for how long it ran. A mail that is very late then goes plain."""
+    if start := numbers.get("SLURM_JOB_START_TIME"):
+        return int(start)
+    with suppress(KeyError, ValueError):
+        return now - (parse_time(env["SLURM_JOB_RUN_TIME"]) or 0)
+    return 0
