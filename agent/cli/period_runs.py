@@ -149,4 +149,5 @@ class PeriodRuns:
 def samples_of(job: Fields, page: Fields) -> Iterable[JobLine]:
     """The job as it was at each of the page's points of its timeline."""
     points = msgspec.convert(page["points"].get(job["job_key"], ()), list[Point])
-    return [sample_at(point, msgspec.convert(job, JobLine)) for point in points]
+    line = msgspec.convert(job, JobLine)
+    return [sample_at(point, line) for point in points]
