@@ -50,11 +50,15 @@ class EndedJob(NamedTuple):
 
     def completed(self, own: Sequence[Run]) -> list[Run]:
         """With what Slurm has just said. A run whose end has not come is over all the same."""
-        if self.is_array:  # its last task has its id, and may not have been told that it is one
-            alias = self.details["array_id"] or f"{self.id}_*"
-            return [replace(r, job=replace(r.job, array_id=r.job.array_id or alias)) for r in own]
+        if self.is_array:
+            return [self._as_last_task(run) if run.job.job == self.id else run for run in own]
         latest = set(map(id, self.latest(own)))
         return [self._completed(run) if id(run) in latest else run for run in own]
+
+    def _as_last_task(self, run: Run) -> Run:
+        """It has the array's own id, and its node may not have been told that it is a task."""
+        alias = run.job.array_id or self.details["array_id"] or f"{self.id}_*"
+        return replace(run, job=replace(run.job, array_id=alias))
 
     def _completed(self, run: Run) -> Run:
         new = {name: getattr(run.job, name) or told for name, told in self.details.items()}
