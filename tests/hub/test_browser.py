@@ -16,7 +16,8 @@ from tests.support.pages import AS_SHOWN, HOSTILE
 from tests.support.records import BOB, HOUR
 from tests.support.running import node_agent, until
 
-PAGES = ("jobs", "usage", "nodes", "job?id=7", "job?id=8", "job?id=9", "job?id=10", "job?id=404")
+PAGES = ["jobs", "jobs?sort=unused-memory", "usage", "nodes"]
+PAGES += (f"job?id={job}" for job in (7, 8, 9, 10, 404))
 
 # The lowest contrast of any text with what lies behind it, as WCAG defines that.
 LEAST_CONTRAST = """

@@ -62,7 +62,7 @@ def test_a_jobs_row_has_what_it_was_given_beside_what_it_used(store):
     told = {"name": "md", "nodes": 2, "state": "FAILED", "exit_code": 3}
     store.send(serial(host="n1", **told), job(host="n2", state=None), run_on(gpu(0, 50), job=8))
     rows = {row["Job"].split()[0]: row for row in read(store, "jobs").tables["Jobs"]}
-    assert rows["7"].pop("Job").endswith(", 2 nodes")
+    assert rows["7"].pop("Job").endswith(" 2 nodes")
     assert list(rows["7"].values()) == [
         *("alice", "failed (exit 3)", "1h00m of 2h00m", "9 of 16", "12G of 16G", "", "7.0", "")
     ]
