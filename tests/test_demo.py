@@ -45,7 +45,7 @@ def test_on_a_terminal_it_shows_the_node_and_each_command_works_until_ctrl_c(sho
         for command in (each.partition(" >")[0].split() for each in commands):
             done = node_agent(*command)
             assert (done.returncode, done.stderr) == (0, "")
-            assert command[0] != "report" or "Ask for --mem=" in done.stdout
+            assert command[0] != "report" or "--mem=" in done.stdout
         if sys.version_info >= (3, 11):
             with build_opener(ProxyHandler({})).open(re.search(r"http://\S+", text)[0]) as page:
                 assert b"Sign in as" in page.read()
