@@ -82,11 +82,11 @@ def test_its_failure_is_said_once_and_costs_no_other_figure(ticks, monkeypatch, 
 
 
 def test_a_daemons_tick_gives_up_on_one_that_hangs(ticks, monkeypatch):
-    monkeypatch.setattr(monitor, "MAX_COLLECTOR_SECONDS", 0.01)
+    monkeypatch.setattr(monitor, "MAX_COLLECTOR_SECONDS", 2)  # the others have that long too
     monkeypatch.setattr(Probe, "read_jobs", lambda _: asyncio.Event().wait())
     snapshot, _ = ticks(watch=True)
     assert (snapshot.failures, snapshot.node.steps) == (
-        {"probe": "it gave no figures in 0.01 s"},
+        {"probe": "it gave no figures in 2 s"},
         1,
     )
 
