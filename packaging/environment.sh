@@ -47,4 +47,5 @@ echo "include-system-site-packages = false" >"$target/pyvenv.cfg"
 # No trace of this build is left, so that two builds of one source are the same.
 cd "$target/lib/site-packages"
 rm -rf bin etc share ./*.dist-info/RECORD ./*.dist-info/direct_url.json
+find . -name '*.[ch]' -delete
 find . -type f -exec chmod 644 {} +
