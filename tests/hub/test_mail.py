@@ -40,14 +40,14 @@ def hub(start_hub):
 def send(hub, cli, tmp_path, monkeypatch):
     """Gives the name, the arguments and the input of each program that took a mail."""
 
-    def send(subject=SUBJECT, to="alice", *, failing=(), wait=0, status=0, **told):
+    def send(subject=SUBJECT, to="alice", *, failing=(), wait=0, status=0, via=hub, **told):
         for name in ("mail", "sendmail"):
             taken = 'printf "%s\\n" "$@" >"$0.arguments"; /bin/cat >"$0.input"'
             program(tmp_path / name, "exit 75" if name in failing else taken)
         monkeypatch.setattr(mail, "WAIT_SECONDS", wait)
         for name, value in (ENDED | told | {"PATH": str(tmp_path)}).items():
             monkeypatch.setenv(name, value)
-        assert cli("mail", "--socket", hub.socket, "-s", subject, to).status == status
+        assert cli("mail", "--socket", via.socket, "-s", subject, to).status == status
         sent = []
         for file in tmp_path.glob("*.arguments"):
             sent.append(
@@ -81,6 +81,11 @@ def test_the_mail_has_the_findings_and_the_pages_address_but_signs_no_one_in(hub
     assert "same work: --cpus-per-task=1 --mem=1300M" in body
     assert f"from {zoned_time(NOW - HOUR)}" in body
     assert body.endswith(f"https://127.0.0.1:{hub.port}/job?id=7&cluster=lab")
+
+
+def test_a_login_nodes_agent_gives_the_same_mail(hub, send, join):
+    hub.send(serial(**RECENT))
+    assert body_of(send(via=join(hub, "login", "--login"), wait=60)) == body_of(send())
 
 
 def test_it_waits_for_every_node_and_tells_what_only_slurm_knows(hub, send, monkeypatch):
