@@ -38,6 +38,8 @@ class Route(NamedTuple):
     answer: Callable[[View, Parameters], Fields]
     parameters: tuple[str, ...] = ()
     needs_sums: bool = False  # or what comes with them: the facts that a job's nodes share
+    seconds: float = TIMEOUT_SECONDS
+    pool: ThreadPool | None = None  # if it has threads of its own
 
 
 class Routes:
@@ -47,8 +49,6 @@ class Routes:
         self._database, self._settings, self._sources = database, settings, sources
         self._state, self._host, self._web_url = state, socket.gethostname(), web_url
         self._pool, self._turns = ThreadPool(threads=4), Turns()
-        # The page of a wide job takes seconds and much memory, and must hold up no command.
-        self._of_pages = ThreadPool(threads=2)
         self.sign_ins, self._site = SignIns(database, state), Site(state)
         self._rates = {False: RateLimit(), True: RateLimit(10 * REQUESTS_PER_SECOND)}
         period = ("since", "until", *Selection._fields)
@@ -62,7 +62,14 @@ class Routes:
             ),
             "/v1/usage": Route(answers.usage, ("by", *period, "ended"), needs_sums=True),
             "/v1/link": Route(self._link, ("job",)),
-            "/v1/page": Route(self._page, ("target", "session"), needs_sums=True),
+            # The page of a wide job takes seconds and much memory, and must hold up no command.
+            "/v1/page": Route(
+                self._page,
+                ("target", "session"),
+                needs_sums=True,
+                seconds=PAGE_SECONDS,
+                pool=ThreadPool(threads=2),
+            ),
             "/v1/hub": Route(self._status),
             "/v1/status": Route(self._status),
         }
@@ -78,11 +85,9 @@ class Routes:
             if parameters.pop("local", None):
                 raise RefusalError(HTTPStatus.NOT_FOUND, "this is the hub, and no node")
             ask = partial(self._ask, route, parameters, viewer)
-            pool, seconds = self._pool, TIMEOUT_SECONDS
-            if path == "/v1/page":
-                pool, seconds = self._of_pages, PAGE_SECONDS
+            pool = route.pool or self._pool
             async with self._turns.of(viewer.who):
-                body = await pool.within(seconds, self._database.name, ask)
+                body = await pool.within(route.seconds, self._database.name, ask)
         except RefusalError as refusal:
             return refusal.reply
         except Exception as error:

@@ -133,12 +133,11 @@ def _members(report: Report, asked: dict[str, str], skip: int) -> dict[str, Any]
     if report.is_array and len(parts) <= ROWS_A_PAGE:
         ranked.sort(key=lambda part: hostlist.natural(part.run.job.array_id or part.run.job.job))
     shown = ranked[skip : skip + ROWS_A_PAGE] if len(parts) > 1 else []
-    has_more = skip + len(shown) < len(parts)
     return {
         "noun": noun,
         "count": len(parts),
         "members": [_member(part, report, asked) for part in shown],
-        "pager": pager_of("job", asked, skip, len(shown), len(parts), has_more=has_more),
+        "pager": pager_of("job", asked, skip, len(shown), len(parts)),
         "spreads": _spreads(report, noun) if len(parts) >= MIN_FOR_HISTOGRAMS else [],
     }
 

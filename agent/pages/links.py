@@ -20,11 +20,18 @@ def address(page: str, **parameters: object) -> str:
     return f"{page}?{urlencode(given, safe=':')}" if given else page
 
 
-def pager_of(
-    page: str, asked: dict[str, str], first: int, shown: int, total: int | None, *, has_more: bool
+def pager_of(page: str, asked: dict[str, str], first: int, shown: int, total: int) -> Pager:
+    has_more = first + shown < total
+    return open_pager(page, asked, first, shown, has_more=has_more)._replace(total=total)
+
+
+def open_pager(
+    page: str, asked: dict[str, str], first: int, shown: int, *, has_more: bool
 ) -> Pager:
+    """For rows that have not been counted."""
+
     def skipping(rows: int) -> str:
         return address(page, **{**asked, "skip": max(0, rows)})
 
     earlier = skipping(first - ROWS_A_PAGE) if first else None
-    return Pager(first, shown, earlier, skipping(first + shown) if has_more else None, total)
+    return Pager(first, shown, earlier, skipping(first + shown) if has_more else None)

@@ -40,9 +40,9 @@ def describe_gaps(gaps: Iterable[Gap], period: Period) -> tuple[list[str], list[
     With no period, what is only too old to be kept is not missing.
     """
     beginnings, missing = [], []
-    for gap in (
-        gap for gap in gaps if period.since <= gap.until and (gap.since or 0) < period.until
-    ):
+    for gap in gaps:
+        if gap.until < period.since or (gap.since or 0) >= period.until:
+            continue
         if gap.cause in ("new", "new_hub"):
             beginnings += [describe_gap(gap)] * bool(period.edges)
         elif period.edges or gap.cause in _LOSSES or (gap.host and gap.since):

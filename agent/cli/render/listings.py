@@ -1,6 +1,5 @@
 """The tables of jobs and of steps, running and ended, and the notes below them."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -59,8 +58,8 @@ def _busy(record: Fields) -> str:
 def _ended(record: Fields) -> str:
     """The time of the end, or if the end was not seen, of the last reading."""
     if record["end_time"] is None and record["read_time"] is not None:
-        return f"~{_time(record['read_time'])}"
-    return _time(record["end_time"])
+        return f"~{time_of_day(record['read_time'])}"
+    return time_of_day(record["end_time"])
 
 
 def _wall(record: Fields) -> str:
@@ -120,10 +119,6 @@ def _figure(
     return Column(Heading(title, spare=spare), lambda record: form(record.get(field)), needs)
 
 
-def _time(seconds: float | None) -> str:
-    return time_of_day(seconds, time.time())
-
-
 _JOB, _STEP = (Column(Heading(title, left=True), _name) for title in ("JOB", "STEP"))
 _USER = Column(Heading("USER", left=True, is_name=True), lambda r: text(r["user"] or r["uid"]))
 _CPUS, _MEMORY = Column(Heading("CPUS"), _cpus), Column(Heading("MEMORY", spare=2), _limit)
@@ -152,7 +147,7 @@ _USE_IN_ALL = (
     _GPU_BUSY,
     _figure("GPU PEAK", size, "gpu_mem_peak_bytes", spare=8, needs="gpu_use"),
 )
-_STARTED = _figure("STARTED", _time, "start_time", spare=9)
+_STARTED = _figure("STARTED", time_of_day, "start_time", spare=9)
 _NEEDED = Column(Heading("NEEDED", spare=3), needed_size)
 _USED = _figure("USED", size, "mem_used_bytes", spare=3)
 _STATE = Column(Heading("STATE", left=True, spare=4), lambda job: text(outcome(job)))

@@ -7,7 +7,7 @@ from agent.hub.questions.search import Order, Search
 from agent.hub.web import periods
 from agent.hub.web.page import Page, Visit
 from agent.pages.html import render
-from agent.pages.links import ROWS_A_PAGE, address, pager_of
+from agent.pages.links import ROWS_A_PAGE, address, open_pager
 from agent.runs.usage import Selection
 
 _FILTERS = (*Selection._fields, "program", "node")
@@ -43,6 +43,6 @@ def page(visit: Visit) -> Page:
         jobs=jobs,
         has_clusters=len({job.cluster for job in jobs}) > 1,
         period=periods.in_words(period),
-        pager=pager_of("jobs", asked, visit.skip, len(jobs), None, has_more=has_more),
+        pager=open_pager("jobs", asked, visit.skip, len(jobs), has_more=has_more),
     )
     return Page(body)

@@ -26,8 +26,7 @@ def page(visit: Visit) -> Page:
     ]
     found = [(state, node) for state, node in found if wanted in ("all", state)]
     shown = found[visit.skip : visit.skip + ROWS_A_PAGE]
-    has_more = visit.skip + len(shown) < len(found)
-    pager = pager_of("nodes", asked, visit.skip, len(shown), len(found), has_more=has_more)
+    pager = pager_of("nodes", asked, visit.skip, len(shown), len(found))
     states = links if every else []
     return Page(
         render(

@@ -29,7 +29,6 @@ def page(visit: Visit) -> Page:
         return address("jobs", **within | {by: group.name or UNKNOWN, "sort": order})
 
     shown = groups[skip : skip + ROWS_A_PAGE]
-    has_more = skip + len(shown) < len(groups)
     body = render(
         "usage",
         visit.visitor,
@@ -49,9 +48,7 @@ def page(visit: Visit) -> Page:
         groups=shown,
         of_gpus=usage.with_gpus(groups)[skip : skip + ROWS_A_PAGE],
         jobs_of=jobs_of,
-        pager=pager_of(
-            "usage", within | {"by": by}, skip, len(shown), len(groups), has_more=has_more
-        ),
+        pager=pager_of("usage", within | {"by": by}, skip, len(shown), len(groups)),
         remarks=usage.notes(by, groups, "unknown"),
         csv=address("usage.csv", **within, by=by),
     )
