@@ -1,5 +1,7 @@
 """Where an installed agent keeps things. Light enough for every command to import."""
 
+import os
+
 CONFIG = "/etc/node-agent/agent.yaml"
 HISTORY = "/var/lib/node-agent/history.db"
 HUB_CONFIG = "/etc/node-agent/hub.yaml"
@@ -16,3 +18,12 @@ SNAPSHOT_MARK = "node-agent-snapshot.json"  # at the top of a root that `snapsho
 
 # With this set, `report` asks no one but the daemon. `cluster report` sets it on each node.
 LOCAL_VARIABLE = "NODE_AGENT_LOCAL"
+
+
+def shipped(name: str) -> str:
+    """The path of a file of `docs/` or `config/`, which every install puts above the code."""
+    directory = os.path.abspath(__file__)
+    while directory != (directory := os.path.dirname(directory)):
+        if os.path.exists(path := os.path.join(directory, name)):
+            return path
+    return name

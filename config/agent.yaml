@@ -69,6 +69,9 @@ processes:               # each job's programs and threads, by name; never a com
   interval: null         # between readings of a job, and less while it is young; null is the agent's
   max_cpu_percent: 0.5   # of one CPU; past this, the largest jobs are read less often
 
+energy:
+  carbon_grams_per_kwh: null  # of CO2e, for the site's power; jobs then get carbon_grams
+
 output:
   file: null             # append the lines here, reopened after rotation; null is standard output
   step_samples_every: 1  # write step_sample lines on every Nth tick; 0 is never

@@ -26,7 +26,15 @@ SHARED_FIELDS = {
 }
 SUBJECTS = ("jobs", "node", "gpus")  # these modules of `records` come first
 METRICS = {
-    "The node": ([""], metrics.OF_NODE, metrics.OF_TOPOLOGY, metrics.OF_COUNTS, metrics.OF_DAEMON),
+    "The node": (
+        [""],
+        metrics.OF_NODE,
+        metrics.OF_METER,
+        metrics.OF_TOPOLOGY,
+        metrics.OF_COUNTS,
+        metrics.OF_DAEMON,
+    ),
+    "Each file system and network": (["io_"], metrics.OF_IO),
     "Each job and each step": (["job_", "step_"], metrics.OF_USE),
     "Each job": (["job_"], metrics.OF_JOB_ALONE),
     "Each GPU of a job": (["job_gpu_"], metrics.OF_JOBS_GPU),

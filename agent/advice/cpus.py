@@ -11,6 +11,7 @@ from agent.advice.memory import needs_one_node
 from agent.advice.memory_need import enough_memory
 from agent.advice.options import memory_option
 from agent.advice.rule import Percent, Rule, Thresholds, Wording
+from agent.advice.storage import waited_for_storage
 from agent.advice.submission import Submission, launched_steps, may_ask_for
 from agent.advice.waits import WAIT_PERCENT, was_slowed
 from agent.formats.words import amount, counted
@@ -55,7 +56,7 @@ def _calm_cpus(submission: Submission) -> str | None:
             return "it is not known how its CPUs were used"
         if job.cpu_wait_percent is None:
             return "with no pressure files, it is not known whether its CPUs waited"
-        if any(was_slowed(job, resource) for resource in WAIT_PERCENT):
+        if any(was_slowed(job, resource) for resource in WAIT_PERCENT) or waited_for_storage(job):
             return "it was slowed by waiting"
     return None
 

@@ -5,8 +5,9 @@ from typing import NamedTuple
 from agent.advice.cpu_need import busiest_cpus
 from agent.advice.evidence import MIN_SECONDS, all_sources, seconds_of
 from agent.advice.rule import Percent, Rule, Seconds, Severity, Thresholds, Wording
+from agent.advice.storage import kept_storage_busy, storage_percent, waited_for_storage
 from agent.advice.submission import Submission, launched_steps, told
-from agent.advice.waits import storage_percent, wait_percent, waited_for_storage, was_slowed
+from agent.advice.waits import wait_percent, was_slowed
 from agent.formats import hostlist
 from agent.formats.words import counted, duration
 from agent.records import Run
@@ -118,6 +119,8 @@ def _find_stopped(submission: Submission, limits: IdleTime) -> Idle | None:
         waits = storage_percent(run.job), wait_percent(run.job, "mem")
         waited = sum(filter(None, waits)) / 100 * active
         if not limits.is_long(idle[-1] - waited, active) or _only_trickles(run):
+            return None
+        if kept_storage_busy(run, idle[-1]):
             return None
     return _figures(submission, min(idle))
 

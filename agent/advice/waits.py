@@ -27,21 +27,6 @@ def was_slowed(record: JobEnded | StepEnded, resource: str) -> bool:
     return (wait_percent(record, resource) or 0) >= WAIT_PERCENT[resource]
 
 
-def storage_percent(job: JobEnded) -> float | None:
-    """The pressure file misses waits for NFS and Lustre, which show in the threads' states."""
-    seconds = max((each.storage_wait_seconds or 0 for each in job.programs or ()), default=0)
-    by_pressure, active = wait_percent(job, "io"), active_seconds(job)
-    # A few readings prove little, and one waiting thread does not hold up others that work.
-    busiest = max(busy_percent(job) or 0, job.gpu_busy_percent or 0)
-    if not active or seconds < MIN_SECONDS or busiest >= BUSY_PERCENT:
-        return by_pressure
-    return max(by_pressure or 0, min(100.0, round(100 * seconds / active, 1)))
-
-
-def waited_for_storage(job: JobEnded) -> bool:
-    return (storage_percent(job) or 0) >= WAIT_PERCENT["io"]
-
-
 def was_left_short_of_memory(job: JobEnded) -> bool:
     """Whether the node was short of memory for long enough to explain its waits, or its swap."""
     short = job.node_conditions.mem_short_seconds if job.node_conditions else 0
@@ -57,10 +42,6 @@ class CpuWait(Thresholds, frozen=True):
 
 class MemoryWait(Thresholds, frozen=True):
     min_wait_percent: Percent = WAIT_PERCENT["mem"]
-
-
-class StorageWait(Thresholds, frozen=True):
-    min_wait_percent: Percent = WAIT_PERCENT["io"]
 
 
 class Wait(NamedTuple):
@@ -87,10 +68,6 @@ def _find_memory_wait(_: Submission, run: Run, limits: MemoryWait) -> Wait | Non
     return _wait(run.job, wait_percent(run.job, "mem"), limits.min_wait_percent)
 
 
-def _find_storage_wait(_: Submission, run: Run, limits: StorageWait) -> Wait | None:
-    return _wait(run.job, storage_percent(run.job), limits.min_wait_percent)
-
-
 def _say_cpu_wait(_: Submission, wait: Wait) -> Wording:
     return Wording(
         f"Its processes had to share CPUs: some waited for a CPU {percent(wait.wait_percent)} of "
@@ -102,13 +79,6 @@ def _say_memory_wait(_: Submission, wait: Wait) -> Wording:
     swap = f", with {size(wait.mem_swap_peak_bytes)} in swap" if wait.mem_swap_peak_bytes else ""
     waited = f"it waited for memory {percent(wait.wait_percent)} of the time{swap}"
     return Wording(f"More memory may speed it up: {waited}.")
-
-
-def _say_storage_wait(_: Submission, wait: Wait) -> Wording:
-    return Wording(
-        f"It waited on I/O {percent(wait.wait_percent)} of the time: faster storage, or fewer and "
-        "larger reads and writes, would help, not more CPUs."
-    )
 
 
 WAITED_FOR_CPUS = Rule(
@@ -126,13 +96,4 @@ WAITED_FOR_MEMORY = Rule(
     find=_find_memory_wait,
     say=_say_memory_wait,
     judges="run",
-)
-SLOW_STORAGE = Rule(
-    id="slow_storage",
-    severity="warning",
-    thresholds=StorageWait,
-    find=_find_storage_wait,
-    say=_say_storage_wait,
-    judges="run",
-    replaces=("fewer_cpus",),
 )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from agent.cgroups import memory_stat
+from agent.cgroups.disks import DiskBytes, parse_io_stat
 from agent.cgroups.memory_stat import MemoryKinds
 from agent.cgroups.mounts import UNIFIED
 from agent.errors import quoted
@@ -201,6 +202,7 @@ class Counters(Struct, frozen=True, gc=False):
     mem_pressure: Pressure | None = None
     cpu_pressure: Pressure | None = None
     io_pressure: Pressure | None = None
+    io: DiskBytes | None = None  # the sum of its figure, which is by device
     frozen: bool | None = None
     cpu_seconds: float | None = None
     # v1 counts a kill only in the victim's own cgroup. These are the children's, by identity.
@@ -230,6 +232,7 @@ COUNTERS: Table = {
     "mem_pressure": _pressure("memory.pressure"),
     "cpu_pressure": _pressure("cpu.pressure"),
     "io_pressure": _pressure("io.pressure"),
+    "io": Figure((File(UNIFIED, "io.stat", parse_io_stat),)),
     "frozen": Figure(
         (
             File("freezer", "freezer.state", _parse_freezer_state),
@@ -247,7 +250,7 @@ COUNTERS: Table = {
 
 # Those that add up over a life, for when the cgroup is about to go. The most wanted come first.
 _TOTALS = ("oom_kills", "mem_peak", "cpu_seconds", "cpu_pressure", "mem_pressure", "io_pressure")
-TOTALS: Table = {name: COUNTERS[name] for name in _TOTALS}
+TOTALS: Table = {name: COUNTERS[name] for name in (*_TOTALS, "io")}
 
 
 # Whether a task is in the cgroup or below it. v1 has no such file.

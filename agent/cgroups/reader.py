@@ -2,9 +2,11 @@
 
 from contextlib import suppress
 from functools import cached_property
+from typing import Any
 
 from msgspec.structs import replace
 
+from agent.cgroups.disks import Disks
 from agent.cgroups.files import (
     COMMON_HUGE_PAGES,
     COUNTERS,
@@ -37,6 +39,7 @@ class Cgroup:
         self._counters = self.reader_of(COUNTERS)
         self._totals = self.reader_of(TOTALS)
         self._huge_pages: TableReader | None = None
+        self._disks = Disks(root)
 
     def reader_of(self, table: Table) -> TableReader:
         return TableReader(self.root, self.mounts, self.path, table)
@@ -72,15 +75,20 @@ class Cgroup:
             mem_huge = sum(sizes.values()) if sizes and not errors_of_sizes else None
             errors = errors | errors_of_sizes
         error = next(iter(errors.values())) if errors else None
+        values = self._with_disks_summed(values)
         return Counters(**values, mem_huge=mem_huge, oom_kills_below=below, error=error)
 
     def read_totals(self) -> Counters:
         """Only the `TOTALS`. Their files stay open until `close`, to make the next call quick."""
-        return Counters(**self._totals.poll()[0])
+        return Counters(**self._with_disks_summed(self._totals.poll()[0]))
 
     def close(self) -> None:
         for reader in filter(None, (self._limits, self._counters, self._totals, self._huge_pages)):
             reader.close()
+
+    def _with_disks_summed(self, values: dict[str, Any]) -> dict[str, Any]:
+        by_device = values.get("io")
+        return values if by_device is None else values | {"io": self._disks.total(by_device)}
 
     @cached_property
     def _common_huge_pages(self) -> str:

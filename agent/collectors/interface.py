@@ -1,5 +1,6 @@
 """What every collector is given, and what it may give back."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -21,6 +22,7 @@ class Context(NamedTuple):
     watch: bool  # true for the daemon and `top`
     needs_topology: bool = True  # and not only which GPUs there are
     note_faults: Callable[[Sequence[str]], None] = lambda faults: None  # tells every collector
+    clock: Callable[[], float] = time.monotonic
 
 
 class NodeFacts(Struct, frozen=True, kw_only=True):
@@ -31,6 +33,8 @@ class NodeFacts(Struct, frozen=True, kw_only=True):
     mem_total_kb: int | None = None
     topology: Topology | None = None
     gpus: Sequence[Gpu] = ()
+    gpu_watts: float | None = None  # of all the GPUs since the last tick, if they were being read
+    gpu_watts_by_job: Mapping[str, float] = {}  # by key, of those that a job has to itself
     clusters: Mapping[str, str] = {}  # each scheduler's name for its cluster
 
 
@@ -63,6 +67,9 @@ class Collector:
 
     async def read_jobs(self) -> None:
         """Catch up with the jobs, just before their samples. It is cancelled after some seconds."""
+
+    async def measure(self, node: NodeFacts) -> None:
+        """Read its `Poller`s, with this tick's facts at hand. A health check does not call it."""
 
     def end_tick(self, jobs: JobsSnapshot) -> Sequence[Record]:
         """Begin the next period. Returns its own lines for the last one, all of one kind."""

@@ -3,9 +3,11 @@
 from agent.collectors.clusters import ClusterCollector
 from agent.collectors.conditions import ConditionsCollector
 from agent.collectors.cpu import CpuCollector
+from agent.collectors.energy.collector import EnergyCollector
 from agent.collectors.gpus.collector import GpuCollector
 from agent.collectors.idleness import IdlenessCollector
 from agent.collectors.interface import Collector
+from agent.collectors.io.collector import IoCollector
 from agent.collectors.memory import MemoryCollector
 from agent.collectors.processes.collector import ProcessCollector
 from agent.collectors.topology.collector import TopologyCollector
@@ -19,4 +21,6 @@ COLLECTORS: tuple[type[Collector], ...] = (
     ProcessCollector,
     IdlenessCollector,
     ConditionsCollector,
+    EnergyCollector,
+    IoCollector,
 )

@@ -18,6 +18,7 @@ from agent.formats.cron import parse_cron
 from agent.formats.service_level import parse_service_level
 from agent.formats.units import (
     parse_address,
+    parse_carbon_factor,
     parse_count,
     parse_duration,
     parse_percent,
@@ -238,6 +239,10 @@ class ProcessSettings(Section, frozen=True):
     max_cpu_percent: Annotated[float, _cpu_budget] = 0.5
 
 
+class EnergySettings(Section, frozen=True):
+    carbon_grams_per_kwh: Annotated[float | None, parse_carbon_factor] = None
+
+
 class OutputSettings(Section, frozen=True):
     file: OptionalText = None
     step_samples_every: Count = 1
@@ -303,6 +308,7 @@ class Config(Section, frozen=True):
     expect: Expectations = Expectations()
     gpus: GpuUseSettings = GpuUseSettings()
     processes: ProcessSettings = ProcessSettings()
+    energy: EnergySettings = EnergySettings()
     output: OutputSettings = OutputSettings()
     history: HistorySettings = HistorySettings()
     hub: HubSettings = HubSettings()

@@ -11,6 +11,7 @@ from agent.errors import quoted
 
 KIB = 1024
 MIB = 1024 * KIB
+JOULES_A_KWH = 3.6e6
 
 _AMOUNT = re.compile(r"([0-9]{1,15}(?:\.[0-9]{0,15})?|\.[0-9]{1,15}) ?([a-z]*)")
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -61,6 +62,14 @@ def parse_percent(text: str) -> float:
     if percent is None or percent > 1000:
         raise ValueError(f"expected a percentage from 0 to 1000, found {quoted(text)}")
     return percent
+
+
+def parse_carbon_factor(text: str) -> float:
+    """In grams for each kWh. No grid comes below 1, so such a figure is in kilograms."""
+    grams = _amount(text.strip().lower().removesuffix("/kwh"), {"": 1, "g": 1})
+    if grams is None or not (grams == 0 or 1 <= grams <= 5000):
+        raise ValueError(f"expected grams, from 1 to 5000 or else 0, found {quoted(text)}")
+    return grams
 
 
 def parse_size(text: str) -> int:

@@ -21,6 +21,12 @@ HARDWARE_NOUNS = {
     "numa_nodes": "NUMA node",
     "gpus": "GPU",
 }
+_POWER_METERS = {
+    "cray": "Cray's, of the whole node",
+    "acpi": "ACPI's, of the whole node",
+    "rapl": "RAPL, which leaves out GPUs, fans and disks",
+    "rapl+gpus": "RAPL with the GPUs' own, which leaves out fans and disks",
+}
 
 
 def counted(count: int | None, noun: str) -> str:
@@ -66,19 +72,19 @@ def duration(seconds: float | None) -> str:
 
 
 def hours(amount: float | None) -> str:
-    """Of CPUs or of GPUs: ``0.025``, ``8.0``, ``1,204``."""
+    """Of CPUs, of GPUs or of kilowatts: ``0.025``, ``8.0``, ``1,204``."""
     if amount is None:
         return UNKNOWN
     decimals = 0 if amount >= 100 or not amount else 1 if amount >= 1 else 3
     return f"{amount:,.{decimals}f}"
 
 
-def time_of_day(when: float | None, now: float | None = None) -> str:
-    """In local time: ``14:05`` today, or on the day of `now`, and ``Dec 24 14:05`` otherwise."""
+def time_of_day(when: float | None) -> str:
+    """In local time: ``14:05`` today, and ``Dec 24 14:05`` otherwise."""
     if when is None:
         return UNKNOWN
     local = time.localtime(when)
-    return time.strftime("%H:%M" if local[:3] == time.localtime(now)[:3] else "%b %d %H:%M", local)
+    return time.strftime("%H:%M" if local[:3] == time.localtime()[:3] else "%b %d %H:%M", local)
 
 
 def date_and_time(when: float) -> str:
@@ -145,6 +151,23 @@ def idle_gpus(uses: Sequence[Mapping[str, Any]], *, has_ended: bool) -> Iterator
 def energy(joules: float) -> str:
     watt_hours = joules / 3600
     return f"{amount(watt_hours / 1000)} kWh" if watt_hours >= 999.5 else f"{amount(watt_hours)} Wh"
+
+
+def carbon(grams: float) -> str:
+    return f"{amount(grams / 1000)} kg" if grams >= 999.5 else f"{amount(grams)} g"
+
+
+def power_meter(source: str) -> str:
+    """A `power_source`, with what it covers."""
+    return _POWER_METERS.get(source, source)
+
+
+def rate(bytes_a_second: float) -> str:
+    return f"{size(bytes_a_second)}/s"
+
+
+def file_system(name: str, kind: str) -> str:
+    return f"{name} ({'NFS' if kind == 'nfs' else kind.capitalize()})"
 
 
 def ran_out_of_memory(step: str, kills: int) -> str:

@@ -40,7 +40,7 @@ _END_AGAIN = """
     record = ?, timeline = ? WHERE key = ?
 """
 _LATEST = "SELECT key, record, timeline FROM ends WHERE {} ORDER BY number DESC LIMIT ?"
-_TIMELINE = msgspec.json.Decoder(list[list[float | int | None]])
+_TIMELINE = msgspec.json.Decoder(list[list[Any]])
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -265,13 +265,21 @@ def _steps_ended(db: sqlite3.Connection, job_key: str) -> int:
     return int(max(count or 0 for (count,) in db.execute(query, {"key": job_key})))
 
 
-def _point(figures: list[float | int | None]) -> Point:
+def _point(figures: list[Any]) -> Point:
     return msgspec.convert(dict(zip(Point.__struct_fields__, figures, strict=False)), Point)
 
 
+def _figures(point: Point) -> list[Any]:
+    """Without those at its end that are not known."""
+    figures = list(astuple(point))
+    while len(figures) > 3 and figures[-1] is None:
+        figures.pop()
+    return figures
+
+
 def _texts(entry: Entry) -> tuple[str, str]:
-    """The record and the timeline as JSON. Most points need only their first three figures."""
-    points = [p[:3] if p[3:] == (None, None, None) else p for p in map(astuple, entry.timeline)]
+    """The record and the timeline as JSON."""
+    points = list(map(_figures, entry.timeline))
     return json_line(entry.record).decode().rstrip(), json_line(points).decode().rstrip()
 
 

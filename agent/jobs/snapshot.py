@@ -81,3 +81,4 @@ class LiveJob(Struct, frozen=True, eq=False):
     # False once its last task has left, though its Epilog may still run. None if only a
     # declaration shows the job.
     has_tasks: bool | None
+    held: Allocation | None  # what it counts for in the node's totals, if anything

@@ -60,7 +60,15 @@ def live_jobs(jobs: list[Job]) -> list[LiveJob]:
             )
         )
     return [
-        LiveJob(job.key, job.id, job.cgroup, job.allocation, (*steps[job.key],), _has_tasks(job))
+        LiveJob(
+            job.key,
+            job.id,
+            job.cgroup,
+            job.allocation,
+            (*steps[job.key],),
+            _has_tasks(job),
+            _held(job),
+        )
         for job in jobs
         if job.life.written is not Line.END
     ]

@@ -56,6 +56,11 @@ class Collectors:
                 except asyncio.TimeoutError:
                     raise SourceError(f"it gave no figures in {timeout:g} s") from None
 
+    async def measure(self, node: NodeFacts) -> None:
+        for collector in self._all:
+            with self._isolate(collector):
+                await collector.measure(node)
+
     async def probe(self, node: Callable[[], NodeFacts]) -> None:
         for collector in self._all:
             with self._isolate(collector):

@@ -41,6 +41,15 @@ OF_NODE = (
     Metric("gpus_free", "gpus_free", "GPUs that no job holds."),
     Metric("jobs", "jobs", "Jobs that are running."),
     Metric("steps", "steps", "Steps that are running."),
+    Metric("energy_joules_total", "energy_joules", "Energy that the node's meter has counted."),
+    Metric("energy_idle_joules_total", "energy_idle_joules", "The part that went to no job."),
+)
+OF_METER = (Metric("power_watts", "power_watts", "The node's power over the last tick."),)
+OF_IO = (  # each of these has `io_` before its name
+    Metric("read_bytes_per_second", "read_bytes_per_second", "Read or received by the whole node."),
+    Metric("write_bytes_per_second", "write_bytes_per_second", "Written or sent by it."),
+    Metric("operations_per_second", "operations_per_second", "Its calls to a file system."),
+    Metric("operation_seconds", "seconds_per_operation", "The mean time of a call to NFS."),
 )
 OF_TOPOLOGY = (
     Metric("sockets", "sockets", "Sockets with a CPU online."),
@@ -90,6 +99,9 @@ OF_JOB_ALONE = (
     Metric("idle_seconds", "idle_seconds", "For how long it has done no work."),
     Metric("gpus_idle", "gpus_idle", "Its GPUs that it left idle over the last tick."),
     Metric("gpu_seconds_total", "gpu_seconds", "Time that its GPUs were busy for it, summed."),
+    Metric("energy_joules_total", "energy_joules", "Its energy, measured or apportioned."),
+    Metric("io_read_bytes_total", "io_read_bytes", "What it has read from local disks."),
+    Metric("io_write_bytes_total", "io_write_bytes", "What it has written to local disks."),
 )
 OF_GPU = (  # each of these has `gpu_` before its name
     Metric(
@@ -132,8 +144,12 @@ class Exposition:
         status, workload = queries.status(snapshot, viewer), snapshot.workload
         # Two compute instances of one GPU instance have the same labels; a series may come once.
         of_gpus = {_labels(_of_gpu(gpu)): gpu for gpu in snapshot.gpus.samples if gpu.address}
+        of_io = {_labels({"name": io.name, "kind": io.kind}): io for io in status.node.io or ()}
+        meter = _labels({"source": status.node.power_source})
         families = [
             *(_family(metric, [("", status.node)]) for metric in OF_NODE),
+            *(_family(metric, [(meter, status.node)]) for metric in OF_METER),
+            *(_family(metric, of_io.items(), "io_") for metric in OF_IO),
             *(_family(metric, [("", status.topology)]) for metric in OF_TOPOLOGY),
             *(_family(metric, [("", workload.counts)]) for metric in OF_COUNTS),
             *(_family(metric, [("", status.daemon)]) for metric in OF_DAEMON),
@@ -216,6 +232,7 @@ def _of_gpu(gpu: GpuSample | GpuUse) -> _Labels:
 def _info(job: JobSample) -> str:
     """These can be learned late, which would cut every series of the job in two."""
     told = {"array_id": job.array_id, "account": job.account, "partition": job.partition}
+    told["energy_basis"] = job.energy_basis
     told["pod_name"] = job.pod  # Prometheus gives `pod` to its targets in Kubernetes
     return _labels(_of_job(job) | told)
 

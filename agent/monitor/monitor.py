@@ -162,6 +162,7 @@ class Monitor:
         self.read_node()
         await self._rounds.scan()
         await self._collectors.read_jobs(MAX_COLLECTOR_SECONDS if self._watch else None)
+        await self._collectors.measure(self._facts())
         self._tracker.sample(self.capacity)
         self._sampled_at, self._has_ticked = time.monotonic(), True
         self._update_collectors()
@@ -256,7 +257,8 @@ class Monitor:
         fields = dict.fromkeys(NodeSample.__struct_fields__)
         fields |= self._collectors.fields(lambda each: each.node_fields(node, jobs))
         count = None if jobs.allocations is None else len(jobs.allocations)
-        return NodeSample(**fields | {"jobs": count, "steps": jobs.step_count})
+        fields |= {"jobs": count, "steps": jobs.step_count}
+        return NodeSample(**fields)
 
     def _health(self) -> Health | None:
         checks = self._collectors.each(lambda each: each.problems())

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from agent.node.root import Root
+from agent.node.root import MAX_FILE_BYTES, Root
 
 # Directory entries that matter by existing, though nothing in them is read.
 _MARKERS = re.compile(
@@ -22,6 +22,9 @@ class Excerpt(NamedTuple):
 
 _OF_EVERY_NODE = (
     Excerpt("proc/mounts", rb"^\S+ /proc proc .*"),
+    # Of NFS alone, and without the mounts' options, which have addresses.
+    Excerpt("proc/self/mountstats", rb"^device .* statvers=.*|^\t(?:bytes:|per-op| *[A-Z]\w+: ).*"),
+    Excerpt("proc/self/mountinfo", rb"^.* - nfs4? "),
     Excerpt("proc/stat", rb"^(?:cpu|btime) .*"),
     # After its name, and up to its size. Only the first thread of a job's process keeps its name.
     Excerpt(r"proc/([0-9]+)/(task/(?!\1/)[0-9]+/)?stat", rb"\)(?: [^\s)]+){20,22}(?=[^)]*\Z)"),
@@ -39,8 +42,10 @@ class RecordingRoot(Root):
         self.directories: set[str] = set()
         self._excerpts = (*excerpts, *_OF_EVERY_NODE)
 
-    def content(self, path: str, *, head: bool = False, tail: bool = False) -> bytes:
-        data = super().content(path, head=head, tail=tail)
+    def content(
+        self, path: str, *, head: bool = False, tail: bool = False, limit: int = MAX_FILE_BYTES
+    ) -> bytes:
+        data = super().content(path, head=head, tail=tail, limit=limit)
         patterns = [each.keep for each in self._excerpts if re.fullmatch(each.path, path)]
         kept = (match[0] for keep in patterns for match in re.finditer(keep, data, re.MULTILINE))
         if patterns:
@@ -52,7 +57,8 @@ class RecordingRoot(Root):
     def names(self, path: str, *, directories: bool = False) -> list[str]:
         names = super().names(path, directories=directories)
         if not directories:
-            self.directories.update(f"{path}/{name}" for name in names if _MARKERS.fullmatch(name))
+            marks = names if path.endswith("/slaves") else filter(_MARKERS.fullmatch, names)
+            self.directories.update(f"{path}/{name}" for name in marks)
         return names
 
     def identity(self, path: str) -> int | None:

@@ -57,16 +57,26 @@ class Root:
         """The absolute path on this machine."""
         return self._prefix + path
 
-    def read(self, path: str, parse: Callable[[str], T], *, head: bool = False) -> T:
-        """Parse a file, or with `head` only its first 64 KiB."""
-        return self._parsed(path, self.content(path, head=head), parse)
+    def read(
+        self,
+        path: str,
+        parse: Callable[[str], T],
+        *,
+        head: bool = False,
+        limit: int = MAX_FILE_BYTES,
+    ) -> T:
+        """Parse a file of at most `limit` bytes, or with `head` only its first 64 KiB."""
+        return self._parsed(path, self.content(path, head=head, limit=limit), parse, limit)
 
-    def content(self, path: str, *, head: bool = False, tail: bool = False) -> bytes:
-        return self._use(path, stat.S_IFREG, _head if head else _tail if tail else _whole)
+    def content(
+        self, path: str, *, head: bool = False, tail: bool = False, limit: int = MAX_FILE_BYTES
+    ) -> bytes:
+        use = _head if head else _tail if tail else partial(_whole, limit)
+        return self._use(path, stat.S_IFREG, use)
 
     def tail(self, path: str) -> str:
         """The last MiB of a log."""
-        return self._parsed(path, self.content(path, tail=True), str)
+        return self._parsed(path, self.content(path, tail=True), str, MAX_FILE_BYTES)
 
     def optional(self, path: str, parse: Callable[[str], T]) -> T | None:
         """As `read`, but None if the file is not there."""
@@ -109,6 +119,14 @@ class Root:
         """A quick look for a file that was missing. It does not say that the file can be read."""
         return os.access(self._prefix + path, os.F_OK)
 
+    def may_read(self, path: str) -> bool:
+        return os.access(self._prefix + path, os.R_OK)
+
+    def is_roots_alone(self, path: str) -> bool:
+        """Whether no other user may read a file."""
+        status = self._use(path, stat.S_IFREG, os.fstat)
+        return status.st_uid == 0 and not status.st_mode & (stat.S_IRGRP | stat.S_IROTH)
+
     def modified(self, path: str) -> float:
         """When a file was last written, in seconds since the epoch."""
         return self._use(path, stat.S_IFREG, os.fstat).st_mtime
@@ -150,10 +168,10 @@ class Root:
             return error.errno
         return status.st_dev, status.st_ino, status.st_ctime_ns, status.st_size
 
-    def _parsed(self, path: str, data: bytes, parse: Callable[[str], T]) -> T:
+    def _parsed(self, path: str, data: bytes, parse: Callable[[str], T], limit: int) -> T:
         try:
-            if len(data) > MAX_FILE_BYTES:
-                raise ValueError(f"larger than the limit of {MAX_FILE_BYTES // MIB} MiB")
+            if len(data) > limit:
+                raise ValueError(f"larger than the limit of {limit // MIB} MiB")
             # Some kernels end a sysfs file with a NUL.
             return parse(data.rstrip(b"\0").decode("utf-8-sig", errors="replace"))
         except ValueError as error:
@@ -196,11 +214,12 @@ def _tail(descriptor: int) -> bytes:
     return os.pread(descriptor, MAX_FILE_BYTES, start)
 
 
-def _whole(descriptor: int) -> bytes:
-    data = b""
-    while len(data) <= MAX_FILE_BYTES and (more := os.read(descriptor, _CHUNK)):
-        data += more
-    return data
+def _whole(limit: int, descriptor: int) -> bytes:
+    chunks = []
+    while limit >= 0 and (more := os.read(descriptor, _CHUNK)):
+        chunks.append(more)
+        limit -= len(more)
+    return b"".join(chunks)
 
 
 def _children(descriptor: int) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import count, groupby
 from typing import NamedTuple
 
-from agent.formats.words import amount, duration, percent, size
+from agent.formats.words import amount, duration, percent, rate, size
 from agent.summaries.course import Column, Series
 
 BINS = 20
@@ -33,9 +33,9 @@ class Chart(NamedTuple):
     given: Tick | None = None
 
 
-def over_time(series: Series, title: str, seconds: float) -> Chart:
+def over_time(series: Series, seconds: float) -> Chart:
     """It reaches at least to what the job was given. A time with no reading stays blank."""
-    given, form = series.given, series.form
+    title, given, form = series.title, series.given, series.form
     top, y_ticks = _axis(max(given or 0, series.highest), form)
     step = _step(seconds, duration, 5)
     summary = f"{title}: at most {form(series.highest)}" + (f" of {form(given)}" if given else "")
@@ -78,6 +78,7 @@ def _step(highest: float, form: Form, most_steps: int) -> float:
     tens = (digit * 10.0**power for power in count(-1) for digit in (1, 2, 5))
     steps: dict[Form, Iterable[float]] = {
         size: (2.0**power for power in count()),
+        rate: (2.0**power for power in count()),
         duration: (*_SECONDS, *(_DAY * 2**power for power in range(60))),
         percent: (25 * 2.0**power for power in count()),
     }

@@ -26,7 +26,6 @@ MAX_PROGRAMS = 12
 MAX_GPUS = 32
 MIN_FOR_HISTOGRAMS = 13  # fewer nodes or tasks are taken in at a glance from their table
 
-_TITLES = {"CPUs": "Busy CPUs", "Memory": "Needed memory", "GPUs": "Busy GPUs"}
 _TOLD = ("name", "nodes", "time_limit_seconds", "state", "exit_code", "exit_signal")
 _GIVEN = ("CPUs", "Memory", "GPUs", "Time")
 
@@ -97,7 +96,7 @@ def _on_one_node(report: Report, host: str) -> Report:
 def _charts(report: Report) -> dict[str, Any]:
     if report.is_array or not (course := course_of(report.runs, COLUMNS)):
         return {"course": None, "charts": []}
-    drawn = [charts.over_time(each, _TITLES[each.label], course.seconds) for each in course.series]
+    drawn = [charts.over_time(each, course.seconds) for each in course.series]
     return {"course": course, "charts": drawn}
 
 

@@ -29,6 +29,7 @@ from agent.records.daemon import (
     SourceRecovered,
 )
 from agent.records.gpus import GpuError, GpuSample, GpuTotals, GpuUse
+from agent.records.io import FileSystemLoad, IoRates, NodeIo, NodeIoPoint
 from agent.records.jobs import (
     CpusSource,
     EarlierAllocation,
@@ -75,6 +76,7 @@ __all__ = [
     "Domain",
     "EarlierAllocation",
     "Emit",
+    "FileSystemLoad",
     "Finding",
     "Gap",
     "GapCause",
@@ -86,6 +88,7 @@ __all__ = [
     "Health",
     "HistoryGapCause",
     "InternalError",
+    "IoRates",
     "JobEnded",
     "JobFinding",
     "JobFinished",
@@ -96,6 +99,8 @@ __all__ = [
     "MemSource",
     "MemoryTrend",
     "NodeConditions",
+    "NodeIo",
+    "NodeIoPoint",
     "NodeLoad",
     "NodeSample",
     "NodeState",

@@ -6,16 +6,19 @@ from msgspec import Meta, Struct
 
 from agent.records.base import Audience, Record
 from agent.records.gpus import GpuUse
+from agent.records.io import NodeIo
 from agent.records.processes import NodeConditions, OomVictim, Program, ThreadUse
 
 CpusSource = Literal["declared", "step", "job", "controller", "declared_job", "none"]
 MemSource = Literal[CpusSource, "unlimited"]
 ProcessDetail = Literal["full", "sampled", "hidden"]
+EnergyBasis = Literal["measured", "apportioned"]
 
 # The schema names this release's values. A record takes any, since a newer node may have more.
 _CpusSource = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(CpusSource))})]
 _MemSource = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(MemSource))})]
 _Detail = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(ProcessDetail))})]
+_Basis = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(EnergyBasis))})]
 _Amount = Annotated[float, Meta(ge=0, le=1e21)]
 _Offset = Annotated[float, Meta(ge=-1e21, le=1e21)]
 
@@ -57,6 +60,8 @@ class Offsets(Struct, frozen=True, kw_only=True, gc=False):
     mem_wait_seconds: _Offset = 0  # added to the wait for memory
     io_wait_seconds: _Offset = 0  # added to the wait on I/O
     oom_kills: int = 0  # added to the OOM kills
+    io_read_bytes: int = 0  # added to the bytes read
+    io_write_bytes: int = 0  # added to the bytes written
     mem_peak_bytes: int | None = None  # the peak of the earlier cgroups
     unseen_seconds: _Amount = 0  # the time in which tasks may have run that no counter has
     last_task_seconds: _Amount = 0  # the run's age when its last cgroup had a task
@@ -118,6 +123,8 @@ class UseRecord(_Named, frozen=True, kw_only=True):
     oom_kills: int | None  # its processes that were killed for lack of memory
     suspended: bool | None = None  # whether the scheduler has suspended it
     suspended_seconds: float | None = None  # for how long it has been suspended in all
+    io_read_bytes: int | None = None  # [read from local disks](energy-and-io.md#a-jobs-own-io)
+    io_write_bytes: int | None = None  # written to local disks
     gpu_busy_percent: float | None = None  # the mean of its GPUs' `busy_percent`
     gpu_sm_percent: float | None = None  # the mean of its GPUs' `sm_percent`
     gpu_mem_used_bytes: int | None = None  # what its processes hold on all its GPUs
@@ -180,6 +187,11 @@ class JobRecord(UseRecord, frozen=True, kw_only=True):
     gpu_energy_joules: float | None = None  # its GPUs' energy
     gpu_seconds: float | None = None  # the time that its GPUs were busy for it so far, summed
     gpu_seen_seconds: float | None = None  # for how long that was measured, as a mean of its GPUs
+    energy_joules: float | None = None  # [its energy](energy-and-io.md#a-jobs-energy), with GPUs
+    energy_basis: _Basis | None = None  # whether it has had the node alone, or gets a share
+    energy_source: str | None = None  # the node's `power_source` when it was last read
+    energy_seen_seconds: float | None = None  # the time that `energy_joules` covers
+    carbon_grams: float | None = None  # that energy in CO2e, if the site gives its factor
     # for how long it has [done no work](jobs.md#idleness), up to this record; 0 while it works
     idle_seconds: float | None = None
     program: str | None = None  # the name of its main program, which is the first of `programs`
@@ -195,6 +207,8 @@ class JobRecord(UseRecord, frozen=True, kw_only=True):
     process_detail: _Detail | None = None
     # [what the node did to it](jobs.md#the-node-around-it); null until its second tick
     node_conditions: NodeConditions | None = None
+    # [the whole node's I/O](energy-and-io.md#the-nodes-io) in its life, other jobs' too
+    node_io: NodeIo | None = None
     # null unless [what it held](jobs.md#what-it-held) has changed; then each earlier allocation in
     # turn. Beyond 16, the shortest are merged into their mean.
     earlier_allocations: tuple[EarlierAllocation, ...] | None = None

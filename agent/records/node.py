@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from agent.records.base import Audience, Record
+from agent.records.io import IoRates
 
 TopologySource = Literal["hwloc", "sysfs", "xml", "basil", "windows"]
 
@@ -30,6 +31,13 @@ class NodeSample(Record, frozen=True, kw_only=True, tag="node_sample"):
     mem_free_bytes: int | None  # the memory that no job holds, though the scheduler may keep some
     gpus_allocated: int | None  # the physical GPUs of which a job holds any part
     gpus_free: int | None  # the physical GPUs that no job holds
+    power_watts: float | None = None  # [the node's power](energy-and-io.md) since the last tick
+    power_source: str | None = None  # its meter: `cray`, `acpi`, `rapl` or `rapl+gpus`
+    energy_joules: float | None = None  # what the meter has counted since the agent started
+    energy_idle_joules: float | None = None  # the part of that which went to no job
+    # [the whole node's traffic](energy-and-io.md#the-nodes-io) since the last tick, for each shared
+    # file system and network
+    io: tuple[IoRates, ...] | None = None
 
 
 class Gpu(Struct, frozen=True, kw_only=True):

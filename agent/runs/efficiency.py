@@ -5,6 +5,8 @@ from typing import Protocol
 from agent.records import UseRecord
 from agent.runs.allocations import held_for
 
+MIN_ENERGY_COVERAGE = 0.9  # of a run's time; with less, its energy counts as unmeasured
+
 
 class Measured(Protocol):
     """The fields of a closing record that its efficiency rests on."""

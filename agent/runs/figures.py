@@ -140,10 +140,6 @@ def _peak_held(amounts: Iterable[tuple[Run, float]]) -> float:
     return max(accumulate(change for *_, change in sorted(changes)))
 
 
-def cpus_busy_together(runs: Sequence[Run]) -> float | None:
-    return cpus_busy_of([run.job for run in runs])
-
-
 def cpus_busy_of(records: Sequence[Measured]) -> float | None:
     """The mean busy CPUs of one attempt, which is as long as its longest run."""
     seconds = [active_seconds(record) or 0 for record in records]

@@ -61,9 +61,20 @@ class Track(Struct, eq=False, kw_only=True):
     totals: GpuTotals = GpuTotals()
     at_tick: GpuTotals = GpuTotals()
     latest: Figures | None = None  # None once it is stale
+    latest_seconds: float = 0.0
+
+    @property
+    def watts(self) -> float | None:
+        """The mean since the last tick, or with no new reading that of the last."""
+        if self.latest is None or (joules := self.latest.energy_joules) is None:
+            return None
+        if seconds := self.totals.energy_seen_seconds - self.at_tick.energy_seen_seconds:
+            return (self.totals.energy_joules - self.at_tick.energy_joules) / seconds
+        return joules / self.latest_seconds if self.latest_seconds else None
 
     def add(self, figures: Figures, seconds: float) -> None:
-        self.totals, self.latest = added(self.totals, figures, seconds), figures
+        self.totals = added(self.totals, figures, seconds)
+        self.latest, self.latest_seconds = figures, seconds
 
     def since_tick(self) -> Figures:
         """The figures since the last tick, or with no new reading the last, less its energy."""

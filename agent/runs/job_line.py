@@ -38,6 +38,10 @@ class JobLine(Struct, kw_only=True, omit_defaults=True, gc=False):
     partition: str | None = None
     gpu_seconds: _Amount = None
     gpu_seen_seconds: _Amount = None
+    energy_joules: _Amount = None
+    energy_basis: str | None = None
+    energy_seen_seconds: _Amount = None
+    carbon_grams: _Amount = None
     program: str | None = None
     earlier_allocations: tuple[EarlierAllocation, ...] | None = None
     end_time: _Amount = None
@@ -77,6 +81,7 @@ def sample_at(point: Point, run: JobLine) -> JobLine:
         cpu_seconds=point.cpu_seconds,
         gpu_seconds=point.gpu_seconds,
         gpu_seen_seconds=point.gpu_seen_seconds,
+        energy_joules=point.energy_joules,
         suspended_seconds=point.suspended_seconds,
         end_time=None,
         wall_seconds=None,

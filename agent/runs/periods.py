@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from agent.formats.units import MIB
+from agent.formats.units import JOULES_A_KWH, MIB
 from agent.runs.allocations import held_for
 from agent.runs.clock import step_between
 from agent.runs.efficiency import active_seconds, cpus_busy, cpus_given, mean_cpus, wall_seconds
@@ -34,7 +34,7 @@ class Period(NamedTuple):
 
 
 class Hours(NamedTuple):
-    """A figure is None if it is not known."""
+    """A run's hours, and its energy. A figure is None if it is not known."""
 
     cpu_held: float | None
     cpu_used: float | None
@@ -46,6 +46,8 @@ class Hours(NamedTuple):
     gpu_used: float | None
     gpu_seen: float | None  # the part of `gpu_held` whose use is known
     gpu_unused: float | None
+    energy_kwh: float | None
+    carbon_kg: float | None
 
 
 def hours_in(period: Period, run: JobLine, samples: Sequence[JobLine] = ()) -> Hours | None:
@@ -89,6 +91,8 @@ def _whole(run: JobLine) -> Hours:
         gpu_used=0.0 if gpu_used is None and gpu_held == 0 else gpu_used,
         gpu_seen=gpu_seen,
         gpu_unused=_within(_less(gpu_seen, gpu_used), gpu_seen),
+        energy_kwh=run.energy_joules and run.energy_joules / JOULES_A_KWH,
+        carbon_kg=run.carbon_grams and run.carbon_grams / 1000,
     )
 
 
@@ -117,6 +121,8 @@ def _up_to(time: float, run: JobLine, samples: Sequence[JobLine], whole: Hours) 
         gpu_used=gpu_used,
         gpu_seen=gpu_seen,
         gpu_unused=_within(_less(gpu_seen, gpu_used), whole.gpu_unused),
+        energy_kwh=part(whole.energy_kwh, "energy_joules"),
+        carbon_kg=part(whole.carbon_kg, "energy_joules"),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from agent.records import JobRecord, Point, UseRecord
+from agent.records import JobRecord, NodeIo, NodeIoPoint, Point, UseRecord
 from agent.runs.clock import step_between
 from agent.runs.figures import highest
 
@@ -30,13 +30,7 @@ class Timeline:
     def add_reading(self, record: JobRecord) -> None:
         self.follow_clock(record)
         if record.read_time is not None:
-            needed = record.mem_needed_bytes
-            anon, shared = record.mem_anon_bytes, record.mem_shared_bytes
-            if needed is None and anon is not None and shared is not None:
-                needed = anon + shared  # a stored line may have only these
-            of_gpus = record.gpu_seconds, record.gpu_seen_seconds
-            suspended = record.suspended_seconds or None
-            self.add([Point(record.read_time, record.cpu_seconds, needed, *of_gpus, suspended)])
+            self.add([_point_of(record, record.read_time)])
 
     def follow_clock(self, record: UseRecord) -> None:
         """Give the points their times by the clock of this record."""
@@ -60,6 +54,31 @@ def points_around(points: Sequence[Point], times: Iterable[float]) -> list[Point
     """The last point up to each time, and the first after it."""
     places = (bisect_right(points, time, key=lambda point: point.time) for time in times)
     return [point for at in places for point in points[max(0, at - 1) : at + 1]]
+
+
+def _point_of(job: JobRecord, time: float) -> Point:
+    needed = job.mem_needed_bytes
+    if needed is None:  # a stored line may have only these
+        needed = _sum(job.mem_anon_bytes, job.mem_shared_bytes)
+    return Point(
+        time,
+        job.cpu_seconds,
+        needed,
+        job.gpu_seconds,
+        job.gpu_seen_seconds,
+        job.suspended_seconds or None,
+        job.energy_joules,
+        _totals(job.node_io) if job.node_io else None,
+        _sum(job.io_read_bytes, job.io_write_bytes),
+    )
+
+
+def _totals(io: NodeIo) -> NodeIoPoint:
+    return NodeIoPoint(io.seconds, io.network_bytes, io.storage_bytes, io.storage_operations)
+
+
+def _sum(first: int | None, second: int | None) -> int | None:
+    return None if first is None or second is None else first + second
 
 
 def _merged(one: Point, other: Point) -> Point:

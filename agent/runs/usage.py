@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from agent.formats.words import UNKNOWN
 from agent.runs.counting import Counted
-from agent.runs.efficiency import percent
+from agent.runs.efficiency import MIN_ENERGY_COVERAGE, percent, wall_seconds
 from agent.runs.figures import MAX_PAUSE_SECONDS
 from agent.runs.job_line import JobLine
 from agent.runs.periods import Hours
@@ -40,6 +40,12 @@ class Group(Struct, frozen=True, kw_only=True):
     gpu_hours_unmeasured: float | None
     gpu_efficiency_percent: float | None
     runs_gpus_unmeasured: int  # those that held GPUs, and have no figure for their use
+    # A hub of an earlier release gives none of these.
+    energy_kwh: float | None = None
+    carbon_kg: float | None = None
+    runs_energy_unmeasured: int | None = None  # those with no figure, or one of only a part
+    runs_energy_apportioned: int | None = None  # those whose figure is a share of their node's
+    runs_carbon_unknown: int | None = None  # those with energy, on a node with no carbon factor
 
 
 class Selection(NamedTuple):
@@ -101,6 +107,9 @@ class Sums:
         "unmeasured",
         "unlimited",
         "gpus_unmeasured",
+        "energy_unmeasured",
+        "energy_apportioned",
+        "carbon_unknown",
     )
     HOURS = (*Hours._fields, "cpu_part", "cpu_whole", "mem_part", "mem_whole")
 
@@ -117,6 +126,9 @@ class Sums:
         counts["unmeasured"] += own.cpu_unused is None
         counts["unlimited"] += own.mem_held is None and own.mem_needed is not None
         counts["gpus_unmeasured"] += bool(own.gpu_held) and own.gpu_seen is None
+        counts["energy_unmeasured"] += not _has_energy(run.line)
+        counts["energy_apportioned"] += run.line.energy_basis == "apportioned"
+        counts["carbon_unknown"] += own.energy_kwh is not None and own.carbon_kg is None
         for name, amount in zip(own._fields, own, strict=True):
             if amount is not None:
                 hours[name] += amount
@@ -156,7 +168,17 @@ class Sums:
             gpu_hours_unmeasured=held and rounded(held - seen),
             gpu_efficiency_percent=percent(seen - exact("gpu_unused", 0), seen),
             runs_gpus_unmeasured=counts["gpus_unmeasured"],
+            energy_kwh=hours("energy_kwh"),
+            carbon_kg=hours("carbon_kg"),
+            runs_energy_unmeasured=counts["energy_unmeasured"],
+            runs_energy_apportioned=counts["energy_apportioned"],
+            runs_carbon_unknown=counts["carbon_unknown"],
         )
+
+
+def _has_energy(line: JobLine) -> bool:
+    seen, least = line.energy_seen_seconds, MIN_ENERGY_COVERAGE * (wall_seconds(line) or 0)
+    return line.energy_joules is not None and (seen is None or seen >= least)
 
 
 def rounded(hours: float | None) -> float | None:

@@ -22,6 +22,11 @@ class ThreadPool:
     def __init__(self, threads: int = 1) -> None:
         self._free = asyncio.Semaphore(threads)
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a call would have to wait for another."""
+        return self._free.locked()
+
     async def within(self, timeout: float, path: str, function: Callable[[], T]) -> T:
         """As `call`, for a function that uses the file at `path`, and may hang on it."""
         try:

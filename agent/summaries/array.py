@@ -10,9 +10,9 @@ from agent.formats.words import counted, duration, percent, size
 from agent.records import Run
 from agent.runs import efficiency
 from agent.runs.efficiency import active_seconds, cpus_given, mean_cpus
-from agent.runs.figures import cpus_busy_together, held_at_once, total
+from agent.runs.figures import cpus_busy_of, held_at_once, total
 from agent.runs.ids import array_of
-from agent.summaries.job import Fact, time_used_percent
+from agent.summaries.job import Fact, energy_and_io, time_used_percent
 
 
 def title(runs: Sequence[Run], all_tasks: int | None) -> str:
@@ -40,6 +40,7 @@ def facts(runs: Sequence[Run]) -> Iterator[Fact]:
     yield Fact("Time", _time(tasks, told(runs, "time_limit_seconds")), time_used_percent(runs))
     yield _cpus(tasks)
     yield _memory(tasks)
+    yield from energy_and_io([run.job for run in runs], "run")
 
 
 def _time(tasks: Sequence[Attempt], limit: int | None) -> str:
@@ -54,7 +55,8 @@ def _cpus(tasks: Sequence[Attempt]) -> Fact:
     held = total((cpus := mean_cpus(job)) and cpus * (active_seconds(job) or 0) for job in jobs)
     in_all = f"{duration(used)} of CPU time in all, of {duration(held)} given"
     given = (held_at_once(task, cpus_given) for task in tasks)
-    busy = map(efficiency.percent, map(cpus_busy_together, tasks), given)
+    cpus_busy = (cpus_busy_of([run.job for run in task]) for task in tasks)
+    busy = map(efficiency.percent, cpus_busy, given)
     share = efficiency.percent(used, held)
     text = f"{in_all} ({percent(share)}); a task was {_spread(busy, percent, ' busy')}"
     return Fact("CPUs", text, share)

@@ -1,4 +1,4 @@
-"""A job's CPUs, memory and GPUs over its life, summed over its nodes: what its charts draw."""
+"""A job's CPUs, I/O, memory and GPUs over its life, summed over its nodes: what its charts draw."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from agent.formats.words import amount, size
 from agent.records import Run
 from agent.runs.efficiency import cpus_given
 from agent.runs.figures import Period, held_at_once, known_total, periods_of, span_of
+from agent.summaries.traffic import TRAFFIC, Traffic
 
 MIN_PERIODS = 3
 
@@ -15,7 +16,8 @@ Column = float | None  # None is a time with no reading
 
 
 class Series(NamedTuple):
-    label: str
+    label: str  # of at most two short words
+    title: str
     columns: list[Column]  # for equal parts of the job's life
     given: float | None
     form: Callable[[float], str]
@@ -44,10 +46,13 @@ def course_of(runs: Sequence[Run], count: int) -> Course | None:
     cpus, memory, gpus = (
         list(map(known_total, zip(*rows, strict=True))) for rows in zip(*of_runs, strict=True)
     )
+    mem_given = held_at_once(runs, lambda job: job.mem_allocated_bytes)
+    gpus_given = held_at_once(runs, lambda job: len(job.gpu_use or ()))
     every = (
-        Series("CPUs", cpus, held_at_once(runs, cpus_given), amount),
-        Series("Memory", memory, held_at_once(runs, lambda job: job.mem_allocated_bytes), size),
-        Series("GPUs", gpus, held_at_once(runs, lambda job: len(job.gpu_use or ())), amount),
+        Series("CPUs", "Busy CPUs", cpus, held_at_once(runs, cpus_given), amount),
+        *filter(None, (_of_traffic(kind, runs, edges) for kind in TRAFFIC)),
+        Series("Memory", "Needed memory", memory, mem_given, size),
+        Series("GPUs", "Busy GPUs", gpus, gpus_given, amount),
     )
     series = [each for each in every if each.columns.count(None) < count]
     return Course(start, end - start, series) if series and most_periods >= MIN_PERIODS else None
@@ -59,10 +64,9 @@ def _columns(periods: list[Period], edges: list[float]) -> tuple[list[Column], .
     cpus, gpus = _Means(count), _Means(count)
     memory: list[Column] = [None] * count
     for start, end, cpus_busy, needed, gpus_busy in periods:
-        first, last = bisect_right(edges, start) - 1, min(bisect_left(edges, end), count) - 1
-        if first > last:
+        if not (place := _place(start, end, edges)):
             continue
-        head, tail = min(end, edges[first + 1]) - start, min(end, edges[last + 1]) - edges[last]
+        first, last, head, tail = place
         if cpus_busy is not None:
             cpus.add(cpus_busy, first, last, head, tail)
         if gpus_busy is not None:
@@ -70,6 +74,27 @@ def _columns(periods: list[Period], edges: list[float]) -> tuple[list[Column], .
         if needed:
             memory[first : last + 1] = [max(needed, memory[first] or 0)] + [needed] * (last - first)
     return cpus.columns, memory, gpus.columns
+
+
+def _of_traffic(kind: Traffic, runs: Sequence[Run], edges: list[float]) -> Series | None:
+    of_runs = []
+    for run in runs:
+        means = _Means(len(edges) - 1)
+        for start, end, per_second in kind.rates(run):
+            if place := _place(max(start, edges[0]), end, edges):
+                means.add(per_second, *place)
+        of_runs.append(means.columns)
+    columns = list(map(known_total, zip(*of_runs, strict=True)))
+    series = Series(kind.label, kind.title, columns, None, kind.form)
+    return series if series.highest >= kind.least * len(runs) else None
+
+
+def _place(start: float, end: float, edges: list[float]) -> tuple[int, int, float, float] | None:
+    """The first and the last column of a period, and its seconds in each of those."""
+    first, last = bisect_right(edges, start) - 1, min(bisect_left(edges, end), len(edges) - 1) - 1
+    if first > last or end <= start:
+        return None
+    return first, last, min(end, edges[first + 1]) - start, min(end, edges[last + 1]) - edges[last]
 
 
 class _Means:

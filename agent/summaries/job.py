@@ -24,11 +24,13 @@ from agent.records import JobEnded, Run
 from agent.runs import efficiency
 from agent.runs.efficiency import mean_cpus, wall_seconds
 from agent.runs.figures import (
-    cpus_busy_together,
+    cpus_busy_of,
     held_at_once,
     is_another_job,
     total,
 )
+from agent.summaries.energy import energy_of
+from agent.summaries.io import nodes_io, own_io
 
 _MAX_EARLIER_RUNS = 3
 _MAX_IDLE_GPUS = 3
@@ -84,6 +86,9 @@ def facts(runs: Sequence[Run], earlier: Sequence[Sequence[Run]], clock: Clock) -
         yield gpus
     if waits := _waits(jobs):
         yield Fact("Waited", waits)
+    yield from energy_and_io(jobs, "node")
+    if text := nodes_io(jobs):
+        yield Fact("Node", text)
     for attempt in earlier[-_MAX_EARLIER_RUNS:]:
         if is_another_job(attempt, runs):
             yield Fact("Earlier", f"Another job had this id: {title(attempt)}.")
@@ -94,6 +99,12 @@ def facts(runs: Sequence[Run], earlier: Sequence[Sequence[Run]], clock: Clock) -
     if len(earlier) > _MAX_EARLIER_RUNS:
         others = counted(len(earlier) - _MAX_EARLIER_RUNS, "other run")
         yield Fact("Earlier", f"{others}; --json has them all")
+
+
+def energy_and_io(jobs: Sequence[JobEnded], noun: str) -> Iterator[Fact]:
+    """`noun` is what each of the records is of."""
+    texts = {"Energy": energy_of(jobs, noun), "Disks": own_io(jobs)}
+    return (Fact(label, text) for label, text in texts.items() if text)
 
 
 def limits(runs: Sequence[Run], nodes_missing: str | None, clock: Clock) -> Iterator[Fact]:
@@ -159,7 +170,7 @@ def _result(runs: Sequence[Run], clock: Clock) -> str:
 
 
 def _cpus(runs: Sequence[Run]) -> Fact:
-    given, busy = held_at_once(runs, mean_cpus), cpus_busy_together(runs)
+    given, busy = held_at_once(runs, mean_cpus), cpus_busy_of([run.job for run in runs])
     used = total(run.job.cpu_seconds for run in runs)
     words = [f"{number(given)} given" if given else "not known how many it was given"]
     share = 100 * busy / given if busy is not None and given else None

@@ -19,6 +19,12 @@ def with_gpus(groups: Sequence[Group]) -> list[Group]:
     return sorted(found, key=lambda group: -(group.gpu_hours_unused or 0))
 
 
+def with_energy(groups: Sequence[Group]) -> list[Group]:
+    """The most energy comes first."""
+    found = (group for group in groups if group.energy_kwh is not None)
+    return sorted(found, key=lambda group: -(group.energy_kwh or 0))
+
+
 def notes(by: str, groups: Sequence[Group], unknown: str = UNKNOWN) -> Iterator[str]:
     """`unknown` is what stands for a group with no name."""
     runs = counted(sum(group.runs for group in groups), "run")
@@ -32,8 +38,20 @@ def notes(by: str, groups: Sequence[Group], unknown: str = UNKNOWN) -> Iterator[
         yield f"With no known memory limit, and so only in NEEDED: {unlimited} of {runs}."
     if unread := sum(group.runs_gpus_unmeasured for group in groups):
         yield f"With GPUs whose use was never seen: {unread} of {runs}."
+    if with_energy(groups):
+        yield from _energy_notes(groups, runs)
     if by == "program":
         unseen = f"; {unknown} is those with none seen" * any(g.name is None for g in groups)
         yield f"Each run counts whole for its main program{unseen}."
     if by in ("account", "partition") and any(group.name is None for group in groups):
         yield f"A job's {by} comes from the Prolog or the controller; {unknown} is those with none."
+
+
+def _energy_notes(groups: Sequence[Group], runs: str) -> Iterator[str]:
+    if unmetered := sum(group.runs_energy_unmeasured or 0 for group in groups):
+        yield f"With energy unknown, or known for only a part of their time: {unmetered} of {runs}."
+    if shares := sum(group.runs_energy_apportioned or 0 for group in groups):
+        yield f"With energy apportioned, since they shared a node: {shares} of {runs}."
+    lacking = sum(group.runs_carbon_unknown or 0 for group in groups)
+    if lacking and any(group.carbon_kg is not None for group in groups):
+        yield f"With energy and no carbon factor, and so in no sum of CO2e: {lacking} of {runs}."

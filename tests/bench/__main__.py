@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.bench.measure import Report
 from tests.support.shared import PROJECT
 
-PARTS = ("daemon", "processes", "history", "gpus", "lsf", "cluster", "usage", "report")
+PARTS = ("daemon", "processes", "meters", "history", "gpus", "lsf", "cluster", "usage", "report")
 PARTS += ("hub", "pages")
 
 compileall.compile_dir(PROJECT / "agent", quiet=1)  # as installing does

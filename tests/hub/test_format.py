@@ -24,6 +24,7 @@ from agent.hub.store.upkeep import catch_up
 from agent.runs.document import pack
 from tests.support.hubs import document_of
 from tests.support.records import run
+from tests.support.running import pick
 from tests.support.shared import PROJECT
 
 
@@ -31,7 +32,7 @@ def test_the_migrations_make_the_tables_that_the_code_uses(store):
     with store.database.reading() as db:
         context = MigrationContext.configure(db, opts={"version_table": "format_version"})
         assert compare_metadata(context, metadata) == []
-    assert store.get("hub")["format"] == "2"
+    assert store.get("hub")["format"] == "3"
 
 
 def test_hubs_that_start_together_make_one_store(new_database):
@@ -70,9 +71,13 @@ def test_a_stored_hub_opens_whole_on_either_database(store, stored, tmp_path):
         copy(old, new)
     ((ended,), (running,)) = (store.get(f"runs?job={job}")["runs"] for job in (811, 812))
     assert (ended["job"]["name"], len(ended["steps"]), running["running"]) == ("md", 1, True)
-    assert [(group["name"], group["runs"]) for group in store.get("usage?ended=yes")["groups"]] == [
-        ("alice", 1)
-    ]
+    (group,) = store.get("usage?ended=yes")["groups"]
+    assert pick(group, "name", "runs", "energy_kwh", "runs_energy_unmeasured") == (
+        "alice",
+        1,
+        None,
+        1,
+    )
     assert [job["runs"][0]["job"]["job"] for job in recent(store)] == ["811"]
     assert [node["host"] for node in store.get("hub")["nodes"]] == ["n1"]
 

@@ -17,7 +17,7 @@ from agent.records import NodeLoad
 from tests.support.advice import gpu, job, run_on, serial
 from tests.support.hubs import batch_of
 from tests.support.pages import AS_SHOWN, HOSTILE, Read
-from tests.support.records import BOB, HOUR, START
+from tests.support.records import BOB, HOUR, START, run
 
 ALWAYS = "since=2020-01-01"
 
@@ -237,3 +237,12 @@ def test_nodes_that_need_a_look_come_first_and_a_silent_one_has_no_load(store, m
 )
 def test_a_wrong_address_gets_a_page_that_names_the_cause(store, target, status, cause):
     assert cause in read(store, target, status=status).text
+
+
+def test_usage_has_energy_and_carbon_only_where_they_are_known(store):
+    store.send(run(7))
+    assert "kWh" not in read(store, f"usage?{ALWAYS}").text
+    store.send(run(8, energy_joules=9e6, energy_basis="apportioned", carbon_grams=750))
+    text = read(store, f"usage?{ALWAYS}").text
+    assert "Energy 2.5 kWh 0.750 kg of CO2e" in text
+    assert "With energy apportioned, since they shared a node: 1 of 2 runs." in text

@@ -20,6 +20,8 @@ from tests.support.records import BOB, HOUR, START, run
 
 DAY = 86400
 GROUPINGS = ("user", "account", "partition", "cluster", "program")
+METERED = {"energy_joules": 9e6, "energy_basis": "measured", "energy_seen_seconds": DAY}
+APPORTIONED = METERED | {"energy_basis": "apportioned"}
 
 
 def generated(seed, count=150):
@@ -42,6 +44,7 @@ def generated(seed, count=150):
         for node in range(pick.choice([1, 1, 3])):
             busy = [pick.uniform(0, 8) for _ in range(6)] if job["seconds"] else None
             own = {"program": pick.choice(["md", "md", "cfd", None]), **(told if node == 0 else {})}
+            own |= pick.choice([{}, METERED, METERED | {"carbon_grams": 900}, APPORTIONED])
             runs.append(run(host=f"n{node}", busy=busy, **job | own))
     return list({(each.host, each.job.job_key): each for each in runs}.values())
 

@@ -8,14 +8,14 @@ from tests.support.nodes import GIB
 
 
 def test_the_axes_have_round_figures_and_reach_what_was_given():
-    chart = over_time(Series("Memory", [GIB, 2 * GIB], 12 * GIB, size), "Memory", 5400)
+    chart = over_time(Series("", "Memory", [GIB, 2 * GIB], 12 * GIB, size), 5400)
     assert chart.y_ticks == [(0, "0"), (33.3, "4G"), (66.7, "8G"), (100, "12G")]
     assert [tick.label for tick in chart.x_ticks] == ["0", "30m00s", "1h00m", "1h30m"]
     assert chart.given == (100, "12G given")
 
 
 def test_a_time_with_no_reading_is_blank_and_not_zero():
-    chart = over_time(Series("CPUs", [2, 2, None, 0, 4], 4, amount), "CPUs", 60)
+    chart = over_time(Series("", "CPUs", [2, 2, None, 0, 4], 4, amount), 60)
     assert chart.line == "M0 50V50h2M3 100V100h1V0h1"
 
 
@@ -35,7 +35,7 @@ AMOUNTS = st.floats(0, 1e21)
 def test_every_tick_lies_within_its_chart(columns, limit, seconds, data):
     form = data.draw(st.sampled_from([amount, size, percent, duration]))
     charts = (
-        over_time(Series("", columns, limit, form), "", seconds),
+        over_time(Series("", "", columns, limit, form), seconds),
         histogram("", columns, form, ""),
     )
     for chart in filter(None, charts):

@@ -238,3 +238,33 @@ def test_only_a_table_of_ended_jobs_has_a_limit(cli, save, monkeypatch):
     listing = ("jobs", "--ended", "--from", save("log", text_of(LINES)))
     assert "over a table's limit of 1; give --json" in cli(*listing).err
     assert len(cli(*listing, "--json").records) == 2
+
+
+def test_energy_is_summed_where_it_is_known_and_the_rest_is_counted(usage, cli, save):
+    def metered(job, kwh, **changes):
+        made = {"energy_basis": "measured", "energy_seen_seconds": HOUR} | changes
+        return fields(job=job, energy_joules=kwh * 3.6e6, **made)
+
+    lines = [
+        metered(7, 2, carbon_grams=500),
+        metered(8, 1, energy_basis="apportioned"),
+        metered(9, 0.5, energy_seen_seconds=HOUR / 2),
+        fields(job=10),
+        fields(job=11, **BOB),
+    ]
+    alice, bob = usage(lines)
+    counts = ("runs_energy_unmeasured", "runs_energy_apportioned", "runs_carbon_unknown")
+    assert pick(alice, "energy_kwh", "carbon_kg", *counts) == (3.5, 0.5, 2, 1, 2)
+    assert pick(bob, "energy_kwh", "carbon_kg", *counts) == (None, None, 1, 0, 0)
+    out = " ".join(cli("usage", "--from", save("log", text_of(lines))).out.split())
+    assert "alice 3.5 0.500 With energy unknown, or known for only a part of their time: 3" in out
+
+
+def test_energy_counts_in_the_period_in_which_it_was_drawn(usage):
+    lines = [
+        fields("job_sample", seconds=HOUR / 2, energy_joules=3.6e6),
+        fields(energy_joules=4 * 3.6e6, carbon_grams=2000),
+    ]
+    edge = str(START + HOUR // 2)
+    parts = [usage(lines, flag, edge)[0] for flag in ("--until", "--since")]
+    assert [pick(part, "energy_kwh", "carbon_kg") for part in parts] == [(1, 0.5), (3, 1.5)]

@@ -11,6 +11,7 @@ counts so far. The exit status is 1 if jobs may be missing.
   EFFIC.        USED as a part of what was held, and seen
   GIB-H HELD    GiB of memory times hours
   NEEDED        the same of each job's peak without cached files
+  KWH, KG CO2E  their energy where nodes have a meter, and its carbon where a site gives a factor
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The chart of a job's CPUs, memory and GPUs over its life, summed over its nodes."""
+"""The chart of a job's CPUs, I/O, memory and GPUs over its life, summed over its nodes."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,8 @@ def chart(runs: Sequence[Run], width: int) -> list[Text]:
 
 def _bars(series: Series) -> Iterator[Text]:
     """The rows of one figure. Any reading shows, so a blank column had no reading."""
-    label, columns, given, form = series
+    label, _, columns, given, form = series
+    words = [*label.split(), *[""] * HEIGHT]
     top = given if given and series.highest <= 1.1 * given else series.highest or 1
     eighths = [0 if c is None else max(1, math.floor(8 * HEIGHT * c / top + 0.5)) for c in columns]
     for row in reversed(range(HEIGHT)):
@@ -35,9 +36,9 @@ def _bars(series: Series) -> Iterator[Text]:
         scale = form(top) if is_top else "0" if row == 0 else ""
         bars = "".join(_BLOCKS[max(0, min(8, each - 8 * row))] for each in eighths)
         axis = f"{scale:>{MARGIN - 9}} {'│' if not scale else '┤'}"
-        name = f"{label * is_top:<7}"
+        name = f"{words[HEIGHT - 1 - row]:<7}"
         yield Text.assemble(
             (name, "bold"),
             (as_printed(axis), "dim"),
-            (as_printed(bars), _COLOURS[label]),
+            (as_printed(bars), _COLOURS.get(label, "yellow")),
         )

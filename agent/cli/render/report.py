@@ -1,10 +1,8 @@
 """How the report of a job looks on a terminal, or in the job's own output."""
 
-import os
 import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from rich.console import RenderableType
 from rich.text import Text
@@ -16,6 +14,7 @@ from agent.cli.render.display import Cell, Heading, show, table, text
 from agent.cluster.answers import folded
 from agent.formats import hostlist
 from agent.formats.words import counted, time_of_day
+from agent.paths import shipped
 from agent.records import JobEnded, Run, StepEnded
 from agent.summaries import programs
 from agent.summaries.figures import chief_steps, figures_of, ranked_nodes, ranked_tasks, state_of
@@ -70,13 +69,7 @@ def _advice(parts: Sequence[Part], width: int) -> Iterator[Text]:
             yield Text()
         yield from _wrapped("Also" if is_rest else " " if index else "Advice", sentence, width)
     if rules := ", ".join(finding.rule for finding in findings):
-        yield from _wrapped("Manual", f"See {rules} in {_page_of_findings()}", width, "dim")
-
-
-def _page_of_findings() -> str:
-    """Every way of installing the agent puts the manual in a directory above its code."""
-    pages = (directory / FINDINGS_PAGE for directory in Path(__file__).parents)
-    return str(next(filter(os.path.exists, pages), FINDINGS_PAGE))
+        yield from _wrapped("Manual", f"See {rules} in {shipped(FINDINGS_PAGE)}", width, "dim")
 
 
 def _steps(run: Run) -> list[RenderableType]:

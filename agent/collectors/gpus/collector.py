@@ -121,6 +121,10 @@ class GpuCollector(Collector):
         self._state.tick()
         return samples
 
+    def facts(self) -> Fields:
+        state = self._state
+        return {"gpu_watts": state.watts, "gpu_watts_by_job": state.meters.watts_by_job()}
+
     def node_fields(self, node: NodeFacts, jobs: JobsSnapshot) -> Fields:
         count, held = node.topology.gpus if node.topology else None, None
         if jobs.allocations is not None:

@@ -54,6 +54,16 @@ class GpuState:
     def _health(self) -> GpuChecks:
         return GpuChecks(self._checked, self.past, self._read_at)
 
+    @property
+    def watts(self) -> float | None:
+        """Of all the GPUs, since the last tick. One of an MI250's two dies reports for both."""
+        if not self.is_fresh:
+            return None
+        every = [gpu for gpu in self.inventory.devices if gpu.instance is None]
+        known = {gpu.address: self._tracks[gpu.id].watts or gpu.power_watts for gpu in every}
+        has_all = every and all(known[gpu.address] or known.get(gpu.other_die) for gpu in every)
+        return sum(filter(None, known.values())) if has_all else None
+
     def add_kernel_log(self, log: KernelLog) -> None:
         """Its Xids wait for the reading that follows, which may show that a reset mended them."""
         self.logged = log.xids

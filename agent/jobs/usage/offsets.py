@@ -5,6 +5,7 @@ Slurm makes a job's cgroup anew for each period with steps, and its counters sta
 
 from msgspec.structs import replace
 
+from agent.cgroups.disks import DiskBytes
 from agent.cgroups.files import Counters, Pressure
 from agent.jobs.job import Job, Step
 from agent.records import JobRecord, Offsets
@@ -13,7 +14,10 @@ from agent.runs.figures import highest
 
 MAX_UNNOTED_SECONDS = 10.0  # a restart this short is taken to have hidden no whole step
 
-_COUNTERS = ("cpu_seconds", "cpu_wait_seconds", "mem_wait_seconds", "io_wait_seconds", "oom_kills")
+_COUNTERS = (
+    *("cpu_seconds", "cpu_wait_seconds", "mem_wait_seconds", "io_wait_seconds"),
+    *("oom_kills", "io_read_bytes", "io_write_bytes"),
+)
 _A_MOMENT = 0.001  # the least that counts as unseen, once a final reading was missed
 
 
@@ -27,8 +31,12 @@ def added(usage: Counters, offsets: Offsets | None) -> Counters:
             return pressure
         return replace(pressure, total_seconds=max(0.0, pressure.total_seconds + seconds))
 
+    io, read, written = usage.io, offsets.io_read_bytes, offsets.io_write_bytes
+    if io is None and max(read, written) > 0:
+        io = DiskBytes()
     return replace(
         usage,
+        io=io and DiskBytes(max(0, io.read + read), max(0, io.written + written)),
         cpu_seconds=round(max(0.0, (usage.cpu_seconds or 0) + offsets.cpu_seconds), 6),
         cpu_pressure=waited(usage.cpu_pressure, offsets.cpu_wait_seconds),
         mem_pressure=waited(usage.mem_pressure, offsets.mem_wait_seconds),
@@ -61,6 +69,8 @@ def for_next_cgroup(job: Job) -> Offsets | None:
         mem_wait_seconds=memory,
         io_wait_seconds=io,
         oom_kills=usage.oom_kills or 0,
+        io_read_bytes=usage.io.read if usage.io else 0,
+        io_write_bytes=usage.io.written if usage.io else 0,
         mem_peak_bytes=usage.mem_peak,
         unseen_seconds=round(unseen_seconds(job), 3),
         last_task_seconds=round(
@@ -114,4 +124,6 @@ def _totals(record: JobRecord, sign: int) -> Offsets:
         mem_wait_seconds=memory,
         io_wait_seconds=io,
         oom_kills=sign * (record.oom_kills or 0),
+        io_read_bytes=sign * (record.io_read_bytes or 0),
+        io_write_bytes=sign * (record.io_write_bytes or 0),
     )

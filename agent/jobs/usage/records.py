@@ -59,6 +59,8 @@ def sample(
         mem_huge_peak_bytes=readings.highest_huge,
         mem_pressure_percent=counters.mem_pressure and counters.mem_pressure.recent_percent,
         oom_kills=counters.oom_kills,
+        io_read_bytes=counters.io and counters.io.read,
+        io_write_bytes=counters.io and counters.io.written,
         suspended=counters.frozen,
         suspended_seconds=suspension and suspension.seconds_until(readings.at or 0),
     )

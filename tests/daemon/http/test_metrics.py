@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.nodes import GIB
+from tests.support import meters
+from tests.support.nodes import GIB, write
 from tests.support.running import exchange, free_port, serving, until
 from tests.support.shared import GPU_NODE, PROJECT
 from tests.support.skips import needs
@@ -179,3 +180,22 @@ def test_a_series_keeps_its_labels_when_the_owner_is_learned(node, start):
     daemon.wait_for("job_sample", user="alice")
     assert (names("job_cpus"), names("step_cpus")[1:]) == before
     assert ['user="alice"' in name for name in names("job_info")] == [True]
+
+
+def test_power_energy_and_io(node, start):
+    meters.acpi(node, 400), meters.nfs(node, meters.nfs_mount('/a"b'))
+    job = node.job(7, cpus="0-3").set(cpu_seconds=1)
+    write(job.file("io.stat"), "8:0 rbytes=12 wbytes=34")
+    job.step(0)
+    daemon = start(node)
+    daemon.ticks(3)
+    text = exchange(daemon.socket, b"GET /metrics HTTP/1.0\r\n\r\n")[1].decode()
+    for series in (
+        r'power_watts\{source="acpi"\} (39\d|40\d)',
+        r"energy_idle_joules_total \d",
+        r'io_read_bytes_per_second\{name="/a\\"b",kind="nfs"\} 0',
+        r'job_info\{.*energy_basis="measured"\} 1',
+        r"job_energy_joules_total\{.*\} [1-9]",
+        r"job_io_write_bytes_total\{.*\} 34",
+    ):
+        assert re.search(f"^node_agent_{series}", text, re.MULTILINE), series

@@ -104,6 +104,11 @@ class GpuMeter:
         """Those that it was given, or has had processes on."""
         return self._tracks.keys()
 
+    @property
+    def watts(self) -> float:
+        """Of the GPUs that it has to itself."""
+        return sum(track.watts or 0 for track in self._tracks.values())
+
     def give(self, count: int, named: set[GpuId] | None) -> None:
         """A GPU that it was wrongly taken to have is forgotten, unless it has used it."""
         for gpu in named or ():

@@ -68,6 +68,10 @@ class Meters:
             fields |= if_mostly_seen(of_life, wall_seconds(record), is_job=is_job)
         return fields
 
+    def watts_by_job(self) -> dict[str, float]:
+        keys = (job.key for job in self.running if job.key in self._meters)
+        return {key: watts for key in keys if (watts := self._meters[key].watts)}
+
     def add(self, inventory: Inventory) -> Attributed:
         jobs = self.running
         consumers = [Consumer(job) for job in jobs]

@@ -1,0 +1,1 @@
+"""The node's power, from one meter, and each job's part of the energy."""

@@ -1,0 +1,1 @@
+"""The traffic of the node's shared file systems and networks."""

@@ -1,0 +1,88 @@
+"""Adds up the node's traffic over a job's life. It is never divided between jobs."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from agent.collectors.io.traffic import Traffic
+from agent.records import FileSystemLoad, NodeIo
+from agent.records.io import MAX_COUNT
+from agent.runs.storage import work_seconds
+
+MAX_SHOWN = 3
+MAX_KEPT = 8
+MIN_BUSY_SHARE = 0.01  # of a tick; a file system with less work was not busy in it
+
+N = TypeVar("N", int, float)
+
+
+def of_tick(
+    storage: Sequence[tuple[str, Traffic]], networks: Sequence[Traffic], seconds: float
+) -> NodeIo:
+    """`storage` has each file system's kind and traffic."""
+    loads = (
+        _load(kind, traffic, seconds)
+        for kind, traffic in storage
+        if traffic.operations or traffic.bytes
+    )
+    busy = (load for load in loads if work_seconds(load) >= MIN_BUSY_SHARE * seconds)
+    return NodeIo(
+        seconds=seconds,
+        network_bytes=_sum(*(traffic.bytes for traffic in networks)),
+        storage_bytes=_sum(*(traffic.bytes for _, traffic in storage)),
+        storage_operations=_sum(*(traffic.operations for _, traffic in storage)),
+        file_systems=_busiest(busy, MAX_SHOWN),
+    )
+
+
+def added(before: NodeIo, more: NodeIo) -> NodeIo:
+    loads = {(load.kind, load.name): load for load in before.file_systems}
+    for load in more.file_systems:
+        earlier = loads.get((load.kind, load.name))
+        loads[load.kind, load.name] = _both(earlier, load) if earlier else load
+    return NodeIo(
+        seconds=round(before.seconds + more.seconds, 2),
+        alone_seconds=round(before.alone_seconds + more.alone_seconds, 2),
+        network_bytes=_sum(before.network_bytes, more.network_bytes),
+        storage_bytes=_sum(before.storage_bytes, more.storage_bytes),
+        storage_operations=_sum(before.storage_operations, more.storage_operations),
+        file_systems=_busiest(loads.values(), MAX_KEPT),
+    )
+
+
+def shown(totals: NodeIo) -> NodeIo:
+    return replace(totals, file_systems=totals.file_systems[:MAX_SHOWN])
+
+
+def _load(kind: str, traffic: Traffic, seconds: float) -> FileSystemLoad:
+    milliseconds = traffic.operation_milliseconds
+    return FileSystemLoad(
+        name=traffic.name,
+        kind=kind,
+        seconds=round(seconds, 2),
+        bytes=traffic.bytes,
+        operations=traffic.operations,
+        operation_seconds=milliseconds and milliseconds / 1000,
+    )
+
+
+def _both(earlier: FileSystemLoad, later: FileSystemLoad) -> FileSystemLoad:
+    took = _sum(earlier.operation_seconds, later.operation_seconds)
+    return replace(
+        later,
+        seconds=round(earlier.seconds + later.seconds, 2),
+        bytes=_sum(earlier.bytes, later.bytes),
+        operations=_sum(earlier.operations, later.operations),
+        operation_seconds=took and round(took, 3),
+    )
+
+
+def _busiest(loads: Iterable[FileSystemLoad], count: int) -> tuple[FileSystemLoad, ...]:
+    return tuple(sorted(loads, key=work_seconds, reverse=True)[:count])
+
+
+def _sum(*figures: N | None) -> N | None:
+    """Of those that are known. Wild counters must not make a record that cannot be read back."""
+    known = [figure for figure in figures if figure is not None]
+    return min(sum(known), MAX_COUNT) if known else None
