@@ -3,4 +3,4 @@
 Only `agent.scaling` is offered as a library; every other module may change in any release.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

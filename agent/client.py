@@ -95,6 +95,13 @@ def checked(status: int, fields: Fields) -> Fields:
     return fields
 
 
+def of_an_agent(status: Fields) -> Fields:
+    """A hub answers `/v1/status` too, but with none of a node's fields."""
+    if status.get("hub") and "daemon" not in status:
+        raise UsageError("that socket is the hub's; give an agent's")
+    return status
+
+
 def daemon_pid(path: str) -> int:
     """The pid listening at `path`, from SO_PEERCRED; 0 if it is in another PID namespace."""
     with _connect(path) as connection:

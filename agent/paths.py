@@ -11,9 +11,10 @@ HUB_STATE = "/var/lib/node-agent-hub"
 SOCKET = "/run/node-agent/agent.sock"
 SOCKET_VARIABLE = "NODE_AGENT_SOCKET"
 MAX_SOCKET_BYTES = 107
-# Under the root. It lies among the declarations, so that the daemon's watch on those notices it.
+# Under the root, among the declarations, so that the daemon's watch notices them.
 GPU_PAUSE = "run/node-agent-steps/gpus-paused"
 GPU_FORGET = "run/node-agent-steps/gpus-forgotten"
+GPU_XIDS = "run/node-agent-steps/gpus-xids"
 SNAPSHOT_MARK = "node-agent-snapshot.json"  # at the top of a root that `snapshot` made
 
 # With this set, `report` asks no one but the daemon. `cluster report` sets it on each node.

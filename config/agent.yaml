@@ -66,7 +66,7 @@ gpus:                    # their use by each job, and their health
 
 processes:               # each job's programs and threads, by name; never a command line
   enabled: true
-  interval: null         # between readings of a job, and less while it is young; null is the agent's
+  interval: null         # between readings of a job, shorter at a step's start; null is the top-level one
   max_cpu_percent: 0.5   # of one CPU; past this, the largest jobs are read less often
 
 energy:
@@ -85,7 +85,7 @@ history:                 # ended jobs and steps, and what a restart must know of
   keep: 30d              # older ends are removed; it needs its unit
   max_size: 256M         # old steps, and then old jobs, are removed to stay within this
 
-hub:                     # `node-agent hub join` writes these into agent.d/50-hub.yaml
+hub:                     # `node-agent hub join` writes the first four into agent.d/50-hub.yaml
   url: []                # "https://head:9818", or a list of hubs that serve one database
   certificate: null      # the file of the hub's own; null trusts the system's authorities
   secret_file: /etc/node-agent/hub.secret  # the unit reads this one as root, at each start

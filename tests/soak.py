@@ -1,9 +1,10 @@
-"""usage: python -m tests.soak [JOBS]   With history, GPUs, restarts, clients and reloads.
+"""usage: python -m tests.soak [JOBS]   With every collector, a hub, restarts and clients.
 
 The restarts come in the first fifth. One process then takes the rest, so that a leak can show.
 """
 
 import json
+import math
 import subprocess
 import sys
 import tempfile
@@ -13,9 +14,11 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import nvml
+from tests.support import meters, nvml
 from tests.support.gpus import exit_process, gpu_job, nvidia_node, process_in
-from tests.support.nodes import GIB, MIB, Node
+from tests.support.hubs import hub_for
+from tests.support.nodes import GIB, MIB, Node, write
+from tests.support.procfs import Process, boot
 from tests.support.running import COMMAND, ENV, Daemon, exchange, serving, until
 from tests.support.tracking import withdraw
 
@@ -24,6 +27,7 @@ ROUNDS_A_RESTART = 4
 HISTORY_MIB = 32
 ROUTES = ("/v1/jobs", "/v1/ended", "/v1/history", "/v1/gpus", "/v1/status", "/metrics", "/nowhere")
 FAULTS = ("internal_error", "lines_dropped", "source_failed", "config_rejected")
+COLLECTED = ("gpu_mem_peak_bytes", "programs", "energy_joules", "io_read_bytes", "node_io")
 MAX_GROWTH = 1.05
 
 
@@ -35,6 +39,7 @@ class Log:
         self.running = set()
         self.ended = set()
         self.ended_jobs = []
+        self.joules = 0
         self._file = None
         self._seq = 0
 
@@ -70,18 +75,20 @@ class Log:
                 return False
             self.running.remove(key)
             self.ended.add(key)
-            self.ended_jobs += [key] * (event == "job_ended")
-        self.events["with GPU use"] += event == "job_ended" and bool(line["gpu_mem_peak_bytes"])
+        if event == "job_ended":
+            self.ended_jobs.append(key)
+            self.joules += line["energy_joules"] or 0
+            self.events.update(f"with {field}" for field in COLLECTED if line[field])
         return True
 
 
 class Soak:
-    def __init__(self, directory):
-        self.directory, self.log = directory, Log()
-        self.node = Node(directory / "root").processors(2, 4, 2)
+    def __init__(self, directory, hub):
+        self.directory, self.hub, self.log = directory, hub, Log()
+        self.node = boot(Node(directory / "root").processors(2, 4, 2))
         self.largest_history = 0
         self._scenario = nvidia_node(self.node, GPUS)
-        self._task = self.node.process(1001)
+        self._task = Process(self.node, 900).work(5).pid
         self._config = (
             f"history: {{file: {directory}/history.db, max_size: {HISTORY_MIB}M}}\n"
             f"gpus: {{nvml_library: {nvml.build(directory)}, interval: 0.2}}\n"
@@ -113,7 +120,11 @@ class Soak:
         node, log = self.node, self.log
         ids = range(turn * JOBS_AT_ONCE, (turn + 1) * JOBS_AT_ONCE)
         gpus = {job: [gpu] for gpu, job in enumerate(ids[:GPUS])}
-        jobs = [gpu_job(node, job, gpus.get(job)).set(cpu_seconds=1, used=MIB) for job in ids]
+        jobs = [gpu_job(node, job, gpus.get(job)) for job in ids]
+        for job in jobs:
+            write(
+                job.set(cpus="0", cpu_seconds=1, used=MIB).file("io.stat"), "8:0 rbytes=1 wbytes=2"
+            )
         steps = [job.step("batch", pid=self._task) for job in jobs]
         pids = [process_in(step) for step in steps[:GPUS]]
         working = (nvml.working(gpu, {pid: (80, GIB)}) for gpu, pid in enumerate(pids))
@@ -148,6 +159,19 @@ class Soak:
         assert stored == self.log.ended_jobs[-len(stored) :]
         return len(stored)
 
+    def check_hub(self):
+        """It has every job once, with the energy of its line."""
+        until(lambda: not self.daemon.get("status")["daemon"]["upload"]["unsent"], "the upload")
+        assert sorted(job["job_key"] for job in self.hub.ends()) == sorted(self.log.ended_jobs)
+
+        def sums():
+            groups = self.hub.get("usage?ended=yes")["groups"]
+            return [sum(group[field] or 0 for group in groups) for field in ("runs", "energy_kwh")]
+
+        until(lambda: sums()[0] == len(self.log.ended_jobs), "the hub's sums", timeout=300)
+        assert math.isclose(sums()[1], self.log.joules / 3.6e6, abs_tol=1e-5)
+        assert "Traceback" not in self.hub.errors.read_text()
+
     def holdings(self):
         process = psutil.Process(self.daemon.process.pid)
         until(lambda: not process.children(), "the GPUs' reader to leave")
@@ -155,12 +179,16 @@ class Soak:
         infos = Path(f"/proc/{process.pid}/fdinfo").iterdir()
         watches = sum(info.read_text().count("inotify wd:") for info in infos)
         rss = process.memory_info().rss
-        return {"descriptors": process.num_fds(), "watches": watches, "RSS": rss}
+        own = {"descriptors": process.num_fds(), "watches": watches, "RSS": rss}
+        return own | {"the hub's RSS": psutil.Process(self.hub.process.pid).memory_info().rss}
 
 
 def is_sound(directory, total):
-    soak, rounds, marks = Soak(directory), total // JOBS_AT_ONCE, []
-    try:
+    rounds, marks = total // JOBS_AT_ONCE, []
+    with ExitStack() as undo:
+        soak = Soak(directory, undo.enter_context(hub_for(directory)))
+        undo.enter_context(meters.moving(soak.node))
+        undo.callback(soak.stop)
         soak.start()
         for turn in range(1, rounds + 1):
             soak.round(turn, restarts=turn <= rounds // 5 and turn % ROUNDS_A_RESTART == 0)
@@ -169,8 +197,8 @@ def is_sound(directory, total):
                 marks.append(soak.holdings())
                 print(f"{turn * JOBS_AT_ONCE:,} jobs, {stored:,} stored: {marks[-1]}", flush=True)
         assert soak.follower.poll() is None, "the follower was cut off"
-    finally:
-        soak.stop()
+        soak.check_hub()
+        assert all(soak.log.events[f"with {field}"] for field in COLLECTED), soak.log.events
     print(*(f"{event}: {count:,}" for event, count in sorted(soak.log.events.items())), sep="\n")
     print(f"the history at its largest: {soak.largest_history / MIB:.1f} of {HISTORY_MIB} MiB")
     warm, last = marks[1], marks[-1]

@@ -5,7 +5,9 @@
 """
 
 import gzip
+import os
 import shutil
+import sqlite3
 from contextlib import closing
 
 import msgspec
@@ -18,7 +20,7 @@ from agent.node.root import Root
 from agent.schedulers.declared import outcomes
 from agent.schedulers.reported import Outcome
 from tests.support.lsf import record
-from tests.support.nodes import GIB
+from tests.support.nodes import GIB, MIB
 from tests.support.running import matching, parse_lines, pick, run_once
 from tests.support.schema import assert_valid
 from tests.support.shared import PROJECT, unpack
@@ -101,7 +103,7 @@ def test_the_history_has_its_jobs_steps_and_timelines(stored, save):
     lines = parse_lines((stored / "job-lines.jsonl").read_text())
     (ended,) = matching(lines, "job_ended", job="811")
     with closing(Store(str(history))) as store:
-        (entry,), _ = store.ended_jobs(Search(), most=10)
+        (entry,), _ = store.ended_jobs(Search(), limit=10)
         assert pick(msgspec.to_builtins(entry.record), *FIGURES) == pick(ended, *FIGURES)
         assert entry.timeline[-1].cpu_seconds == ended["cpu_seconds"]
         assert [step.step for step in store.steps_of(ended["job_key"]).ended] == ["0"]
@@ -113,3 +115,22 @@ def test_the_history_has_its_jobs_steps_and_timelines(stored, save):
 def test_the_epilogs_file_gives_the_jobs_outcome(node, stored):
     shutil.copytree(stored / "outcomes", node.path / outcomes.DIRECTORY)
     assert outcomes.read(Root(str(node.path)), "811") == Outcome(state="COMPLETED", exit_code=0)
+
+
+@pytest.mark.parametrize("mebibytes", [1, 40])
+def test_a_history_that_was_full_has_room_for_this_releases_index(save, mebibytes):
+    """That release kept three times its log free: an eighth of the size, or at most 4 MiB."""
+    stored = PROJECT / "tests/data/released/23cd604/history.db.gz"
+    history, max_bytes = save("history.db", gzip.decompress(stored.read_bytes())), mebibytes * MIB
+    copy = """
+        INSERT INTO ends SELECT NULL, :key, :key, 0, time, job, array_id, array, uid, user, record,
+            '[]' FROM ends WHERE nth_step = 0 LIMIT 1
+    """
+    with closing(sqlite3.connect(history)) as db, db:
+        full = max_bytes - 3 * min(4 * MIB, max_bytes // 8)
+        while db.execute("PRAGMA page_count").fetchone()[0] * 4096 < full:
+            last = db.execute(copy, {"key": os.urandom(8).hex()}).lastrowid
+    with closing(Store(str(history))) as store:
+        store.prune(Clocks(0, 0), 86400, max_bytes)
+    with closing(sqlite3.connect(history)) as db:
+        assert db.execute("SELECT count(*) FROM ends").fetchone() == (last,)

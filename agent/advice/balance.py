@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from statistics import median_high
 
-from agent.advice.waits import WAIT_PERCENT, WAIT_WORDS
+from agent.advice.waits import WAIT_PERCENT, WAIT_WORDS, wait_percent
 from agent.formats.words import percent
 from agent.records import JobEnded, Run
 from agent.runs.efficiency import active_seconds, busy_percent
 
-MIN_SECONDS = 10.0
+MIN_COMPARED_SECONDS = 10.0
 IDLE_PERCENT = 5.0
 LAG_SHARE = 0.75  # of the typical node's use
 MIN_GAP_PERCENT = 15.0
@@ -17,7 +17,7 @@ MIN_GAP_PERCENT = 15.0
 def imbalances(runs: Sequence[Run]) -> Iterator[tuple[Run, str]]:
     """Each part of one attempt that stands out, and how."""
     judged = [(run, busy) for run in runs if (busy := busy_percent(run.job)) is not None]
-    judged = [each for each in judged if (active_seconds(each[0].job) or 0) >= MIN_SECONDS]
+    judged = [each for each in judged if (active_seconds(each[0].job) or 0) >= MIN_COMPARED_SECONDS]
     if len(judged) < 2:
         return
     typical = median_high(busy for _, busy in judged)
@@ -35,7 +35,7 @@ def imbalances(runs: Sequence[Run]) -> Iterator[tuple[Run, str]]:
 
 
 def _wait(job: JobEnded) -> str:
-    waits = {what: getattr(job, f"{what}_wait_percent") or 0 for what in WAIT_WORDS}
+    waits = {what: wait_percent(job, what) or 0 for what in WAIT_WORDS}
     worst = max(waits, key=lambda what: waits[what] / WAIT_PERCENT[what])
     if waits[worst] < WAIT_PERCENT[worst]:
         return ""

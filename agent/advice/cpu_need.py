@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from agent.records import Run, StepEnded
 from agent.runs.efficiency import active_seconds, cpus_busy, seconds_between
-from agent.runs.figures import peak_at_once, periods_of
+from agent.runs.figures import intervals_of, peak_at_once
 
 MIN_BUSY_SHARE = 0.02  # of the job's time; the threads of a step with less need no core kept
-BUSIEST_PERIOD_SHARE = 0.9  # so that the noise in a busy CPU's 1.02 does not call for a second
+BUSIEST_INTERVAL_SHARE = 0.9  # so that the noise in a busy CPU's 1.02 does not call for a second
 
 
 def cores_of(run: Run, cpus: int | None) -> int:
@@ -22,8 +22,10 @@ def cores_of(run: Run, cpus: int | None) -> int:
 
 
 def busiest_cpus(run: Run) -> float:
-    """The busy CPUs in the run's busiest period, or with no timeline on average."""
-    return max([cpus_busy(run.job) or 0, *(period.cpus_busy or 0 for period in periods_of(run))])
+    """The busy CPUs in the run's busiest interval, or with no timeline on average."""
+    return max(
+        [cpus_busy(run.job) or 0, *(interval.cpus_busy or 0 for interval in intervals_of(run))]
+    )
 
 
 def as_tasks(run: Run, tasks: int) -> Run:
@@ -43,12 +45,12 @@ def as_tasks(run: Run, tasks: int) -> Run:
 
 def extra_seconds(run: Run, share: float, busiest: float) -> float:
     """How much longer the run would take on this `share` of its CPUs. That is infinite if a task
-    would be left without a core, or the `busiest` period without enough.
+    would be left without a core, or the `busiest` interval without enough.
     """
     job = run.job
     cores = cores_of(run, job.cpus)
     left = _part(cores, share)
-    if left < max(1, BUSIEST_PERIOD_SHARE * busiest):
+    if left < max(1, BUSIEST_INTERVAL_SHARE * busiest):
         return math.inf
     of_no_step = max(0.0, (job.cpu_seconds or 0) - sum(s.cpu_seconds or 0 for s in run.steps))
     if not job.complete:  # all its cores may have been busy after the last reading

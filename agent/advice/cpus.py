@@ -50,7 +50,7 @@ class _Unit(NamedTuple):
 
 
 def _calm_cpus(submission: Submission) -> str | None:
-    """Its CPUs may be busy once it no longer waits."""
+    """Needs CPUs that did not wait: a job that waited may use them once it no longer does."""
     for job in submission.jobs:
         if not job.cpus or cpus_busy(job) is None:
             return "it is not known how its CPUs were used"

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from agent.advice.rule import Need, Wording
 from agent.advice.submission import Attempt, Submission, launched_steps, told
 from agent.formats.words import counted
-from agent.records import Run
+from agent.records import JobEnded, Run
 from agent.runs.efficiency import active_seconds
 from agent.runs.ids import array_of
 
@@ -27,6 +27,11 @@ def has_failed(run: Run) -> bool:
     job = run.job
     has_status = bool(job.exit_code or job.exit_signal)
     return job.state not in (None, "COMPLETED") or has_status or ran_out_of_memory(run)
+
+
+def may_use_gpus(job: JobEnded) -> bool:
+    uses = job.gpu_use
+    return any(use.opened is not False for use in uses) if uses else bool(job.gpus)
 
 
 def seconds_of(attempt: Attempt) -> float:

@@ -12,7 +12,7 @@ from agent.formats import hostlist
 from agent.formats.words import counted, duration
 from agent.records import Run
 from agent.runs.efficiency import cpus_busy
-from agent.runs.figures import IDLE_CPUS, periods_of
+from agent.runs.figures import IDLE_CPUS, intervals_of
 from agent.runs.programs import in_words, last_running
 
 # A job that never worked has still used this much, to start and to be watched by its scheduler.
@@ -54,11 +54,11 @@ def idle_seconds_at_end(run: Run) -> float:
     if run.job.idle_seconds is not None:
         return run.job.idle_seconds
     seconds = 0.0
-    for period in reversed(periods_of(run)):
-        length, gpus = period.end - period.start, period.gpus_busy
+    for interval in reversed(intervals_of(run)):
+        length, gpus = interval.end - interval.start, interval.gpus_busy
         # The signal at the limit wakes it for a moment, so the first second of work is let pass.
-        work = max(period.cpus_busy or 0, gpus or 0) * length
-        if period.cpus_busy is None or (run.job.gpus and gpus is None):
+        work = max(interval.cpus_busy or 0, gpus or 0) * length
+        if interval.cpus_busy is None or (run.job.gpus and gpus is None):
             break
         if work > 1 + IDLE_CPUS * length:
             break

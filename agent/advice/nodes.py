@@ -44,9 +44,8 @@ def _of_attempt(attempt: Attempt, submission: Submission, limits: IdleLimit) -> 
 
 def _is_idle(run: Run, min_seconds: float) -> bool:
     job = run.job
-    may_use_gpus = any(use.opened is not False for use in job.gpu_use or ())
     is_known = job.complete and job.cpu_seconds is not None
-    return is_known and (job.cpu_seconds or 0) < min_seconds and not may_use_gpus
+    return is_known and (job.cpu_seconds or 0) < min_seconds and not evidence.may_use_gpus(job)
 
 
 def _tasks_on(run: Run, attempt: Attempt, submission: Submission) -> int | None:

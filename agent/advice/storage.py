@@ -14,11 +14,13 @@ from agent.formats.units import MIB
 from agent.formats.words import file_system, percent
 from agent.records import FileSystemLoad, JobEnded, Run
 from agent.runs.efficiency import active_seconds, busy_percent, cpus_busy
+from agent.runs.figures import total
 from agent.runs.storage import had_node_alone, load_in_words, work_seconds
 
 MAX_WORKING_SHARE = 0.5  # of its working threads' time; with more, they were not held up
 MIN_CPUS = 0.25  # a file system's work is compared with that of the job's CPUs, or with this
 MIN_EXPLAINED_SHARE = 0.5  # of the wait; a file system that was busy for less is not its cause
+MIN_WORK_SHARE = 0.05  # of the wait; even a slow Lustre gets that much done
 MIN_RIVAL_SHARE = 0.25  # of the busiest one's work
 MIN_DISK_BYTES_A_SECOND = MIB  # of the wait
 MIN_CALLS_A_SECOND = 100  # fewer may be those of a job that only polls for a file
@@ -35,7 +37,7 @@ class SlowStorage(NamedTuple):
     mem_swap_peak_bytes: int | None
     file_system: FileSystemLoad | None  # with the whole node's figures
     had_node_alone: bool
-    is_local: bool  # only its own traffic with the node's disks explains it
+    disks_explain_it: bool | None  # and no file system does; None if the disks may have a part
 
 
 def storage_percent(job: JobEnded) -> float | None:
@@ -61,7 +63,7 @@ def kept_storage_busy(run: Run, last_seconds: float) -> bool:
         return False
     first, last = totals[0], totals[-1]
     calls = (last.storage_operations or 0) - (first.storage_operations or 0)
-    return calls > MIN_CALLS_A_SECOND * (last.seconds - first.seconds)
+    return calls > MIN_CALLS_A_SECOND * (last.storage_seconds - first.storage_seconds)
 
 
 def _blocked_seconds(job: JobEnded) -> float:
@@ -77,7 +79,7 @@ def _likely_cause(job: JobEnded, min_percent: float) -> FileSystemLoad | None:
     io, busy = job.node_io, cpus_busy(job)
     if not (io and io.file_systems and had_node_alone(job)) or busy is None or _was_busy(job):
         return None
-    threads = max((use.threads for use in job.thread_use or ()), default=1)
+    threads = job.thread_use[0].threads if job.thread_use else 1  # as they worked for longest
     if io.seconds < MIN_SECONDS or busy > MAX_WORKING_SHARE * min(threads, job.cpus or threads):
         return None
     load = io.file_systems[0]
@@ -87,59 +89,65 @@ def _likely_cause(job: JobEnded, min_percent: float) -> FileSystemLoad | None:
     return load if is_enough else None
 
 
-def _file_systems_to_blame(job: JobEnded, waited: float) -> list[FileSystemLoad]:
+def _busy_file_systems(job: JobEnded, waited: float) -> list[FileSystemLoad]:
     """Those that were busy for long enough to explain a wait, less any that did far less."""
     if (io := job.node_io) is None:
         return []
-    least = MIN_EXPLAINED_SHARE * waited / 100 * io.seconds
-    loads = [load for load in io.file_systems if (load.operation_seconds or load.seconds) >= least]
+    seconds = waited / 100 * io.seconds
+    loads = [
+        load
+        for load in io.file_systems
+        if (load.operation_seconds or load.seconds) >= MIN_EXPLAINED_SHARE * seconds
+        and work_seconds(load) >= MIN_WORK_SHARE * seconds
+    ]
     return [
         each for each in loads if work_seconds(each) >= MIN_RIVAL_SHARE * work_seconds(loads[0])
     ]
 
 
-def _may_be_disks(job: JobEnded, waited: float) -> bool:
-    """A wait for a disk always shows in the pressure file."""
-    by_pressure = wait_percent(job, "io") or 0
-    moved = (job.io_read_bytes or 0) + (job.io_write_bytes or 0)
-    least = MIN_DISK_BYTES_A_SECOND * by_pressure / 100 * (active_seconds(job) or 0)
-    return by_pressure >= MIN_EXPLAINED_SHARE * waited and moved > least
+def _do_disks_explain(job: JobEnded, waited: float) -> bool | None:
+    """None if it is not known. A wait for a disk always shows in the pressure file."""
+    by_pressure = wait_percent(job, "io")
+    if by_pressure is not None and by_pressure < MIN_EXPLAINED_SHARE * waited:
+        return False
+    if by_pressure is None or (moved := total((job.io_read_bytes, job.io_write_bytes))) is None:
+        return None
+    return moved > MIN_DISK_BYTES_A_SECOND * by_pressure / 100 * (active_seconds(job) or 0)
 
 
 def _find(_: Submission, run: Run, limits: StorageWait) -> SlowStorage | None:
-    job, is_local = run.job, False
-    waited = storage_percent(job)
+    job, waited = run.job, storage_percent(run.job)
     if (active_seconds(job) or 0) < MIN_SECONDS:
         return None
     if waited and waited >= limits.min_wait_percent:
-        loads, may_be_local = _file_systems_to_blame(job, waited), _may_be_disks(job, waited)
-        cause = loads[0] if len(loads) == 1 and not may_be_local else None
-        is_local = may_be_local and not loads
+        loads, disks = _busy_file_systems(job, waited), _do_disks_explain(job, waited)
+        cause = loads[0] if len(loads) == 1 and not disks else None
+        disks = None if loads and disks else disks
     elif cause := _likely_cause(job, limits.min_wait_percent):
-        waited = None
+        waited, disks = None, False
     else:
         return None
     busy, swap = busy_percent(job), job.mem_swap_peak_bytes
-    return SlowStorage(waited, job.cpus, busy, swap, cause, had_node_alone(job), is_local)
+    return SlowStorage(waited, job.cpus, busy, swap, cause, had_node_alone(job), disks)
 
 
 def _say(_: Submission, found: SlowStorage) -> Wording:
+    cure = "Faster storage, or fewer and larger reads and writes, would help, not more CPUs."
+    return Wording(f"{_cause(found)}. {cure}")
+
+
+def _cause(found: SlowStorage) -> str:
     waited = f"It waited on I/O {percent(found.wait_percent)} of the time"
-    if load := found.file_system:
-        name, figures = file_system(load.name, load.kind), load_in_words(load)
-        if found.wait_percent is None:
-            waited = f"It probably waited for {name}: its CPUs did little, while the node made"
-            waited += f" {figures} there"
-        elif found.had_node_alone:
-            waited += f", most likely for {name}, where the node made {figures}"
-        else:
-            waited += f", perhaps for {name}, where all the node's jobs together made {figures}"
-    elif found.is_local:
-        waited += ", most likely for the node's own disks"
-    return Wording(
-        f"{waited}. Faster storage, or fewer and larger reads and writes, would help, "
-        "not more CPUs."
-    )
+    if not (load := found.file_system):
+        return waited + ", most likely for the node's own disks" * bool(found.disks_explain_it)
+    name, figures = file_system(load.name, load.kind), load_in_words(load)
+    if found.wait_percent is None:
+        idle = "its CPUs did little"
+        return f"It probably waited for {name}: {idle}, while the node made {figures} there"
+    is_likely = found.had_node_alone and found.disks_explain_it is False
+    how_sure = "most likely" if is_likely else "perhaps"
+    who = "the node" if found.had_node_alone else "all the node's jobs together"
+    return f"{waited}, {how_sure} for {name}, where {who} made {figures}"
 
 
 SLOW_STORAGE = Rule(

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from agent.records import JobEnded, Request, Run, StepEnded
 
-Attempt = Sequence[Run]  # one run of a job, on each of its nodes
+Attempt = Sequence[Run]  # a job's runs between two requeues, one on each node
 
 
 class Asked(NamedTuple):
@@ -33,10 +33,20 @@ class Asked(NamedTuple):
 class Scope(NamedTuple):
     """What the caller knows of the runs that it has, beyond what they say themselves."""
 
-    has_all_sources: bool | None = True  # every source was read; None if only one node was asked
+    has_all_sources: bool | None = True  # every source was read; None if other nodes may have more
     array_tasks: int | None = None  # by the scheduler's accounting
     is_inside: bool = False  # the job asks about itself, as its last act
     nodes_missing: str | None = None  # a hostlist of those that sent the hub nothing of it
+
+
+def scope_of(coverage: Mapping[str, Any], *, has_error: bool = False) -> Scope:
+    """The scope that the hub's coverage of a job gives. A lone node's answer has no coverage."""
+    has_all_nodes = not coverage.get("may_lack_nodes", True)
+    return Scope(
+        has_all_sources=False if has_error else has_all_nodes or None,
+        array_tasks=coverage.get("array_tasks"),
+        nodes_missing=coverage.get("nodes_missing"),
+    )
 
 
 class Submission(Struct, frozen=True, kw_only=True, dict=True):

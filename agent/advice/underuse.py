@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from agent.advice import cpus
 from agent.advice.cpu_need import cores_of
-from agent.advice.evidence import MIN_SECONDS, on_conditions
+from agent.advice.evidence import MIN_SECONDS, may_use_gpus, on_conditions
 from agent.advice.rule import Percent, Rule, Thresholds, Wording
 from agent.advice.submission import Submission, is_launched
 from agent.advice.threads import shows_the_work, together, who_ran
 from agent.formats.words import counted
-from agent.records import JobEnded, Run, ThreadUse
+from agent.records import Run, ThreadUse
 from agent.runs.efficiency import active_seconds, cpus_busy
-from agent.runs.figures import periods_of
+from agent.runs.figures import intervals_of
 from agent.runs.programs import in_words
 
 MIN_BUSY_SHARE = 0.5  # of their time; threads that work less are held up by something else
@@ -76,7 +76,8 @@ def _finder(holds: Callable[[ThreadUse], bool]) -> Callable[..., FewThreads | No
 
 def _of_run(run: Run, limits: Underuse, holds: Callable[[ThreadUse], bool]) -> ThreadUse | None:
     job = run.job
-    if not job.thread_use or (active_seconds(job) or 0) < MIN_SECONDS or _may_use_gpus(job):
+    # A thread that waits for a GPU spins, and looks like a serial program.
+    if not job.thread_use or (active_seconds(job) or 0) < MIN_SECONDS or may_use_gpus(job):
         return None
     most = limits.max_cores_percent / 100 * cores_of(run, job.cpus)
     use = together(job, lambda use: not use.partial and use.threads <= most and holds(use))
@@ -90,18 +91,12 @@ def _of_run(run: Run, limits: Underuse, holds: Callable[[ThreadUse], bool]) -> T
 def _has_wider_work(run: Run, threads: int) -> bool:
     """Whether more than its start kept CPUs busy that so many threads do not explain."""
     most, job = PEAK_MARGIN * threads, run.job
-    periods = periods_of(run)
+    intervals = intervals_of(run)
     beyond = sum(
-        max(0.0, (each.cpus_busy or 0) - most) * (each.end - each.start) for each in periods
+        max(0.0, (each.cpus_busy or 0) - most) * (each.end - each.start) for each in intervals
     )
     is_wider_on_average = (cpus_busy(job) or 0) > most / (1 - MAX_WIDER_SHARE)
     return is_wider_on_average or beyond > MAX_WIDER_SHARE * (job.cpu_seconds or 0)
-
-
-def _may_use_gpus(job: JobEnded) -> bool:
-    """A thread that waits for a GPU spins, and looks like a serial program."""
-    uses = job.gpu_use
-    return any(use.opened is not False for use in uses) if uses else bool(job.gpus)
 
 
 def _is_for_memory(submission: Submission, run: Run, fewer: Any) -> bool:

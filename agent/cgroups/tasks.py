@@ -47,13 +47,15 @@ def all_pids_in(cgroup: Cgroup) -> Iterator[int]:
     return pids_in(cgroup, MAX_CGROUPS_CHECKED, parse_all_pids)
 
 
-def pids_by_directory(cgroup: Cgroup, most: int = MAX_CGROUPS_CHECKED) -> dict[str, list[int]]:
+def pids_by_directory(
+    cgroup: Cgroup, max_cgroups: int = MAX_CGROUPS_CHECKED
+) -> dict[str, list[int]]:
     """Every process at or below this cgroup in one hierarchy, by the directory that has it."""
     names = (name for name in (*_WITHOUT_STEP_DAEMON, *cgroup.mounts) if name in cgroup.mounts)
     for mount in dict.fromkeys(cgroup.mounts[name] for name in names):
         found = {}
         with suppress(SourceError):
-            for path in islice(_walk(cgroup.root, f"{mount}/{cgroup.path}"), most):
+            for path in islice(_walk(cgroup.root, f"{mount}/{cgroup.path}"), max_cgroups):
                 found[path] = (
                     cgroup.root.if_readable(f"{path}/cgroup.procs", parse_all_pids, head=True) or []
                 )

@@ -25,7 +25,7 @@ COMMANDS = {
     "report": "say how a job did, and what to ask for next time",
     "web": "print a link that signs you in to the hub's pages",
     "mail": "send Slurm's mail with the job's report; it is a MailProg",
-    "usage": "sum what each user, account or partition held and used",
+    "usage": "sum what jobs held and used, by user, account or another group",
     "top": "watch the CPUs, who holds them, and each step's use",
     "events": "follow the daemon's lines as they are made",
     "topology": "count sockets, cores and GPUs",

@@ -9,7 +9,7 @@ import msgspec
 
 from agent.advice.recent import Similar
 from agent.advice.rules import AdviceSettings
-from agent.advice.submission import Scope, told
+from agent.advice.submission import Scope, scope_of, told
 from agent.cli import complain, job_runs
 from agent.cli.query import ask, ask_pages
 from agent.client import Fields
@@ -56,15 +56,15 @@ def ask_for(args: argparse.Namespace, job: str, *, is_inside: bool) -> Found:
     return _ask(args, job, is_local=False, asks_sacct=not is_inside)
 
 
-def ask_now(args: argparse.Namespace, job: str) -> Found:
-    """It does not wait for a job that is ending."""
-    return _ask(args, job, is_local=False, asks_sacct=True, waits=False)
-
-
-def runs_of(args: argparse.Namespace, job: str) -> tuple[list[Run], Fields]:
-    """Just as the daemon has them, and the last page of its answer."""
+def runs_of(args: argparse.Namespace, job: str) -> tuple[list[Run], list[Fields]]:
+    """The runs as the daemon has them now, and the pages of its answer."""
     pages = _pages(args, job, is_local=False, waits=False)
-    return _runs_in(pages), pages[-1]
+    return _runs_in(pages), pages
+
+
+def found_in(args: argparse.Namespace, job: str, answer: Sequence[Fields]) -> Found:
+    """Completes an answer of `runs_of`. It does not wait for a job that is ending."""
+    return _ask(args, job, is_local=False, asks_sacct=True, answer=answer)
 
 
 def similar_to(args: argparse.Namespace, runs: Sequence[Run]) -> list[Similar]:
@@ -80,33 +80,32 @@ def similar_to(args: argparse.Namespace, runs: Sequence[Run]) -> list[Similar]:
 
 
 def _ask(
-    args: argparse.Namespace, job: str, *, is_local: bool, asks_sacct: bool, waits: bool = True
+    args: argparse.Namespace,
+    job: str,
+    *,
+    is_local: bool,
+    asks_sacct: bool,
+    answer: Sequence[Fields] = (),
 ) -> Found:
-    pages: list[Fields] = []
+    pages = list(answer)
 
     def find(ids: Collection[str]) -> list[Run]:
         listed, runs = sorted(ids), dict[object, Run]()
         for start in range(0, len(listed), _IDS_AT_ONCE):
             some = ",".join(listed[start : start + _IDS_AT_ONCE])
-            pages.extend(more := _pages(args, some, is_local=is_local, waits=waits))
+            pages.extend(more := _pages(args, some, is_local=is_local, waits=not answer))
             runs |= {(run.host, run.job.cluster, run.job.job_key): run for run in _runs_in(more)}
         return list(runs.values())
 
-    first, about = find([job]), pages[-1]
-    if args.cluster and about.get("hub"):  # what it says of the job is of one cluster
-        about = list(ask_pages(args, "runs", job=job, cluster=args.cluster))[-1]
+    first, about = _runs_in(answer) if answer else find([job]), pages[-1]
     runs, tasks = job_runs.gather(job, first, find, asks_sacct=asks_sacct and not args.root)
     error = next(filter(None, (page["problem"] for page in pages)), None)
     if not runs:
         raise AgentError(_why_none(args, job, about, error))
     if error:
         complain(f"part of its history may be missing: {error}")
-    is_whole = bool(about.get("hub")) and not about["may_lack_nodes"]
-    scope = Scope(
-        has_all_sources=False if error else is_whole or None,
-        array_tasks=tasks or about.get("array_tasks"),
-        nodes_missing=about.get("nodes_missing"),
-    )
+    scope = scope_of(about, has_error=bool(error))
+    scope = scope._replace(array_tasks=tasks or scope.array_tasks)
     lacks_ends = scope.nodes_missing and not all(run.running for run in runs)
     settings = _decoded(about["advice"], AdviceSettings) if "advice" in about else None
     status = 1 if error or lacks_ends else 0
@@ -127,7 +126,7 @@ def _pages(args: argparse.Namespace, ids: str, *, is_local: bool, waits: bool) -
     """The daemon's pages, once the job has ended. The wait is halved for `cluster report`."""
     deadline = time.monotonic() + ENDING_SECONDS / (2 if job_runs.is_local() else 1)
     while True:
-        pages = list(ask_pages(args, "runs", job=ids, local=_local(is_local)))
+        pages = list(ask_pages(args, "runs", job=ids, cluster=args.cluster, local=_local(is_local)))
         if not (waits and pages[-1].get("ending")) or time.monotonic() > deadline:
             return pages
         time.sleep(0.5)

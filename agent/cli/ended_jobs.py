@@ -10,7 +10,7 @@ from agent.cli import complain
 from agent.cli.period_runs import PeriodRuns, samples_of
 from agent.client import Fields
 from agent.records import JobEnded, JobRecord
-from agent.runs.counting import Counted
+from agent.runs.counting import SHARED_FACTS, Counted
 from agent.runs.grouping import sorted_on_disk
 from agent.runs.ids import as_written, matches
 from agent.runs.job_line import JobLine
@@ -70,7 +70,7 @@ class EndedJobs(PeriodRuns):
     def _end(self, run: Counted) -> JobEnded | None:
         """The run's closing record, with what the job's other nodes know of it."""
         line = run.line
-        shared = {name: getattr(line, name) for name in ("cluster", "uid", *self.selection._fields)}
+        shared = {name: getattr(line, name) for name in SHARED_FACTS}
         try:
             record = record_of(
                 msgspec.json.decode(line.whole_line or b"", type=dict[str, Any]) | shared

@@ -14,7 +14,7 @@ from agent.client import Fields
 from agent.errors import NoRouteError
 from agent.formats.words import NO_HUB, ONLY_YOUR_JOBS, counted, date_and_time, whose_jobs
 from agent.records import Gap, Point
-from agent.runs import node_lives
+from agent.runs import log_coverage
 from agent.runs.counting import Counted, jobs_in
 from agent.runs.gaps import describe_gaps
 from agent.runs.job_line import JobLine, sample_at
@@ -36,7 +36,7 @@ class PeriodRuns:
         self.period = period_of(args)
         self.selection = Selection(args.user, args.account, args.partition, args.cluster)
         self._args = args
-        self._nodes = node_lives.NodeLives()
+        self._nodes = log_coverage.LogCoverage()
 
     def usage(self, by: Grouping) -> list[Group]:
         """A hub makes the sums itself, with the same code."""
@@ -113,7 +113,7 @@ class PeriodRuns:
 
         parsers: dict[bytes, Callable[[bytes], JobLine | None]] = {
             **dict.fromkeys(_JOB_EVENTS, parse),
-            **dict.fromkeys(node_lives.EVENTS, nodes.add_node_line),
+            **dict.fromkeys(log_coverage.EVENTS, nodes.add_node_line),
         }
         with logs.reading(self._args) as (tally, advance):
             yield from filter(None, read_lines(self._args.files, parsers, tally, advance))

@@ -1,14 +1,10 @@
 """The fields of a node's answer that are used here, and no more: nodes may run other releases."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
 
-from agent.errors import printable
-from agent.formats import hostlist
 from agent.formats.words import counted, size
 
 _Count = Annotated[int, Meta(ge=0, le=2**62)]
@@ -75,16 +71,6 @@ def summaries(query: str, answers: dict[str, list[dict[str, Any]]]) -> dict[str,
     if query == "status":
         return {host: _status_summary(each) for host, each in read.items()}
     return {host: _health_summary(each) for host, each in read.items()}
-
-
-def folded(texts: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """One ``hostlist: text`` line for each distinct text, the most common first."""
-    hosts_of = defaultdict(list)
-    for host, text in texts:
-        # ssh names the host in its errors, which would keep identical errors from being grouped.
-        hosts_of[text.replace(f"host {host} ", "host ")].append(host)
-    for text, hosts in sorted(hosts_of.items(), key=lambda item: -len(item[1])):
-        yield printable(f"{hostlist.fold(hostlist.in_order(hosts))}: {text}")
 
 
 def _status_summary(status: Status) -> str:

@@ -41,7 +41,7 @@ class Effort(Struct):
     visits: float = 0  # to nodes; comparing a run counts as an eighth of a visit
 
 
-class _Run(Struct, eq=False, gc=False):
+class _Stretch(Struct, eq=False, gc=False):
     members: list[Node]
     anchor: int | None  # how many members come before its first required node
     weight: int
@@ -74,7 +74,7 @@ class _Need:
             return 1
         return self.gpus - self._reserve if self.gpus > self._reserve else _NO_GPU_CAP
 
-    def is_covered_by(self, run: _Run) -> bool:
+    def is_covered_by(self, run: _Stretch) -> bool:
         return (
             run.cpus >= self.cpus
             and run.usable_gpus >= self.gpus
@@ -111,10 +111,10 @@ def evaluate(
     return need.grants if need.is_met and is_within else None
 
 
-def _runs(places: Sequence[Node | None], request: Request, gpu_cap: int) -> list[_Run]:
+def _runs(places: Sequence[Node | None], request: Request, gpu_cap: int) -> list[_Stretch]:
     min_cpus = (request.tasks or 0) if request.max_nodes == 1 else 0
     required = request.required
-    runs: list[_Run] = []
+    runs: list[_Stretch] = []
     run = anchor = None  # the current run; between runs, the anchor for the next run
     follows_gap = True
     for node in places:
@@ -136,11 +136,11 @@ def _runs(places: Sequence[Node | None], request: Request, gpu_cap: int) -> list
             run.cpus += cpus
             run.usable_gpus += usable_gpus
         else:
-            runs.append(run := _Run([node], anchor, weight, cpus, usable_gpus))
+            runs.append(run := _Stretch([node], anchor, weight, cpus, usable_gpus))
     return runs
 
 
-def _best_first(runs: list[_Run], need: _Need, effort: Effort) -> Iterator[_Run]:
+def _best_first(runs: list[_Stretch], need: _Need, effort: Effort) -> Iterator[_Stretch]:
     """The best unused run for the remaining need, until it is met or no node may be added."""
     unused = dict.fromkeys(runs)
     anchored = len([run for run in runs if run.anchor is not None])
@@ -150,7 +150,7 @@ def _best_first(runs: list[_Run], need: _Need, effort: Effort) -> Iterator[_Run]
     for weight, group in groupby(sorted(runs, key=_WEIGHT), _WEIGHT):
         peers = sorted(group, key=attrgetter("cpus"), reverse=True)
         longest = max((run.members for run in peers), key=len)
-        upper_bound = _Run(
+        upper_bound = _Stretch(
             longest, None, weight, peers[0].cpus, max(run.usable_gpus for run in peers)
         )
         for largest in peers:
@@ -170,7 +170,7 @@ def _best_first(runs: list[_Run], need: _Need, effort: Effort) -> Iterator[_Run]
                 yield best
 
 
-def _best(runs: dict[_Run, None], need: _Need) -> _Run:
+def _best(runs: dict[_Stretch, None], need: _Need) -> _Stretch:
     """The run that Slurm picks, for which a large one that falls short beats one that fits."""
     best, *others = runs
     best_covers = need.is_covered_by(best)
@@ -186,7 +186,7 @@ def _best(runs: dict[_Run, None], need: _Need) -> _Run:
     return best
 
 
-def _order(run: _Run, need: _Need, gpu_cap: int) -> Iterator[Node]:
+def _order(run: _Stretch, need: _Need, gpu_cap: int) -> Iterator[Node]:
     if run.anchor is not None:
         yield from run.members[run.anchor :]
         yield from reversed(run.members[: run.anchor])

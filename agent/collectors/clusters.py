@@ -5,7 +5,6 @@ from contextlib import suppress
 from agent.collectors.interface import Collector, Context, Fields, NodeFacts
 from agent.config import Config
 from agent.errors import SourceError
-from agent.node.root import Root
 from agent.runtime.threads import ThreadPool
 from agent.schedulers.registry import BUILT_IN
 
@@ -27,5 +26,5 @@ class ClusterCollector(Collector):
         return {"clusters": self._names}
 
     def _read(self) -> dict[str, str]:
-        root = Root(self.context.root.path)  # a snapshot's root would save each config file whole
+        root = self.context.root.unrecorded()
         return {each.name: name for each in BUILT_IN if (name := each.read_cluster(root))}

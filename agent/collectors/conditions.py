@@ -1,6 +1,5 @@
 """What the node did to each job: other work on its CPUs, a shortage of memory, failing hardware."""
 
-import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -53,7 +52,7 @@ class ConditionsCollector(Collector):
             memory, corrupted = meminfo(root), corrupted_kb(root)
         except SourceError:  # the source `meminfo` tells why
             memory, corrupted = None, None
-        self._last = now = _Tick(time.monotonic(), times_by_cpu(root), corrupted, views)
+        self._last = now = _Tick(self.context.clock(), times_by_cpu(root), corrupted, views)
         if last is None:
             return ()
         for key in views.keys() & last.jobs:

@@ -1,7 +1,5 @@
 """The node's online CPUs, how busy they are, and how many of them the jobs hold."""
 
-import time
-
 from agent.collectors.interface import Collector, Fields, NodeFacts
 from agent.jobs.identity.allocation import whole_cpus
 from agent.jobs.snapshot import JobsCpu, JobsSnapshot
@@ -23,7 +21,7 @@ class CpuCollector(Collector):
         root, self._online = self.context.root, None
         times = self.context.sources.read("cpu_times", lambda: cpus.cpu_times(root), optional=True)
         self._used_percent, self._times = cpus.busy_percent(self._times, times), times
-        self._read_at = time.monotonic()
+        self._read_at = self.context.clock()
         self._online = cpus.online_cpus(root)
 
     def end_tick(self, jobs: JobsSnapshot) -> list[Record]:

@@ -4,7 +4,6 @@ Where that cannot be done it says so: in a line for each gap, and as the source 
 """
 
 import asyncio
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,6 +13,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from agent.config.settings import LsfSettings
+from agent.daemon.output.destination import STDOUT
+from agent.daemon.output.journal import is_journal
 from agent.daemon.output.outbox import Outbox
 from agent.errors import MissingError, SourceError, message_of, printable
 from agent.lsf import checkpoint
@@ -83,7 +84,7 @@ class LsfFollower:
             lines = self._emit_batch(batch, file)
             await self._wait_for_output()
         await self.save()
-        if batch and "JOURNAL_STREAM" in os.environ and not self._monitor.config.output.file:
+        if batch and is_journal(STDOUT) and not self._monitor.config.output.file:
             await asyncio.sleep(lines / JOURNAL_LINES_PER_SECOND)
         return batch is not None
 
@@ -145,9 +146,7 @@ class LsfFollower:
     ) -> None:
         self._emit(AccountingGap(printable(file), gap.cause, gap.error, previous_end, next_end))
         if gap.is_failure:
-            # It recovers at once, so that the next failure gets a line too.
-            self._monitor.sources.report("lsf", gap.error)
-            self._monitor.sources.report("lsf", None)
+            self._monitor.sources.report_once("lsf", gap.error)
 
     def _report_recent_gaps(self) -> None:
         position, settings = self._position, self._settings

@@ -5,7 +5,7 @@ import resource
 from agent.cgroups.files import COUNTERS, LIMITS
 
 MAX_DESCRIPTORS = 65536
-RESERVED = 256  # for clients and all else; the rest keep the node's and the steps' files open
+RESERVED = 256  # for clients and all else; the rest are for open cgroup files and pidfds
 
 
 def raise_limit() -> int:

@@ -22,7 +22,7 @@ from agent.daemon.http.access import Access
 from agent.daemon.http.exporter import Exporter
 from agent.daemon.http.relay import Relay
 from agent.daemon.http.routes import Routes
-from agent.daemon.output.destination import Destination
+from agent.daemon.output.destination import STDOUT, Destination
 from agent.daemon.output.journal import LineBudget, Samples, is_journal
 from agent.daemon.output.log import Log
 from agent.daemon.output.outbox import Outbox
@@ -53,7 +53,6 @@ FLUSH_SECONDS = 2.0
 LAST_UPLOAD_SECONDS = 3.0
 RELOAD_SECONDS = 10.0
 
-_STDOUT = 1
 _FIRST_PROBE_SECONDS = 0.5  # how long the first tick waits to learn the number of GPUs
 _LAST_WRITE_SECONDS = 0.25  # of FLUSH_SECONDS, for a write that is under way to end
 _FOLLOWERS_SECONDS = 0.5  # after the flush, for the followers to read the last line
@@ -116,9 +115,9 @@ class _Service:
             Relay(hub),
         )
         self._exporter = Exporter(self._routes.answer, self._monitor.sources)
-        self._lsf = LsfFollower(self._monitor, self._outbox, self._log.emit)
+        self._lsf = LsfFollower(self._monitor, self._outbox, self._emit_at_once)
         self._schedule = Schedule()
-        self._has_journal = is_journal(_STDOUT)
+        self._has_journal = is_journal(STDOUT)
         self._budget = LineBudget(time.monotonic())
         self._config_pool = ThreadPool()
         self._config_file = origin.current_file()
@@ -201,6 +200,11 @@ class _Service:
         if len(records) == 1:
             self._alerts.note(records[0])
             self._uploader.note(records[0])
+
+    def _emit_at_once(self, *records: Record) -> None:
+        """For LSF's lines, which do not wait for the history."""
+        self._budget.spend(len(records))
+        self._log.emit(*records)
 
     def _set_timetable(self) -> None:
         topology = self._config.topology

@@ -28,7 +28,7 @@ _UNSEEN_ENDS = 1000
 _IS_UNSEEN_END = """
     number > (SELECT max(number) FROM ends) - 5000 AND instr(record, '"end_time":null')
 """
-_LARGEST_WAL_BYTES = 4 * MIB
+_LARGEST_WAL_BYTES = 2 * MIB
 
 _SET_RUNNING = """
     INSERT INTO running SELECT ?, ?, ? WHERE NOT EXISTS (SELECT 1 FROM ends WHERE key = ?)
@@ -40,7 +40,7 @@ _END_AGAIN = """
     record = ?, timeline = ? WHERE key = ?
 """
 _LATEST = "SELECT key, record, timeline FROM ends WHERE {} ORDER BY number DESC LIMIT ?"
-_TIMELINE = msgspec.json.Decoder(list[list[Any]])
+_TIMELINE = msgspec.json.Decoder(list[list[float | int | None]])
 _FIELDS = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -116,7 +116,7 @@ class Store:
 
     def prune(self, clocks: Clocks, keep: float, max_bytes: int, *, has_hub: bool = False) -> None:
         """Remove ends, until the file and SQLite's log of it fit in `max_bytes`."""
-        wal_bytes = min(_LARGEST_WAL_BYTES, max_bytes // 8)
+        wal_bytes = min(_LARGEST_WAL_BYTES, max_bytes // 10)
         with self._database.transaction() as db:
             age = self._age.read(db, clocks)
             retention.note_age(db, age, keep)
@@ -155,7 +155,7 @@ class Store:
         with self._database.transaction() as db:
             return gaps_of(db, search.owner, search.user)
 
-    def ended_jobs(self, search: Search, most: int) -> tuple[list[Entry], int | None]:
+    def ended_jobs(self, search: Search, limit: int) -> tuple[list[Entry], int | None]:
         """A page, in order of their ends, and the `after` of the next page if there is one."""
         ids = frozenset(search.jobs or ())
         # A name begins with the same number as the id that it is cut from. SQLite compares those,
@@ -176,15 +176,15 @@ class Store:
                         OR CAST(array_id AS INTEGER) IN ({numbers})
                         OR CAST(array AS INTEGER) IN ({numbers})
                     ) AND is_named(job, array_id, array))
-                ORDER BY number LIMIT {most + 1}
+                ORDER BY number LIMIT {limit + 1}
             ) ORDER BY number
         """
         with self._database.transaction() as db:
             db.create_function("is_named", 3, lambda *row: not ids.isdisjoint(job_names(*row)))
             values = search._asdict() | names | {"any": search.jobs is None}
             rows = db.execute(query, values).fetchall()
-        after = rows[most - 1][0] if len(rows) > most else None
-        return self._entries(row[1:] for row in rows[:most]), after
+        after = rows[limit - 1][0] if len(rows) > limit else None
+        return self._entries(row[1:] for row in rows[:limit]), after
 
     def steps_of(self, job_key: str) -> Steps:
         query = """
@@ -266,21 +266,29 @@ def _steps_ended(db: sqlite3.Connection, job_key: str) -> int:
 
 
 def _point(figures: list[Any]) -> Point:
-    return msgspec.convert(dict(zip(Point.__struct_fields__, figures, strict=False)), Point)
+    *names, last = Point.__struct_fields__
+    fields = dict(zip(names, figures, strict=False)) | {last: figures[len(names) :] or None}
+    return msgspec.convert(fields, Point)
 
 
 def _figures(point: Point) -> list[Any]:
-    """Without those at its end that are not known."""
-    figures = list(astuple(point))
+    """A flat list, without the unknown figures at its end."""
+    *figures, node_io = astuple(point)
+    if node_io:
+        return [*figures, *astuple(node_io)]
     while len(figures) > 3 and figures[-1] is None:
         figures.pop()
     return figures
 
 
 def _texts(entry: Entry) -> tuple[str, str]:
-    """The record and the timeline as JSON."""
+    """The record and the timeline as JSON. An end is kept for long, and so without its nulls."""
+    record: object = entry.record
+    if is_end(entry.record):
+        fields = msgspec.to_builtins(entry.record)
+        record = {name: value for name, value in fields.items() if value is not None}
     points = list(map(_figures, entry.timeline))
-    return json_line(entry.record).decode().rstrip(), json_line(points).decode().rstrip()
+    return json_line(record).decode().rstrip(), json_line(points).decode().rstrip()
 
 
 def _records(latest_first: Sequence[Entry]) -> list[JobRecord | StepRecord]:

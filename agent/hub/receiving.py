@@ -11,6 +11,7 @@ from agent.hub.store.database import Database, in_lists
 from agent.hub.store.ingest import Arrival, arrival, store_runs
 from agent.records import Batch, Gap, Receipt
 from agent.runs.document import Document, pack, unpack
+from agent.runs.figures import MAX_SILENCE_SECONDS
 
 _RUNS_AT_ONCE = 500
 
@@ -63,6 +64,4 @@ def _from_log(host: str | None, packed: bytes) -> Arrival:
         raise ValueError("its lines name no host")
     document, now = unpack(packed), time.time()
     read_at = min(document.job.read_time or 0, now)
-    return arrival(
-        host, document, packed, read_at if read_at > now - nodes.MAX_SILENCE_SECONDS else None
-    )
+    return arrival(host, document, packed, read_at if read_at > now - MAX_SILENCE_SECONDS else None)

@@ -49,7 +49,7 @@ class Routes:
         self._database, self._settings, self._sources = database, settings, sources
         self._state, self._host, self._web_url = state, socket.gethostname(), web_url
         self._pool, self._turns = ThreadPool(threads=4), Turns()
-        self.sign_ins, self._site = SignIns(database, state), Site(state)
+        self.sign_ins, self.site = SignIns(database, state), Site(state)
         self._rates = {False: RateLimit(), True: RateLimit(10 * REQUESTS_PER_SECOND)}
         period = ("since", "until", *Selection._fields)
         self._table = {
@@ -121,7 +121,7 @@ class Routes:
 
     def _page(self, view: View, asked: Parameters) -> Fields:
         target = asked.get("target", "")
-        return self._site.page(view, target, can_sign_out="session" in asked)._asdict()
+        return self.site.page(view, target, can_sign_out="session" in asked)._asdict()
 
     def _status(self, view: View, _: Parameters) -> Fields:
         is_trusted, failures = view.rights.sees_all, dict(self._sources.failures)

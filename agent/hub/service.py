@@ -20,10 +20,10 @@ from agent.hub.routes import Routes
 from agent.hub.settings import Settings, url_of
 from agent.hub.state import Remembered, State
 from agent.hub.store.database import Database
-from agent.hub.store.nodes import MAX_SILENCE_SECONDS
 from agent.hub.store.upkeep import keep_up
 from agent.hub.web.browsers import Browsers
 from agent.records import InternalError, Record, SourceFailed, SourceRecovered, Viewer
+from agent.runs.figures import MAX_SILENCE_SECONDS
 from agent.runtime.groups import group_id
 from agent.runtime.sources import Sources
 from agent.runtime.systemd import Systemd
@@ -108,7 +108,7 @@ async def _keep_up(database: Database, settings: Settings, sources: Sources) -> 
 
 
 def _viewer(connection: socket.socket) -> Viewer:
-    """The routes limit the rate themselves."""
+    """Who is on the socket. The routes apply the rate limit, so the server does not."""
     uid, _ = peer.uid_and_gid(connection)
     return Viewer(str(uid), sees_all=uid in (0, os.geteuid()), is_rate_limited=False)
 

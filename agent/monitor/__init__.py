@@ -1,1 +1,1 @@
-"""Runs the collectors and makes the `Snapshot`. Queries and diagnosis are functions of one."""
+"""Runs the tracker and the collectors, and makes the snapshot that every answer comes from."""

@@ -30,7 +30,7 @@ def read_setup(root: Root, mounts: Mounts, hidden_jobs: int, findings: Iterable[
     checks = [scheduler.checks for scheduler in BUILT_IN]
     services = (cgroup for each in checks if each.service for cgroup in each.service.cgroups)
     unified = mounts.get(UNIFIED)
-    unrecorded = Root(root.path)  # a snapshot's root would save each config file whole
+    unrecorded = root.unrecorded()
     return Setup(
         is_this_machine=root.is_real,
         controllers=(unified and root.if_readable(f"{unified}/cgroup.controllers", str)) or "",

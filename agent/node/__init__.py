@@ -1,1 +1,1 @@
-"""Readers of the node itself: its files, through a `Root`, and its programs and directory."""
+"""Readers of the node itself: its files, through a `Root`, inotify, and its users' names."""

@@ -13,7 +13,7 @@ from agent.node.root import Root
 MAX_CPUS = 65536  # eight times the most that Linux can be built for
 ONLINE = "sys/devices/system/cpu/online"
 
-_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _CPU_TIMES = re.compile(r"^cpu([0-9]{1,5})((?: [0-9]{1,20}\b){4,8})", re.MULTILINE)
 _MASK = re.compile(r"[0-9a-fA-F]{1,8}(,[0-9a-fA-F]{8})*")
@@ -95,8 +95,8 @@ def busy_seconds(before: CpuTimes, after: CpuTimes, seconds: float) -> float:
     Busy time is counted in timer ticks, of which a virtual machine can lose most. Idle time is
     measured, so a CPU that has worked is taken to have been busy for all the rest.
     """
-    busy = (after.busy - before.busy) / _TICKS_A_SECOND
-    idle = (after.total - before.total) / _TICKS_A_SECOND - busy
+    busy = (after.busy - before.busy) / TICKS_A_SECOND
+    idle = (after.total - before.total) / TICKS_A_SECOND - busy
     return max(busy, seconds - idle) if busy > 0 else 0.0
 
 

@@ -1,6 +1,5 @@
 """What `/proc` says of one process. Its environment is never read: its owner controls that."""
 
-import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,6 +7,7 @@ from typing import NamedTuple
 
 from agent.errors import SourceError
 from agent.formats.units import KIB
+from agent.node.cpus import TICKS_A_SECOND
 from agent.node.root import Root
 
 STANDARD_STREAMS = 3
@@ -54,12 +54,12 @@ def _parse_footprint(text: str) -> Footprint:
     return Footprint(name[1] if name else "", mapped, peak, figures.get("Threads", 1))
 
 
-def thread_seconds(root: Root, pid: int, threads: int, most: int) -> dict[int, float]:
-    """The CPU time of each of the first `most` of a process's `threads`, by id."""
+def thread_seconds(root: Root, pid: int, threads: int, limit: int) -> dict[int, float]:
+    """The CPU time of each of the first `limit` of a process's `threads`, by id."""
     seconds = {}
     with suppress(SourceError):
-        ids = root.first_names(f"proc/{pid}/task", most) if threads > 1 else [str(pid)]
-        for thread in filter(str.isdecimal, ids[:most]):
+        ids = root.first_names(f"proc/{pid}/task", limit) if threads > 1 else [str(pid)]
+        for thread in filter(str.isdecimal, ids[:limit]):
             with suppress(SourceError):
                 path = f"proc/{pid}/task/{thread}/stat"
                 seconds[int(thread)] = root.read(path, _parse_cpu_seconds, head=True)
@@ -70,7 +70,7 @@ def _parse_cpu_seconds(text: str) -> float:
     times = re.match(r"(?: \S+){11} ([0-9]{1,20}) ([0-9]{1,20})\b", text.rpartition(")")[2])
     if not times:
         raise ValueError("has no CPU times")
-    return (int(times[1]) + int(times[2])) / os.sysconf("SC_CLK_TCK")
+    return (int(times[1]) + int(times[2])) / TICKS_A_SECOND
 
 
 def has_no_file_open(root: Root, pid: int) -> bool:
@@ -107,7 +107,7 @@ def _parse_start(text: str) -> float:
     """The name, in brackets, can have brackets and spaces of its own."""
     if not (match := re.match(r"(?: \S+){19} ([0-9]{1,20})\b", text.rpartition(")")[2])):
         raise ValueError("has no start time")
-    return int(match[1]) / os.sysconf("SC_CLK_TCK")
+    return int(match[1]) / TICKS_A_SECOND
 
 
 def _parse_boot_time(text: str) -> int:

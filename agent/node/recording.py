@@ -24,7 +24,7 @@ _OF_EVERY_NODE = (
     Excerpt("proc/mounts", rb"^\S+ /proc proc .*"),
     # Of NFS alone, and without the mounts' options, which have addresses.
     Excerpt("proc/self/mountstats", rb"^device .* statvers=.*|^\t(?:bytes:|per-op| *[A-Z]\w+: ).*"),
-    Excerpt("proc/self/mountinfo", rb"^.* - nfs4? "),
+    Excerpt("proc/self/mountinfo", rb"^.* - (?:nfs4?|autofs) "),
     Excerpt("proc/stat", rb"^(?:cpu|btime) .*"),
     # After its name, and up to its size. Only the first thread of a job's process keeps its name.
     Excerpt(r"proc/([0-9]+)/(task/(?!\1/)[0-9]+/)?stat", rb"\)(?: [^\s)]+){20,22}(?=[^)]*\Z)"),

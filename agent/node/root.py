@@ -53,6 +53,10 @@ class Root:
                 f"{self.path} is not a node's root: it has neither {' nor '.join(signs)}"
             )
 
+    def unrecorded(self) -> "Root":
+        """The same root, for files that `node-agent snapshot` must not save whole."""
+        return Root(self.path)
+
     def full(self, path: str) -> str:
         """The absolute path on this machine."""
         return self._prefix + path
@@ -142,9 +146,9 @@ class Root:
         except MissingError:
             return []
 
-    def first_names(self, path: str, most: int) -> list[str]:
+    def first_names(self, path: str, limit: int) -> list[str]:
         """So many entries of a directory, in its own order. The rest cost nothing."""
-        return self._use(path, stat.S_IFDIR, partial(_first_names, most))
+        return self._use(path, stat.S_IFDIR, partial(_first_names, limit))
 
     def identity(self, path: str) -> int | None:
         """A number that differs once a directory is removed and made again; None if it is gone."""
@@ -227,9 +231,9 @@ def _children(descriptor: int) -> list[str]:
         return [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]
 
 
-def _first_names(most: int, descriptor: int) -> list[str]:
+def _first_names(limit: int, descriptor: int) -> list[str]:
     with os.scandir(descriptor) as entries:
-        return [entry.name for entry in islice(entries, most)]
+        return [entry.name for entry in islice(entries, limit)]
 
 
 def _identity(descriptor: int) -> int:

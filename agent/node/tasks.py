@@ -8,9 +8,8 @@ import re
 from typing import NamedTuple
 
 from agent.formats.units import KIB
-from agent.node.cpus import parse_cpu_list
+from agent.node.cpus import TICKS_A_SECOND, parse_cpu_list
 
-_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _MAX_NAME_BYTES = 64
 
@@ -50,9 +49,9 @@ def parse_stat(data: bytes) -> Stat:
         state,
         int(parent),
         terminal != b"0",
-        (int(user) + int(system)) / _TICKS_A_SECOND,
+        (int(user) + int(system)) / TICKS_A_SECOND,
         int(threads) or 1,
-        int(start) / _TICKS_A_SECOND,
+        int(start) / TICKS_A_SECOND,
         int(pages) * _PAGE_BYTES,
     )
 

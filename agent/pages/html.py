@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from agent.errors import printable
 from agent.formats import words
-from agent.pages.links import address
+from agent.pages.links import NAVIGATION, address
 
 _STYLE, _SCRIPT = (
     (files(__package__) / "templates" / name).read_text("utf-8") for name in ("page.css", "copy.js")
@@ -63,6 +63,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.globals |= {
     "address": address,
+    "navigation": NAVIGATION,
     "pieces": _pieces,
     "policy": POLICY,
     "script": Markup(_SCRIPT),

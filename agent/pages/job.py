@@ -17,6 +17,7 @@ from agent.pages.links import ROWS_A_PAGE, address, pager_of
 from agent.records import GpuUse, Run, StepEnded
 from agent.runs.efficiency import wall_seconds
 from agent.runs.ids import array_of
+from agent.runs.run import OUTCOME_FIELDS
 from agent.summaries import figures, programs
 from agent.summaries.course import course_of
 from agent.summaries.report import advice_of, facts_of, odd_nodes, title_of
@@ -26,7 +27,7 @@ MAX_PROGRAMS = 12
 MAX_GPUS = 32
 MIN_FOR_HISTOGRAMS = 13  # fewer nodes or tasks are taken in at a glance from their table
 
-_TOLD = ("name", "nodes", "time_limit_seconds", "state", "exit_code", "exit_signal")
+_TOLD = ("name", "nodes", "time_limit_seconds", *OUTCOME_FIELDS)
 _GIVEN = ("CPUs", "Memory", "GPUs", "Time")
 
 
@@ -34,7 +35,7 @@ class Row(NamedTuple):
     """Of a step, a node or a task."""
 
     name: str | None
-    cells: figures.Figures
+    cells: figures.Cells
     busy_percent: float | None
     note: str
     address: str | None = None

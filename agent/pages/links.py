@@ -3,6 +3,7 @@
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+NAVIGATION = ("jobs", "usage", "nodes")
 ROWS_A_PAGE = 50
 
 

@@ -1,11 +1,15 @@
 """What every record has, and who may see it."""
 
 from enum import Enum, auto
-from typing import ClassVar, NamedTuple, Protocol
+from typing import Annotated, ClassVar, NamedTuple, Protocol
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 SCHEMA = 1
+
+Amount = Annotated[float, Meta(ge=0, le=1e21)]
+SignedAmount = Annotated[float, Meta(ge=-1e21, le=1e21)]
+Bytes = Annotated[int, Meta(ge=0, lt=2**62)]
 
 
 class Audience(Enum):

@@ -44,7 +44,7 @@ class ConfigRejected(Record, frozen=True, tag="config_rejected"):
 _PUBLIC_SOURCES = frozenset(
     {"cpus_online", "cpu_times", "meminfo", "cgroups", "declared", "output", "metrics", "group"}
     | {"topology", "lstopo", "pci", "switches", "lsf", "lsf_gap", "lsf_checkpoint", "history"}
-    | {"gpus", "config", "hub"}
+    | {"gpus", "config", "hub", "cray", "acpi", "rapl", "nfs", "lustre", "infiniband", "ethernet"}
 )
 
 

@@ -1,26 +1,21 @@
 """The records of the GPUs themselves, and of what a job or a step did on each."""
 
-from typing import Annotated
+from msgspec import Struct
 
-from msgspec import Meta, Struct
-
-from agent.records.base import Audience, Record
-
-_Amount = Annotated[float, Meta(ge=0, le=1e21)]
-_Bytes = Annotated[int, Meta(ge=0, lt=2**62)]
+from agent.records.base import Amount, Audience, Bytes, Record
 
 
 class GpuTotals(Struct, frozen=True, gc=False):
     """Counters that only grow. A mean over any span comes from the difference of two of these."""
 
-    seen_seconds: _Amount = 0  # the time with a figure for how busy the GPU was
-    busy_seconds: _Amount = 0  # the busy part of that time
-    unclear_seconds: _Amount = 0  # the time in which the work could not be measured or told apart
-    shared_seconds: _Amount = 0  # the time in which the GPU was shared
-    sm_seen_seconds: _Amount = 0  # the time with a figure for SM activity
-    sm_seconds: _Amount = 0  # that time, weighted by the activity
-    energy_seen_seconds: _Amount = 0  # the time with a figure for energy
-    energy_joules: _Amount = 0  # the energy in that time
+    seen_seconds: Amount = 0  # the time with a figure for how busy the GPU was
+    busy_seconds: Amount = 0  # the busy part of that time
+    unclear_seconds: Amount = 0  # the time in which the work could not be measured or told apart
+    shared_seconds: Amount = 0  # the time in which the GPU was shared
+    sm_seen_seconds: Amount = 0  # the time with a figure for SM activity
+    sm_seconds: Amount = 0  # that time, weighted by the activity
+    energy_seen_seconds: Amount = 0  # the time with a figure for energy
+    energy_joules: Amount = 0  # the energy in that time
 
 
 class GpuUse(Struct, frozen=True, kw_only=True, gc=False):
@@ -37,14 +32,14 @@ class GpuUse(Struct, frozen=True, kw_only=True, gc=False):
     # read. Null for a step.
     idle: bool | None = None
     # for how long the job has left it idle, up to this record; 0 while it is busy. Null for a step.
-    idle_seconds: _Amount | None = None
+    idle_seconds: Amount | None = None
     shared: bool | None = None  # whether another job or an outside process was on it too
-    busy_percent: _Amount | None = None  # the share of the time in which a kernel ran
-    sm_percent: _Amount | None = None  # the activity of its multiprocessors
-    mem_used_bytes: _Bytes | None = None  # what the processes hold on it
-    mem_peak_bytes: _Bytes | None = None  # the highest reading of that
-    mem_total_bytes: _Bytes | None = None  # all of its memory
-    energy_joules: _Amount | None = None  # its energy while the job had it alone; null for a step
+    busy_percent: Amount | None = None  # the share of the time in which a kernel ran
+    sm_percent: Amount | None = None  # the activity of its multiprocessors
+    mem_used_bytes: Bytes | None = None  # what the processes hold on it
+    mem_peak_bytes: Bytes | None = None  # the highest reading of that
+    mem_total_bytes: Bytes | None = None  # all of its memory
+    energy_joules: Amount | None = None  # its energy while the job had it alone; null for a step
     xids: tuple[int, ...] = ()  # the first eight different Xids of the GPU in the job's life
     totals: GpuTotals = GpuTotals()  # counters since the job or step began
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from agent.records.base import Audience, Record
+from agent.records.base import Amount, Audience, Record, SignedAmount
 from agent.records.gpus import GpuUse
 from agent.records.io import NodeIo
 from agent.records.processes import NodeConditions, OomVictim, Program, ThreadUse
@@ -19,8 +19,6 @@ _CpusSource = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(CpusS
 _MemSource = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(MemSource))})]
 _Detail = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(ProcessDetail))})]
 _Basis = Annotated[str, Meta(extra_json_schema={"enum": list(get_args(EnergyBasis))})]
-_Amount = Annotated[float, Meta(ge=0, le=1e21)]
-_Offset = Annotated[float, Meta(ge=-1e21, le=1e21)]
 
 
 class Request(Struct, frozen=True, kw_only=True, gc=False):
@@ -46,25 +44,25 @@ class Request(Struct, frozen=True, kw_only=True, gc=False):
 class EarlierAllocation(Struct, frozen=True, kw_only=True, gc=False):
     """What a job held for some part of its life, before that changed."""
 
-    seconds: _Amount  # for how long it held this
-    cpus: _Amount | None = None  # its CPUs then
-    mem_bytes: _Amount | None = None  # its memory then
-    gpus: _Amount | None = None  # its GPUs then
+    seconds: Amount  # for how long it held this
+    cpus: Amount | None = None  # its CPUs then
+    mem_bytes: Amount | None = None  # its memory then
+    gpus: Amount | None = None  # its GPUs then
 
 
 class Offsets(Struct, frozen=True, kw_only=True, gc=False):
     """What is added to a cgroup's counters to give those of a run that began before or after it."""
 
-    cpu_seconds: _Offset = 0  # added to the CPU time
-    cpu_wait_seconds: _Offset = 0  # added to the wait for a CPU
-    mem_wait_seconds: _Offset = 0  # added to the wait for memory
-    io_wait_seconds: _Offset = 0  # added to the wait on I/O
+    cpu_seconds: SignedAmount = 0  # added to the CPU time
+    cpu_wait_seconds: SignedAmount = 0  # added to the wait for a CPU
+    mem_wait_seconds: SignedAmount = 0  # added to the wait for memory
+    io_wait_seconds: SignedAmount = 0  # added to the wait on I/O
     oom_kills: int = 0  # added to the OOM kills
     io_read_bytes: int = 0  # added to the bytes read
     io_write_bytes: int = 0  # added to the bytes written
     mem_peak_bytes: int | None = None  # the peak of the earlier cgroups
-    unseen_seconds: _Amount = 0  # the time in which tasks may have run that no counter has
-    last_task_seconds: _Amount = 0  # the run's age when its last cgroup had a task
+    unseen_seconds: Amount = 0  # the time in which tasks may have run that no counter has
+    last_task_seconds: Amount = 0  # the run's age when its last cgroup had a task
 
 
 class _Named(Record, frozen=True):

@@ -4,15 +4,15 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-_Amount = Annotated[float, Meta(ge=0, le=1e21)]
+from agent.records.base import Amount, Bytes
+
 _Count = Annotated[int, Meta(ge=1, lt=2**32)]
-_Bytes = Annotated[int, Meta(ge=0, lt=2**62)]
 
 
 class MemoryTrend(Struct, frozen=True, kw_only=True, gc=False):
-    seconds: _Amount  # for how long it was watched
+    seconds: Amount  # for how long it was watched
     # its private memory at the start of that time, and after each quarter
-    bytes: tuple[_Bytes, _Bytes, _Bytes, _Bytes, _Bytes]
+    bytes: tuple[Bytes, Bytes, Bytes, Bytes, Bytes]
 
 
 class Program(Struct, frozen=True, kw_only=True, gc=False):
@@ -21,12 +21,12 @@ class Program(Struct, frozen=True, kw_only=True, gc=False):
     name: str | None  # its processes' `comm`, which is their owner's text; null for the remainder
     processes: _Count | None = None  # the most that it had at once
     threads: _Count | None = None  # the most that it had at once, working or not
-    cpu_seconds: _Amount = 0.0  # its CPU time, up to the last reading of each process
+    cpu_seconds: Amount = 0.0  # its CPU time, up to the last reading of each process
     # the most that its processes had resident together, with the files that they map counted once
-    mem_peak_bytes: _Bytes | None = None
-    cpu_wait_seconds: _Amount | None = None  # for how long its threads waited for a CPU, summed
+    mem_peak_bytes: Bytes | None = None
+    cpu_wait_seconds: Amount | None = None  # for how long its threads waited for a CPU, summed
     # for how long one of its threads waited for storage, going by their states at each reading
-    storage_wait_seconds: _Amount | None = None
+    storage_wait_seconds: Amount | None = None
     running: bool | None = None  # whether it was there at the last reading that found a process
     mem_trend: MemoryTrend | None = None  # null unless its memory was seen to grow
 
@@ -46,23 +46,23 @@ class ThreadUse(Struct, frozen=True, kw_only=True, gc=False):
     ranks: _Count  # those tasks if there are several, or else the program's processes of one parent
     working_ranks: _Count  # how many of those worked
     partial: bool  # whether some threads were not read, so that more may have worked
-    seconds: _Amount  # for how long they worked in this way
-    cpu_seconds: _Amount  # their CPU time then
-    cpu_wait_seconds: _Amount | None  # their wait for a CPU then, summed
+    seconds: Amount  # for how long they worked in this way
+    cpu_seconds: Amount  # their CPU time then
+    cpu_wait_seconds: Amount | None  # their wait for a CPU then, summed
 
 
 class OomVictim(Struct, frozen=True, kw_only=True, gc=False):
     name: str  # the process's `comm`
-    mem_bytes: _Bytes  # its resident memory when it was last read
+    mem_bytes: Bytes  # its resident memory when it was last read
     certain: bool  # whether the kernel told that SIGKILL ended it, and no other could be the victim
 
 
 class NodeConditions(Struct, frozen=True, kw_only=True, gc=False):
     """They name no other job or program."""
 
-    seconds: _Amount = 0.0  # the time between ticks that `outside_cpu_seconds` covers
-    outside_cpu_seconds: _Amount = 0.0  # the time of the job's CPUs that other work used
+    seconds: Amount = 0.0  # the time between ticks that `outside_cpu_seconds` covers
+    outside_cpu_seconds: Amount = 0.0  # the time of the job's CPUs that other work used
     # for how long the node had under 5% of its memory available, while the job kept to its own
-    mem_short_seconds: _Amount = 0.0
-    mem_available_min_percent: _Amount | None = None  # the least of the node's memory, at a tick
+    mem_short_seconds: Amount = 0.0
+    mem_available_min_percent: Amount | None = None  # the least of the node's memory, at a tick
     faults: tuple[str, ...] = ()  # the first four failures of hardware in the job's life, in words

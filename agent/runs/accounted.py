@@ -13,8 +13,9 @@ from agent.runs.figures import MAX_PAUSE_SECONDS, span_of
 from agent.runs.ids import array_of
 from agent.runs.job_line import JobLine
 from agent.runs.periods import Period
+from agent.runs.run import OUTCOME_FIELDS
 
-MAX_CLOCK_SKEW_SECONDS = 10.0  # between the controller and a node
+MAX_CONTROLLER_SKEW_SECONDS = 10.0  # between the controller and a node
 
 Wanted = Period | list[str]  # the jobs of a period, or those with these ids
 
@@ -64,7 +65,7 @@ def with_accounting(
 def entry_of(
     job: JobRecord | JobLine, span: tuple[float, float] | None, entries: Sequence[Accounted]
 ) -> Accounted | None:
-    """The id alone does not tell, as it can come again, and the run may be of another cluster."""
+    """The entry with the run's owner and time. An id can come again, or be another cluster's."""
     if job.scheduler != "slurm" or not span:
         return None
     middle = sum(span) / 2
@@ -75,16 +76,17 @@ def entry_of(
 
     own = (each for each in entries if job.uid in (None, each.uid))
     nearest = min(own, key=distance, default=None)
-    return nearest if nearest and distance(nearest) <= MAX_CLOCK_SKEW_SECONDS else None
+    return nearest if nearest and distance(nearest) <= MAX_CONTROLLER_SKEW_SECONDS else None
 
 
 def _completed(run: Run, entry: Accounted) -> Run:
-    """What the node was told itself stands, but for an exit status that came with no state."""
+    """Fills the run's unknown fields from sacct. An exit status with no state is replaced."""
     own, told = asdict(run.job), asdict(entry.details)
-    ending = ("state", "exit_code", "exit_signal")
     if own["state"] or run.running or not told["state"]:
-        told = {name: value for name, value in told.items() if name not in ending}
-    new = {name: value for name, value in told.items() if name in ending or own[name] is None}
+        told = {name: value for name, value in told.items() if name not in OUTCOME_FIELDS}
+    new = {
+        name: value for name, value in told.items() if name in OUTCOME_FIELDS or own[name] is None
+    }
     return replace(run, job=replace(run.job, **new))
 
 

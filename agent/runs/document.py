@@ -20,7 +20,7 @@ from agent.records import (
     StepSample,
     StepStarted,
 )
-from agent.runs.run import checked, is_end, preferred, record_of, run_of
+from agent.runs.run import OUTCOME_FIELDS, checked, is_end, preferred, record_of, run_of
 from agent.runs.timeline import MAX_POINTS, Timeline
 from agent.runs.unseen_end import close_job
 
@@ -30,8 +30,6 @@ MAX_ENDED_STEPS = 1000  # of one job, so that it cannot push everyone else's job
 
 AnyJob = JobStarted | JobSample | JobEnded
 AnyStep = StepStarted | StepSample | StepEnded
-
-_OUTCOME = ("state", "exit_code", "exit_signal")
 
 
 class Document(Struct, frozen=True, kw_only=True):
@@ -113,8 +111,8 @@ def with_latest_steps(document: Document, count: int) -> Document:
 
 
 def ended_as(sample: JobRecord, end: JobEnded) -> JobEnded:
-    """For a run whose end, from a restarted agent, has older figures than its last sample."""
-    return replace(close_job(sample), **{name: getattr(end, name) for name in _OUTCOME})
+    """The sample's figures with the outcome of `end`. A restarted agent's end can be older."""
+    return replace(close_job(sample), **{name: getattr(end, name) for name in OUTCOME_FIELDS})
 
 
 def joined(stored: Document, new: Document) -> Document:

@@ -11,13 +11,14 @@ from agent.records import JobEnded, Point, Run, StepEnded
 from agent.runs.efficiency import Measured, active_seconds, cpus_busy
 
 MAX_PAUSE_SECONDS = 30 * 86400  # between the runs of one submission
+MAX_SILENCE_SECONDS = 3600.0  # after this, a run that has no end is taken to be over
 IDLE_CPUS = 0.02  # with fewer CPUs and GPUs busy than this, a job does nothing
 
 _FINAL_STATES = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY")
-_MIN_PERIOD_SECONDS = 1.0  # seconds; between closer readings, a rate is mostly noise
+_MIN_INTERVAL_SECONDS = 1.0  # between closer readings, a rate is mostly noise
 
 
-class Period(NamedTuple):
+class Interval(NamedTuple):
     start: float
     end: float
     cpus_busy: float | None
@@ -36,22 +37,22 @@ def span_of(run: Run) -> tuple[float, float] | None:
     return (known[0], known[-1]) if known else None
 
 
-def periods_of(run: Run) -> list[Period]:
-    """The periods between the points of the run's timeline."""
+def intervals_of(run: Run) -> list[Interval]:
+    """The intervals between the points of the run's timeline."""
     job, points = run.job, list(run.timeline)
     if job.start_time is not None and points and job.start_time < points[0].time:
         points.insert(0, Point(job.start_time, 0.0, None, 0.0, 0.0))
-    periods, first, peak = [], next(iter(points), None), None
+    intervals, first, peak = [], next(iter(points), None), None
     for point in points[1:]:
         assert first
         peak = highest(peak, point.mem_needed_bytes or None)
-        if (seconds := point.time - first.time) >= _MIN_PERIOD_SECONDS:
+        if (seconds := point.time - first.time) >= _MIN_INTERVAL_SECONDS:
             cpus = _rate(first.cpu_seconds, point.cpu_seconds, seconds)
             seen = (point.gpu_seen_seconds or 0) - (first.gpu_seen_seconds or 0)
             gpus = _rate(first.gpu_seconds, point.gpu_seconds, seen) if seen > 0 else None
-            periods.append(Period(first.time, point.time, cpus, peak, gpus))
+            intervals.append(Interval(first.time, point.time, cpus, peak, gpus))
             first, peak = point, None
-    return periods
+    return intervals
 
 
 def _rate(before: float | None, after: float | None, seconds: float) -> float | None:

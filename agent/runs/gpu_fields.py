@@ -6,6 +6,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from agent.records import GpuTotals, GpuUse
+from agent.runs.figures import total
 from agent.runs.gpu_totals import between
 
 MAX_UNSEEN_SECONDS = 15.0  # or half of a life, if that is more
@@ -62,8 +63,7 @@ def _busy_seconds(totals: GpuTotals) -> float | None:
 
 def rounded_sum(figures: Iterable[float | None]) -> float | None:
     """The sum, or None if any figure is unknown."""
-    listed = list(figures)
-    return None if None in listed else round(sum(filter(None, listed)), 3)
+    return (found := total(figures)) and round(found, 3)
 
 
 def _mean(figures: Sequence[float | None]) -> float | None:

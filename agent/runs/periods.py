@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from agent.formats.units import JOULES_A_KWH, MIB
 from agent.runs.allocations import held_for
-from agent.runs.clock import step_between
+from agent.runs.clock import jump_between
 from agent.runs.efficiency import active_seconds, cpus_busy, cpus_given, mean_cpus, wall_seconds
 from agent.runs.job_line import JobLine
 
@@ -134,7 +134,7 @@ def _share_by(time: float, counter: str, run: JobLine, around: Sequence[JobLine]
     (start, end), total = run.span, getattr(run, counter)
     before, after = (start, 0.0), (end, 1.0)
     for sample in around if total else ():
-        at = (sample.read_time or 0) + step_between(sample.boot_time, run.boot_time)
+        at = (sample.read_time or 0) + jump_between(sample.boot_time, run.boot_time)
         count = getattr(sample, counter)
         if start < at < end and (count is not None or counter != "cpu_seconds"):
             known = at, min(1.0, (count or 0) / total)

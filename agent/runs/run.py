@@ -27,6 +27,7 @@ KINDS: dict[str, type[JobRecord | StepRecord]] = {
     str(kind.__struct_config__.tag): kind
     for kind in (JobStarted, JobSample, JobEnded, StepStarted, StepSample, StepEnded)
 }
+OUTCOME_FIELDS = ("state", "exit_code", "exit_signal")
 MAX_FIGURE = 1e21  # above any sum of a few of the kernel's counters
 
 R = TypeVar("R", bound=JobRecord | StepRecord)

@@ -1,6 +1,6 @@
 """What a job's record tells of the shared file systems of its node."""
 
-from agent.formats.words import amount, rate
+from agent.formats.words import amount, duration, rate
 from agent.records import FileSystemLoad, JobRecord
 
 MIN_ALONE_SHARE = 0.95
@@ -28,8 +28,12 @@ def load_in_words(load: FileSystemLoad) -> str:
     if calls := load.operations:
         often = f"{calls / seconds:,.0f}" if calls >= 10 * seconds else amount(calls / seconds)
         took = load.operation_seconds
-        each = "" if took is None else f" of {amount(1000 * took / calls)} ms each"
+        each = "" if took is None else f" of {_short_time(took / calls)} each"
         parts.append(f"{often} calls a second{each}")
     if load.bytes:
         parts.append(rate(load.bytes / seconds))
     return " and ".join(parts)
+
+
+def _short_time(seconds: float) -> str:
+    return f"{amount(1000 * seconds)} ms" if seconds < 1 else duration(seconds)

@@ -1,4 +1,4 @@
-"""A job's CPU time, memory and GPU time over its life, in a bounded number of points."""
+"""A job's counters over its life, in a bounded number of points."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from agent.records import JobRecord, NodeIo, NodeIoPoint, Point, UseRecord
-from agent.runs.clock import step_between
+from agent.runs.clock import jump_between
 from agent.runs.figures import highest
 
 MAX_POINTS = 120
@@ -34,9 +34,9 @@ class Timeline:
 
     def follow_clock(self, record: UseRecord) -> None:
         """Give the points their times by the clock of this record."""
-        if step := step_between(self._boot_time, record.boot_time):
+        if jump := jump_between(self._boot_time, record.boot_time):
             points, self._points = self.points, {}
-            self.add(replace(point, time=round(point.time + step, 3)) for point in points)
+            self.add(replace(point, time=round(point.time + jump, 3)) for point in points)
         self._boot_time = record.boot_time or self._boot_time
 
     def add(self, points: Iterable[Point]) -> None:
@@ -68,13 +68,13 @@ def _point_of(job: JobRecord, time: float) -> Point:
         job.gpu_seen_seconds,
         job.suspended_seconds or None,
         job.energy_joules,
-        _totals(job.node_io) if job.node_io else None,
         _sum(job.io_read_bytes, job.io_write_bytes),
+        _totals(job.node_io) if job.node_io else None,
     )
 
 
 def _totals(io: NodeIo) -> NodeIoPoint:
-    return NodeIoPoint(io.seconds, io.network_bytes, io.storage_bytes, io.storage_operations)
+    return NodeIoPoint(*(getattr(io, name) for name in NodeIoPoint.__struct_fields__))
 
 
 def _sum(first: int | None, second: int | None) -> int | None:

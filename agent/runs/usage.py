@@ -40,12 +40,11 @@ class Group(Struct, frozen=True, kw_only=True):
     gpu_hours_unmeasured: float | None
     gpu_efficiency_percent: float | None
     runs_gpus_unmeasured: int  # those that held GPUs, and have no figure for their use
-    # A hub of an earlier release gives none of these.
-    energy_kwh: float | None = None
-    carbon_kg: float | None = None
-    runs_energy_unmeasured: int | None = None  # those with no figure, or one of only a part
-    runs_energy_apportioned: int | None = None  # those whose figure is a share of their node's
-    runs_carbon_unknown: int | None = None  # those with energy, on a node with no carbon factor
+    energy_kwh: float | None
+    carbon_kg: float | None
+    runs_energy_unmeasured: int  # those with no figure, or one of only a part
+    runs_energy_apportioned: int  # those whose figure is a share of their node's
+    runs_carbon_unknown: int  # those with energy, on a node with no carbon factor
 
 
 class Selection(NamedTuple):

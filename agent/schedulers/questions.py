@@ -36,7 +36,7 @@ class Question(Struct, frozen=True, kw_only=True):
     node_gpus: int | None
     is_late: bool = False  # the run ended while the agent was down, and another may have followed
     is_brief: bool = False  # calls are scarce, so none is spent on the job's share of this node
-    alias: str | None = None  # the job's id in its array or heterogeneous job, if that is known
+    array_or_het_id: str | None = None  # the job's id in its array or heterogeneous job, if known
     files: Mapping[str, str] = {}  # what the scheduler's `Checks.read_files` gives
     is_alone: bool = False  # a command asks, so the job's other nodes are not asking the same
 
@@ -45,7 +45,7 @@ class UnknownJobError(SourceError):
     """The controller has no such job on this node. That is normal once the job has ended."""
 
 
-Run = Callable[[Sequence[str]], Awaitable[str]]  # runs a program, and returns its output
+RunProgram = Callable[[Sequence[str]], Awaitable[str]]  # runs a program, and returns its output
 # Makes one call. Raises `SourceError` if the controller fails, and `ValueError` if only this
 # answer is unusable.
-AskController = Callable[[Question, "ControllerSettings", Run], Awaitable[Reply]]
+AskController = Callable[[Question, "ControllerSettings", RunProgram], Awaitable[Reply]]

@@ -30,7 +30,7 @@ class ReportedAllocation(Struct, frozen=True, kw_only=True, gc=False):
     cgroup_name: str | None = None  # such as its SLUID
 
     @property
-    def alias(self) -> str | None:
+    def array_or_het_id(self) -> str | None:
         """The job's id within its array or its heterogeneous job."""
         return self.array_id or self.het_id
 

@@ -70,7 +70,7 @@ class Checks(Struct, frozen=True, kw_only=True):
     """A scheduler's part of `doctor`."""
 
     # The text of its config files, by path under the root. `node-agent snapshot` saves just this,
-    # so it has only what `examine` needs.
+    # so it has only what `examine`, `ask_controller` and `has_epilog` need.
     read_files: Callable[[Root], Mapping[str, str]] = lambda root: {}
     examine: Callable[[Evidence], Iterable[Finding]] = lambda evidence: ()
     service: Service | None = None

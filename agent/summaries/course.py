@@ -7,16 +7,16 @@ from typing import NamedTuple
 from agent.formats.words import amount, size
 from agent.records import Run
 from agent.runs.efficiency import cpus_given
-from agent.runs.figures import Period, held_at_once, known_total, periods_of, span_of
-from agent.summaries.traffic import TRAFFIC, Traffic
+from agent.runs.figures import Interval, held_at_once, intervals_of, known_total, span_of
+from agent.summaries.traffic import TRAFFIC, TrafficKind
 
-MIN_PERIODS = 3
+MIN_INTERVALS = 3
 
 Column = float | None  # None is a time with no reading
 
 
 class Series(NamedTuple):
-    label: str  # of at most two short words
+    label: str  # of at most three short words, for a terminal
     title: str
     columns: list[Column]  # for equal parts of the job's life
     given: float | None
@@ -39,10 +39,10 @@ def course_of(runs: Sequence[Run], count: int) -> Course | None:
         return None
     start, end = min(span[0] for span in spans), max(span[1] for span in spans)
     edges = [start + (end - start) * index / count for index in range(count + 1)]
-    most_periods, of_runs = 0, []
-    for periods in map(periods_of, runs):
-        most_periods = max(most_periods, len(periods))
-        of_runs.append(_columns(periods, edges))
+    most_intervals, of_runs = 0, []
+    for intervals in map(intervals_of, runs):
+        most_intervals = max(most_intervals, len(intervals))
+        of_runs.append(_columns(intervals, edges))
     cpus, memory, gpus = (
         list(map(known_total, zip(*rows, strict=True))) for rows in zip(*of_runs, strict=True)
     )
@@ -55,15 +55,17 @@ def course_of(runs: Sequence[Run], count: int) -> Course | None:
         Series("GPUs", "Busy GPUs", gpus, gpus_given, amount),
     )
     series = [each for each in every if each.columns.count(None) < count]
-    return Course(start, end - start, series) if series and most_periods >= MIN_PERIODS else None
+    return (
+        Course(start, end - start, series) if series and most_intervals >= MIN_INTERVALS else None
+    )
 
 
-def _columns(periods: list[Period], edges: list[float]) -> tuple[list[Column], ...]:
+def _columns(intervals: list[Interval], edges: list[float]) -> tuple[list[Column], ...]:
     """The mean of the CPUs, the most memory and the mean of the GPUs, between each two edges."""
     count = len(edges) - 1
     cpus, gpus = _Means(count), _Means(count)
     memory: list[Column] = [None] * count
-    for start, end, cpus_busy, needed, gpus_busy in periods:
+    for start, end, cpus_busy, needed, gpus_busy in intervals:
         if not (place := _place(start, end, edges)):
             continue
         first, last, head, tail = place
@@ -76,7 +78,7 @@ def _columns(periods: list[Period], edges: list[float]) -> tuple[list[Column], .
     return cpus.columns, memory, gpus.columns
 
 
-def _of_traffic(kind: Traffic, runs: Sequence[Run], edges: list[float]) -> Series | None:
+def _of_traffic(kind: TrafficKind, runs: Sequence[Run], edges: list[float]) -> Series | None:
     of_runs = []
     for run in runs:
         means = _Means(len(edges) - 1)
@@ -90,7 +92,7 @@ def _of_traffic(kind: Traffic, runs: Sequence[Run], edges: list[float]) -> Serie
 
 
 def _place(start: float, end: float, edges: list[float]) -> tuple[int, int, float, float] | None:
-    """The first and the last column of a period, and its seconds in each of those."""
+    """The first and the last column of an interval, and its seconds in each of those."""
     first, last = bisect_right(edges, start) - 1, min(bisect_left(edges, end), len(edges) - 1) - 1
     if first > last or end <= start:
         return None
@@ -105,7 +107,7 @@ class _Means:
         self._seconds = 0.0  # of the last column that has a mean
 
     def add(self, rate: float, first: int, last: int, head: float, tail: float) -> None:
-        """Adds the next period, with `head` seconds in column `first` and `tail` in `last`."""
+        """Adds the next interval, with `head` seconds in column `first` and `tail` in `last`."""
         if (mean := self.columns[first]) is None:
             mean, self._seconds = rate, 0.0
         self._seconds += head

@@ -14,7 +14,7 @@ from agent.runs.efficiency import busy_percent, cpus_given, wall_seconds
 from agent.runs.figures import total
 
 
-class Figures(NamedTuple):
+class Cells(NamedTuple):
     time: str
     cpus: str
     busy: str
@@ -24,8 +24,8 @@ class Figures(NamedTuple):
     peak: str
 
 
-def figures_of(record: JobEnded | StepEnded) -> Figures:
-    return Figures(
+def figures_of(record: JobEnded | StepEnded) -> Cells:
+    return Cells(
         duration(wall_seconds(record)),
         number(cpus_given(record)),
         percent(busy_of(record)),

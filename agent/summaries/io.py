@@ -37,7 +37,7 @@ def nodes_io(jobs: Sequence[JobEnded]) -> str | None:
         f"{file_system(load.name, load.kind)}, {load_in_words(load)}, for {duration(load.seconds)}"
         for load in loads[:MAX_FILE_SYSTEMS]
     ]
-    network = sum((io.network_bytes or 0) / io.seconds for io in every)
+    network = sum((io.network_bytes or 0) / (io.network_seconds or 1) for io in every)
     if every and network >= MIN_BYTES_A_SECOND * len(every):
         parts.append(f"networks, {rate(network)} on average")
     whose = f"I/O of the whole node{'s' * (len(jobs) > 1)}"

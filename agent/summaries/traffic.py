@@ -8,7 +8,7 @@ from agent.formats.words import amount, rate
 from agent.records import Run
 from agent.summaries.io import MIN_BYTES_A_SECOND
 
-MIN_CALLS_A_SECOND = 50
+MIN_DRAWN_CALLS_A_SECOND = 50
 
 
 class _Count(NamedTuple):
@@ -17,7 +17,7 @@ class _Count(NamedTuple):
     total: float
 
 
-class Traffic(NamedTuple):
+class TrafficKind(NamedTuple):
     label: str
     title: str
     counter: str | None  # a field of a point's `node_io`, or None for the job's own
@@ -34,16 +34,20 @@ class Traffic(NamedTuple):
 
 
 TRAFFIC = (
-    Traffic("Own disks", "Its own I/O on local disks", None),
-    Traffic("Node's files", "The whole node's NFS and Lustre", "storage_bytes"),
-    Traffic(
-        "Node's calls/s",
+    TrafficKind("Own disks B/s", "Its own I/O on local disks", None),
+    TrafficKind(
+        "Node's files B/s",
+        "The whole node's NFS, and Lustre if it tells its bytes",
+        "storage_bytes",
+    ),
+    TrafficKind(
+        "Node's file calls/s",
         "The whole node's calls a second to NFS and Lustre",
         "storage_operations",
         amount,
-        MIN_CALLS_A_SECOND,
+        MIN_DRAWN_CALLS_A_SECOND,
     ),
-    Traffic("Node's network", "The whole node's networks", "network_bytes"),
+    TrafficKind("Node's network B/s", "The whole node's networks", "network_bytes"),
 )
 
 
@@ -55,6 +59,7 @@ def _own(run: Run) -> Iterator[_Count]:
 
 
 def _of_node(run: Run, counter: str) -> Iterator[_Count]:
+    seconds = "network_seconds" if counter == "network_bytes" else "storage_seconds"
     for point in run.timeline:
         if point.node_io and (total := getattr(point.node_io, counter)) is not None:
-            yield _Count(point.time, point.node_io.seconds, total)
+            yield _Count(point.time, getattr(point.node_io, seconds), total)

@@ -48,10 +48,10 @@ def notes(by: str, groups: Sequence[Group], unknown: str = UNKNOWN) -> Iterator[
 
 
 def _energy_notes(groups: Sequence[Group], runs: str) -> Iterator[str]:
-    if unmetered := sum(group.runs_energy_unmeasured or 0 for group in groups):
+    if unmetered := sum(group.runs_energy_unmeasured for group in groups):
         yield f"With energy unknown, or known for only a part of their time: {unmetered} of {runs}."
-    if shares := sum(group.runs_energy_apportioned or 0 for group in groups):
+    if shares := sum(group.runs_energy_apportioned for group in groups):
         yield f"With energy apportioned, since they shared a node: {shares} of {runs}."
-    lacking = sum(group.runs_carbon_unknown or 0 for group in groups)
+    lacking = sum(group.runs_carbon_unknown for group in groups)
     if lacking and any(group.carbon_kg is not None for group in groups):
         yield f"With energy and no carbon factor, and so in no sum of CO2e: {lacking} of {runs}."

@@ -14,32 +14,12 @@ from tests.support.advice import (
     serial,
     step,
     untold,
+    use,
 )
 from tests.support.nodes import GIB, MIB
 from tests.support.records import HOUR, lines_of, text_of
 
 RUNNING = {"event": "job_sample", "state": None}
-
-
-def use(threads, *, busy=1.0, wait=0.0, seconds=HOUR, **changes):
-    """Each thread runs for the share `busy` of the time, and waits for the share `wait`."""
-    return {
-        "program": "gmx",
-        "programs": 1,
-        "processes": 1,
-        "threads": threads,
-        "partial": False,
-        "allowed_cpus": "0-7",
-        "allowed_cpu_count": 8,
-        "usable_cpus": min(8, threads),
-        "step": "batch",
-        "tasks": 1,
-        "ranks": 1,
-        "working_ranks": 1,
-        "seconds": seconds,
-        "cpu_seconds": threads * busy * seconds,
-        "cpu_wait_seconds": None if wait is None else threads * wait * seconds,
-    } | changes
 
 
 def program(name="gmx", **changes):

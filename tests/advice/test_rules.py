@@ -5,7 +5,7 @@ import pytest
 from agent.advice.rules import RULES
 from agent.config import Origin
 from agent.errors import UsageError
-from tests.support.advice import findings, job, options, serial, step, untold
+from tests.support.advice import findings, job, last_part, options, serial, step, untold
 from tests.support.nodes import GIB
 from tests.support.records import HOUR, START, lines_of, text_of
 from tests.support.running import node_agent
@@ -153,3 +153,15 @@ def test_the_manual_names_every_rule_and_threshold():
     manual = (PROJECT / "docs/findings.md").read_text()
     names = {name for rule in RULES for name in (rule.id, *rule.thresholds.__struct_fields__)}
     assert [name for name in names if f"`{name}`" not in manual] == []
+
+
+def test_a_node_whose_gpus_were_not_read_is_not_called_idle():
+    first = job(nodes=2, request={"tasks": 2}, steps=[step()])
+    assert "idle_nodes" in findings(first, untold(host="n2", cpu_seconds=0.1))
+    assert "idle_nodes" not in findings(first, untold(host="n2", cpu_seconds=0.1, gpus=1))
+
+
+def test_a_lagging_nodes_wait_leaves_out_its_suspension():
+    lagging = job(busy=[1] * 4, io_wait_percent=30.0, suspended_seconds=HOUR / 2)
+    part = last_part(lagging, job(host="n2"), job(host="n3"))
+    assert "it waited on I/O 60% of the time" in part.imbalance

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from agent.advice.rules import AdviceSettings
 from agent.advice.storage import StorageWait
 from agent.records import NodeIoPoint
-from tests.support.advice import findings, job, last_part, serial
+from tests.support.advice import findings, job, last_part, serial, use
 from tests.support.nodes import GIB
 from tests.support.records import HOUR
 
@@ -48,6 +48,8 @@ def beside(*file_systems, alone=True, blocked=0.8, make=job, **changes):
         (beside(NFS, OTHER), "80% of the time. Faster"),
         (beside(NFS, **DISKS), "80% of the time. Faster"),
         (beside(LIGHT), "80% of the time. Faster"),
+        (beside(LUSTRE | {"operations": 25 * HOUR}), "80% of the time. Faster"),
+        (beside(NFS, io_wait_percent=80.0), "perhaps for /scratch (NFS), where the node made"),
     ],
 )
 def test_it_names_the_file_system_only_where_one_explains_the_wait(run, text):
@@ -63,8 +65,15 @@ def test_it_names_the_file_system_only_where_one_explains_the_wait(run, text):
         beside(LUSTRE, blocked=0, busy=[1] * 10),
         beside(LUSTRE | {"operations": 30 * HOUR}, blocked=0),
         beside(NFS, blocked=0),
+        beside(LUSTRE, blocked=0, busy=[1] * 10, thread_use=[use(1), use(4, seconds=10)]),
     ],
-    ids=["a neighbour's calls", "its thread is busy", "few calls", "no thread waited for NFS"],
+    ids=[
+        "a neighbour's calls",
+        "its thread is busy",
+        "few calls",
+        "no thread waited for NFS",
+        "more threads for a moment",
+    ],
 )
 def test_the_nodes_figures_alone_do_not_blame_storage(run):
     assert "slow_storage" not in findings(run)
@@ -84,5 +93,5 @@ def test_a_job_that_still_calls_its_file_system_has_not_stopped(calls_at_the_end
     run, calls, points = beside(blocked=0, busy=[8] * 5 + [0] * 5), 0, []
     for number, point in enumerate(run.timeline, 1):
         calls += 360 * (900 if number <= 5 else calls_at_the_end)
-        points.append(replace(point, node_io=NodeIoPoint(360 * number, None, None, calls)))
+        points.append(replace(point, node_io=NodeIoPoint(0, None, 360 * number, None, calls)))
     assert ("stopped_working" in findings(replace(run, timeline=tuple(points)))) == is_stopped

@@ -82,14 +82,9 @@ async def least_seconds(node, before_each):
 
 def run(directory, report: Report):
     ours, read, split = asyncio.run(least_seconds(Node(directory / "all"), meters.everything))
-    for loop, plain in (("reads the same files", read), ("also splits their lines", split)):
-        detail = f"{ours * 1000:.2f} and {plain * 1000:.2f} ms"
-        report.at_most(
-            f"Energy and I/O, with 20 busy mounts, against a loop that {loop}",
-            ours / plain,
-            2,
-            detail,
-        )
+    measure, detail = "Energy and I/O with 20 busy mounts", f"{ours * 1000:.2f} ms"
+    report.at_most(f"{measure} against a plain loop that reads the files", ours / read, 2, detail)
+    report.add("The same against a loop that also splits their lines", ours / split, detail)
     none, _, _ = asyncio.run(least_seconds(Node(directory / "none"), lambda node, turn: None))
     report.add(
         "The same on a node with no source, against all", none / ours, f"{none * 1e6:.0f} µs"

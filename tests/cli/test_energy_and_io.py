@@ -50,6 +50,7 @@ def life(own=0, storage=0, calls=0, network=0, name="/scratch"):
         load |= {"operations": calls * busy, "operation_seconds": calls * busy / 500}
         io = {"seconds": seconds, "network_bytes": network * busy, "storage_bytes": load["bytes"]}
         io |= {"storage_operations": load["operations"], "file_systems": [load]}
+        io |= {"network_seconds": seconds, "storage_seconds": seconds}
         event = "job_ended" if seconds == HOUR else "job_sample"
         yield fields(event, seconds=seconds, node_io=io, io_read_bytes=own * busy, io_write_bytes=0)
 
@@ -65,14 +66,14 @@ def test_the_jobs_own_io_and_the_nodes_are_told_apart(report):
         ) in each
     labels = (
         "CPUs 8 ┤",
-        "Own 8M/s ┤",
-        "Node's 40M/s ┤",
+        "Own 8M ┤",
+        "Node's 40M ┤",
         "Node's 900 ┤",
-        "Node's 50M/s ┤",
+        "Node's 50M ┤",
         "Memory 16G ┤",
     )
     assert [text.index(label) for label in labels] == sorted(text.index(label) for label in labels)
-    assert "The whole node's NFS and Lustre" in page
+    assert "The whole node's NFS" in page
 
 
 def test_little_io_is_not_mentioned(report):

@@ -1,7 +1,5 @@
 """What the node did to a job."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from agent.collectors import conditions
@@ -16,13 +14,12 @@ from tests.support.running import until
 
 
 @pytest.fixture
-def after(node, monkeypatch):
+def after(node):
     """The conditions after a tick of 30 s, in which the CPUs were busy and the job used so much."""
 
     def after(busy=(0,) * 16, used=0, cpuset=frozenset(range(4)), **figures):
-        context = Context(Root(str(node.path)), None, None, watch=True)
+        context = Context(Root(str(node.path)), None, None, True, clock=iter((0, 30)).__next__)
         collector = conditions.ConditionsCollector(context, Config())
-        monkeypatch.setattr(conditions, "time", SimpleNamespace(monotonic=iter((0, 30)).__next__))
         for tick in (0, 1):
             boot(node, [tick * seconds for seconds in busy])
             sample = record("job_sample", cpus=4, cpu_seconds=tick * used, **figures)

@@ -1,18 +1,15 @@
 """The CPU that is used outside any job."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from agent.collectors import cpu
 
 
 @pytest.fixture
-def tick(node, track, monkeypatch):
+def tick(node, track):
     """Lets ten seconds pass on a node of 16 CPUs that is half busy, and returns the figure."""
     node.job(1, cpu_seconds=5000).step("batch")
     agent = track(node, tick=False)
-    monkeypatch.setattr(cpu, "time", SimpleNamespace(monotonic=lambda: agent.now))
     collector = agent.collector(cpu.CpuCollector)
 
     def tick(*changes):

@@ -10,6 +10,7 @@ from agent.collectors.energy import collector as energy
 from agent.collectors.interface import Context, NodeFacts
 from agent.collectors.io import collector as io
 from agent.config import Config
+from agent.jobs.snapshot import JobsSnapshot
 from agent.node.root import Root
 from agent.runtime.sources import Sources
 from tests.support import meters
@@ -41,7 +42,7 @@ async def tick(collectors):
     fields = {}
     for each in collectors:
         await each.measure(NODE)
-        fields |= each.node_fields(NODE, None)
+        fields |= each.node_fields(NODE, JobsSnapshot())
     return {each.kind for each in fields["io"] or ()} | {fields["power_watts"] and "rapl"}
 
 
@@ -84,7 +85,7 @@ def test_a_node_with_none_starts_no_thread_and_follows_no_job(node, monkeypatch)
 def test_between_long_ticks_rapl_is_read_so_that_no_wrap_is_missed(node, monkeypatch):
     monkeypatch.setattr(energy, "MAX_PAUSE_SECONDS", 0)
     meters.rapl(node, joules=0, wraps_at=10**9)
-    joules = iter(range(600, 6001, 600))
+    joules = iter(range(400, 4001, 400))
 
     class Wrapping(Root):
         def content(self, path, **options):
@@ -97,12 +98,12 @@ def test_between_long_ticks_rapl_is_read_so_that_no_wrap_is_missed(node, monkeyp
         await collector.measure(NODE)
         while joules.__length_hint__():
             await asyncio.sleep(0)
-        assert "energy_joules" not in collector.node_fields(NODE, None)
+        assert "energy_joules" not in collector.node_fields(NODE, JobsSnapshot())
         await collector.measure(NODE)
         collector.close()
-        return collector.node_fields(NODE, None)["energy_joules"]
+        return collector.node_fields(NODE, JobsSnapshot())["energy_joules"]
 
-    assert asyncio.run(asyncio.wait_for(run(), 60)) == 5400
+    assert asyncio.run(asyncio.wait_for(run(), 60)) == 3600
 
 
 def test_a_snapshot_has_the_same_sources_and_no_address(node, cli, tmp_path):

@@ -1,9 +1,10 @@
 """The readers of a node's files, of the history and of a request, with inputs to start from."""
 
 import asyncio
+import math
 import shutil
 import sqlite3
-from contextlib import closing, redirect_stdout
+from contextlib import closing, redirect_stdout, suppress
 from io import StringIO
 
 import msgspec
@@ -11,23 +12,28 @@ import msgspec
 from agent.advice.report import report_of
 from agent.cgroups.reader import Cgroup
 from agent.cli.render.report import show_report
+from agent.collectors.energy.collector import METERS
 from agent.collectors.gpus import saved
 from agent.collectors.gpus.driver.amd import VENDOR
-from agent.collectors.gpus.driver.poller import Poller
+from agent.collectors.gpus.driver.poller import GpuPoller
 from agent.collectors.gpus.messages import Reading, Request
+from agent.collectors.interface import Context
 from agent.config import Config
 from agent.daemon.http.routes import Routes
+from agent.errors import SourceError
 from agent.history.store import Entry, Search, Store
 from agent.monitor.monitor import Monitor
 from agent.node import meminfo, processes
 from agent.node.root import Root
-from agent.records import JobRecord, Program, ThreadUse, Viewer
-from agent.runs.run import run_of
+from agent.records import IoRates, JobRecord, Program, ThreadUse, Viewer
+from agent.runs.document import Document, pack, unpack
+from agent.runs.run import record_of, run_of
 from agent.schedulers import htcondor
 from agent.schedulers.declared import outcomes
 from agent.schedulers.slurm import config_files, gres
+from tests.support import meters
 from tests.support.gpus import AmdGpu, GpuTracking
-from tests.support.nodes import Node
+from tests.support.nodes import Node, write
 from tests.support.procfs import Process, boot
 from tests.support.records import run
 from tests.support.shared import PROJECT
@@ -37,9 +43,10 @@ GPU_NODE = PROJECT / "fake_sysfs/gpu-node"
 SLOT = "htcondor/condor_execute_slot1_1@n1"
 
 
-def one_file_of(path, read, pattern="**/*"):
+def one_file_of(path, read, *patterns):
     """An input's first character chooses one of the node's files, and the rest is its content."""
-    files = [(file, file.read_bytes()) for file in sorted(path.glob(pattern)) if file.is_file()]
+    found = sorted(file for pattern in patterns or ["**/*"] for file in path.glob(pattern))
+    files = [(file, file.read_bytes()) for file in found if file.is_file()]
 
     def parse(text):
         file, valid = files[ord(text[:1] or "\0") % len(files)]
@@ -64,8 +71,8 @@ def amd(directory):
 
     def read(_):
         """A reading that the daemon cannot decode would cost every GPU its figures."""
-        with closing(Poller(request)) as rounds:
-            for reading in (rounds.read(), rounds.read()):
+        with closing(GpuPoller(request)) as poller:
+            for reading in (poller.read(), poller.read()):
                 assert "internal error" not in repr(reading), reading
                 try:
                     msgspec.json.decode(msgspec.json.encode(reading), type=Reading)
@@ -138,6 +145,35 @@ def threads(directory):
     return one_file_of(directory, read, "proc/**/*stat*")
 
 
+def energy_and_io(directory):
+    """Whatever the counters say, no collector fails by its own fault, and records read back."""
+    node = Node(directory)
+    meters.everything(node, 1, mounts=2), meters.cray(node, 5), meters.acpi(node, 300)
+    node.write("proc/self/mountinfo", "9 1 0:52 / /data/0 rw shared:7 - nfs4 fs:/data/0 rw")
+    job = node.job(7, cpus="0-3").set(cpu_seconds=1)
+    job.step(0)
+    write(job.file("io.stat"), "8:0 rbytes=1 wbytes=2 rios=3 wios=4\n253:0 ")
+    agent = meters.Metering(Tracking(node))
+    context = Context(agent.tracking.root, None, None, watch=False)
+
+    def read(_):
+        for meter in (kind(context) for kind in METERS):
+            with suppress(SourceError):
+                assert not meter.find() or math.isfinite(meter.read())
+        record = agent.probe().tick().jobs["7"]
+        assert not agent.tracking.lines("internal_error"), agent.tracking.lines("internal_error")
+        try:
+            document = unpack(pack(Document(job=record_of(record))))
+            msgspec.convert(agent.node["io"], list[IoRates] | None)
+        except ValueError as error:
+            raise AssertionError(error) from None
+        with redirect_stdout(StringIO()):
+            show_report(report_of([document.run("n1")]))
+
+    patterns = ("proc/[fns][set]*/**/*", "sys/c*/**/*", "sys/fs/**/io.stat")
+    return one_file_of(directory, read, *patterns)
+
+
 def slurmd(directory):
     node = Node(directory)
     node.write("etc/slurm/slurm.conf", "ClusterName=c\nInclude nodes.conf\nTaskPlugin=task/cgroup")
@@ -193,6 +229,7 @@ MAKERS = {
     "htcondor": condor,
     "proc": proc,
     "threads": threads,
+    "energy and io": energy_and_io,
     "slurmd": slurmd,
     "outcomes": outcome_files,
     "history": history,

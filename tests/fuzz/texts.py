@@ -8,6 +8,7 @@ from io import StringIO
 from pathlib import Path
 
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
 from agent.advice.report import report_of
 from agent.cgroups.files import COUNTERS, CPU_QUOTA, LIMITS
@@ -29,6 +30,7 @@ from agent.lsf.jobs import Accounting, parse_job
 from agent.node.cpus import parse_cpu_list, parse_cpu_mask
 from agent.node.meminfo import parse_meminfo
 from agent.pages.job import job_page
+from agent.records import NodeIoPoint
 from agent.runs.counting import jobs_in
 from agent.runs.document import pack, unpack
 from agent.runs.job_line import JobLine
@@ -140,6 +142,26 @@ def matched(path):
                 scheduler.array_id(scheduler.read_id(job.value))
 
 
+def with_io():
+    load = {"name": "/a", "kind": "nfs", "seconds": 90, "bytes": 10**10, "operations": 9000}
+    io = {
+        "seconds": 3600,
+        "alone_seconds": 3600,
+        "file_systems": [load | {"operation_seconds": 3000}],
+    }
+    energy = {"energy_joules": 9e5, "energy_basis": "apportioned", "energy_seen_seconds": 60}
+    made = run(busy=[0.1] * 4, node_io=io, io_wait_percent=50, io_read_bytes=9, **energy)
+    points = (
+        replace(
+            point,
+            node_io=NodeIoPoint(900 * n, 10**10 * n, 900 * n, 10**10 * n, 10**6 * n),
+            io_bytes=n,
+        )
+        for n, point in enumerate(made.timeline, 1)
+    )
+    return replace(made, timeline=tuple(points))
+
+
 def targets(directory):
     def of_file(name, read):
         def parse(text):
@@ -195,7 +217,10 @@ def targets(directory):
         ),
         "document": (
             lambda text: job_page(report_of([unpack(zlib.compress(text.encode())).run("n1")])),
-            [zlib.decompress(pack(document_of(run(busy=[1, 2, 3, 4])))).decode()],
+            [
+                zlib.decompress(pack(document_of(each))).decode()
+                for each in (run(busy=[1, 2, 3, 4]), with_io())
+            ],
         ),
         "recipients": (parse_recipients, ["a@b.org,c", "A B <a@b>"]),
         "srun": (lambda text: srun.kinds_in(text.split()), ["-lc 2 --mem=1G : --gres gpu app -c"]),

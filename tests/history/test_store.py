@@ -33,8 +33,8 @@ def write(store, *records, logged=None):
     return store.write(map(Entry, records), logged, START)
 
 
-def jobs_in(store, most=1000, **search):
-    return [entry.record.job for entry in store.ended_jobs(Search(**search), most)[0]]
+def jobs_in(store, limit=1000, **search):
+    return [entry.record.job for entry in store.ended_jobs(Search(**search), limit)[0]]
 
 
 def gaps_in(store, **search):

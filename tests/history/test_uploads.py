@@ -1,6 +1,7 @@
 """What the history holds back for a hub, and what it says that the hub will never get."""
 
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -61,13 +62,14 @@ def test_an_unsent_job_outlives_keep_with_the_steps_that_the_cursor_has_passed(s
 
 
 def test_for_room_what_was_sent_goes_first_and_the_loss_of_the_rest_is_one_gap(store):
-    add(store, *(record(job=job, uid="1002") for job in range(90)))
+    large = partial(record, name="n" * 1100)  # so that two fill a page
+    add(store, *(large(job=job, uid="1002") for job in range(90)))
     send(store)
-    add(store, *(record(job=job, start=START + job) for job in range(100, 250)))
+    add(store, *(large(job=job, start=START + job) for job in range(100, 250)))
     prune(store, 0, 2 * MIB // 3)
     assert (set(kept(store)) >= set(range(100, 250)), len(kept(store)) < 240) == (True, True)
     assert next_batch(store).gaps == []
-    add(store, *(record(job=job, start=START + job) for job in range(250, 900)))
+    add(store, *(large(job=job, start=START + job) for job in range(250, 900)))
     prune(store, 0, MIB + MIB // 2)
     (gap,) = next_batch(store).gaps
     assert (gap.cause, gap.since, gap.until) == (

@@ -15,6 +15,7 @@ from tests.support.hubs import NOBODY
 from tests.support.nodes import GIB
 from tests.support.records import BOB, HOUR, LINES, START, fields, lines_of, record, run, text_of
 from tests.support.running import pick, until
+from tests.support.shared import GPU_NODE
 from tests.support.skips import needs_root
 from tests.support.users import ask_as
 
@@ -268,3 +269,11 @@ def test_a_mistyped_database_is_refused_and_not_made(start_hub, postgresql, tmp_
         assert hub.command("move", "--database", url, "--to", to).returncode == 2
         assert hub.command("backup", "--database", url, tmp_path / "copy.db").returncode == 2
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "command", [["reload"], ["health", "--learn"], ["doctor", "--root", GPU_NODE]]
+)
+def test_a_command_for_an_agent_refuses_the_hubs_socket(start_hub, cli, command):
+    status, _, error = cli(*command, "--socket", start_hub().socket)
+    assert (status, "that socket is the hub's" in error) == (2, True)

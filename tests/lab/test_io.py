@@ -110,6 +110,19 @@ def test_a_hung_mount_stops_nothing_and_is_named_afterwards(nfs):
     assert findings.keys().isdisjoint({"no_cpu_use", "stopped_working"})
 
 
+def test_twenty_mounts_are_told_apart_and_what_reading_them_costs(nfs):
+    nfs("4.2")
+    points = [f"/scratch/{number}" for number in range(19)]
+    try:
+        for point in points:
+            sh(f"mkdir -p {point} && mount -t nfs -o nosharecache 127.0.0.1:/srv/export {point}")
+        until(lambda: len(of_nfs(get("status")["node"])) == 20, "twenty sets of counters")
+        python = max(path for path in Path("/usr/lib/node-agent/bin").iterdir() if path.exists())
+        print(sh(f"{python} -I /share/io_cost.py"))
+    finally:
+        sh(f"umount {' '.join(points)}", check=False)
+
+
 @pytest.mark.skipif(not IS_V2, reason="only cgroup v2 has io.stat")
 def test_a_cgroup_counts_its_own_bytes_on_a_disk(slurm):
     work = (

@@ -1,8 +1,9 @@
 import asyncio
 import threading
 
-from agent.node.accounts import Lookup, user_name
+from agent.node.accounts import user_name
 from agent.node.root import Root
+from agent.runtime.lookup import Lookup
 
 
 def test_a_hung_directory_blocks_nothing_and_is_not_piled_upon():

@@ -39,6 +39,27 @@ def serial(*arguments, **changes):
     return job(*arguments, **SMALL | made | changes)
 
 
+def use(threads, *, busy=1.0, wait=0.0, seconds=HOUR, **changes):
+    """Each thread runs for the share `busy` of the time, and waits for the share `wait`."""
+    return {
+        "program": "gmx",
+        "programs": 1,
+        "processes": 1,
+        "threads": threads,
+        "partial": False,
+        "allowed_cpus": "0-7",
+        "allowed_cpu_count": 8,
+        "usable_cpus": min(8, threads),
+        "step": "batch",
+        "tasks": 1,
+        "ranks": 1,
+        "working_ranks": 1,
+        "seconds": seconds,
+        "cpu_seconds": threads * busy * seconds,
+        "cpu_wait_seconds": None if wait is None else threads * wait * seconds,
+    } | changes
+
+
 def gpu(index, busy, *, sm=None, seen=HOUR, **changes):
     """A `busy` of None is a GPU that was never opened."""
     totals = GpuTotals(

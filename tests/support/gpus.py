@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from agent.collectors.gpus.driver.poller import Poller
+from agent.collectors.gpus.driver.poller import GpuPoller
 from agent.collectors.gpus.messages import Request
 from agent.collectors.gpus.state import GpuState
 from agent.collectors.interface import Collector
@@ -123,7 +123,7 @@ class GpuTracking(Collector):
             interval=5,
             timeout=timeout,
         )
-        self._rounds = None
+        self._poller = None
 
     def follow(self, jobs):
         self.state.meters.follow(jobs, self.tracking.now)
@@ -132,16 +132,16 @@ class GpuTracking(Collector):
         """So many readings, each that long after the last."""
         for _ in range(times):
             self.tracking.wait(seconds)
-            self._rounds = self._rounds or Poller(self._request, clock=lambda: self.tracking.now)
-            for xid in self._rounds.xids():
+            self._poller = self._poller or GpuPoller(self._request, clock=lambda: self.tracking.now)
+            for xid in self._poller.xids():
                 self.state.add_xid(xid)
-            self.state.add_reading(self._rounds.read())
+            self.state.add_reading(self._poller.read())
         return self
 
     def stop(self):
-        if self._rounds:
-            self._rounds.close()
-        self._rounds = None
+        if self._poller:
+            self._poller.close()
+        self._poller = None
         self.state.go_stale()
 
     def tick(self):

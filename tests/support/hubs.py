@@ -127,13 +127,15 @@ class Hub:
         assert status == 200, fields
         return fields
 
-    def ended(self):
-        """The job and the host of each run that is over."""
-        found, page = [], {"next": ""}
+    def ends(self):
+        """The closing record of each run that is over."""
+        page = {"next": ""}
         while page["next"] is not None:
             page = self.get(f"history?after={page['next']}")
-            found += [(job["job"], job["host"]) for job in page["jobs"]]
-        return sorted(found)
+            yield from page["jobs"]
+
+    def ended(self):
+        return sorted((job["job"], job["host"]) for job in self.ends())
 
     def secret(self, role="node"):
         return (self.state / f"{role}.secrets").read_text().split()[0]
@@ -165,6 +167,18 @@ class Hub:
         return socket.create_connection(("127.0.0.1", self.port), timeout=30)
 
 
+@contextmanager
+def hub_for(directory):
+    """A hub that the agent whose config is in `directory` has joined."""
+    hub = Hub(directory / "hub")
+    try:
+        joined = hub.command("join", "--into", directory)
+        assert joined.returncode == 0, joined.stderr
+        yield hub
+    finally:
+        hub.kill()
+
+
 def document_of(run):
     """A run that is `running` has the closing record of its last sample."""
     job = run.job
@@ -179,6 +193,6 @@ def parcel_of(run):
 
 
 def batch_of(host, parcels=(), node=(), **fields):
-    state = NodeState(**{"host": host, "version": "0.2.0", "interval_seconds": 180} | dict(node))
+    state = NodeState(**{"host": host, "version": "0.3.0", "interval_seconds": 180} | dict(node))
     usual = {"node": state, "history": host, "after": Position(), "up_to": Position()}
     return Batch(**usual | {"parcels": list(parcels)} | fields)

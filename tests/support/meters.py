@@ -1,6 +1,9 @@
 """The files of power meters, file systems and networks, and their collectors on a test's clock."""
 
 import asyncio
+import itertools
+import threading
+from contextlib import contextmanager
 
 import msgspec
 
@@ -100,6 +103,26 @@ def everything(node, turn, mounts=20):
     lustre(node, calls=(2000 * turn,) * 2, moved=(10**7 * turn, 10**6 * turn))
     infiniband(node, 10**7 * turn, 10**7 * turn)
     interfaces(node, lo=(turn, turn), eth0=(10**7 * turn, turn), ib0=(turn, turn))
+
+
+@contextmanager
+def moving(node, seconds=0.1):
+    """Every kind of source, whose counters rise so often, for the length of a block."""
+    stop = threading.Event()
+
+    def move():
+        for turn in itertools.count(2):
+            if stop.wait(seconds):
+                return
+            everything(node, turn, mounts=2)
+
+    everything(node, 1, mounts=2)
+    (thread := threading.Thread(target=move)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
 
 
 class Metering:

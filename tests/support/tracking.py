@@ -122,7 +122,9 @@ class Tracking:
 
     def collector(self, kind):
         """One that has read the node."""
-        made = kind(Context(self.root, self.sources, self.emit, watch=True), Config())
+        made = kind(
+            Context(self.root, self.sources, self.emit, True, clock=lambda: self.now), Config()
+        )
         made.read_node()
         return made
 

@@ -103,7 +103,7 @@ def _of_daemon(path: str) -> Iterator[Finding]:
         yield gap(str(error).partition(";")[0], costs, "systemctl enable --now node-agent")
         yield _descriptors(resource.getrlimit(resource.RLIMIT_NOFILE)[1], "this shell")
         return
-    daemon, age = status["daemon"], duration(status["sample_age_seconds"])
+    daemon, age = client.of_an_agent(status)["daemon"], duration(status["sample_age_seconds"])
     found = f"{status['version']}, pid {daemon['pid']}, last sampled {age} ago"
     yield Finding("daemon", "ok", found)
     # The daemon has another user and a sandbox, so it can fail where this command does not.

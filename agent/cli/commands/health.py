@@ -12,6 +12,7 @@ from contextlib import suppress
 from agent import client
 from agent.cli import complain, options
 from agent.cli.query import ask, print_json
+from agent.client import of_an_agent
 from agent.errors import AgentError, UsageError, printable
 from agent.formats.words import HARDWARE_ERROR
 
@@ -89,7 +90,7 @@ def _learn(args: argparse.Namespace) -> int:
     from agent.node.root import Root
     from agent.records import Topology
 
-    status = ask(args, "status")
+    status = of_an_agent(ask(args, "status"))
     if status["topology"] is None or "topology" in status["failed_sources"]:
         raise AgentError(
             f"no topology: {status['failed_sources'].get('topology', 'not yet taken')}"

@@ -17,6 +17,7 @@ from agent.advice.recent import recent_advice
 from agent.advice.report import report_of
 from agent.cli import complain, daemon_runs, mailer, options
 from agent.cli.render.mail import mail_of
+from agent.client import Fields
 from agent.errors import AgentError, RateError, SourceError
 from agent.schedulers.slurm.mail import EndedJob, ended_job
 
@@ -71,8 +72,7 @@ def _in_time(args: argparse.Namespace, job: EndedJob) -> str:
 
 def _report(args: argparse.Namespace, job: EndedJob) -> str:
     args.socket, args.cluster = options.hub_socket(args), job.cluster
-    _wait_for(args, job)
-    found = _patiently(partial(daemon_runs.ask_now, args, job.id))
+    found = _retried(partial(daemon_runs.found_in, args, job.id, _wait_for(args, job)))
     if not job.latest(runs := job.own(found.runs)):
         raise AgentError(f"no node has sent anything of job {job.id}")
     tasks = found.scope.array_tasks or (job.parts if job.is_array else None)
@@ -83,21 +83,23 @@ def _report(args: argparse.Namespace, job: EndedJob) -> str:
     return mail_of(report, recent, found.web_url, is_array=job.is_array)
 
 
-def _wait_for(args: argparse.Namespace, job: EndedJob) -> None:
-    """Slurm queues the mail before it frees the nodes, so their ends are still to come."""
+def _wait_for(args: argparse.Namespace, job: EndedJob) -> list[Fields]:
+    """The last answer. Slurm queues the mail before it frees the nodes, which then end."""
     deadline = time.monotonic() + WAIT_SECONDS
-    while (asked_at := time.monotonic()) < deadline:
-        runs, answer = _patiently(partial(daemon_runs.runs_of, args, job.id))
-        if answer["filtered"] and job.uid != str(os.getuid()):
+    while True:
+        asked_at = time.monotonic()
+        runs, pages = _retried(partial(daemon_runs.runs_of, args, job.id))
+        if pages[-1]["filtered"] and job.uid != str(os.getuid()):
             raise AgentError("this user sees only its own jobs; see slurm_user in hub.yaml")
-        if job.has_all_ends(job.own(runs)) or not (runs or answer.get("hub")):
-            return
-        now = time.monotonic()  # a wide job, or a busy hub, is asked less often
-        time.sleep(max(0, min(PAUSE_SECONDS + 3 * (now - asked_at), deadline - now)))
+        now, may_get_more = time.monotonic(), runs or pages[-1].get("hub")
+        if job.has_all_ends(job.own(runs)) or not may_get_more or now >= deadline:
+            return pages
+        # A wide job, or a busy hub, is asked less often.
+        time.sleep(min(PAUSE_SECONDS + 3 * (now - asked_at), deadline - now))
 
 
-def _patiently(ask: Callable[[], T]) -> T:
-    """Slurm runs up to 64 of these programs at once."""
+def _retried(ask: Callable[[], T]) -> T:
+    """Asks again after a refusal for the rate: Slurm runs up to 64 of these programs at once."""
     while True:
         with suppress(RateError):
             return ask()

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     path = options.socket_path(args)
-    before = client.ask(path, "/v1/status")["daemon"]["reloads"]
+    before = client.of_an_agent(client.ask(path, "/v1/status"))["daemon"]["reloads"]
     if (pid := client.daemon_pid(path)) <= 0:
         raise AgentError(f"the agent at {path} runs in another PID namespace")
     try:

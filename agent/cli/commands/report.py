@@ -100,8 +100,8 @@ def _wanted_job(args: argparse.Namespace) -> tuple[str, bool]:
         return as_written(args.job), False
     if job := next(filter(None, map(os.environ.get, _JOB_VARIABLES)), None):
         index = os.environ.get("LSB_JOBINDEX", "0")
-        is_whole = index == "0" or job != os.environ.get("LSB_JOBID")
-        return as_written(job if is_whole else f"{job}[{index}]"), True
+        has_no_index = index == "0" or job != os.environ.get("LSB_JOBID")
+        return as_written(job if has_no_index else f"{job}[{index}]"), True
     if args.files or args.root:
         order = ", before --from" if args.files else ""
         raise UsageError(f"give a job's id{order}: none of {', '.join(_JOB_VARIABLES)} is set")

@@ -1,8 +1,9 @@
 """Save the files that the agent reads, as a root that gives the same records.
 
 It is for bug reports and tests. It holds job ids, users' names, the host name, one reading of the
-GPUs, the names of the jobs' programs, and the name and account of each declared job, but no user's
-command line or environment. Unpack it into an empty directory, and give that to --root.
+GPUs, each NFS mount's server and path, the names of the jobs' programs, and the name and account of
+each declared job, but no user's command line or environment. Unpack it into an empty directory, and
+give that to --root.
 """
 
 import argparse

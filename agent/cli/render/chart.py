@@ -33,7 +33,7 @@ def _bars(series: Series) -> Iterator[Text]:
     eighths = [0 if c is None else max(1, math.floor(8 * HEIGHT * c / top + 0.5)) for c in columns]
     for row in reversed(range(HEIGHT)):
         is_top = row == HEIGHT - 1
-        scale = form(top) if is_top else "0" if row == 0 else ""
+        scale = form(top).removesuffix("/s") if is_top else "0" if row == 0 else ""
         bars = "".join(_BLOCKS[max(0, min(8, each - 8 * row))] for each in eighths)
         axis = f"{scale:>{MARGIN - 9}} {'│' if not scale else '┤'}"
         name = f"{words[HEIGHT - 1 - row]:<7}"

@@ -8,8 +8,9 @@ import msgspec
 
 from agent.cli.render.display import Heading, show, table
 from agent.client import Fields
-from agent.cluster.answers import Step, folded
+from agent.cluster.answers import Step
 from agent.formats import hostlist
+from agent.formats.by_host import folded
 from agent.formats.words import (
     CLAMPED,
     memory_share,

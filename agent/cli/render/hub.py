@@ -1,14 +1,14 @@
 """How `node-agent hub status` looks."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 
 import msgspec
 
 from agent.cli.render.display import Cell, facts, show, text
 from agent.client import Fields
-from agent.formats import hostlist
+from agent.formats.by_host import folded
 from agent.formats.words import counted, date_and_time, duration
 from agent.records import Gap
 from agent.runs.gaps import describe_gap
@@ -34,7 +34,8 @@ def _rows(status: Fields) -> Iterator[tuple[str, Cell]]:
     yield "Nodes", counts or "none yet; `node-agent hub join` adds them"
     notes = [(label, node["host"], note) for node in nodes for label, note in _notes(node)]
     for label in ("Unhealthy", "Silent", "Unheard", "Degraded", "Secret", "Stopped"):
-        yield from _limited(label, _folded((host, note) for of, host, note in notes if of == label))
+        own = ((host, note) for of, host, note in notes if of == label)
+        yield from _limited(label, list(folded(own)))
     yield from _limited("Gap", list(map(describe_gap, msgspec.convert(status["gaps"], list[Gap]))))
 
 
@@ -48,13 +49,6 @@ def _notes(node: Fields) -> Iterator[tuple[str, str]]:
         yield from (("Degraded", f"{source} is failing") for source in node["failed_sources"])
     if node["has_old_secret"]:
         yield "Secret", "still the old one"
-
-
-def _folded(notes: Iterable[tuple[str, str]]) -> list[str]:
-    hosts = defaultdict(list)
-    for host, note in notes:
-        hosts[note].append(host)
-    return [f"{hostlist.fold(hostlist.in_order(own))}: {note}" for note, own in hosts.items()]
 
 
 def _limited(label: str, lines: list[str]) -> Iterator[tuple[str, Cell]]:

@@ -11,8 +11,8 @@ from agent.advice.recent import Recent
 from agent.advice.report import Part, Report
 from agent.cli.render.chart import chart
 from agent.cli.render.display import Cell, Heading, show, table, text
-from agent.cluster.answers import folded
 from agent.formats import hostlist
+from agent.formats.by_host import folded
 from agent.formats.words import counted, time_of_day
 from agent.paths import shipped
 from agent.records import JobEnded, Run, StepEnded

@@ -52,7 +52,8 @@ class EnergyCollector(Collector):
             if poller.before is not None and (poller.latest or 0) > poller.before:
                 joules = (poller.latest or 0) - poller.before + (gpu_watts or 0) * poller.seconds
                 has_gpus, cpus = meter.has_gpus or gpu_watts is not None, len(node.online or ())
-                metered = Metered(joules, self._source, has_gpus, node.gpu_watts_by_job, cpus)
+                by_job = None if node.gpu_watts is None else node.gpu_watts_by_job
+                metered = Metered(joules, self._source, has_gpus, by_job, cpus)
                 self._watts = round(joules / poller.seconds, 1)
             if self.context.watch and self.config.interval > MAX_PAUSE_SECONDS:
                 self._between_ticks = asyncio.create_task(_keep_reading(poller))
@@ -62,8 +63,8 @@ class EnergyCollector(Collector):
         fields = {"power_watts": self._watts, "power_source": self._source}
         if not (joules := self._shares.metered_joules):
             return fields
-        idle = self._shares.idle_joules
-        return fields | {"energy_joules": round(joules, 1), "energy_idle_joules": round(idle, 1)}
+        idle = None if jobs.allocations is None else round(self._shares.idle_joules, 1)
+        return fields | {"energy_joules": round(joules, 1), "energy_idle_joules": idle}
 
     def findings(self, node: NodeFacts, jobs: JobsSnapshot) -> Iterator[Finding]:
         for meter in self._pollers:

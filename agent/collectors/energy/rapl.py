@@ -14,6 +14,7 @@ POWERCAP = "sys/class/powercap"
 RULE = "config/udev/90-node-agent-rapl.rules"
 # The smallest counters wrap at 65 kJ, so below 1 kW none wraps twice in this time.
 MAX_UNREAD_SECONDS = 65.0
+MAX_MICROWATTS = 1e9  # of one zone
 
 _DIRECTORY = re.compile(r"intel-rapl(:[0-9a-f]+)+")  # intel-rapl-mmio repeats a package
 # `core` and `uncore` are inside a package, and `psys` overlaps them all.
@@ -58,7 +59,12 @@ class Rapl(PowerMeter):
         if last and unread_seconds > MAX_UNREAD_SECONDS:
             raise SourceError(f"it was not read for {unread_seconds:.0f} s, and may have wrapped")
         for file in counters.keys() & last.keys():
-            self._microjoules += (counters[file] - last[file]) % self._ranges[file]
+            rise, whole = (counters[file] - last[file]) % self._ranges[file], self._ranges[file]
+            if counters[file] < last[file] and rise > max(
+                whole / 2, MAX_MICROWATTS * unread_seconds
+            ):
+                raise SourceError(f"{self.root.full(file)}: it has gone back, and not by a wrap")
+            self._microjoules += rise
         self._last = counters
         return self._microjoules / 1e6
 

@@ -4,7 +4,8 @@ A job that has had the node alone gets all of it. Any other gets the energy of i
 the rest the share that its CPUs are of the node's.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,8 +20,8 @@ class Metered(NamedTuple):
     joules: float
     source: str
     has_gpus: bool
-    gpu_watts_by_job: Mapping[str, float]
-    cpus: int | None
+    gpu_watts_by_job: Mapping[str, float] | None  # None if the GPUs were not being read
+    cpus: int  # that are online; 0 if that is not known
 
 
 @dataclass(slots=True)
@@ -31,12 +32,15 @@ class JobEnergy:
     has_shared: bool = False
     held: Allocation | None = None  # None while it holds no part of the node
     has_gpus: bool = False
+    has_tasks: bool = True
     # Since the last tick:
     held_seconds: float = 0.0
     held_cpu_seconds: float | None = 0.0
     # As of the last tick:
-    watts: float | None = None
     gpu_watts: float = 0.0
+    # These two are known only if it was there for all of that tick.
+    watts_alone: float | None = None
+    watts_shared: float | None = None
 
 
 @dataclass
@@ -55,7 +59,7 @@ class Shares:
         is_shared = sum(job.held is not None for job in jobs) > 1
         for job in jobs:
             own = self.jobs[job.key]
-            own.held = job.held
+            own.held, own.has_tasks = job.held, job.has_tasks is not False
             if job.held:
                 own.has_shared |= is_shared
                 own.has_gpus = bool(job.held.gpu_ids)
@@ -73,9 +77,8 @@ class Shares:
         self._pass_time(now)
         if (own := self.jobs.pop(key, None)) is None:
             return None
-        if own.watts is not None:
-            own.joules += own.watts * own.held_seconds
-            own.seconds += own.held_seconds
+        if (watts := own.watts_shared if own.has_shared else own.watts_alone) is not None:
+            self._give(own, watts * own.held_seconds)
             self._ended.append(own)
         return own
 
@@ -83,7 +86,7 @@ class Shares:
         self._pass_time(now)
         seconds, self.ticked_at = now - self.ticked_at, now
         for own in self.jobs.values():
-            own.watts = None
+            own.watts_alone = own.watts_shared = None
         if metered and seconds > 0:
             self._divide(metered, seconds)
         for own in self.jobs.values():
@@ -93,30 +96,25 @@ class Shares:
     def _divide(self, metered: Metered, seconds: float) -> None:
         for key, own in self.jobs.items():
             last = 0.0 if own.held else own.gpu_watts  # its GPUs are no longer read
-            own.gpu_watts = metered.gpu_watts_by_job.get(key, last) * metered.has_gpus
-        everyone = [*self.jobs.values(), *self._ended]
-        of_gpus = sum(own.gpu_watts * own.held_seconds for own in everyone)
-        rest = max(0.0, metered.joules - of_gpus)
-        gpu_scale = (metered.joules - rest) / of_gpus if of_gpus else 0  # the two meters can differ
-        held = sum(own.held_cpu_seconds or 0 for own in everyone)
-        cpu_seconds = metered.cpus and max(metered.cpus * seconds, held)
+            own.gpu_watts = (metered.gpu_watts_by_job or {}).get(key, last)
+        share_of = _sharing(metered, [*self.jobs.values(), *self._ended], seconds)
         for own in self.jobs.values():
             if not own.held_seconds or (own.has_gpus and not metered.has_gpus):
                 continue
-            if not own.has_shared:
-                joules = metered.joules * own.held_seconds / seconds
-            elif own.held_cpu_seconds is not None and cpu_seconds:
-                joules = gpu_scale * own.gpu_watts * own.held_seconds
-                joules += rest * own.held_cpu_seconds / cpu_seconds
-            else:
-                continue
-            own.joules += joules
-            own.seconds += own.held_seconds
-            own.watts, own.source = joules / own.held_seconds, metered.source
-        self._given_joules += sum((own.watts or 0) * own.held_seconds for own in everyone)
+            alone, shared = metered.joules * own.held_seconds / seconds, share_of(own)
+            if (joules := shared if own.has_shared else alone) is not None:
+                self._give(own, joules)
+                own.source = metered.source
+            if math.isclose(own.held_seconds, seconds):
+                own.watts_alone, own.watts_shared = alone / seconds, shared and shared / seconds
         self.metered_joules += metered.joules
         # If ended jobs were given too much, the idle part stands still until that is made good.
         self.idle_joules = max(self.idle_joules, self.metered_joules - self._given_joules)
+
+    def _give(self, own: JobEnergy, joules: float) -> None:
+        own.joules += joules
+        own.seconds += own.held_seconds
+        self._given_joules += joules
 
     def _pass_time(self, now: float) -> None:
         seconds, self._counted_to = now - self._counted_to, now
@@ -127,3 +125,24 @@ class Shares:
                     own.held_cpu_seconds = None
                 else:
                     own.held_cpu_seconds += own.held.millicpus / 1000 * seconds
+
+
+def _sharing(
+    metered: Metered, jobs: Sequence[JobEnergy], seconds: float
+) -> Callable[[JobEnergy], float | None]:
+    """Returns what gives the joules of a job that shares the node."""
+    are_gpus_in_use = any(own.held and own.has_gpus and own.has_tasks for own in jobs)
+    # The work of a GPU that was not read must not be charged to its job's neighbours.
+    is_known = not (metered.has_gpus and are_gpus_in_use and metered.gpu_watts_by_job is None)
+    of_gpus = sum(own.gpu_watts * own.held_seconds for own in jobs) * metered.has_gpus
+    rest = max(0.0, metered.joules - of_gpus)
+    gpu_scale = (metered.joules - rest) / of_gpus if of_gpus else 0  # two meters can disagree
+    cpu_seconds = max(metered.cpus * seconds, sum(own.held_cpu_seconds or 0 for own in jobs))
+
+    def share_of(own: JobEnergy) -> float | None:
+        if own.held_cpu_seconds is None or not (is_known and metered.cpus):
+            return None
+        of_own_gpus = gpu_scale * own.gpu_watts * own.held_seconds
+        return of_own_gpus + rest * own.held_cpu_seconds / cpu_seconds
+
+    return share_of

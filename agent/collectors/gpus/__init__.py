@@ -1,1 +1,1 @@
-"""Reads the GPUs, in a child process. It knows processes and their cgroups, but nothing of jobs."""
+"""The GPUs: reads them in a child process, checks their health, and gives their use to jobs."""

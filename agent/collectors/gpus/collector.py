@@ -14,7 +14,7 @@ from agent.collectors.gpus.diagnosis import examine_gpus
 from agent.collectors.gpus.fault_file import FaultFile
 from agent.collectors.gpus.faults import PastFaults
 from agent.collectors.gpus.forget import last_forget
-from agent.collectors.gpus.messages import Device, Reading, Request, in_pci_order
+from agent.collectors.gpus.messages import Device, Reading, Request
 from agent.collectors.gpus.state import GpuState
 from agent.collectors.gpus.supervisor import Supervisor
 from agent.collectors.gpus.view import VENDORS, GpuView, Mode
@@ -23,6 +23,7 @@ from agent.config import Config
 from agent.errors import AgentError, SourceError
 from agent.jobs.snapshot import JobsSnapshot, LiveJob
 from agent.node.kernel import boot_id
+from agent.node.pci import in_pci_order
 from agent.node.root import Root
 from agent.records import Finding, Gpu, GpuSample, JobRecord, StepRecord, discard
 from agent.runtime.threads import ThreadPool
@@ -85,7 +86,7 @@ class GpuCollector(Collector):
         count = None
         with suppress(SourceError):
             if node.gpus:
-                read = partial(_count_in_config, self._root.path, node.name)
+                read = partial(_count_in_config, self._root.unrecorded(), node.name)
                 count = await self._pool.within(self.config.topology.timeout, "etc", read)
         self._on_bus, self._state.scheduler_count = node.gpus, count
         self._state.on_bus = sum(gpu.vendor in VENDORS for gpu in node.gpus)
@@ -202,7 +203,7 @@ class GpuCollector(Collector):
         if xids and xids != kernel_log.saved_xids(self._root):
             found = kernel_log.SavedXids(boot_id=boot_id(self._root), xids=xids)
             with suppress(AgentError):  # a user may be allowed to read the log, but not to write
-                files.write(self._root, kernel_log.SAVED, msgspec.to_builtins(found))
+                files.write(self._root, paths.GPU_XIDS, msgspec.to_builtins(found))
 
     def _check_afresh(self) -> None:
         self._supervisor.start_afresh()
@@ -244,8 +245,7 @@ class GpuCollector(Collector):
         return {k: tuple(sorted(own, key=in_pci_order)) for k, own in addresses.items() if own}
 
 
-def _count_in_config(root_path: str, node_name: str) -> int | None:
+def _count_in_config(root: Root, node_name: str) -> int | None:
     """How many GPUs a scheduler's config gives the node. It may block."""
-    root = Root(root_path)  # a snapshot's root would save each config file whole
     counts = (each.count_gpus(root, node_name) for each in BUILT_IN)
     return next((count for count in counts if count is not None), None)

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from agent.collectors.gpus.messages import Condition, Device, GpuId, in_pci_order
+from agent.collectors.gpus.messages import Condition, Device, GpuId
 from agent.jobs.identity.allocation import Allocation
+from agent.node.pci import in_pci_order
 
 Order = tuple[GpuId | None, ...]  # by index; None where that GPU is not on the node
 

@@ -19,8 +19,8 @@ from agent.errors import SourceError
 from agent.formats.xids import is_hardware
 from agent.node import kernel
 from agent.node.root import Root
+from agent.paths import GPU_XIDS
 
-SAVED = "run/node-agent-steps/gpus-xids"
 MAX_GPUS = 256
 
 _SLOT = r"PCI:([0-9a-f]{4,8}:[0-9a-f]{2}:[0-9a-f]{2})"
@@ -46,7 +46,7 @@ def logged_xids(root: Root) -> tuple[LoggedXid, ...]:
 
 def saved_xids(root: Root) -> tuple[LoggedXid, ...]:
     with suppress(SourceError):  # the next command that can read the log writes the file anew
-        saved = root.read(SAVED, lambda text: msgspec.json.decode(text, type=SavedXids))
+        saved = root.read(GPU_XIDS, lambda text: msgspec.json.decode(text, type=SavedXids))
         if saved.boot_id == kernel.boot_id(root):
             return saved.xids
     return ()

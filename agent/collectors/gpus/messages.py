@@ -147,8 +147,3 @@ Trace = Callable[[Call], None]
 def stale_after(interval: float) -> float:
     """The age at which a reading no longer says what a GPU is doing."""
     return 2 * interval + 1
-
-
-def in_pci_order(address: str | None) -> tuple[int, str]:
-    """A key to sort by. A domain has four digits or more."""
-    return len(address or ""), address or ""

@@ -10,10 +10,11 @@ from agent.collectors.gpus.faults import PastFaults
 from agent.collectors.gpus.health import GpuChecks, unreadable
 from agent.collectors.gpus.inventory import Inventory, completed
 from agent.collectors.gpus.messages import Device, GpuId, KernelLog, LoggedXid, Reading, Xid
+from agent.collectors.gpus.track import Track
 from agent.formats.xids import is_hardware, meaning
 from agent.jobs.identity.allocation import Allocation
 from agent.records import Emit, GpuError, GpuSample
-from agent.runs.gpu_totals import Figures, Track
+from agent.runs.gpu_totals import Figures
 from agent.runtime.sources import Sources
 
 REPEAT_SECONDS = 60.0  # an Xid can come thousands of times, and gets one line in this time
@@ -51,7 +52,7 @@ class GpuState:
         self._reported: dict[GpuError, float] = {}
 
     @property
-    def _health(self) -> GpuChecks:
+    def _checks(self) -> GpuChecks:
         return GpuChecks(self._checked, self.past, self._read_at)
 
     @property
@@ -129,7 +130,7 @@ class GpuState:
             track.at_tick = track.totals
 
     def problems(self) -> Iterator[str]:
-        return self._health.problems()
+        return self._checks.problems()
 
     def samples(
         self, held: Sequence[Allocation] | None, unread: Sequence[Device]
@@ -166,7 +167,7 @@ class GpuState:
             hardware=is_hardware(xid.number),
             jobs=jobs,
         )
-        now = time.monotonic()
+        now = self._clock()
         self._reported = {k: at for k, at in self._reported.items() if now - at < REPEAT_SECONDS}
         if line not in self._reported:
             self._reported[line] = now
@@ -194,5 +195,5 @@ class GpuState:
             ecc_corrected=gpu.condition.ecc_corrected,
             ecc_uncorrected=gpu.condition.ecc_uncorrected,
             ecc_uncorrected_lifetime=gpu.condition.ecc_uncorrected_lifetime,
-            healthy=self._health.is_healthy(gpu),
+            healthy=self._checks.is_healthy(gpu),
         )

@@ -29,7 +29,7 @@ class IoCollector(Collector):
         super().__init__(context, config)
         sources = (kind(context) for kind in SOURCES)
         self._pollers = {source: Poller(source, context.sources) for source in sources}
-        self._rates: tuple[IoRates, ...] | None = None
+        self._rates: tuple[IoRates, ...] | None = ()  # None once it is known to have no source
         self._totals: dict[str, NodeIo] = {}
         self._ticked_at = self.context.clock()
         # The keys of the jobs that hold a part of the node: now, all since the last tick, and ever
@@ -40,7 +40,7 @@ class IoCollector(Collector):
 
     @property
     def follows_jobs(self) -> bool:
-        return bool(self._rates or self._totals or self._present)
+        return self._rates is not None or bool(self._totals)
 
     async def probe(self, node: NodeFacts) -> None:
         for poller in self._pollers.values():
@@ -53,8 +53,7 @@ class IoCollector(Collector):
         await asyncio.gather(*(poller.tick() for poller in due.values()))
         storage, networks, listed = list[tuple[str, Traffic]](), list[Traffic](), list[IoRates]()
         for source, poller in due.items():
-            before, latest = poller.before or {}, poller.latest or {}
-            own = [between(before.get(key), counters) for key, counters in latest.items()]
+            own = between(poller.before or {}, poller.latest or {})
             if source.is_storage:
                 storage += ((source.name, traffic) for traffic in own)
             else:
@@ -67,7 +66,7 @@ class IoCollector(Collector):
         self._throughout, self._at_any_time = set(self._present), set(self._present)
 
     def node_fields(self, node: NodeFacts, jobs: JobsSnapshot) -> Fields:
-        return {"io": self._rates}
+        return {"io": self._rates or None}
 
     def findings(self, node: NodeFacts, jobs: JobsSnapshot) -> Iterator[Finding]:
         if kinds := Counter(each.kind for each in self._rates or ()):
@@ -92,7 +91,7 @@ class IoCollector(Collector):
 
     def _add(self, tick: NodeIo) -> None:
         """A tick counts only for the jobs that were there for all of it."""
-        if tick.network_bytes is tick.storage_bytes is tick.storage_operations is None:
+        if not (tick.network_seconds or tick.storage_seconds):
             return
         if len(self._at_any_time) == 1:
             tick = replace(tick, alone_seconds=tick.seconds)

@@ -15,7 +15,7 @@ MOUNTINFO = "proc/self/mountinfo"
 MAX_BYTES = 32 * MIB  # an NFS 4.2 mount takes about 4 KiB
 
 _HEADING = re.compile(r"(?:device )?(\S+) mounted on (\S+) with fstype nfs4? statvers=")
-_MOUNT = re.compile(r"^[0-9]+ [0-9]+ ([0-9]+:[0-9]+) \S+ (\S+) .* - nfs4? ", re.MULTILINE)
+_MOUNT = re.compile(r"^([0-9]+) ([0-9]+) ([0-9:]+) \S+ (\S+) .* - (nfs4?|autofs) ", re.MULTILINE)
 # The third pair is what went to and from the server, and so leaves out what was cached.
 _BYTES = re.compile(r"\tbytes:\t(?:[0-9]+ ){4}([0-9]{1,18}) ([0-9]{1,18})\b")
 # Of an operation that was ever called: the calls, six other counts, and their milliseconds in all.
@@ -28,15 +28,27 @@ class Mount(NamedTuple):
     point: str  # as the kernel escapes it
 
 
+class Place(NamedTuple):
+    superblock: str
+    # An automount goes by its automounter's directory: its own comes and goes, and may be a user's.
+    directory: str
+
+
 def parse_mountstats(text: str) -> dict[Mount, str]:
     """The text of each NFS mount. The kernel escapes line ends in names."""
     headings = ((_HEADING.match(part), part) for part in text.split("\ndevice "))
     return {Mount(found[1], found[2]): part for found, part in headings if found}
 
 
-def parse_superblocks(mountinfo: str) -> dict[str, str]:
-    """The device number of each NFS mount point."""
-    return {point: device for device, point in _MOUNT.findall(mountinfo)}
+def parse_mountinfo(text: str) -> dict[str, Place]:
+    """That of each NFS mount point."""
+    mounts = _MOUNT.findall(text)
+    automounters = {number: point for number, _, _, point, kind in mounts if kind == "autofs"}
+    return {
+        point: Place(device, automounters.get(parent, point))
+        for _, parent, device, point, kind in mounts
+        if kind != "autofs"
+    }
 
 
 def parse_traffic(name: str, text: str) -> Traffic:
@@ -78,10 +90,12 @@ class Nfs(IoSource):
 
     def _tell_apart(self, mounts: tuple[Mount, ...]) -> dict[str, tuple[str, Mount]]:
         """All the mounts of one file system of a server share a superblock, and its counters."""
-        superblocks = {}
+        places: dict[str, Place] = {}
         if self.root.has(MOUNTINFO):
-            superblocks = self.root.read(MOUNTINFO, parse_superblocks, limit=MAX_BYTES)
-        groups = defaultdict(list)
+            places = self.root.read(MOUNTINFO, parse_mountinfo, limit=MAX_BYTES)
+        first, directories = dict[str, Mount](), defaultdict(list)
         for mount in mounts:
-            groups[superblocks.get(mount.point, mount.export)].append(mount)
-        return {key: (name_of([m.point for m in own]), own[0]) for key, own in groups.items()}
+            superblock, directory = places.get(mount.point) or mount
+            first.setdefault(superblock, mount)
+            directories[superblock].append(directory)
+        return {key: (name_of(directories[key]), mount) for key, mount in first.items()}

@@ -1,20 +1,16 @@
 """Adds up the node's traffic over a job's life. It is never divided between jobs."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
 
 from msgspec.structs import replace
 
-from agent.collectors.io.traffic import Traffic
+from agent.collectors.io.traffic import Traffic, known_sum
 from agent.records import FileSystemLoad, NodeIo
-from agent.records.io import MAX_COUNT
 from agent.runs.storage import work_seconds
 
 MAX_SHOWN = 3
 MAX_KEPT = 8
 MIN_BUSY_SHARE = 0.01  # of a tick; a file system with less work was not busy in it
-
-N = TypeVar("N", int, float)
 
 
 def of_tick(
@@ -27,11 +23,16 @@ def of_tick(
         if traffic.operations or traffic.bytes
     )
     busy = (load for load in loads if work_seconds(load) >= MIN_BUSY_SHARE * seconds)
+    network_bytes = known_sum(*(traffic.bytes for traffic in networks))
+    storage_bytes = known_sum(*(traffic.bytes for _, traffic in storage))
+    operations = known_sum(*(traffic.operations for _, traffic in storage))
     return NodeIo(
         seconds=seconds,
-        network_bytes=_sum(*(traffic.bytes for traffic in networks)),
-        storage_bytes=_sum(*(traffic.bytes for _, traffic in storage)),
-        storage_operations=_sum(*(traffic.operations for _, traffic in storage)),
+        network_seconds=0 if network_bytes is None else seconds,
+        network_bytes=network_bytes,
+        storage_seconds=0 if storage_bytes is None and operations is None else seconds,
+        storage_bytes=storage_bytes,
+        storage_operations=operations,
         file_systems=_busiest(busy, MAX_SHOWN),
     )
 
@@ -44,9 +45,11 @@ def added(before: NodeIo, more: NodeIo) -> NodeIo:
     return NodeIo(
         seconds=round(before.seconds + more.seconds, 2),
         alone_seconds=round(before.alone_seconds + more.alone_seconds, 2),
-        network_bytes=_sum(before.network_bytes, more.network_bytes),
-        storage_bytes=_sum(before.storage_bytes, more.storage_bytes),
-        storage_operations=_sum(before.storage_operations, more.storage_operations),
+        network_seconds=round(before.network_seconds + more.network_seconds, 2),
+        network_bytes=known_sum(before.network_bytes, more.network_bytes),
+        storage_seconds=round(before.storage_seconds + more.storage_seconds, 2),
+        storage_bytes=known_sum(before.storage_bytes, more.storage_bytes),
+        storage_operations=known_sum(before.storage_operations, more.storage_operations),
         file_systems=_busiest(loads.values(), MAX_KEPT),
     )
 
@@ -68,21 +71,15 @@ def _load(kind: str, traffic: Traffic, seconds: float) -> FileSystemLoad:
 
 
 def _both(earlier: FileSystemLoad, later: FileSystemLoad) -> FileSystemLoad:
-    took = _sum(earlier.operation_seconds, later.operation_seconds)
+    took = known_sum(earlier.operation_seconds, later.operation_seconds)
     return replace(
         later,
         seconds=round(earlier.seconds + later.seconds, 2),
-        bytes=_sum(earlier.bytes, later.bytes),
-        operations=_sum(earlier.operations, later.operations),
+        bytes=known_sum(earlier.bytes, later.bytes),
+        operations=known_sum(earlier.operations, later.operations),
         operation_seconds=took and round(took, 3),
     )
 
 
 def _busiest(loads: Iterable[FileSystemLoad], count: int) -> tuple[FileSystemLoad, ...]:
     return tuple(sorted(loads, key=work_seconds, reverse=True)[:count])
-
-
-def _sum(*figures: N | None) -> N | None:
-    """Of those that are known. Wild counters must not make a record that cannot be read back."""
-    known = [figure for figure in figures if figure is not None]
-    return min(sum(known), MAX_COUNT) if known else None

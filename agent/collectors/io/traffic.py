@@ -1,12 +1,16 @@
 """The counters of one file system or network, and what two readings of them give."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from agent.collectors.polling import Source
 from agent.records import IoRates
+from agent.records.io import MAX_COUNT
+
+N = TypeVar("N", int, float)
 
 
 class Traffic(Struct, frozen=True, gc=False):
@@ -31,7 +35,24 @@ class IoSource(Source[Mapping[str, Traffic]]):
     is_storage: ClassVar[bool]
 
 
-def between(before: Traffic | None, after: Traffic) -> Traffic:
+def between(before: Mapping[str, Traffic], after: Mapping[str, Traffic]) -> list[Traffic]:
+    """What each has done since the earlier reading. Those that have one name are summed."""
+    of_name: dict[str, Traffic] = {}
+    for key, counters in after.items():
+        own, other = _since(before.get(key), counters), of_name.get(counters.name)
+        if other:
+            own = Traffic(own.name, *map(known_sum, astuple(own)[1:], astuple(other)[1:]))
+        of_name[own.name] = own
+    return list(of_name.values())
+
+
+def known_sum(*figures: N | None) -> N | None:
+    """Of those that are known. Wild counters must not make a record that cannot be read back."""
+    known = [figure for figure in figures if figure is not None]
+    return min(sum(known), MAX_COUNT) if known else None
+
+
+def _since(before: Traffic | None, after: Traffic) -> Traffic:
     """Nothing is known of counters that are new, or that have begun again from zero."""
     if before is None:
         return Traffic(after.name)

@@ -17,8 +17,8 @@ from agent.records import JobRecord, Record, StepRecord
 from agent.runtime.threads import ThreadPool
 
 # A read of `/proc` can hang behind a process's own locks. Then the others are read without it.
-MAX_ROUND_SECONDS = 2.0
-MAX_STUCK_ROUNDS = 8
+MAX_READ_SECONDS = 2.0
+MAX_STUCK_READS = 8
 
 
 class ProcessCollector(Collector):
@@ -30,7 +30,7 @@ class ProcessCollector(Collector):
         super().__init__(context, config)
         self._jobs: dict[str, WatchedJob] = {}
         self._budget = Budget(config.processes.max_cpu_percent, time.monotonic())
-        self._pool = ThreadPool(MAX_STUCK_ROUNDS)
+        self._pool = ThreadPool(MAX_STUCK_READS)
         self._task: asyncio.Task[None] | None = None
         self._changed = asyncio.Event()
         self._results: deque[tuple[WatchedJob, Result | Exception]] = deque()
@@ -141,7 +141,7 @@ class ProcessCollector(Collector):
             while queue:
                 waiting = len(queue)
                 with suppress(asyncio.TimeoutError):
-                    await asyncio.wait_for(self._pool.call(read), MAX_ROUND_SECONDS)
+                    await asyncio.wait_for(self._pool.call(read), MAX_READ_SECONDS)
                     break
                 if self.context.watch or len(queue) == waiting:
                     break

@@ -66,13 +66,13 @@ class Reading(NamedTuple):
 
 
 def read_job(
-    root: Root, steps: Sequence[LiveStep], last: Reading, most: int = MAX_THREADS
+    root: Root, steps: Sequence[LiveStep], last: Reading, max_threads: int = MAX_THREADS
 ) -> Reading:
-    """Reads about `most` threads at most."""
+    """Reads about `max_threads` threads, or fewer."""
     now, uptime, places = time.monotonic(), clock.uptime(root), dict(_places(steps))
-    wanted = list(islice(places, most // THREADS_TO_A_PROCESS))
+    wanted = list(islice(places, max_threads // THREADS_TO_A_PROCESS))
     stats = {pid: own for pid in wanted if (own := _stat_of(root, pid))}
-    share = min(1.0, most / max(1, sum(stat.threads for stat, _ in stats.values())))
+    share = min(1.0, max_threads / max(1, sum(stat.threads for stat, _ in stats.values())))
     found = {}
     for pid, (stat, stat_hash) in stats.items():
         before = last.processes.get(pid)
@@ -129,9 +129,9 @@ def _of_first(root: Root, pid: int) -> tuple[str, tasks.Memory]:
 
 
 def _threads(
-    root: Root, pid: int, count: int, most: int, earlier: Mapping[int, Thread]
+    root: Root, pid: int, count: int, max_threads: int, earlier: Mapping[int, Thread]
 ) -> dict[int, Thread]:
-    ids = root.first_names(f"proc/{pid}/task", most) if count > 1 else [str(pid)]
+    ids = root.first_names(f"proc/{pid}/task", max_threads) if count > 1 else [str(pid)]
     threads = {}
     for name in ids:
         try:

@@ -26,7 +26,7 @@ class Result(NamedTuple):
     summary: Summary
     reading: Reading
     cpu_seconds: float
-    most: int  # threads
+    max_threads: int
 
 
 class WatchedJob:
@@ -80,11 +80,11 @@ class WatchedJob:
     def read(self, *, is_on_budget: bool) -> Result:
         """This alone runs on a thread. It leaves the rest to `take`."""
         began, before, self.is_being_read = time.thread_time(), self._summary, True
-        most = MAX_FIRST_THREADS if is_on_budget and not self.cost else MAX_THREADS
+        max_threads = MAX_FIRST_THREADS if is_on_budget and not self.cost else MAX_THREADS
         try:
-            reading = read_job(self._root, self.steps, before.last or Reading(0, None), most)
+            reading = read_job(self._root, self.steps, before.last or Reading(0, None), max_threads)
             after = before.add(reading, is_suspended=self._is_suspended)
-            return Result(after, reading, time.thread_time() - began, most)
+            return Result(after, reading, time.thread_time() - began, max_threads)
         finally:
             self.is_being_read = False
 
@@ -92,11 +92,11 @@ class WatchedJob:
         reading = result.reading
         self._unread_since = reading.at
         self._is_partial = (
-            reading.is_partial and bool(reading.processes) and result.most == MAX_THREADS
+            reading.is_partial and bool(reading.processes) and result.max_threads == MAX_THREADS
         )
         self._is_hidden = reading.is_hidden or (self._is_hidden and not reading.processes)
         self._summary, self._read_at = result.summary, reading.at
-        self.cost = result.cpu_seconds / max(reading.share, result.most / MAX_THREADS)
+        self.cost = result.cpu_seconds / max(reading.share, result.max_threads / MAX_THREADS)
         self._victims.add_reading(reading, is_after_sample=reading.at > self._sampled_at)
 
     def put_off(self) -> None:

@@ -6,11 +6,12 @@ from functools import partial
 
 from agent.collectors.interface import Collector, Context, Fields, NodeFacts
 from agent.collectors.topology.inspector import Inspector
-from agent.collectors.topology.sysfs import PCI, read_gpus
+from agent.collectors.topology.sysfs import read_gpus
 from agent.config import Config
 from agent.errors import SourceError
 from agent.formats.words import counted
 from agent.jobs.snapshot import JobsSnapshot
+from agent.node.pci import PCI_DEVICES
 from agent.records import Finding, Gpu, Record, TopologyChanged
 from agent.runtime.threads import ThreadPool
 
@@ -34,7 +35,7 @@ class TopologyCollector(Collector):
             return
         with suppress(SourceError):  # `topology` and `doctor` tell why
             read = partial(read_gpus, self.context.root, settings.gpus)
-            self._gpus = await self._pool.within(settings.timeout, PCI, read)
+            self._gpus = await self._pool.within(settings.timeout, PCI_DEVICES, read)
 
     def needs_probe(self, node: NodeFacts) -> bool:
         return self._inspector.is_behind(node.online, node.mem_total_kb)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from agent.config.settings import GpuSettings
 from agent.node.cpus import format_cpu_list
+from agent.node.pci import in_pci_order
 from agent.records import Domain, Gpu, Topology, TopologySource
 
 NVIDIA, AMD, INTEL = "10de", "1002", "8086"
@@ -70,7 +71,7 @@ def licenses(devices: int) -> int:
 def describe(hardware: Hardware, rule: GpuSettings) -> Topology:
     devices = sorted(
         {device.address: device for device in hardware.pci}.values(),
-        key=lambda device: (len(device.address), device.address),
+        key=lambda device: in_pci_order(device.address),
     )
     gpus = tuple(_gpu(device) for device in devices if is_gpu(device, rule))
     mics = sum((device.class_id, device.pci_id[:-1]) == _XEON_PHI for device in devices)

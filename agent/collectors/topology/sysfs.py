@@ -10,10 +10,9 @@ from agent.collectors.topology.numa import gpu_memory_nodes, read_numa_nodes
 from agent.config.settings import GpuSettings
 from agent.errors import SourceError, printable, quoted
 from agent.node.cpus import ONLINE, parse_cpu_list, parse_cpu_mask
+from agent.node.pci import PCI_DEVICES
 from agent.node.root import Root
 from agent.records import Gpu
-
-PCI = "sys/bus/pci/devices"
 
 PciState = Literal["bound", "unbound", "absent", "unknown"]
 
@@ -69,14 +68,14 @@ def pci_states(root: Root, addresses: Iterable[str]) -> dict[str, PciState]:
 
 
 def is_virtual_function(root: Root, address: str) -> bool:
-    return "physfn" in root.names(f"{PCI}/{address}")
+    return "physfn" in root.names(f"{PCI_DEVICES}/{address}")
 
 
 def _pci_state(root: Root, address: str) -> PciState:
     try:
-        names = root.names(f"{PCI}/{address}")
+        names = root.names(f"{PCI_DEVICES}/{address}")
         if not names:
-            return "absent" if root.names(PCI) else "unknown"
+            return "absent" if root.names(PCI_DEVICES) else "unknown"
     except SourceError:
         return "unknown"
     return "bound" if "driver" in names else "unbound" if "vendor" in names else "unknown"
@@ -110,13 +109,13 @@ def _overlap(groups: Collection[frozenset[int]]) -> bool:
 
 def _pci_devices(root: Root, only_node: int | None) -> tuple[PciDevice, ...]:
     devices = {}
-    for address in root.names(PCI):
+    for address in root.names(PCI_DEVICES):
         class_id, vendor_id, device_id = (
-            root.optional(f"{PCI}/{address}/{name}", _parse_id)
+            root.optional(f"{PCI_DEVICES}/{address}/{name}", _parse_id)
             for name in ("class", "vendor", "device")
         )
         if class_id and vendor_id and not is_virtual_function(root, address):
-            node = root.optional(f"{PCI}/{address}/numa_node", _parse_node)
+            node = root.optional(f"{PCI_DEVICES}/{address}/numa_node", _parse_node)
             devices[address] = PciDevice(
                 printable(address),
                 class_id,

@@ -1,1 +1,1 @@
-"""The HTTP server on the Unix socket and the metrics port, and its routes."""
+"""The daemon's routes, who may see what, the metrics port, and the relay to the hub."""

@@ -4,9 +4,9 @@ import asyncio
 import os
 import socket
 
-from agent.node.accounts import Lookup
 from agent.records import Viewer
 from agent.runtime.groups import group_id
+from agent.runtime.lookup import Lookup
 from agent.runtime.sources import Sources
 from agent.serving import peer
 

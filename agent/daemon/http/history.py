@@ -64,6 +64,7 @@ async def runs(
     history: HistoryWriter | None, read_afresh: ReadAfresh | None, query: Query
 ) -> Fields:
     """The runs that have ended, and on the last page those that are running."""
+    query.parameters.pop("cluster", None)  # only a hub has several
     search, host, workload = _search(query), query.snapshot.host, query.snapshot.workload
     query.parameters.required_jobs()
     asked_for = queries.select(workload.job_samples, query.viewer, query.parameters["job"])

@@ -49,7 +49,9 @@ class Routes:
             "/v1/node": Route(lambda asked: asked.snapshot.node),
             "/v1/jobs": Route(_jobs, ("job", "user")),
             "/v1/steps": Route(_steps, ("job", "user")),
-            "/v1/runs": Route(partial(history.runs, writer, read_afresh), ("job", "after")),
+            "/v1/runs": Route(
+                partial(history.runs, writer, read_afresh), ("job", "after", "cluster")
+            ),
             "/v1/latest": Route(partial(history.latest, writer)),
             "/v1/gpus": Route(_gpus),
             "/v1/topology": Route(_topology),
@@ -160,9 +162,4 @@ def _scale(query: Query) -> Share:
 
 
 def _events(feed: Feed, query: Query) -> Stream:
-    samples = query.parameters.get("samples", "yes")
-    if samples not in ("yes", "no"):
-        raise RefusalError(
-            HTTPStatus.BAD_REQUEST, f"samples: expected yes or no, found {quoted(samples)}"
-        )
-    return partial(feed.follow, samples == "yes")
+    return partial(feed.follow, query.parameters.choice("samples", ("yes", "no")) == "yes")

@@ -15,7 +15,7 @@ from agent.runtime.room import (
     socket_has_room,
 )
 
-_STDOUT = 1
+STDOUT = 1
 _MAX_WAIT_SECONDS = 0.1  # how long one call waits for a stalled reader
 
 
@@ -64,7 +64,7 @@ class Destination:
 
     def _open(self) -> None:
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
-        self._descriptor = _STDOUT if self._path is None else os.open(self._path, flags, 0o640)
+        self._descriptor = STDOUT if self._path is None else os.open(self._path, flags, 0o640)
         self._status = os.fstat(self._descriptor)
         # A crash can leave half a line, which must not spoil the next one too.
         self._begun = b""

@@ -23,18 +23,18 @@ class _Follower:
     peer: Peer
     wants_samples: bool
     task: asyncio.Task[object]
-    backlog: deque[_Entry] = field(default_factory=deque)
+    pending: deque[_Entry] = field(default_factory=deque)
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
-    lag: int = 0  # the bytes in the backlog
+    lag: int = 0  # the bytes that are pending
     burst: int = 0  # the bytes that the current burst has brought
-    largest_burst: int = 0  # since the backlog was last empty
+    largest_burst: int = 0  # since nothing was last pending
 
     def take(self, entries: list[_Entry]) -> None:
         viewer = self.peer.viewer()
         for entry in entries:
             record, line = entry
             if viewer.sees(record) and (self.wants_samples or not record.sheddable):
-                self.backlog.append(entry)
+                self.pending.append(entry)
                 self.lag += len(line)
                 self.burst += len(line)
         self.largest_burst = max(self.largest_burst, self.burst)
@@ -45,14 +45,14 @@ class _Follower:
     def next_lines(self) -> bytes:
         """As many as one write takes whole, less those that a reload has since hidden."""
         viewer, data = self.peer.viewer(), b""
-        while self.backlog:
-            record, line = self.backlog[0]
+        while self.pending:
+            record, line = self.pending[0]
             if viewer.sees(record):
                 shown = line if viewer.sees_all else line[:-2] + _FILTERED
                 if data and len(data) + len(shown) > ATOMIC_BYTES:
                     return data
                 data += shown
-            self.backlog.popleft()
+            self.pending.popleft()
             self.lag -= len(line)
         self.largest_burst = 0
         return data
@@ -99,7 +99,7 @@ class Feed:
         self._followers.add(follower)
         try:
             await peer.send(b"")
-            while follower.backlog or not self._has_ended:
+            while follower.pending or not self._has_ended:
                 if data := follower.next_lines():
                     await peer.send(data)
                 elif not self._has_ended:

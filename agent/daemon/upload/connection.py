@@ -86,9 +86,9 @@ class Hub:
             "connection": "close",
             **request.headers,
         }
-        patience = max(1.0, CONNECT_SHARE * (deadline - time.monotonic()))
+        connect_seconds = max(1.0, CONNECT_SHARE * (deadline - time.monotonic()))
         address = place.hostname or "", place.port or 443
-        with _connect(address, settings.certificate, patience) as connection:
+        with _connect(address, settings.certificate, connect_seconds) as connection:
             status, body = _talk(connection, request._replace(headers=headers), deadline)
         response = Response(url, status, body)
         if status in (401, 403):

@@ -78,7 +78,7 @@ def _entries(view: View, condition: Any, most: int | None = None) -> list[Accoun
 
 
 def _missing(entry: Accounted, seen: Collection[str]) -> list[str]:
-    """None are named unless the nodes go by the names that Slurm has for them."""
+    """The job's nodes that sent no run; none if the agents' host names are not Slurm's."""
     names, hosts = set(map(short_name, seen)), hosts_of(entry)
     is_known = names <= set(map(short_name, hosts))
     return [host for host in hosts if is_known and short_name(host) not in names]

@@ -9,7 +9,7 @@ from sqlalchemy import func, true
 from agent.advice.evidence import has_failed
 from agent.advice.submission import told
 from agent.hub.questions import jobs, sums
-from agent.hub.questions.search import Runs, Search, is_found, ranked, run_ids, sums_of, waste_of
+from agent.hub.questions.search import Runs, Search, is_found, job_total, ranked, run_ids, waste_of
 from agent.hub.questions.view import View
 from agent.hub.store.tables import runs
 from agent.records import Run
@@ -62,7 +62,7 @@ def listed(view: View, search: Search, skip: int, count: int) -> tuple[list[List
     ids = run_ids(view, keys[:count], true())
     fitting = keys[: min(count, 1 + sum(n < RUNS_A_LIST for n in accumulate(map(len, ids))))]
     names = sums.user_names(view)
-    whole = list(sums.counted(view, ids[: len(fitting)], search.period, names))
+    whole = list(sums.runs_in_period(view, ids[: len(fitting)], search.period, names))
     # Only some of a job's runs may be in the group that is wanted, such as a program's.
     wanted = map(set, run_ids(view, fitting, is_found(view, search)))
     chosen = [run for own in filter(None, whole) for run in _likeliest_told(own)]
@@ -70,7 +70,7 @@ def listed(view: View, search: Search, skip: int, count: int) -> tuple[list[List
     told_runs = {(run.host, run.job.job_key): run for run in opened}
     starts = _latest_starts(view, {key[0] for key in fitting})
     rows = [
-        _row(own, sums_of([run for run in own if run[0].id in counting]), told_runs)._replace(
+        _row(own, job_total([run for run in own if run[0].id in counting]), told_runs)._replace(
             until=ended + 1 if starts.get((job, cluster), 0) >= ended + 1 else None
         )
         for (job, cluster, _, ended, _), own, counting in zip(fitting, whole, wanted, strict=True)
@@ -80,7 +80,7 @@ def listed(view: View, search: Search, skip: int, count: int) -> tuple[list[List
 
 
 def _likeliest_told(own: Runs) -> list[int]:
-    """One node was told the name and the state, or else sacct tells them of every node."""
+    """The ids of the few runs that are most likely to have the job's name and state."""
     rows = sorted((row for row, _ in _last_attempt(own)), key=lambda row: not row.name)
     return [row.id for row in rows[:RUNS_FOR_A_STATE]]
 

@@ -105,9 +105,11 @@ def _most_wasteful(
     whole = whole.order_by(waste.desc().nulls_last(), job.ended.desc(), job.job).limit(count)
     wastes = {tuple(row[:-1]): row[-1] for row in view.db.execute(whole)}
     cut = _grouped(sums.rows_to_cut(view, search.period, is_wanted))
-    for key, own in zip(cut, sums.counted(view, cut.values(), search.period, {}), strict=True):
+    for key, own in zip(
+        cut, sums.runs_in_period(view, cut.values(), search.period, {}), strict=True
+    ):
         if own:
-            wastes[key] = waste_of(sums_of(own), search.order)
+            wastes[key] = waste_of(job_total(own), search.order)
 
     def rank(key: Key) -> tuple[float, int, str]:
         return math.inf if wastes[key] is None else -wastes[key], -key[3], key[0]
@@ -134,7 +136,7 @@ def _grouped(rows: Iterable[AnyRow]) -> dict[Key, list[int]]:
     return ids
 
 
-def sums_of(own: Runs) -> Sums:
+def job_total(own: Runs) -> Sums:
     found = Sums()
     for _, run in own:
         found.add(run)

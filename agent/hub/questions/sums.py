@@ -37,7 +37,7 @@ def usage(
     of_job: dict[str, set[int]] = defaultdict(set)
     for part in rows_to_cut(view, period, view.is_selected(job_sums, selection)):
         of_job[part.job].update(msgspec.msgpack.decode(part.run_ids))
-    cut = ([run for _, run in job] for job in counted(view, of_job.values(), period, names))
+    cut = ([run for _, run in job] for job in runs_in_period(view, of_job.values(), period, names))
     sums = sums_of(([r for r in job if r.is_over or not only_ended] for job in cut), by)
     for row in view.db.execute(_stored_sums(view, by, since, until, selection)).mappings():
         name = row[by] or (
@@ -113,7 +113,7 @@ def rows_to_cut(view: View, period: Period, is_wanted: ColumnElement[bool]) -> s
     return {row for condition in conditions for row in view.db.execute(rows.where(condition))}
 
 
-def counted(
+def runs_in_period(
     view: View, jobs: Iterable[Collection[int]], period: Period, names: _Names
 ) -> Iterator[list[tuple[AnyRow, Counted]]]:
     """For each of the `jobs`, which are the ids of their runs, those that reach into the period."""

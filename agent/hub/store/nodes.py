@@ -12,11 +12,11 @@ from agent.hub.store.ingest import mark_changed
 from agent.hub.store.tables import awaited, gaps, nodes, positions, runs
 from agent.records import Batch, Gap, Position, Receipt
 from agent.runs.accounted import Accounted, hosts_of
+from agent.runs.figures import MAX_SILENCE_SECONDS
 
 MISSED_UPLOADS = 3  # a node is silent after so many of its intervals, and the next
 GRACE_SECONDS = 5.0
 BOOT_SECONDS = 900.0  # Slurm gives a job to a node that is powered down, and then starts the node
-MAX_SILENCE_SECONDS = 3600.0  # after this, a run that has no end is taken to be over
 
 _NODES = select(nodes).where(nodes.c.host == bindparam("host"))
 _POSITION = select(positions).where(

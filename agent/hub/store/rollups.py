@@ -57,7 +57,7 @@ def first_stale(db: Connection) -> dict[int, int]:
 
 
 def next_stale(now: float) -> AnySelect:
-    """One that is over, a block after its days. Today's would be out of date at once."""
+    """Selects the next stale day or block that is over. A block comes after its days."""
     until = stale_sums.c.ended + stale_sums.c.step
     return select(stale_sums).where(until <= now).order_by(until, stale_sums.c.step).limit(1)
 

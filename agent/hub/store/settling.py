@@ -54,7 +54,7 @@ def settle(db: Connection, changed: Sequence[AnyRow]) -> None:
 
 
 def _as_many_as_fit(db: Connection, jobs: list[str]) -> list[str]:
-    """At least one."""
+    """The first jobs whose runs fit in one transaction, and at least one."""
     counts = select(runs.c.job, func.count()).where(runs.c.job.in_(jobs)).group_by(runs.c.job)
     of_job = dict(db.execute(counts).all())
     totals = list(accumulate(of_job.get(job, 0) for job in jobs))

@@ -30,7 +30,7 @@ def catch_up(database: Database, seconds: float = math.inf) -> bool:
 
 
 def keep_up(database: Database, settings: Settings, now: float, *, closes_runs: bool) -> None:
-    """A hub that has just started `closes_runs` of no node, since it could hear none."""
+    """Does all that is due. A hub that has just started has heard no node, and closes no runs."""
     if closes_runs:
         _work_off(database, nodes.silent_runs(now).limit(_ROWS_AT_ONCE), nodes.close)
     catch_up(database)
@@ -53,7 +53,7 @@ def _work_off(
 
 
 def _expire(database: Database, settings: Settings, now: float) -> None:
-    """Age counts up to the last run of a day ago, so a clock that leaps has a day to be mended."""
+    """Drops old data. Age counts from the last run of a day ago, in case the clock has jumped."""
     is_settled = runs.c.ended <= now - min(DAY, settings.keep_details)
     with database.reading() as db:
         now = db.scalar(select(func.max(runs.c.ended)).where(is_settled)) or 0

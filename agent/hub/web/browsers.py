@@ -20,7 +20,7 @@ from agent.hub.settings import WebSettings
 from agent.hub.tls import address_of, check_size
 from agent.hub.web.page import Page, message, redirect, sentence
 from agent.hub.web.sign_ins import SESSION_SECONDS, Person
-from agent.hub.web.site import PAGES, first_page
+from agent.hub.web.site import first_page
 from agent.pages.links import address
 from agent.records import Viewer
 from agent.runtime.sources import Sources
@@ -46,7 +46,7 @@ class Browsers:
     async def _answer(self, request: Request) -> Response:
         """A proxy may take the prefix off a path, or leave it on."""
         path = request.scope["path"]
-        if path == self._url.path and path.removeprefix("/") not in PAGES:
+        if path == self._url.path and not self._routes.site.has_page(path.removeprefix("/")):
             return _response(redirect(f"{path}/"))
         name = path.removeprefix(f"{self._url.path}/").removeprefix("/")
         try:

@@ -6,7 +6,7 @@ from sqlalchemy import func
 
 from agent.advice.recent import recent_advice
 from agent.advice.report import report_of
-from agent.advice.submission import Scope, told
+from agent.advice.submission import scope_of, told
 from agent.hub.questions import coverage, jobs, nodes, recent
 from agent.hub.questions.coverage import Coverage
 from agent.hub.state import State
@@ -43,11 +43,7 @@ def page(state: State, visit: Visit) -> Page:
     covered = Coverage(may_lack_nodes=True) if until else coverage.of_job(view, [job], cluster)
     if not found:
         return _absent(visit, job, view.unreadable or covered.absence)
-    scope = Scope(
-        has_all_sources=False if view.unreadable else not covered.may_lack_nodes or None,
-        array_tasks=covered.array_tasks,
-        nodes_missing=covered.nodes_missing,
-    )
+    scope = scope_of(covered._asdict(), has_error=bool(view.unreadable))
     settings = nodes.advice_settings(view, state.digests_accepted("login"))
     report, similar = report_of(found, scope, settings), None
     uid, name, its_cluster = (told(report.runs, field) for field in ("uid", "name", "cluster"))

@@ -10,12 +10,10 @@ from agent.hub.state import State
 from agent.hub.web import job, jobs, nodes, usage
 from agent.hub.web.page import Page, Visit, message, redirect, sentence
 from agent.pages.html import Visitor
-from agent.pages.links import address
+from agent.pages.links import NAVIGATION, address
 from agent.runs.usage import Selection
 from agent.serving.parameters import Parameters
 from agent.serving.replies import RefusalError
-
-PAGES = ("job", "jobs", "usage", "nodes")
 
 _OF_PERIOD = ("since", "until", "month", *Selection._fields, "skip")
 
@@ -32,13 +30,16 @@ class Site:
             "nodes": (nodes.page, ("state", "q", "skip")),
         }
 
+    def has_page(self, name: str) -> bool:
+        return name in self._pages
+
     def page(self, view: View, target: str, *, can_sign_out: bool) -> Page:
         """`target` is relative, such as ``job?id=812``."""
         name, _, query = target.partition("?")
         visitor = Visitor(user_name(view.rights.uid), can_sign_out)
         if name not in self._pages:
             # The usual links would lead nowhere from a deeper path.
-            links = [(each.title(), "../" * name.count("/") + each, False) for each in PAGES[1:]]
+            links = [(each.title(), "../" * name.count("/") + each, False) for each in NAVIGATION]
             return message(HTTPStatus.NOT_FOUND, "There is no such page", links=links)
         draw, names = self._pages[name]
         try:

@@ -31,7 +31,7 @@ class Caller:
         gpus: Callable[[], int | None],
     ) -> None:
         self.settings = settings
-        self._root = Root(root.path)  # a snapshot's root would save each config file whole
+        self._root = root.unrecorded()
         self._host = host
         self._gpus = gpus
         self._pool, self._file_pool = ThreadPool(), ThreadPool()
@@ -55,8 +55,15 @@ class Caller:
             return await self._on_disk(partial(job.scheduler.checks.read_files, self._root))
         return {}
 
-    async def ask(self, tracked: Job | Step, earlier: Reply | None, **manner: bool) -> Reply:
-        """`manner` has the flags of `Question`. It raises what `AskController` does."""
+    async def ask(
+        self,
+        tracked: Job | Step,
+        earlier: Reply | None,
+        *,
+        is_brief: bool = False,
+        is_alone: bool = False,
+    ) -> Reply:
+        """It raises what `AskController` does."""
         job = job_of(tracked)
         declared, host = job.reported.declared, self._host() or ""
         assert job.scheduler.ask_controller
@@ -69,9 +76,10 @@ class Caller:
             needs_gpus=declared is None or declared.gpu_ids is None,
             node_gpus=self._gpus(),
             is_late=job.origin.was_absent,
-            alias=job.first_reported("array_id") or job.first_reported("het_id"),
+            array_or_het_id=job.first_reported("array_id") or job.first_reported("het_id"),
             files=await self.files(job) if tracked is job else {},
-            **manner,
+            is_brief=is_brief,
+            is_alone=is_alone,
         )
         return await job.scheduler.ask_controller(question, self.settings, self._run)
 

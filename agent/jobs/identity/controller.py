@@ -54,7 +54,7 @@ class Controller:
     """One call at a time, jobs before steps, and none for a job or a step whose end is written.
 
     That is for `enabled: true`; `BriefCalls` has the default. Without `spread` it waits for no
-    window and makes none of those, as suits a command that a person runs on one node.
+    window and makes no brief calls, as suits a command that a person runs on one node.
     """
 
     def __init__(self, caller: Caller, sources: Sources, *, spread: bool) -> None:

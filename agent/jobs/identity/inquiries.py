@@ -8,8 +8,9 @@ from agent.jobs.identity.answers import Answer, More
 from agent.jobs.identity.controller import Controller
 from agent.jobs.job import Job, Step
 from agent.jobs.lifecycle.state import Phase
-from agent.node.accounts import Lookup, user_name
+from agent.node.accounts import user_name
 from agent.node.root import Root
+from agent.runtime.lookup import Lookup
 from agent.runtime.sources import Sources
 from agent.runtime.threads import ThreadPool
 from agent.schedulers.declared import outcomes

@@ -12,7 +12,7 @@ from agent.jobs.lifecycle.state import Line
 from agent.jobs.usage import meter, offsets
 from agent.node.processes import earliest_start
 from agent.records import JobRecord, Offsets, StepRecord
-from agent.runs.clock import step_between
+from agent.runs.clock import jump_between
 from agent.schedulers import declared
 from agent.schedulers.registry import BUILT_IN
 
@@ -27,11 +27,11 @@ class EarlierRecord(NamedTuple):
 def resume(tracked: Job | Step, earlier: EarlierRecord, epoch: float, now: float) -> None:
     last, end = earlier
     if last:
-        _restore(tracked, last, epoch - step_between(last.boot_time, epoch), now)
+        _restore(tracked, last, epoch - jump_between(last.boot_time, epoch), now)
     elif isinstance(end, JobRecord) and tracked.cgroup and not tracked.reported.declared:
         _set_origin(tracked.measured_by, offsets=offsets.less(end))
         if end.read_time is not None:
-            read_at = end.read_time - epoch + step_between(end.boot_time, epoch)
+            read_at = end.read_time - epoch + jump_between(end.boot_time, epoch)
             _set_origin(tracked.measured_by, began_at=min(read_at, now))
 
 

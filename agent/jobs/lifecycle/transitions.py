@@ -39,7 +39,7 @@ class Transitions:
         self._clock = clock
         self._declarations = Declarations(index)
         self._exits = TaskExits()
-        self._finals = FinalReadings()
+        self._final_readings = FinalReadings()
         self._deadlines: dict[Job | Step, float] = {}
         self._young_readings: Timers[Step] = Timers()
         self._changed: dict[Job | Step, None] = {}  # in the current or latest round
@@ -71,13 +71,13 @@ class Transitions:
         self._exits.collect()
         for step in self._exits.exited:
             with self._sources.isolate(step.source):
-                self._finals.read_at_exit(step, self._clock())
+                self._final_readings.read_at_exit(step, self._clock())
 
     def begin_round(self) -> None:
         self._changed_before, self._changed = self._changed, {}
         for step in self._exits.exited:
             with self._sources.isolate(step.source):
-                if self._finals.confirm_exit(step, self._clock()):
+                if self._final_readings.confirm_exit(step, self._clock()):
                     self.advance(step, _FINAL_READING)
 
     def end_round(self) -> None:
@@ -99,7 +99,9 @@ class Transitions:
                 self._index.renew_keys(step, key, job_key)
                 self._read_state(step, seen_live=seen_live)
                 self._lookups.note_event(step, now)
-                was_read = step.readings.has_all_counters or self._finals.is_recent(step, now)
+                was_read = step.readings.has_all_counters or self._final_readings.is_recent(
+                    step, now
+                )
                 if tasks_moved and not was_read:
                     self.advance(step, Signal.TASKS_MISSED)
             case seen.Gone(path):
@@ -184,7 +186,7 @@ class Transitions:
             if job.cgroup and job.life.phase is not Phase.PENDING:
                 self._follow_tasks(job, seen_live=seen_live)
             if not job.has_directory and all(step.life.phase is Phase.ENDED for step in job.steps):
-                if seen_live and self._finals.is_recent(job, self._clock()):
+                if seen_live and self._final_readings.is_recent(job, self._clock()):
                     self.advance(job, _FINAL_READING)
                 if not job.declaration.subject:
                     self.advance(job, Removed(seen_live=seen_live))
@@ -233,7 +235,7 @@ class Transitions:
         """A job has tasks for as long as one of its steps may have."""
         populated, has_all = bool(unfinished_steps(job)), False
         with self._sources.isolate(job.source):
-            has_all = self._finals.read_after_last_step(job, self._clock())
+            has_all = self._final_readings.read_after_last_step(job, self._clock())
         self.advance(job, Read(populated=populated, has_all_counters=has_all, seen_live=seen_live))
 
     def _read_state(self, step: Step, *, seen_live: bool) -> None:
@@ -296,7 +298,7 @@ class Transitions:
         if isinstance(tracked, Step):
             meter.discard_early_readings(tracked)
             self.advance(tracked, Removed(seen_live=seen_live))
-            self._finals.note_end(tracked, self._clock())
+            self._final_readings.note_end(tracked, self._clock())
             if not tracked.life.complete and tracked.job.life.phase is Phase.EMPTY:
                 # Tasks may have run since the job was last read.
                 self.advance(tracked.job, Read(populated=True, seen_live=seen_live))

@@ -1,16 +1,16 @@
 """The moments that a record gives: a start, a last reading and an end."""
 
 from agent.jobs.job import Job, Step
-from agent.runs.clock import step_between
+from agent.runs.clock import jump_between
 
 
 def start_time(tracked: Job | Step, epoch: float) -> float | None:
-    """The time of day by the clock as it stands now, so that a step of it is no part of an age."""
+    """The start by the present wall clock, so that setting the clock does not change an age."""
     start, first_task_at = tracked.origin.start_time, tracked.measured_by.first_task_at
     if start is None or first_task_at is None:
         return start
-    step = step_between(start - first_task_at, epoch)
-    return round(start + step, 3) if step else start
+    jump = jump_between(start - first_task_at, epoch)
+    return round(start + jump, 3) if jump else start
 
 
 def read_at(tracked: Job | Step) -> float | None:

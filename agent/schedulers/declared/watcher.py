@@ -46,7 +46,9 @@ class DeclarationWatcher:
         self._root = root
         self._is_daemon = is_daemon  # a user's command does without the private files
         self._is_snapshot = False
-        self._past: dict[tuple[Subject, str], None] = {}  # the instances that have been removed
+        self._removed_instances: dict[
+            tuple[Subject, str], None
+        ] = {}  # the instances that have been removed
         self._sources = sources
         self._expire_seconds = math.inf
         self._files: dict[Subject, Declaration | None] = {}  # None if expired or never readable
@@ -103,9 +105,9 @@ class DeclarationWatcher:
             before, now = self._files.get(subject), self._read(subject)
             if before and not _is_same_run(before, now):
                 removed.append(Removed(subject, has_expired=not now and subject in self._files))
-                self._past[subject, before.instance] = None
-                if len(self._past) > MAX_PAST_INSTANCES:
-                    del self._past[next(iter(self._past))]
+                self._removed_instances[subject, before.instance] = None
+                if len(self._removed_instances) > MAX_PAST_INSTANCES:
+                    del self._removed_instances[next(iter(self._removed_instances))]
             if now and now != before:
                 made.append(self._made(subject, now))
         return removed + made
@@ -113,7 +115,9 @@ class DeclarationWatcher:
     def _made(self, subject: Subject, declaration: Declaration) -> Made:
         """The event of a declaration. With no new `instance`, its file identifies it."""
         stamp, modified = self._stamps[subject]
-        is_unique = declaration.instance and (subject, declaration.instance) not in self._past
+        is_unique = (
+            declaration.instance and (subject, declaration.instance) not in self._removed_instances
+        )
         identity = declaration.instance if is_unique else stamp
         return Made(subject, declaration, identity, None if self._is_snapshot else modified)
 
@@ -128,7 +132,9 @@ class DeclarationWatcher:
                 if self._has_expired(modified):
                     declaration = None
                 else:
-                    declaration = self._whole(subject, files.read(self._root, subject), stamp)
+                    declaration = self._with_private_part(
+                        subject, files.read(self._root, subject), stamp
+                    )
                     self._stamps[subject] = stamp, modified
             except MissingError:
                 self._files.pop(subject, None)
@@ -141,7 +147,9 @@ class DeclarationWatcher:
         self._files[subject] = declaration
         return declaration
 
-    def _whole(self, subject: Subject, public: Declaration, stamp: object) -> Declaration:
+    def _with_private_part(
+        self, subject: Subject, public: Declaration, stamp: object
+    ) -> Declaration:
         """The declaration with its private fields, or without if their file cannot be read."""
         source, before = f"declared {subject.private_file}", self._files.get(subject)
         if not public.has_private_file:

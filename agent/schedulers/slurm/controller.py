@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from agent.errors import SourceError
 from agent.records import Request
-from agent.schedulers.questions import Question, Reply, Run, UnknownJobError
+from agent.schedulers.questions import Question, Reply, RunProgram, UnknownJobError
 from agent.schedulers.reported import ReportedAllocation
 from agent.schedulers.slurm import gres, request, scontrol
 
@@ -30,7 +30,7 @@ _HIDDEN = (
 )
 
 
-async def ask(question: Question, settings: "ControllerSettings", run: Run) -> Reply:
+async def ask(question: Question, settings: "ControllerSettings", run: RunProgram) -> Reply:
     command = [settings.scontrol, *_FLAGS]
     try:
         return await (_ask_job if question.step is None else _ask_step)(question, command, run)
@@ -44,7 +44,7 @@ async def ask(question: Question, settings: "ControllerSettings", run: Run) -> R
         return Reply()  # Slurm forgets a step as soon as it ends
 
 
-async def _ask_job(question: Question, command: list[str], run: Run) -> Reply:
+async def _ask_job(question: Question, command: list[str], run: RunProgram) -> Reply:
     if (earlier := question.earlier) and earlier.ask_again_as:
         details = [] if question.is_brief else ["--details"]
         text = await run([*command, *details, "show", "job", earlier.ask_again_as])
@@ -60,9 +60,9 @@ async def _ask_job(question: Question, command: list[str], run: Run) -> Reply:
         )
     if question.is_alone and _needs_details(question, may_have_gpus=question.node_gpus != 0):
         command = [*command, "--details"]
-    text = await run([*command, "show", "job", question.alias or question.job])
+    text = await run([*command, "show", "job", question.array_or_het_id or question.job])
     reply = _first_reply(text, question)
-    return replace(reply, own_id=question.alias)
+    return replace(reply, own_id=question.array_or_het_id)
 
 
 def _parse(text: str, question: Question) -> scontrol.Job:
@@ -77,11 +77,13 @@ def _parse(text: str, question: Question) -> scontrol.Job:
 
 def _array_size(reported: ReportedAllocation, text: str, question: Question) -> int | None:
     """The array's size, which Slurm shows only when asked by the id of its last task."""
-    is_last = not question.alias and (reported.array_id or "").startswith(f"{question.job}_")
+    is_last = not question.array_or_het_id and (reported.array_id or "").startswith(
+        f"{question.job}_"
+    )
     return request.array_size(text, question.files, time.time()) if is_last else None
 
 
-async def _ask_step(question: Question, command: list[str], run: Run) -> Reply:
+async def _ask_step(question: Question, command: list[str], run: RunProgram) -> Reply:
     of_job, step = question.earlier or Reply(), question.step or ""
     # An array's last task has the array's own id, under which Slurm lists every task's steps.
     array_id = of_job.reported.array_id or ""
@@ -99,14 +101,14 @@ def _first_reply(text: str, question: Question) -> Reply:
         return Reply(
             reported=replace(ids, request=Request(array_tasks=_array_size(ids, text, question))),
             nodes=scontrol.node_count(text),
-            ask_again_as=ids.alias,
+            ask_again_as=ids.array_or_het_id,
         )
     job = _parse(text, question)
     if job.has_shares or not job.is_placed or question.is_late or question.is_brief:
         return _with_share(job, question)
     # An exclusive job gets all of a node's GPUs without asking for any.
     may_have_gpus = question.node_gpus != 0 or gres.is_requested_in(text)
-    own_id = question.alias or question.job
+    own_id = question.array_or_het_id or question.job
     return replace(
         _reply(job, question),
         reported=replace(job.reported, gpu_ids=None if may_have_gpus else ()),

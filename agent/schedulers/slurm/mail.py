@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from agent.formats import hostlist
 from agent.formats.slurm_syntax import parse_time
 from agent.records import Run
-from agent.runs.accounted import MAX_CLOCK_SKEW_SECONDS
+from agent.runs.accounted import MAX_CONTROLLER_SKEW_SECONDS
 from agent.runs.figures import span_of
 from agent.schedulers.reported import Outcome
 from agent.schedulers.slurm.endings import Standing
@@ -40,7 +40,7 @@ class EndedJob(NamedTuple):
 
     def latest(self, own: Sequence[Run]) -> list[Run]:
         """Without the runs before a requeue."""
-        since = self.start_time - MAX_CLOCK_SKEW_SECONDS
+        since = self.start_time - MAX_CONTROLLER_SKEW_SECONDS
         return [run for run in own if (span_of(run) or (0, 0))[1] >= since]
 
     def has_all_ends(self, own: Sequence[Run]) -> bool:
@@ -99,7 +99,7 @@ def ended_job(subject: str, env: Mapping[str, str], now: float) -> EndedJob | No
 
 
 def _start_time(numbers: Mapping[str, str], env: Mapping[str, str], now: float) -> float:
-    """Slurm 22.05 tells only for how long it ran. A mail that is very late then goes plain."""
+    """Slurm 22.05 tells only for how long it ran. A very late mail then matches no run."""
     if start := numbers.get("SLURM_JOB_START_TIME"):
         return int(start)
     with suppress(KeyError, ValueError):

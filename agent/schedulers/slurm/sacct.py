@@ -1,4 +1,4 @@
-"""Asks Slurm's accounting: a command about one job, and the hub about all. No agent does."""
+"""Runs `sacct`: for one job in a command, and for all jobs in the hub. The daemon never does."""
 
 import asyncio
 import os

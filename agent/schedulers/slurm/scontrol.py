@@ -49,7 +49,7 @@ class Job(NamedTuple):
     threads_per_cpu: int | None = None
 
 
-class _Share(NamedTuple):
+class _NodeAllocation(NamedTuple):
     """What a job has on each of some nodes. `cpu_ids` lists every thread of each of its cores."""
 
     nodes: str
@@ -66,9 +66,9 @@ def ids_in_listing(text: str, job: str) -> ReportedAllocation | None:
     taken from one. Nothing that a user wrote comes before the first job's ids.
     """
     listed = [(id_, _ids(*others)) for id_, *others in _HEADER.findall(text)]
-    if len(listed) < 2 or not listed[0][1].alias:
+    if len(listed) < 2 or not listed[0][1].array_or_het_id:
         return None
-    return next((ids for id_, ids in listed if id_ == job and ids.alias), None)
+    return next((ids for id_, ids in listed if id_ == job and ids.array_or_het_id), None)
 
 
 def _ids(
@@ -162,16 +162,18 @@ def _is_first(text: str, node: str) -> bool:
         return False
 
 
-def _shares(text: str) -> list[_Share]:
+def _shares(text: str) -> list[_NodeAllocation]:
     """The nodes' shares, which come together before `MinCPUsNode`. Any other is a forgery."""
     lines, after = list(_SHARE.finditer(text)), at_most_one(_AFTER_SHARES, text, "MinCPUsNode")
     for share, following in pairwise([*lines, after] if after else lines):
         if text.find("\n", share.end()) + 1 != following.start():
             raise ValueError(forged("a Nodes line out of place"))
-    return [_Share(each[1], each[2], each[3] or "", each[4]) for each in lines]
+    return [_NodeAllocation(each[1], each[2], each[3] or "", each[4]) for each in lines]
 
 
-def _threads_per_cpu(here: _Share, shares: list[_Share], job_cpus: int | None) -> int | None:
+def _threads_per_cpu(
+    here: _NodeAllocation, shares: list[_NodeAllocation], job_cpus: int | None
+) -> int | None:
     """The threads in one of Slurm's CPUs, which is a core where `CPUs` is set to the cores."""
     if any(item.isdigit() for item in here.cpu_ids.split(",")[:-1]):
         return 1  # a core with several threads would be a range

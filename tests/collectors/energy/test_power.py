@@ -62,6 +62,13 @@ def test_rapl_that_went_unread_for_long_may_have_wrapped_twice(node, metering):
     assert (power(agent.tick()), failures(agent)) == ((300, "rapl"), {})
 
 
+def test_a_rapl_counter_that_steps_back_has_not_wrapped(node, metering):
+    rapl(node, "0", 5000)
+    agent = metering()
+    rapl(node, "0", 4999)
+    assert power(agent.tick()) == (None, "rapl")
+
+
 def test_a_counter_that_stands_still_is_no_figure(node, metering):
     rapl(node, "0", 0)
     assert power(metering().tick()) == (None, "rapl")

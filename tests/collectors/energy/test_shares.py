@@ -62,6 +62,28 @@ def test_a_neighbour_between_two_ticks_is_enough_and_has_no_figure_itself(node, 
     assert energy(agent.tick(25).jobs["7"]) == (3000, "apportioned", 30)
 
 
+def test_a_jobs_last_seconds_count_at_its_share_if_a_neighbour_has_come(node, metering):
+    job = running(node, 7, "0-3")
+    agent = metering().tick()
+    running(node, 8, "4-15")
+    agent.tracking.wait(20)
+    assert energy(agent.end(job)) == (30 * 400 + 20 * 100, "apportioned", 50)
+
+
+def test_a_tick_that_was_mostly_before_a_job_does_not_stand_for_its_last_seconds(node, metering):
+    agent = metering()
+    agent.tracking.wait(29)
+    job = running(node, 7, "0-3")
+    agent.tick(1).tracking.wait(28)
+    assert energy(agent.end(job)) == (400, "measured", 1)
+
+
+def test_a_gpu_that_is_not_read_is_not_charged_to_the_neighbours(node, metering):
+    declare(node, 7, gpus=("0",))
+    running(node, 7, "0-1"), running(node, 8, "2-15")
+    assert [job["energy_joules"] for job in metering().tick().jobs.values()] == [None, None]
+
+
 def test_jobs_that_follow_each_other_within_a_tick_each_had_the_node_alone(node, metering):
     first = running(node, 7, "0-15")
     agent = metering().tick()
@@ -117,7 +139,9 @@ def test_the_shares_and_the_idle_part_add_up_to_the_meter(node, track, seed):
         if chance.random() < 0.3:
             cray(node, joules := joules + chance.randrange(1, 9000))
             keys = (job["job_key"] for job in agent.jobs.values())
-            agent.tick(1, gpu_watts_by_job={key: chance.choice([0, 50, 900]) for key in keys})
+            agent.tick(
+                1, gpu_watts=1, gpu_watts_by_job={key: chance.choice([0, 50, 900]) for key in keys}
+            )
     for job in jobs.values():
         agent.end(job)
     cray(node, joules := joules + 10**6)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agent.collectors.gpus.driver import amd, kfd
-from agent.collectors.gpus.driver.poller import Poller
+from agent.collectors.gpus.driver.poller import GpuPoller
 from agent.collectors.gpus.messages import Request
 from agent.errors import SourceError
 from agent.node.root import Root
@@ -169,8 +169,8 @@ def test_the_readings_do_not_fall_in_step_with_work_that_repeats_at_their_interv
     addresses = {"amd": (AmdGpu(node, 0).address,)}
     request = Request(root=str(node.path), addresses=addresses, interval=5, timeout=5)
     random.seed(1)
-    with closing(Poller(request)) as rounds:
-        moments = list(accumulate(rounds.next_interval() for _ in range(2000)))
+    with closing(GpuPoller(request)) as poller:
+        moments = list(accumulate(poller.next_interval() for _ in range(2000)))
     assert moments[-1] == pytest.approx(5 * 2000, rel=0.02)
     assert sum(moment % 5 < 1 for moment in moments) == pytest.approx(2000 / 5, rel=0.25)
 

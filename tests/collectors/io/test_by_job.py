@@ -93,6 +93,8 @@ def test_each_job_has_the_whole_nodes_figures_of_the_ticks_that_it_saw_whole(
         "seconds": 90,
         "alone_seconds": 30,
         "network_bytes": 15_000,
+        "network_seconds": 90,
+        "storage_seconds": 90,
         "storage_bytes": 9003,
         "storage_operations": 1803,
         "file_systems": (load | {"operation_seconds": 18},),
@@ -101,3 +103,14 @@ def test_each_job_has_the_whole_nodes_figures_of_the_ticks_that_it_saw_whole(
     assert pick(agent.jobs["8"]["node_io"], "seconds", "storage_bytes") == (30, 3001)
     assert own_io(agent.jobs["7"]) == (None, None)
     assert agent.restarted(track, node, after=100).jobs["7"]["node_io"] == expected
+
+
+def test_the_time_in_which_a_source_fails_is_not_counted_as_time_with_no_traffic(node, busy_node):
+    agent, set_turn = busy_node
+    node.job(7).step(0)
+    for turn in (1, 2, 3):
+        set_turn(turn)
+        if turn == 3:
+            (node.path / "proc/self/mountstats").unlink()
+        agent.tick()
+    assert pick(agent.jobs["7"]["node_io"], "network_seconds", "storage_seconds") == (60, 30)

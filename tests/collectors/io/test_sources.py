@@ -51,6 +51,18 @@ def test_mounts_that_share_a_superblock_count_once(node, metering):
     }
 
 
+def test_automounts_go_by_their_automounters_directory_and_so_name_no_user(node, metering):
+    devices = {"/home/alice": 52, "/home/bob": 53}
+    lines = (f"9 8 0:{n} / {at} rw shared:7 - nfs4 fs:{at} rw" for at, n in devices.items())
+    node.write(
+        "proc/self/mountinfo", "\n".join(["8 1 0:40 / /home rw - autofs auto.home rw", *lines])
+    )
+    meters.nfs(node, *map(nfs_mount, devices))
+    agent = metering()
+    meters.nfs(node, *(nfs_mount(point, read=300) for point in devices))
+    assert rates(agent.tick()) == {("nfs", "/home"): (20, 0, 0, None)}
+
+
 def test_an_automount_may_come_late_and_begin_again_from_zero(node, metering):
     meters.nfs(node)
     agent = metering()

@@ -158,7 +158,7 @@ def test_one_jobs_trouble_costs_no_other_its_programs(cli, node, bound, monkeypa
         return read_job(root, steps, *more)
 
     monkeypatch.setattr(watched, "read_job", read)
-    monkeypatch.setattr(collector, "MAX_ROUND_SECONDS", 0.5)
+    monkeypatch.setattr(collector, "MAX_READ_SECONDS", 0.5)
     jobs = map(json.loads, cli("jobs", "--json", "--root", node).out.splitlines())
     released.set()
     assert [job["program"] for job in jobs] == [None, "other"]

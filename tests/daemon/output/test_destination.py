@@ -30,7 +30,7 @@ def channel(request, monkeypatch, tmp_path):
         ends = [os.open(path, os.O_RDONLY | os.O_NONBLOCK)]
     else:
         ends = os.pipe() if request.param == "pipe" else [s.detach() for s in socket.socketpair()]
-        monkeypatch.setattr(destination, "_STDOUT", ends[1])
+        monkeypatch.setattr(destination, "STDOUT", ends[1])
     os.set_blocking(ends[0], False)
     output = Destination(path)
     with open(ends[0], "rb") as reader:
@@ -103,7 +103,7 @@ def test_a_line_that_cannot_be_taken_back_is_completed_when_there_is_room(tmp_pa
 def test_half_a_line_from_a_crash_is_ended_in_standard_output_too(save, monkeypatch):
     log = save("log", "half")
     with log.open("ab") as appended:
-        monkeypatch.setattr(destination, "_STDOUT", appended.fileno())
+        monkeypatch.setattr(destination, "STDOUT", appended.fileno())
         output = Destination(None)
         while not output.write([b"whole\n"]):
             pass

@@ -14,9 +14,10 @@ from agent.cli import complain
 from agent.cli.commands.cluster import reach
 from agent.cli.options import parse_filter
 from agent.cli.query import print_json
-from agent.cluster.answers import ANSWERS, folded, summaries
+from agent.cluster.answers import ANSWERS, summaries
 from agent.cluster.outcomes import Outcome
 from agent.errors import printable
+from agent.formats.by_host import folded
 from agent.formats.words import ONLY_YOUR_OWN
 
 EXAMPLE = "node-agent cluster {action} -w 'gpu[001-128]'"

@@ -11,13 +11,14 @@ import msgspec
 from agent.cli import complain, options
 from agent.cli.commands.cluster import reach
 from agent.cli.query import print_json
-from agent.cluster.answers import Health, Resources, folded
+from agent.cluster.answers import Health, Resources
 from agent.cluster.evaluation import Node, Request
 from agent.cluster.fit import NoFitError, fit
 from agent.cluster.nodes_file import Listed, read_nodes_file
 from agent.cluster.outcomes import Outcome
 from agent.cluster.site import Site
 from agent.errors import SourceError, UsageError
+from agent.formats.by_host import folded
 from agent.formats.units import parse_count, parse_positive
 from agent.formats.words import counted
 

@@ -1,6 +1,7 @@
 """Act as a forwarder: query this node and its subtree. The request comes on standard input."""
 
 import argparse
+import os
 import subprocess
 import sys
 import threading
@@ -14,6 +15,7 @@ from agent.cluster.routing import MAX_DEPTH, depth_of, hosts_in
 from agent.errors import UsageError
 from agent.formats.json_text import json_line
 from agent.formats.units import MIB
+from agent.paths import LOCAL_VARIABLE
 
 EXAMPLE = "node-agent cluster relay < request.json"
 
@@ -45,11 +47,12 @@ def _ask_local_agent(relay: Relay) -> Outcome:
         socket = socket.replace("%h", relay.host)
     status, out, err = 0, b"", b""
     flags = [f"--socket={socket}"] if socket else []
+    env = os.environ | {LOCAL_VARIABLE: "1"}
     for query in relay.queries:
         argv = [sys.executable, "-I", "-m", "agent", *query, *flags]
         try:
             done = subprocess.run(
-                argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout
+                argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, env=env
             )
         except subprocess.TimeoutExpired:
             return timed_out(relay.host, timeout)

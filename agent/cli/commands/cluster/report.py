@@ -14,9 +14,9 @@ from agent.advice.submission import Scope
 from agent.cli import complain, job_runs, options
 from agent.cli.commands.cluster import reach
 from agent.cli.commands.report import add_html, check_form, print_report
-from agent.cluster.answers import folded
 from agent.cluster.outcomes import check_host
 from agent.errors import AgentError
+from agent.formats.by_host import folded
 from agent.records import Run
 from agent.runs.ids import as_written
 from agent.schedulers.slurm.placement import nodes_of

@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from agent.collectors.gpus.messages import GpuId, Xid, in_pci_order
+from agent.collectors.gpus.messages import GpuId, Xid
+from agent.collectors.gpus.track import Track
+from agent.node.pci import in_pci_order
 from agent.records import GpuTotals, GpuUse
 from agent.runs.figures import highest
 from agent.runs.gpu_fields import gpu_fields, of_whole_life, rounded_sum
-from agent.runs.gpu_totals import Figures, Track
+from agent.runs.gpu_totals import Figures
 
 _MAX_XIDS = 8
 
@@ -33,18 +35,18 @@ class _Track(Track, kw_only=True):
     idle_seconds: float | None = None  # since it was last busy, or its work was unclear
     xids: tuple[int, ...] = ()
 
-    def take(self, share: GpuPart | None) -> None:
-        if share is None:
+    def take(self, part: GpuPart | None) -> None:
+        if part is None:
             self.latest = None
             return
-        self.add(share.figures, share.seconds)
-        idle = share.figures.idle
+        self.add(part.figures, part.seconds)
+        idle = part.figures.idle
         self.idle_seconds = (
-            None if idle is None else round((self.idle_seconds or 0) + share.seconds, 3) * idle
+            None if idle is None else round((self.idle_seconds or 0) + part.seconds, 3) * idle
         )
-        self.mem_total = share.mem_total_bytes or self.mem_total
-        self.has_had_processes |= share.has_processes
-        self.mem_used, self.mem_peak = share.mem_bytes, highest(self.mem_peak, share.mem_bytes)
+        self.mem_total = part.mem_total_bytes or self.mem_total
+        self.has_had_processes |= part.has_processes
+        self.mem_used, self.mem_peak = part.mem_bytes, highest(self.mem_peak, part.mem_bytes)
 
     @property
     def opened(self) -> bool | None:
@@ -119,12 +121,12 @@ class GpuMeter:
                 del self._tracks[gpu]
         self._unnamed = count if named is None else 0
 
-    def add(self, shares: Mapping[GpuId, GpuPart], of_any_other: GpuPart | None) -> None:
-        """A GPU of its own that has no share could not be read."""
-        for gpu in (gpu for gpu, share in shares.items() if share.has_processes):
+    def add(self, parts: Mapping[GpuId, GpuPart], of_any_other: GpuPart | None) -> None:
+        """A GPU of its own that has no part could not be read."""
+        for gpu in (gpu for gpu, part in parts.items() if part.has_processes):
             self._track(gpu)
         for gpu, track in self._tracks.items():
-            track.take(shares.get(gpu))
+            track.take(parts.get(gpu))
         self._any_other.take(of_any_other)
         amounts = [track.mem_used for track in self._tracks.values() if track.latest]
         if amounts or self._unnamed:

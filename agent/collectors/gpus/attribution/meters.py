@@ -85,7 +85,7 @@ class Meters:
         if contradiction := _contradiction(names, given, gpus):
             given, gpus = _occupancies(inventory._replace(order=None), names, owners)
 
-        of_any_other = None if inventory.may_hide_work else _share_of_any_other(gpus.values())
+        of_any_other = None if inventory.may_hide_work else _part_of_any_other(gpus.values())
         for consumer in consumers:
             meter = self._meters.setdefault(consumer.key, GpuMeter())
             if not consumer.step and (own := names[consumer.job]) is not None:
@@ -163,7 +163,7 @@ def _contradiction(
     return None
 
 
-def _share_of_any_other(gpus: Iterable[Occupancy]) -> GpuPart | None:
+def _part_of_any_other(gpus: Iterable[Occupancy]) -> GpuPart | None:
     """What a job or a step did on a GPU that it has no process on, whichever that may be."""
     candidates = list(gpus)
     read = [each.device for each in candidates if each.device.processes is not None]
@@ -179,7 +179,7 @@ def _measure(
     meter: GpuMeter, consumer: Consumer, gpus: Mapping[GpuId, Occupancy], of_other: GpuPart | None
 ) -> None:
     own = (gpu for gpu in gpus if gpu in meter.gpus or gpus[gpu].has_processes_of(consumer))
-    shares = {
-        gpu: share for gpu in own if (share := gpus[gpu].share(consumer, is_first=meter.is_new))
+    parts = {
+        gpu: part for gpu in own if (part := gpus[gpu].part_of(consumer, is_first=meter.is_new))
     }
-    meter.add(shares, of_other._replace(seconds=0) if of_other and meter.is_new else of_other)
+    meter.add(parts, of_other._replace(seconds=0) if of_other and meter.is_new else of_other)

@@ -55,7 +55,7 @@ class Occupancy:
     def has_processes_of(self, consumer: Consumer) -> bool:
         return consumer in self._own
 
-    def share(self, consumer: Consumer, *, is_first: bool) -> GpuPart | None:
+    def part_of(self, consumer: Consumer, *, is_first: bool) -> GpuPart | None:
         """None if the GPU was not read. A first reading is partly of the time before `consumer`."""
         device, own = self.device, self._own.get(consumer, [])
         if device.processes is None:

@@ -13,13 +13,13 @@ from agent.collectors.gpus.driver.kfd import parse_number
 from agent.collectors.gpus.messages import Call, Condition, Device, Process, Request, Trace, Xid
 from agent.errors import MissingError, SourceError, printable
 from agent.formats.words import counted
+from agent.node.pci import PCI_DEVICES
 from agent.node.root import Root
 
 T = TypeVar("T")
 
 VENDOR = "amd"
 
-_PCI = "sys/bus/pci/devices"
 # Where `gpu_metrics` has its 64 bits of energy, by its version. Later ones have no fixed place.
 _ENERGY_AT = {(1, minor): 24 for minor in (1, 2, 3, 4, 7, 8)} | {(1, 5): 88, (1, 6): 16}
 _JOULES_A_UNIT = 2**-16
@@ -91,7 +91,7 @@ class _Gpu:
         self.call = ""
         self._root = root
         self._address = address
-        self._directory = f"{_PCI}/{address}"
+        self._directory = f"{PCI_DEVICES}/{address}"
         self._trace = trace
         self._error: str | None = None
         self._last: tuple[float, float | None] | None = None  # the time, and the energy so far
@@ -220,7 +220,7 @@ def parse_ras(text: str) -> ErrorCounts | None:
 
 def _other_dies(root: Root, addresses: Sequence[str]) -> dict[str, str | None]:
     """For each die of an MI250, the other on its card, which is its neighbor on the bus."""
-    ids = {each: root.if_readable(f"{_PCI}/{each}/device", str.strip) for each in addresses}
+    ids = {each: root.if_readable(f"{PCI_DEVICES}/{each}/device", str.strip) for each in addresses}
     dies = [address for address in addresses if ids[address] in _TWO_DIE_IDS]
     if len(dies) % 2:
         return dict.fromkeys(dies)
@@ -233,7 +233,7 @@ def _parse_name(text: str) -> str | None:
 
 def _names(root: Root, below_pci: str) -> list[str]:
     try:
-        return root.names(f"{_PCI}/{below_pci}")
+        return root.names(f"{PCI_DEVICES}/{below_pci}")
     except SourceError:
         return []
 

@@ -13,7 +13,7 @@ from itertools import count
 
 import msgspec
 
-from agent.collectors.gpus.driver.poller import Poller
+from agent.collectors.gpus.driver.poller import GpuPoller
 from agent.collectors.gpus.kernel_log import logged_xids
 from agent.collectors.gpus.messages import KernelLog, Message, Request
 from agent.node.root import Root
@@ -39,24 +39,24 @@ def _work(request: Request, stop: threading.Event) -> None:
     try:
         if "nvidia" in request.addresses and (xids := logged_xids(Root(request.root))):
             _send(KernelLog(xids))
-        rounds = Poller(request, _send if request.traces else None)
+        poller = GpuPoller(request, _send if request.traces else None)
         for number in count(1):
-            due = time.monotonic() + rounds.next_interval()
-            _send(rounds.read())
-            if number == request.readings or not rounds.gpus or not _wait(due, rounds, stop):
+            due = time.monotonic() + poller.next_interval()
+            _send(poller.read())
+            if number == request.readings or not poller.gpus or not _wait(due, poller, stop):
                 break
-        rounds.close()
+        poller.close()
     except Exception:
         traceback.print_exc()
         os._exit(1)
     os._exit(0)
 
 
-def _wait(due: float, rounds: Poller, stop: threading.Event) -> bool:
+def _wait(due: float, poller: GpuPoller, stop: threading.Event) -> bool:
     """Pass on the Xids until the next reading is due. Returns whether to make it."""
     while True:
         is_stopped = stop.wait(min(_XID_SECONDS, max(0, due - time.monotonic())))
-        for xid in rounds.xids():
+        for xid in poller.xids():
             _send(xid)
         if is_stopped or time.monotonic() >= due:
             return not is_stopped

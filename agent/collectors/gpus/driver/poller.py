@@ -27,7 +27,7 @@ from agent.node.root import Root
 CONDITION_EVERY = 12  # readings, so once a minute by default
 
 
-class Poller:
+class GpuPoller:
     def __init__(
         self,
         request: Request,

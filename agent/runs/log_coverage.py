@@ -10,12 +10,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from agent.runs.figures import MAX_SILENCE_SECONDS
 from agent.runs.job_line import JobLine
 from agent.runs.log_reader import time_of
 from agent.runs.periods import Period
 
 EVENTS = (b"node_sample", b"agent_started", b"lines_dropped")
-MAX_SILENCE_SECONDS = 3600.0
 
 _BLOCK_SECONDS = 6 * 3600  # a running agent that has no line in a whole block has lost some
 
@@ -48,7 +48,7 @@ class _Agent(Struct, gc=False):
 _decode = msgspec.json.Decoder(_NodeLine).decode
 
 
-class NodeLives:
+class LogCoverage:
     def __init__(self) -> None:
         self.drops: list[float] = []  # when agents said that they had dropped starts or ends
         self._now = time.time()  # no node whose clock is ahead makes the others seem silent
