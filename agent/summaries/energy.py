@@ -21,16 +21,16 @@ def energy_of(jobs: Sequence[JobEnded], noun: str = "node") -> str | None:
     if seen and wall and seen < MIN_ENERGY_COVERAGE * wall:
         words += f" in the {percent(100 * seen / wall)} of its time that was read"
     meters = dict.fromkeys(power_meter(job.energy_source or "") for job in known)
-    return f"{words}, {_basis(known)}. The meter is {'; and '.join(meters)}."
+    return f"{words}, {_basis(known, noun)}. The meter is {'; and '.join(meters)}."
 
 
-def _basis(jobs: Sequence[JobEnded]) -> str:
+def _basis(jobs: Sequence[JobEnded], noun: str) -> str:
     if not (shared := [job for job in jobs if job.energy_basis != "measured"]):
         return f"measured, since it had its node{'s' * (len(jobs) > 1)} alone"
     first, *others = {None if job.cpu_clamped else job.cpu_scaling for job in shared}
     share = f" ({percent(first)})" if first and not others else ""
-    what = f"its CPUs' share{share} of the node's"
+    what = f"its CPUs' share{share} of the node's energy"
     if any(job.gpu_use for job in shared):
-        what = f"its own GPUs', and its CPUs' share{share} of the rest"
-    where = "where" if len(shared) < len(jobs) else "once"
-    return f"apportioned: {where} it shared a node, it got {what}"
+        what = f"its own GPUs' energy, and its CPUs' share{share} of the rest"
+    where = f" for {counted(len(shared), noun)}" * (len(shared) < len(jobs))
+    return f"apportioned{where}: on a node with other jobs, it is charged {what}"

@@ -1,7 +1,10 @@
 """What a report and a job's page say of energy and I/O."""
 
+import re
+
 import pytest
 
+from tests.support import meters
 from tests.support.nodes import MIB
 from tests.support.pages import AS_SHOWN, HOSTILE, Read
 from tests.support.records import HOUR, fields, text_of
@@ -29,10 +32,10 @@ def report(cli, save):
         ),
         (
             [SHARED],
-            "500 Wh, apportioned: once it shared a node, it got its CPUs' share (25%) of the "
-            "node's. The meter is RAPL, which leaves out GPUs, fans and disks.",
+            "500 Wh, apportioned: on a node with other jobs, it is charged its CPUs' share (25%) "
+            "of the node's energy. The meter is RAPL, which leaves out GPUs, fans and disks.",
         ),
-        ([METERED, SHARED, {}], "1 kWh for 2 of its 3 nodes, apportioned: where it shared"),
+        ([METERED, SHARED, {}], "1 kWh for 2 of its 3 nodes, apportioned for 1 node: on a"),
         ([METERED | {"energy_seen_seconds": 900}], "500 Wh in the 25% of its time that was read"),
     ],
 )
@@ -83,3 +86,11 @@ def test_little_io_is_not_mentioned(report):
 
 def test_a_file_systems_name_stays_text(report):
     assert AS_SHOWN in report(life(calls=900, name=HOSTILE), "--html")
+
+
+def test_node_shows_the_power_and_the_traffic(cli, node, start):
+    meters.acpi(node, 1200), meters.nfs(node, meters.nfs_mount("/a"))
+    (daemon := start(node)).ticks()
+    out = " ".join(cli("node", "--socket", daemon.socket).out.split())
+    assert re.search(r"Power 1,[12]\d\d W; the meter is ACPI's, of the whole node", out)
+    assert "I/O /a (nfs): 0/s in, 0/s out, 0 calls a second" in out

@@ -1,4 +1,4 @@
-"""Show the node's CPUs, memory and GPUs: total, allocated and free."""
+"""Show the node's CPUs, memory and GPUs: total, allocated and free; and its power and I/O."""
 
 import argparse
 

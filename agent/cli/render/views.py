@@ -10,7 +10,7 @@ from agent.cli.render.display import Cell, facts, show, text
 from agent.cli.render.drawing import summary
 from agent.client import Fields
 from agent.errors import printable
-from agent.formats.words import counted, duration, number, percent, size
+from agent.formats.words import counted, duration, number, percent, power_meter, rate, size
 from agent.records import UploadStatus
 from agent.runs.gaps import describe_gap, describe_upload
 
@@ -32,6 +32,11 @@ _NODE_FIGURES: dict[str, list[tuple[str, Callable[[float], str], str]]] = {
     ],
     "GPUs": [("gpus_allocated", number, "allocated"), ("gpus_free", number, "free")],
 }
+_RATES: list[tuple[str, Callable[[float], str], str]] = [
+    ("read_bytes_per_second", rate, "in"),
+    ("write_bytes_per_second", rate, "out"),
+    ("operations_per_second", number, "calls a second"),
+]
 
 
 def show_status(status: Fields) -> None:
@@ -39,7 +44,7 @@ def show_status(status: Fields) -> None:
 
 
 def show_node(node: Fields) -> None:
-    show(facts([("Node", text(node["host"])), *_node_rows(node)]))
+    show(facts([("Node", text(node["host"])), *_node_rows(node), *_power_and_io(node)]))
 
 
 def show_share(share: Fields) -> None:
@@ -94,6 +99,15 @@ def _status_rows(status: Fields) -> Iterator[tuple[str, Cell]]:
         yield "Refused", text(daemon["config_error"], "red")
     if daemon and daemon["lines_dropped"]:
         yield "Dropped", text(counted(daemon["lines_dropped"], "line"), "red")
+
+
+def _power_and_io(node: Fields) -> Iterator[tuple[str, Cell]]:
+    if (watts := node.get("power_watts")) is not None:
+        yield "Power", text(f"{watts:,.0f} W; the meter is {power_meter(node['power_source'])}")
+    for io in node.get("io") or ():
+        known = [f"{form(io[name])} {word}" for name, form, word in _RATES if io[name] is not None]
+        if known:
+            yield "I/O", text(f"{io['name']} ({io['kind']}): {', '.join(known)}")
 
 
 def _node_rows(node: Fields) -> Iterator[tuple[str, Cell]]:

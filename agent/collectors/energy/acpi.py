@@ -26,7 +26,7 @@ class Acpi(PowerMeter):
     _last: tuple[float, float] | None = None  # the time and the watts
 
     def find(self) -> bool:
-        """Many a meter never has a figure. Several meters are each of some part of the node."""
+        """It must be the only one, or it is of a part of the node. Some never have a figure."""
         # Until Linux 6.15, the files are those of the meter's ACPI device.
         places = (
             f"{HWMON}/{n}{below}" for n in self.root.names(HWMON) for below in ("", "/device")

@@ -45,16 +45,17 @@ class EnergyCollector(Collector):
         self._meter = meter = await self._read_best()
         self._source, self._watts, metered = None, None, None
         if meter:
-            poller = self._pollers[meter]
-            gpu_watts = None if meter.has_gpus else node.gpu_watts
-            self._source = meter.name + "+gpus" * (gpu_watts is not None)
-            # No node draws nothing: a counter that stands still is no figure.
-            if poller.before is not None and (poller.latest or 0) > poller.before:
-                joules = (poller.latest or 0) - poller.before + (gpu_watts or 0) * poller.seconds
-                has_gpus, cpus = meter.has_gpus or gpu_watts is not None, len(node.online or ())
-                by_job = None if node.gpu_watts is None else node.gpu_watts_by_job
-                metered = Metered(joules, self._source, has_gpus, by_job, cpus)
-                self._watts = round(joules / poller.seconds, 1)
+            poller, added_watts = self._pollers[meter], None if meter.has_gpus else node.gpu_watts
+            self._source = meter.name + "+gpus" * (added_watts is not None)
+            if joules := _rise(poller):
+                metered = Metered(
+                    joules=joules + (added_watts or 0) * poller.seconds,
+                    source=self._source,
+                    has_gpus=meter.has_gpus or added_watts is not None,
+                    gpu_watts_by_job=None if node.gpu_watts is None else node.gpu_watts_by_job,
+                    cpus=len(node.online or ()),
+                )
+                self._watts = round(metered.joules / poller.seconds, 1)
             if self.context.watch and self.config.interval > MAX_PAUSE_SECONDS:
                 self._between_ticks = asyncio.create_task(_keep_reading(poller))
         self._shares.tick(metered, self.context.clock())
@@ -113,9 +114,16 @@ class EnergyCollector(Collector):
         return best
 
 
+def _rise(poller: Poller[float]) -> float | None:
+    """The joules between its last two readings. No node draws nothing, so 0 is no figure."""
+    before, latest = poller.before, poller.latest
+    return latest - before if before is not None and latest and latest > before else None
+
+
 async def _keep_reading(poller: Poller[float]) -> None:
     """So that no wrap is missed. Only the next tick publishes what these readings add up to."""
-    while await asyncio.sleep(MAX_PAUSE_SECONDS, True):
+    while True:
+        await asyncio.sleep(MAX_PAUSE_SECONDS)
         if not await poller.read():
             poller.latest = None
             return

@@ -60,9 +60,8 @@ class Rapl(PowerMeter):
             raise SourceError(f"it was not read for {unread_seconds:.0f} s, and may have wrapped")
         for file in counters.keys() & last.keys():
             rise, whole = (counters[file] - last[file]) % self._ranges[file], self._ranges[file]
-            if counters[file] < last[file] and rise > max(
-                whole / 2, MAX_MICROWATTS * unread_seconds
-            ):
+            is_too_much = rise > max(whole / 2, MAX_MICROWATTS * unread_seconds)
+            if counters[file] < last[file] and is_too_much:
                 raise SourceError(f"{self.root.full(file)}: it has gone back, and not by a wrap")
             self._microjoules += rise
         self._last = counters
