@@ -97,7 +97,7 @@ def check_in(directory, node, hub, kills, seed):
     for line in lines:
         assert line["event"] != "internal_error", line
         assert line.get("source") != "history", line
-        if "job_key" in line and not line["event"].endswith("_sample"):
+        if "job_key" in line and line["event"].endswith(("_started", "_ended")):
             kind = ends if line["event"].endswith("_ended") else starts
             kind[line.get("step_key", line["job_key"])].append(line)
     unended = [starts[key] for key in starts.keys() - ends.keys()]
