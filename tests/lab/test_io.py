@@ -60,21 +60,21 @@ def logged_bytes(direction):
 @pytest.mark.parametrize("version", ["3", "4.2"])
 def test_nfs_counts_a_known_number_of_bytes_once(nfs, version):
     nfs(version)
-    sh("rm -f /tmp/go /tmp/done /tmp/leave")
+    sh("rm -f /tmp/io-*")
     job = submit(
         "alice",
         "--mem=300",
-        "until [ -e /tmp/go ]; do sleep 1; done; "
+        "until [ -e /tmp/io-go ]; do sleep 1; done; "
         "dd if=/dev/zero of=/scratch/all/part/file bs=1M count=48 conv=fsync && "
         "dd if=/scratch/part/file of=/dev/null bs=1M count=16 iflag=direct && "
         "cat /scratch/all/part/file >/dev/null; "  # from the cache, so it moves nothing
-        "touch /tmp/done; until [ -e /tmp/leave ]; do sleep 1; done",
+        "touch /tmp/io-done; until [ -e /tmp/io-leave ]; do sleep 1; done",
     )
     until(lambda: any(each["node_io"] for each in lines("job_sample", job=job)), "a whole tick")
-    sh("touch /tmp/go")
-    until(Path("/tmp/done").exists, "the job's I/O")
+    sh("touch /tmp/io-go")
+    until(Path("/tmp/io-done").exists, "the job's I/O")
     ticks(2)
-    sh("touch /tmp/leave")
+    sh("touch /tmp/io-leave")
     io = end_of(job)["node_io"]
     served = re.search(r"\tbytes:\t(.*)", Path("/proc/self/mountstats").read_text())[1].split()
     read, written = map(int, served[4:6])
