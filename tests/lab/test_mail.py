@@ -3,6 +3,7 @@
 import email
 import email.policy
 import mailbox
+import re
 from contextlib import closing
 from pathlib import Path
 
@@ -65,10 +66,12 @@ def test_the_mail_at_a_jobs_end_has_its_report_and_any_other_is_slurms_own(hub):
 
     # The address lets no one in. Its owner's own link does, and another's shows no such job.
     for user, expected in (("alice", "Use against request"), ("bob", "No report of job")):
-        curl = f"curl -sS --cacert /etc/node-agent/hub.crt -b ~{user}/jar -c ~{user}/jar"
+        curl = "curl -sS --cacert /etc/node-agent/hub.crt"
         assert "node-agent web" in sh(f"{curl} '{address}'", user)
-        sh(f'{curl} -X POST "$(node-agent web)"', user)
-        assert expected in sh(f"{curl} '{address}'", user)
+        # Not by a jar, from which curl 8.22 takes no cookie for a host with no dot in its name.
+        headers = sh(f'{curl} -i -X POST "$(node-agent web)"', user)
+        cookie = re.search(r"(?i)set-cookie: ([^;]+)", headers)[1]
+        assert expected in sh(f"{curl} -b {cookie} '{address}'", user)
         app = "from passenger_wsgi import answer; import os; print(answer(os.environ))"
         request = f"REQUEST_METHOD=GET PATH_INFO=/job QUERY_STRING=id={wasteful}"
         request += " NODE_AGENT_SOCKET=/var/lib/node-agent-hub/hub.sock"
