@@ -1,5 +1,6 @@
 """What every collector is given, and what it may give back."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -34,6 +35,7 @@ class NodeFacts(Struct, frozen=True, kw_only=True):
     topology: Topology | None = None
     gpus: Sequence[Gpu] = ()
     gpu_watts: float | None = None  # of all the GPUs since the last tick, if they were being read
+    gpu_seconds: float = math.inf  # for how long they have been read without a pause
     gpu_watts_by_job: Mapping[str, float] = {}  # by key, of those that a job has to itself
     clusters: Mapping[str, str] = {}  # each scheduler's name for its cluster
 

@@ -44,7 +44,7 @@ class Acpi(PowerMeter):
         watts, now = self.root.read(self._files[0], parse_watts), self.clock()
         if last:
             self._joules += (now - last[0]) * (watts + last[1]) / 2
-        self._last = now, watts
+        self._last, self.latest_watts = (now, watts), watts
         return self._joules
 
     def findings(self) -> Iterator[Finding]:

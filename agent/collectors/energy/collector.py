@@ -49,7 +49,10 @@ class EnergyCollector(Collector):
             self._source = meter.name + "+gpus" * (added_watts is not None)
             if joules := _rise(poller):
                 metered = Metered(
-                    joules=joules + (added_watts or 0) * poller.seconds,
+                    own_joules=joules,
+                    latest_watts=meter.latest_watts,
+                    added_watts=added_watts or 0,
+                    added_seconds=min(poller.seconds, node.gpu_seconds),
                     source=self._source,
                     has_gpus=meter.has_gpus or added_watts is not None,
                     gpu_watts_by_job=None if node.gpu_watts is None else node.gpu_watts_by_job,

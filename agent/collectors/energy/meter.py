@@ -13,6 +13,7 @@ class PowerMeter(Source[float]):
     """`read` gives the joules since some earlier moment."""
 
     has_gpus: ClassVar[bool]  # whether it counts their energy
+    latest_watts: float | None = None  # at the last reading, of a meter that gives power
 
     def findings(self) -> Iterable[Finding]:
         """What `doctor` should say, if no better meter was found."""

@@ -1,5 +1,6 @@
 """The GPUs' collector, which decides whether, and from where, they are read."""
 
+import math
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
@@ -124,7 +125,12 @@ class GpuCollector(Collector):
 
     def facts(self) -> Fields:
         state = self._state
-        return {"gpu_watts": state.watts, "gpu_watts_by_job": state.meters.watts_by_job()}
+        is_continuous = self._watch and not self._is_replay  # else one reading stands for the tick
+        return {
+            "gpu_watts": state.watts,
+            "gpu_seconds": state.fresh_seconds if is_continuous else math.inf,
+            "gpu_watts_by_job": state.meters.watts_by_job(),
+        }
 
     def node_fields(self, node: NodeFacts, jobs: JobsSnapshot) -> Fields:
         count, held = node.topology.gpus if node.topology else None, None

@@ -47,6 +47,7 @@ class GpuState:
         self._clock = clock
         self._checked = Reading()  # what the health is judged by
         self._read_at = 0.0
+        self._fresh_since = 0.0
         self._tracks: dict[GpuId, Track] = {}
         self._tenancies: Mapping[GpuId, Tenancy] = {}
         self._reported: dict[GpuError, float] = {}
@@ -65,12 +66,18 @@ class GpuState:
         has_all = every and all(known[gpu.address] or known.get(gpu.other_die) for gpu in every)
         return sum(filter(None, known.values())) if has_all else None
 
+    @property
+    def fresh_seconds(self) -> float:
+        return self._clock() - self._fresh_since
+
     def add_kernel_log(self, log: KernelLog) -> None:
         """Its Xids wait for the reading that follows, which may show that a reset mended them."""
         self.logged = log.xids
 
     def add_reading(self, reading: Reading) -> None:
         self._read_at = self._clock()
+        if not self.is_fresh:
+            self._fresh_since = self._read_at
         self._remember(reading)
         devices = tuple(completed(reading.devices, self.inventory.devices))
         self.reading, self.is_fresh = replace(reading, devices=devices), True

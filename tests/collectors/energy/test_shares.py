@@ -70,12 +70,102 @@ def test_a_jobs_last_seconds_count_at_its_share_if_a_neighbour_has_come(node, me
     assert energy(agent.end(job)) == (30 * 400 + 20 * 100, "apportioned", 50)
 
 
-def test_a_tick_that_was_mostly_before_a_job_does_not_stand_for_its_last_seconds(node, metering):
+@pytest.mark.parametrize(("seconds", "counted"), [(4, (1600, "measured", 4)), (1, (None,) * 3)])
+def test_a_tick_that_was_mostly_before_a_job_does_not_stand_for_its_last_seconds(
+    node, metering, seconds, counted
+):
     agent = metering()
-    agent.tracking.wait(29)
+    agent.tracking.wait(30 - seconds)
     job = running(node, 7, "0-3")
-    agent.tick(1).tracking.wait(28)
-    assert energy(agent.end(job)) == (400, "measured", 1)
+    agent.tick(seconds).tracking.wait(28)
+    assert energy(agent.end(job)) == counted
+
+
+class Drawing:
+    """A node whose meter follows the power that a test gives it."""
+
+    def __init__(self, node, track, meter):
+        self.node, self.meter, self.joules = node, meter, 1000
+        self.draw(100, 0)
+        self.agent = Metering(track(node, tick=False))
+
+    def draw(self, watts, seconds):
+        self.joules += watts * seconds
+        if self.meter is acpi:
+            acpi(self.node, watts)
+        else:
+            self.meter(self.node, joules=self.joules)
+        if seconds:
+            self.agent.tracking.wait(seconds)
+        return self
+
+    def tick(self, **facts):
+        return self.agent.tick(0, **facts)
+
+
+@pytest.fixture(params=[cray, acpi, rapl])
+def drawing(request, node, track):
+    """After one idle tick, at 100 W."""
+    drawing = Drawing(node, track, request.param)
+    drawing.draw(100, 30).tick()
+    return drawing
+
+
+def test_a_job_on_a_node_that_was_idle_gets_its_own_power_from_its_start(node, drawing):
+    drawing.draw(100, 20)
+    job = running(node, 7, "0-3")
+    assert energy(drawing.draw(700, 10).tick().jobs["7"]) == (7000, "measured", 10)
+    drawing.draw(700, 30).tick()
+    assert energy(drawing.draw(700, 5).agent.end(job)) == (45 * 700, "measured", 45)
+
+
+def test_jobs_that_start_together_on_an_idle_node_share_its_power_from_then(node, drawing):
+    drawing.draw(100, 20)
+    running(node, 7, "0-3"), running(node, 8, "4-15")
+    jobs = drawing.draw(800, 10).tick().jobs
+    assert [jobs[job]["energy_joules"] for job in "78"] == [2000, 6000]
+
+
+def test_a_job_gets_nothing_of_the_one_before_it(node, drawing):
+    drawing.draw(100, 5)
+    first = running(node, 7, "0-15")
+    drawing.draw(900, 25).tick()
+    drawing.draw(900, 30).tick()
+    assert energy(drawing.draw(900, 15).agent.end(first)) == (70 * 900, "measured", 70)
+    drawing.draw(100, 5)
+    running(node, 8, "0-15")
+    assert energy(drawing.draw(200, 10).tick().jobs["8"]) == (2000, "measured", 10)
+
+
+def test_a_job_whose_end_comes_a_tick_after_it_left_keeps_its_last_power(node, drawing):
+    drawing.draw(100, 5)
+    step = node.job(7, cpus="0-15").set(cpu_seconds=1).step(0)
+    drawing.draw(900, 25).tick()
+    drawing.draw(900, 30).tick()
+    drawing.draw(900, 10)
+    step.remove()
+    assert energy(drawing.draw(100, 20).tick().jobs["7"]) == (65 * 900, "measured", 65)
+
+
+def test_a_first_tick_is_left_out_while_the_idle_power_is_unknown(node, track):
+    drawing = Drawing(node, track, cray).draw(100, 20)
+    running(node, 7, "0-3")
+    assert energy(drawing.draw(700, 10).tick().jobs["7"]) == (None, None, None)
+    assert energy(drawing.draw(700, 30).tick().jobs["7"]) == (21_000, "measured", 30)
+
+
+def test_gpus_count_only_from_when_they_were_read(node, track):
+    running(node, 7, "0-7")
+    drawing = Drawing(node, track, rapl)
+    drawing.draw(100, 30).tick()
+    drawing.draw(100, 30).tick()
+    drawing.draw(100, 20)
+    declare(node, 8, gpus=("0",))
+    running(node, 8, "8-15")
+    key = drawing.draw(200, 10).agent.tracking.lines("job_started", job="8")[0]["job_key"]
+    agent = drawing.tick(gpu_watts=600, gpu_seconds=10, gpu_watts_by_job={key: 600})
+    assert agent.node["power_watts"] == pytest.approx((4000 + 6000) / 30, abs=0.1)
+    assert [agent.jobs[job]["energy_joules"] for job in "78"] == [6000 + 4000 / 2, 6000 + 2000 / 2]
 
 
 def test_a_gpu_that_is_not_read_is_not_charged_to_the_neighbours(node, metering):
@@ -156,9 +246,10 @@ def test_nothing_finer_than_a_tick_is_published(node, start):
     job = running(node, 7, "0-3")
     daemon = start(node, interval=HOUR)
     daemon.wait_for("node_sample")
+    until(lambda: daemon.get("status")["daemon"]["uptime_seconds"] > 1, "a tick of some length")
     rapl(node, joules=5000)
     daemon.reload("")
-    assert daemon.wait_for("job_sample", 2)["energy_joules"] == pytest.approx(5000, rel=0.5)
+    assert daemon.wait_for("job_sample", 2)["energy_joules"] == 5000
     before = daemon.lines("job_sample")[-1]["energy_joules"]
     rapl(node, joules=200_000)
     assert daemon.get("runs?job=7")["runs"][0]["job"]["energy_joules"] == before

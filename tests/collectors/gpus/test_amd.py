@@ -266,3 +266,11 @@ def test_a_number_that_is_none_names_its_file(node):
     node.write("gpu_id", "-1")
     with pytest.raises(SourceError, match=r"gpu_id: expected a number, found .-1."):
         Root(str(node.path)).read("gpu_id", kfd.parse_number)
+
+
+def test_the_time_that_their_power_covers_begins_anew_after_a_pause(node, watch):
+    AmdGpu(node, 0).power(600)
+    gpus = watch(vendor="amd").read(3)
+    assert (gpus.state.watts, gpus.state.fresh_seconds) == (600, 10)
+    gpus.stop()
+    assert gpus.read(2).state.fresh_seconds == 5
