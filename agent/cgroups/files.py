@@ -249,8 +249,11 @@ COUNTERS: Table = {
 }
 
 # Those that add up over a life, for when the cgroup is about to go. The most wanted come first.
-_TOTALS = ("oom_kills", "mem_peak", "cpu_seconds", "cpu_pressure", "mem_pressure", "io_pressure")
-TOTALS: Table = {name: COUNTERS[name] for name in (*_TOTALS, "io")}
+_TOTALS = (
+    *("oom_kills", "mem_peak", "cpu_seconds"),
+    *("cpu_pressure", "mem_pressure", "io_pressure", "io"),
+)
+TOTALS: Table = {name: COUNTERS[name] for name in _TOTALS}
 
 
 # Whether a task is in the cgroup or below it. v1 has no such file.

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from operator import itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from agent.records import JobEnded, Point, Run, StepEnded
 from agent.runs.efficiency import Measured, active_seconds, cpus_busy
@@ -16,6 +16,8 @@ IDLE_CPUS = 0.02  # with fewer CPUs and GPUs busy than this, a job does nothing
 
 _FINAL_STATES = ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY")
 _MIN_INTERVAL_SECONDS = 1.0  # between closer readings, a rate is mostly noise
+
+N = TypeVar("N", int, float)
 
 
 class Interval(NamedTuple):
@@ -149,13 +151,13 @@ def cpus_busy_of(records: Sequence[Measured]) -> float | None:
     return total(rate and rate * share for rate, share in zip(rates, shares, strict=True))
 
 
-def total(figures: Iterable[float | None]) -> float | None:
+def total(figures: Iterable[N | None]) -> N | None:
     """The sum, or None if any figure is None."""
-    listed: Sequence[float | None] = list(figures)
+    listed: Sequence[N | None] = list(figures)
     return None if None in listed else sum(filter(None, listed))
 
 
-def known_total(figures: Sequence[float | None]) -> float | None:
+def known_total(figures: Sequence[N | None]) -> N | None:
     """The sum of those that are known, or None if none is."""
     return sum(filter(None, figures)) if figures.count(None) < len(figures) else None
 

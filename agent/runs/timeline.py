@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from agent.records import JobRecord, NodeIo, NodeIoPoint, Point, UseRecord
 from agent.runs.clock import jump_between
-from agent.runs.figures import highest
+from agent.runs.figures import highest, total
 
 MAX_POINTS = 120
 
@@ -59,7 +59,7 @@ def points_around(points: Sequence[Point], times: Iterable[float]) -> list[Point
 def _point_of(job: JobRecord, time: float) -> Point:
     needed = job.mem_needed_bytes
     if needed is None:  # a stored line may have only these
-        needed = _sum(job.mem_anon_bytes, job.mem_shared_bytes)
+        needed = total((job.mem_anon_bytes, job.mem_shared_bytes))
     return Point(
         time,
         job.cpu_seconds,
@@ -68,17 +68,13 @@ def _point_of(job: JobRecord, time: float) -> Point:
         job.gpu_seen_seconds,
         job.suspended_seconds or None,
         job.energy_joules,
-        _sum(job.io_read_bytes, job.io_write_bytes),
+        total((job.io_read_bytes, job.io_write_bytes)),
         _totals(job.node_io) if job.node_io else None,
     )
 
 
 def _totals(io: NodeIo) -> NodeIoPoint:
     return NodeIoPoint(*(getattr(io, name) for name in NodeIoPoint.__struct_fields__))
-
-
-def _sum(first: int | None, second: int | None) -> int | None:
-    return None if first is None or second is None else first + second
 
 
 def _merged(one: Point, other: Point) -> Point:

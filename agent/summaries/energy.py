@@ -8,7 +8,7 @@ from agent.runs.efficiency import MIN_ENERGY_COVERAGE, wall_seconds
 from agent.runs.figures import total
 
 
-def energy_of(jobs: Sequence[JobEnded], noun: str = "node") -> str | None:
+def energy_of(jobs: Sequence[JobEnded], noun: str) -> str | None:
     """`noun` is what each of the records is of."""
     if not (known := [job for job in jobs if job.energy_joules is not None]):
         return None

@@ -16,10 +16,8 @@ MAX_FILE_SYSTEMS = 2
 
 
 def own_io(jobs: Sequence[JobEnded]) -> str | None:
-    read, written = (
-        total(job.io_read_bytes for job in jobs),
-        total(j.io_write_bytes for j in jobs),
-    )
+    read = total(job.io_read_bytes for job in jobs)
+    written = total(job.io_write_bytes for job in jobs)
     if read is None or written is None or read + written < MIN_BYTES:
         return None
     return f"it read {size(read)} from local disks, and wrote {size(written)}"
@@ -47,12 +45,11 @@ def nodes_io(jobs: Sequence[JobEnded]) -> str | None:
 
 def _on_all_nodes(loads: list[FileSystemLoad]) -> FileSystemLoad:
     """The nodes are taken to have been busy at the same time."""
-    moved, calls = total(each.bytes for each in loads), total(each.operations for each in loads)
     return FileSystemLoad(
         name=loads[0].name,
         kind=loads[0].kind,
         seconds=max(each.seconds for each in loads),
-        bytes=None if moved is None else int(moved),
-        operations=None if calls is None else int(calls),
+        bytes=total(each.bytes for each in loads),
+        operations=total(each.operations for each in loads),
         operation_seconds=total(each.operation_seconds for each in loads),
     )

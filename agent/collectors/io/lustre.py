@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from agent.collectors.io.traffic import IoSource, Traffic
 from agent.errors import SourceError, printable, quoted
+from agent.runs.figures import total
 
 PROC = "proc/fs/lustre"
 DEBUGFS = "sys/kernel/debug/lustre"  # which has the bytes from Lustre 2.12, and is root's alone
@@ -32,7 +33,7 @@ def parse_calls(md_stats: str) -> int:
 
 def parse_bytes(stats: str) -> tuple[int, int]:
     """What programs have read and written, from the cache or not."""
-    sums = {name: int(total or 0) for name, _, total in _counters(stats)}
+    sums = {name: int(summed or 0) for name, _, summed in _counters(stats)}
     return sums.get("read_bytes", 0), sums.get("write_bytes", 0)
 
 
@@ -64,5 +65,4 @@ class Lustre(IoSource):
 
 def _together(name: str, moved: list[tuple[int, int]], calls: list[int | None]) -> Traffic:
     read, written = map(sum, zip(*moved, strict=True)) if moved else (None, None)
-    operations = sum(filter(None, calls)) if calls and None not in calls else None
-    return Traffic(name, read, written, operations)
+    return Traffic(name, read, written, total(calls) if calls else None)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from agent.collectors.io.traffic import Traffic, known_sum
+from agent.collectors.io.traffic import Traffic, bounded_total
 from agent.records import FileSystemLoad, NodeIo
 from agent.runs.storage import work_seconds
 
@@ -23,9 +23,9 @@ def of_tick(
         if traffic.operations or traffic.bytes
     )
     busy = (load for load in loads if work_seconds(load) >= MIN_BUSY_SHARE * seconds)
-    network_bytes = known_sum(*(traffic.bytes for traffic in networks))
-    storage_bytes = known_sum(*(traffic.bytes for _, traffic in storage))
-    operations = known_sum(*(traffic.operations for _, traffic in storage))
+    network_bytes = bounded_total(*(traffic.bytes for traffic in networks))
+    storage_bytes = bounded_total(*(traffic.bytes for _, traffic in storage))
+    operations = bounded_total(*(traffic.operations for _, traffic in storage))
     return NodeIo(
         seconds=seconds,
         network_seconds=0 if network_bytes is None else seconds,
@@ -46,10 +46,10 @@ def added(before: NodeIo, more: NodeIo) -> NodeIo:
         seconds=round(before.seconds + more.seconds, 2),
         alone_seconds=round(before.alone_seconds + more.alone_seconds, 2),
         network_seconds=round(before.network_seconds + more.network_seconds, 2),
-        network_bytes=known_sum(before.network_bytes, more.network_bytes),
+        network_bytes=bounded_total(before.network_bytes, more.network_bytes),
         storage_seconds=round(before.storage_seconds + more.storage_seconds, 2),
-        storage_bytes=known_sum(before.storage_bytes, more.storage_bytes),
-        storage_operations=known_sum(before.storage_operations, more.storage_operations),
+        storage_bytes=bounded_total(before.storage_bytes, more.storage_bytes),
+        storage_operations=bounded_total(before.storage_operations, more.storage_operations),
         file_systems=_busiest(loads.values(), MAX_KEPT),
     )
 
@@ -71,12 +71,12 @@ def _load(kind: str, traffic: Traffic, seconds: float) -> FileSystemLoad:
 
 
 def _both(earlier: FileSystemLoad, later: FileSystemLoad) -> FileSystemLoad:
-    took = known_sum(earlier.operation_seconds, later.operation_seconds)
+    took = bounded_total(earlier.operation_seconds, later.operation_seconds)
     return replace(
         later,
         seconds=round(earlier.seconds + later.seconds, 2),
-        bytes=known_sum(earlier.bytes, later.bytes),
-        operations=known_sum(earlier.operations, later.operations),
+        bytes=bounded_total(earlier.bytes, later.bytes),
+        operations=bounded_total(earlier.operations, later.operations),
         operation_seconds=took and round(took, 3),
     )
 

@@ -1,7 +1,7 @@
 """The counters of one file system or network, and what two readings of them give."""
 
 from collections.abc import Mapping
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -9,8 +9,7 @@ from msgspec.structs import astuple
 from agent.collectors.polling import Source
 from agent.records import IoRates
 from agent.records.io import MAX_COUNT
-
-N = TypeVar("N", int, float)
+from agent.runs.figures import N, known_total, total
 
 
 class Traffic(Struct, frozen=True, gc=False):
@@ -24,9 +23,7 @@ class Traffic(Struct, frozen=True, gc=False):
 
     @property
     def bytes(self) -> int | None:
-        if self.read_bytes is None or self.write_bytes is None:
-            return None
-        return self.read_bytes + self.write_bytes
+        return total((self.read_bytes, self.write_bytes))
 
 
 class IoSource(Source[Mapping[str, Traffic]]):
@@ -41,15 +38,15 @@ def between(before: Mapping[str, Traffic], after: Mapping[str, Traffic]) -> list
     for key, counters in after.items():
         own, other = _since(before.get(key), counters), of_name.get(counters.name)
         if other:
-            own = Traffic(own.name, *map(known_sum, astuple(own)[1:], astuple(other)[1:]))
+            own = Traffic(own.name, *map(bounded_total, astuple(own)[1:], astuple(other)[1:]))
         of_name[own.name] = own
     return list(of_name.values())
 
 
-def known_sum(*figures: N | None) -> N | None:
+def bounded_total(*figures: N | None) -> N | None:
     """Of those that are known. Wild counters must not make a record that cannot be read back."""
-    known = [figure for figure in figures if figure is not None]
-    return min(sum(known), MAX_COUNT) if known else None
+    summed = known_total(figures)
+    return summed and min(summed, MAX_COUNT)
 
 
 def _since(before: Traffic | None, after: Traffic) -> Traffic:
