@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from agent.hub.receiving import receive
 from agent.hub.store.database import Database
 from agent.hub.store.upkeep import catch_up
+from agent.records import NodeIoPoint
 from tests.bench.hub import cpu_seconds, peak_bytes
 from tests.bench.hub_data import BUSIEST_UID, fill
 from tests.bench.measure import best_of, cost_of
@@ -24,6 +25,16 @@ RUNS, WIDTH = 100_000, 5000
 WIDE, ARRAY = 900_000, 910_000
 
 
+def with_energy_and_io(run):
+    def filled(point):
+        seconds = point.time - run.job.start_time
+        moved = int(seconds * 31_415_926)
+        io = NodeIoPoint(seconds, 9 * moved, seconds, moved, int(seconds * 271))
+        return replace(point, energy_joules=round(seconds * 612.3, 1), io_bytes=moved, node_io=io)
+
+    return replace(run, timeline=tuple(map(filled, run.timeline)))
+
+
 def add_wide_jobs(url, now):
     """A job on every node, with a whole timeline on each, and an array with a task on each."""
     chance, when = random.Random(1), {"start": now - 2 * HOUR, "cluster": "big"}
@@ -32,7 +43,7 @@ def add_wide_jobs(url, now):
             load = chance.gauss(7, 0.4) if node % 700 else 1
             own = {"host": f"cn{node:04}", "mem_needed_peak_bytes": int(load * GIB), **when}
             busy = [min(8, load + chance.gauss(0, 0.3)) for _ in range(120)]
-            wide = job(WIDE, busy=busy, nodes=WIDTH, name="wide", **own)
+            wide = with_energy_and_io(job(WIDE, busy=busy, nodes=WIDTH, name="wide", **own))
             steps = step(0, job=str(WIDE), cpu_seconds=wide.job.cpu_seconds, **own)
             task = job(ARRAY + node, array_id=f"{ARRAY}_{node}", busy=busy[:40], **own)
             parcels = map(parcel_of, (replace(wide, steps=(steps,)), task))
