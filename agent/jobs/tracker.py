@@ -108,7 +108,7 @@ class Tracker:
         for job in dict.fromkeys(map(job_of, due)):
             transitions.resolve_id(job)
         continued = [self._take_over(each, moment) for each in transitions.match_declarations()]
-        transitions.follow_steps(seen_live=all(each.seen_live for each in observations))
+        transitions.follow_steps()
         for job in filter(self._sampler.has_just_lost_cgroup, transitions.changed_jobs()):
             with self._sources.isolate(job.source):
                 self._sampler.make_sample(job, moment)

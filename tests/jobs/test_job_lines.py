@@ -337,3 +337,28 @@ def test_a_jobs_garbled_counter_is_named_and_costs_only_itself(node, track):
     assert pick(agent.job_samples()["7"], "cpu_seconds", "mem_used_bytes") == (5, None)
     assert list(agent.sources.failures) == ["job 7"]
     assert "job_7/memory.current: expected a number" in agent.sources.failures["job 7"]
+
+
+@pytest.mark.parametrize("missed", ["cgroup", "declaration"])
+def test_a_missed_step_costs_no_other_job_its_end(any_node, track, missed):
+    neighbor = any_node.job(8)
+    neighbor.step("batch")
+    declare(any_node, 8)
+    agent = track(any_node)
+    job = any_node.job(7, cpu_seconds=1, used=MIB, peak=MIB, oom_kills=0)
+    job.step("extern")
+    step = job.step("batch")
+    agent.wait(20)
+    step.finish()
+    agent.wait()
+    step.remove()
+    agent.wait()
+    job.remove()
+    if missed == "cgroup":
+        neighbor.step(0).remove()
+    else:
+        declare(any_node, 8, 0)
+        withdraw(any_node, 8, 0)
+    agent.wait(2)
+    assert only(agent.lines("step_ended", job="8"))["wall_seconds"] is None
+    assert pick(only(agent.lines("job_ended")), "wall_seconds", "complete") == (20, True)

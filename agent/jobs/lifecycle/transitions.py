@@ -1,6 +1,6 @@
 """Moves each job and step through its life cycle, on observations and as time passes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 
 from agent.cgroups.tasks import NO_TASK, first_task, is_populated
@@ -44,6 +44,7 @@ class Transitions:
         self._young_readings: Timers[Step] = Timers()
         self._changed: dict[Job | Step, None] = {}  # in the current or latest round
         self._changed_before: dict[Job | Step, None] = {}  # in the round before that
+        self._seen_late: set[Job] = set()  # in this round, so their changes have no known time
 
     @property
     def wakeup(self) -> float | None:
@@ -84,47 +85,12 @@ class Transitions:
         """Forget those that are finished, and to which nothing has happened for a round."""
         for tracked in self._changed_before.keys() - self._changed.keys():
             self._index.drop_if_finished(tracked)
-        self._changed_before = {}
+        self._changed_before, self._seen_late = {}, set()
 
     def observe(self, observation: seen.Observation) -> None:
-        now, seen_live = self._clock(), observation.seen_live
-        match observation:
-            case seen.Found(place, key):
-                step = self._index.add_cgroup(place, key, observation.timing, now)
-                self.resolve_id(step.job)
-                self._lookups.read_srun_options(step)  # a short step's srun is soon gone
-                self._read_state(step, seen_live=seen_live)
-            case seen.Changed(path, key, tasks_moved, job_key):
-                step = self._index.step_at(path)
-                self._index.renew_keys(step, key, job_key)
-                self._read_state(step, seen_live=seen_live)
-                self._lookups.note_event(step, now)
-                was_read = step.readings.has_all_counters or self._final_readings.is_recent(
-                    step, now
-                )
-                if tasks_moved and not was_read:
-                    self.advance(step, Signal.TASKS_MISSED)
-            case seen.Gone(path):
-                for tracked in self._index.remove_cgroup(path):
-                    self._end(tracked, seen_live=seen_live)
-            case seen.Missed(place):
-                step = self._index.add_missed_cgroup(place, seen.random_key(), now)
-                self._end(step, seen_live=seen_live)
-            case seen.Declared():
-                tracked = self._declarations.declare(observation, now)
-                if observation.shows_all_use and not (tracked.cgroup or tracked.life.written):
-                    restart.begin_unused(tracked)
-                if not tracked.cgroup:
-                    self.advance(tracked, Read(populated=True, seen_live=seen_live))
-            case seen.Withdrawn(subject):
-                self._withdraw(self._declarations.withdraw(subject), seen_live=seen_live)
-            case seen.MissedDeclaration(subject):
-                missed = seen.Declared(subject, UNKNOWN, seen.random_key(), seen.random_key())
-                self._end(self._declarations.add_stand_in(missed, now), seen_live=seen_live)
-            case seen.ScanEnded():
-                for job in [job for job in self._index.jobs() if not job.identity.is_final]:
-                    self.resolve_id(job)
-                self.signal_waiting(Signal.TICK)
+        concerned = self._apply(observation)
+        if not observation.seen_live:
+            self._seen_late.update(map(job_of, concerned))
 
     def pass_time(self, now: float) -> None:
         for step in self._exits.take(now):
@@ -177,9 +143,10 @@ class Transitions:
             elif self._hand_over(*change):
                 yield change
 
-    def follow_steps(self, *, seen_live: bool) -> None:
+    def follow_steps(self) -> None:
         """A job starts with its first step, and lives while it has a cgroup or is declared."""
         for job in self.changed_jobs():
+            seen_live = job not in self._seen_late
             has_begun = any(step.life.phase is not Phase.PENDING for step in job.steps)
             if job.life.phase is Phase.PENDING and (job.declaration.subject or has_begun):
                 self.advance(job, Read(populated=True, seen_live=seen_live))
@@ -204,6 +171,54 @@ class Transitions:
 
     def close(self) -> None:
         self._exits.close()
+
+    def _apply(self, observation: seen.Observation) -> Iterable[Job | Step]:
+        """Returns the jobs and steps that the observation concerns."""
+        now, seen_live = self._clock(), observation.seen_live
+        tracked: Job | Step
+        match observation:
+            case seen.Found(place, key):
+                tracked = self._index.add_cgroup(place, key, observation.timing, now)
+                self.resolve_id(tracked.job)
+                self._lookups.read_srun_options(tracked)  # a short step's srun is soon gone
+                self._read_state(tracked, seen_live=seen_live)
+            case seen.Changed(path, key, tasks_moved, job_key):
+                tracked = step = self._index.step_at(path)
+                self._index.renew_keys(step, key, job_key)
+                self._read_state(step, seen_live=seen_live)
+                self._lookups.note_event(step, now)
+                was_read = step.readings.has_all_counters or self._final_readings.is_recent(
+                    step, now
+                )
+                if tasks_moved and not was_read:
+                    self.advance(step, Signal.TASKS_MISSED)
+            case seen.Gone(path):
+                removed = self._index.remove_cgroup(path)
+                for tracked in removed:
+                    self._end(tracked, seen_live=seen_live)
+                return removed
+            case seen.Missed(place):
+                tracked = self._index.add_missed_cgroup(place, seen.random_key(), now)
+                self._end(tracked, seen_live=seen_live)
+            case seen.Declared():
+                tracked = self._declarations.declare(observation, now)
+                if observation.shows_all_use and not (tracked.cgroup or tracked.life.written):
+                    restart.begin_unused(tracked)
+                if not tracked.cgroup:
+                    self.advance(tracked, Read(populated=True, seen_live=seen_live))
+            case seen.Withdrawn(subject):
+                tracked = self._declarations.withdraw(subject)
+                self._withdraw(tracked, seen_live=seen_live)
+            case seen.MissedDeclaration(subject):
+                missed = seen.Declared(subject, UNKNOWN, seen.random_key(), seen.random_key())
+                tracked = self._declarations.add_stand_in(missed, now)
+                self._end(tracked, seen_live=seen_live)
+            case seen.ScanEnded():
+                for job in [job for job in self._index.jobs() if not job.identity.is_final]:
+                    self.resolve_id(job)
+                self.signal_waiting(Signal.TICK)
+                return self._index.jobs()
+        return [tracked]
 
     def _hand_over(self, holder: Job | Step, successor: Job | Step, is_latest: bool) -> bool:
         """Returns whether `successor` takes over a start that is written."""
