@@ -6,9 +6,22 @@ import guest
 from guest import sh, submit
 
 
+def has_worked_long_enough(job):
+    """On emulated CPUs, the default budget may not pay for a second reading in the first minute."""
+    return any(
+        sample["cpu_seconds"] > 130 and sample["thread_use"][0]["threads"] == 2
+        for sample in guest.lines("job_sample", job=job)
+        if sample["thread_use"]
+    )
+
+
 def test_a_wasteful_job_gets_its_report_and_doctor_finds_no_gap():
     guest.forget_lines()
-    job = submit("alice", "-J demo -c2 --mem=1G -t 8:00:00", "srun load hold 100 burn 2 62")
+    sh("mkfifo /tmp/stop", "alice")
+    script = "srun sh -c 'load hold 100 burn 2 600 & read _ </tmp/stop; kill $!'"
+    job = submit("alice", "-J demo -c2 --mem=1G -t 8:00:00", script)
+    guest.until(lambda: has_worked_long_enough(job), "a minute's work by two threads", timeout=400)
+    sh("echo >/tmp/stop", "alice")
     guest.finish(job)
     guest.until(lambda: guest.lines("job_ended", job=job), "the job's end")
     print(sh(f"node-agent report {job}", "alice"))
