@@ -15,7 +15,7 @@ from agent import __version__, paths
 from agent.config import Config, Origin
 from agent.config.fixed import keep_fixed_settings
 from agent.config.layers import Merged
-from agent.daemon import descriptors
+from agent.daemon import allocator, descriptors
 from agent.daemon.accounting import LsfFollower
 from agent.daemon.alerts import Alerts
 from agent.daemon.http.access import Access
@@ -60,6 +60,7 @@ _FOLLOWERS_SECONDS = 0.5  # after the flush, for the followers to read the last 
 
 async def run(origin: Origin) -> None:
     """Run until SIGTERM or SIGINT. Raises `UsageError` if it cannot start."""
+    allocator.use_one_arena()
     signals = _Signals()
     merged = origin.merged()
     Root(merged.config.root).require_node()

@@ -4,8 +4,10 @@ import os
 import re
 import socket
 
+import psutil
 import pytest
 
+from tests.support.nodes import MIB
 from tests.support.running import (
     HOUR,
     assert_none_missing,
@@ -169,3 +171,11 @@ def test_once_opens_no_socket_and_prints_whatever_the_config_says_of_output(node
     events = [line["event"] for line in parse_lines(done.stdout)]
     assert events == ["topology", "node_sample", "job_sample", "step_sample"]
     assert list(short_path.iterdir()) == [config]
+
+
+def test_the_daemons_threads_share_one_heap(node, start):
+    daemon = start(node)
+    daemon.ticks()
+    regions = psutil.Process(daemon.process.pid).memory_maps(grouped=False)
+    # Each further arena of glibc's reserves 64 MiB of addresses.
+    assert not [region for region in regions if region.perms == "---p" and region.size > 32 * MIB]
