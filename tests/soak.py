@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import meters, nvml
+from tests.support import descriptors, meters, nvml
 from tests.support.gpus import exit_process, gpu_job, nvidia_node, process_in
 from tests.support.hubs import hub_for
 from tests.support.nodes import GIB, MIB, Node, write
@@ -176,8 +176,7 @@ class Soak:
         process = psutil.Process(self.daemon.process.pid)
         until(lambda: not process.children(), "the GPUs' reader to leave")
         self.log.await_more("node_sample", 3)
-        infos = Path(f"/proc/{process.pid}/fdinfo").iterdir()
-        watches = sum(info.read_text().count("inotify wd:") for info in infos)
+        watches = len(descriptors.watches(process.pid))
         rss = process.memory_info().rss
         own = {"descriptors": process.num_fds(), "watches": watches, "RSS": rss}
         return own | {"the hub's RSS": psutil.Process(self.hub.process.pid).memory_info().rss}

@@ -9,6 +9,7 @@ import pytest
 
 from agent.errors import SourceError
 from agent.node.root import Root
+from tests.support import descriptors
 from tests.support.nodes import MIB, Node, move_counter, write
 from tests.support.running import pick
 
@@ -33,8 +34,7 @@ class Scene:
         return self.agent.tick()["7.0"]
 
     def open_files(self):
-        links = (Path(f"/proc/self/fd/{number}") for number in os.listdir("/proc/self/fd"))
-        files = (link.resolve() for link in links)
+        files = map(Path, descriptors.open_files())
         return [file.name for file in files if file.is_relative_to(self.node.mount)]
 
 

@@ -3,13 +3,13 @@
 import os
 import time
 from datetime import datetime
-from pathlib import Path
 
 import psutil
 import pytest
 
 from agent.daemon import descriptors
 from agent.daemon.schedule import Aligned
+from tests.support.descriptors import watches
 from tests.support.hwloc import document
 from tests.support.nodes import Node, write
 from tests.support.running import limited_to, program, until
@@ -120,9 +120,7 @@ def test_declarations_are_watched_again_after_run_is_replaced(node, start):
     run.rename(node.path / "old")
     run.mkdir()
     daemon.ticks()
-    fdinfo = Path(f"/proc/{daemon.process.pid}/fdinfo")
-    watched = "".join(file.read_text() for file in fdinfo.iterdir())
-    assert f" ino:{run.stat().st_ino:x} " in watched
+    assert any(f" ino:{run.stat().st_ino:x} " in watch for watch in watches(daemon.process.pid))
 
 
 def test_a_reload_during_a_probe_is_followed_by_one_with_the_new_settings(node, start, tmp_path):

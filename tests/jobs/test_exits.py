@@ -7,6 +7,7 @@ from select import select
 import pytest
 
 from agent.jobs.lifecycle import task_exit as exits
+from tests.support.descriptors import open_files, pidfds
 from tests.support.nodes import MIB, Node, write
 from tests.support.running import pick
 
@@ -193,16 +194,16 @@ def test_tasks_that_come_and_go_fast_cannot_keep_the_agent_busy(v1, track, spawn
 
 
 def test_no_descriptor_outlives_its_step(v1, track, spawn):
-    def count(text):
-        return sum(text in os.path.realpath(entry) for entry in os.scandir("/proc/self/fd"))
+    def cgroup_files():
+        return sum(str(v1.path / "sys") in name for name in open_files())
 
-    agent, before = track(v1, descriptors=100), count("pidfd")
+    agent, before = track(v1, descriptors=100), pidfds()
     enter(job := v1.cgroup_at(PBS_JOB), spawn())
     agent.wait()
-    assert (count("pidfd"), count(str(v1.path / "sys"))) == (before + 1, 2)
+    assert (pidfds(), cgroup_files()) == (before + 1, 2)
     job.remove()
     agent.wait()
-    assert (count("pidfd"), count(str(v1.path / "sys"))) == (before, 0)
+    assert (pidfds(), cgroup_files()) == (before, 0)
 
 
 @pytest.mark.parametrize(("beside", "seconds"), [("extern", 28), (1, 1)])

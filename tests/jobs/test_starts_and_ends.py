@@ -4,11 +4,11 @@ import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 from unittest import mock
 
 import pytest
 
+from tests.support import descriptors
 from tests.support.nodes import GIB, MIB, SCOPE, Node, write
 from tests.support.running import HOUR, pick, until
 from tests.support.skips import NEEDS_USER_NAMESPACE
@@ -210,11 +210,7 @@ def test_an_end_that_is_being_held_is_written_at_stop(node, start):
 
 def test_no_watch_outlives_its_step(node, start):
     def watches():
-        daemon.freeze()
-        infos = Path(f"/proc/{daemon.process.pid}/fdinfo").glob("*")
-        count = sum(info.read_text().count("inotify wd:") for info in infos)
-        daemon.thaw()
-        return count
+        return len(descriptors.watches(daemon.process.pid))
 
     node.job(1)
     daemon = start(node, interval=HOUR)

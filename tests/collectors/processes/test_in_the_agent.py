@@ -9,6 +9,7 @@ import pytest
 
 from agent.collectors.processes import collector, watched
 from tests.support import shared
+from tests.support.descriptors import pidfds
 from tests.support.nodes import MIB
 from tests.support.procfs import Process, boot, pids
 from tests.support.running import node_agent, pick, until
@@ -165,14 +166,10 @@ def test_one_jobs_trouble_costs_no_other_its_programs(cli, node, bound, monkeypa
 
 
 def test_the_daemon_lets_go_of_an_ended_jobs_pidfds(node, start):
-    def pidfds():
-        links = (f"/proc/{daemon.process.pid}/fd/{n}" for n in range(100))
-        return sum("pidfd" in os.path.realpath(link) for link in links)
-
     job = boot(node).job(7)
     step = job.step(0, pid=pids(Process(node, os.getpid())))
     daemon = start(node)
-    until(pidfds)
+    until(lambda: pidfds(daemon.process.pid))
     step.finish().remove()
     job.remove()
-    until(lambda: not pidfds())
+    until(lambda: not pidfds(daemon.process.pid))
