@@ -9,7 +9,7 @@ from agent.collectors.interface import Collector, Context, Fields
 from agent.config import Config
 from agent.errors import SourceError
 from agent.formats.units import KIB
-from agent.jobs.snapshot import JobsSnapshot, JobView
+from agent.jobs.snapshot import JobsSnapshot, SampledJob
 from agent.node.cpus import CpuTimes, busy_seconds, times_by_cpu
 from agent.node.meminfo import Meminfo, corrupted_kb, meminfo
 from agent.records import JobRecord, JobSample, NodeConditions, Record, StepRecord
@@ -25,7 +25,7 @@ class _Tick(NamedTuple):
     at: float
     times: dict[int, CpuTimes]  # of each CPU
     corrupted_kb: int | None
-    jobs: dict[str, JobView]
+    jobs: dict[str, SampledJob]
 
 
 class ConditionsCollector(Collector):
@@ -42,26 +42,26 @@ class ConditionsCollector(Collector):
             self._conditions[last.job_key] = last.node_conditions
 
     def end_tick(self, jobs: JobsSnapshot) -> Sequence[Record]:
-        views = {job.sample.job_key: job for job in jobs.jobs}
-        self._conditions = {key: self._conditions[key] for key in views.keys() & self._conditions}
+        sampled = {job.sample.job_key: job for job in jobs.jobs}
+        self._conditions = {key: self._conditions[key] for key in sampled.keys() & self._conditions}
         last, self._last = self._last, None
-        if not views:
+        if not sampled:
             return ()
         root = self.context.root
         try:
             memory, corrupted = meminfo(root), corrupted_kb(root)
         except SourceError:  # the source `meminfo` tells why
             memory, corrupted = None, None
-        self._last = now = _Tick(self.context.clock(), times_by_cpu(root), corrupted, views)
+        self._last = now = _Tick(self.context.clock(), times_by_cpu(root), corrupted, sampled)
         if last is None:
             return ()
-        for key in views.keys() & last.jobs:
+        for key in sampled.keys() & last.jobs:
             conditions = _with_cpus(self._conditions.get(key, NodeConditions()), key, last, now)
             if memory:
-                conditions = _with_memory(conditions, views[key].sample, memory, now.at - last.at)
+                conditions = _with_memory(conditions, sampled[key].sample, memory, now.at - last.at)
             self._conditions[key] = conditions
         if last.corrupted_kb is not None and (corrupted or 0) > last.corrupted_kb:
-            self.note_faults(["the kernel found corrupted memory"], views.keys() & last.jobs)
+            self.note_faults(["the kernel found corrupted memory"], sampled.keys() & last.jobs)
         return ()
 
     def note_faults(self, faults: Sequence[str], job_keys: Iterable[str]) -> None:

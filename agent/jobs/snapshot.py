@@ -27,12 +27,12 @@ class JobsCpu(NamedTuple):
     gaps: int = 0  # how often a job's could not be read, or not to its end
 
 
-class JobView(Struct, frozen=True, gc=False):
+class SampledJob(Struct, frozen=True, gc=False):
     sample: JobSample
     cpuset: frozenset[int] | None
 
 
-class StepView(Struct, frozen=True, gc=False):
+class SampledStep(Struct, frozen=True, gc=False):
     sample: StepSample
     kind: StepKind
     cpuset: frozenset[int] | None  # its job's, or else its own
@@ -43,8 +43,8 @@ class StepView(Struct, frozen=True, gc=False):
 class JobsSnapshot(Struct, frozen=True, kw_only=True):
     """The jobs and steps whose start is written, with their latest samples."""
 
-    jobs: tuple[JobView, ...] = ()  # in order: job 9 comes before job 10
-    steps: tuple[StepView, ...] = ()  # by job, and numbered steps before named ones
+    jobs: tuple[SampledJob, ...] = ()  # in order: job 9 comes before job 10
+    steps: tuple[SampledStep, ...] = ()  # by job, and numbered steps before named ones
     step_count: int | None = None  # this includes any step whose record could not be made
     # Of each job that counts in the node's totals. None unless all jobs can be seen.
     allocations: tuple[Allocation, ...] | None = None

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from agent.jobs import views
+from agent.jobs import snapshot_parts
 from agent.jobs.capacity import Capacity
 from agent.jobs.discovery.observations import Observation, ScanEnded
 from agent.jobs.identity.answers import MAX_WAIT_SECONDS
@@ -154,35 +154,37 @@ class Tracker:
         return samples
 
     def snapshot(self) -> JobsSnapshot:
-        running = views.in_order(self._running())
+        running = snapshot_parts.in_order(self._running())
         return JobsSnapshot(
-            jobs=views.of_jobs(running, self._sampler.latest),
-            steps=views.of_steps(running, self._sampler.latest),
+            jobs=snapshot_parts.of_jobs(running, self._sampler.latest),
+            steps=snapshot_parts.of_steps(running, self._sampler.latest),
             step_count=sum(len(steps) for _, steps in running),
-            allocations=views.allocations(self._index.jobs()),
+            allocations=snapshot_parts.allocations(self._index.jobs()),
             ending=frozenset(job.key for job, _ in running if job.life.phase is Phase.ENDED),
             counts=self._totals.counts,
             cpu=self._totals.cpu,
         )
 
     def live_jobs(self) -> list[LiveJob]:
-        return views.live_jobs(list(self._index.jobs()))
+        return snapshot_parts.live_jobs(list(self._index.jobs()))
 
     def starting(self) -> set[PendingLine]:
         """The starts that are due, and are not yet written."""
         return {line for line in self._transitions.pending.values() if line.line is Line.START}
 
     def count_hidden_jobs(self) -> int:
-        return sum(any(map(views.has_hidden_processes, steps)) for _, steps in self._running())
+        return sum(
+            any(map(snapshot_parts.has_hidden_processes, steps)) for _, steps in self._running()
+        )
 
     def _moment(self, node: Capacity) -> Moment:
         return Moment(node, epoch := self._epoch(), round(epoch, 1))
 
-    def _running(self) -> Iterator[views.Running]:
+    def _running(self) -> Iterator[snapshot_parts.Running]:
         """The jobs that have started, less those with a cgroup while none can be read."""
         for job in self._index.jobs():
             if job.life.written is Line.START and (self._can_read_cgroups or not job.cgroup):
-                yield job, views.running_steps(job)
+                yield job, snapshot_parts.running_steps(job)
 
     def _take_over(self, handover: Handover, moment: Moment) -> Job | Step:
         holder, successor, _ = handover

@@ -215,7 +215,7 @@ class Monitor:
             workload=jobs,
             coverage=coverage,
             topology=node.topology,
-            gpus=self.gpus.view(jobs),
+            gpus=self.gpus.snapshot(jobs),
             health=self._health(),
             failures=dict(self.sources.failures),
             daemon=daemon,

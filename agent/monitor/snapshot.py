@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from agent.collectors.gpus.view import GpuView
+from agent.collectors.gpus.snapshot import GpusSnapshot
 from agent.config import Config
 from agent.jobs.capacity import Capacity
 from agent.jobs.discovery.observer import Coverage
@@ -23,7 +23,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     workload: JobsSnapshot
     coverage: Coverage
     topology: Topology | None
-    gpus: GpuView
+    gpus: GpusSnapshot
     health: Health | None  # None until the first probe ends, if the config expects anything
     failures: Mapping[str, str]  # the error of each failing source
     daemon: DaemonStatus | None = None  # None when a command reads the root itself

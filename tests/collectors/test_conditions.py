@@ -5,7 +5,7 @@ import pytest
 from agent.collectors import conditions
 from agent.collectors.interface import Context
 from agent.config import Config
-from agent.jobs.snapshot import JobsSnapshot, JobView
+from agent.jobs.snapshot import JobsSnapshot, SampledJob
 from agent.node.root import Root
 from tests.support.nodes import GIB
 from tests.support.procfs import boot
@@ -23,7 +23,7 @@ def after(node):
         for tick in (0, 1):
             boot(node, [tick * seconds for seconds in busy])
             sample = record("job_sample", cpus=4, cpu_seconds=tick * used, **figures)
-            collector.end_tick(JobsSnapshot(jobs=(JobView(sample, cpuset),)))
+            collector.end_tick(JobsSnapshot(jobs=(SampledJob(sample, cpuset),)))
         return collector.job_fields(sample)["node_conditions"]
 
     return after

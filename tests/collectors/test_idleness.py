@@ -2,7 +2,7 @@ import pytest
 
 from agent.collectors.idleness import IdlenessCollector
 from agent.config import Config
-from agent.jobs.snapshot import JobsSnapshot, JobView
+from agent.jobs.snapshot import JobsSnapshot, SampledJob
 from tests.support.records import record
 
 
@@ -13,7 +13,7 @@ def idle_after(*work, collector=None, each=lambda tick: {}):
         figures = {"seconds": 30 * tick, "cpu_seconds": sum(work[:tick])} | each(tick)
         sample = record("job_sample", **figures)
         fields = collector.job_fields(sample)
-        collector.end_tick(JobsSnapshot(jobs=(JobView(sample, None),)))
+        collector.end_tick(JobsSnapshot(jobs=(SampledJob(sample, None),)))
     return fields.get("idle_seconds")
 
 

@@ -1,13 +1,13 @@
 from agent.advice.rules import AdviceSettings
 from agent.daemon.alerts import Alerts
-from agent.jobs.snapshot import JobsSnapshot, JobView
+from agent.jobs.snapshot import JobsSnapshot, SampledJob
 from agent.records import Viewer
 from tests.support.nodes import GIB
 from tests.support.records import HOUR, record
 
 
 def check(alerts, now, **figures):
-    jobs = JobsSnapshot(jobs=(JobView(record("job_sample", **figures), None),))
+    jobs = JobsSnapshot(jobs=(SampledJob(record("job_sample", **figures), None),))
     return list(alerts.check(jobs, AdviceSettings(), now))
 
 

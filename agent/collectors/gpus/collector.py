@@ -16,9 +16,9 @@ from agent.collectors.gpus.fault_file import FaultFile
 from agent.collectors.gpus.faults import PastFaults
 from agent.collectors.gpus.forget import last_forget
 from agent.collectors.gpus.messages import Device, Reading, Request
+from agent.collectors.gpus.snapshot import VENDORS, GpusSnapshot, Mode
 from agent.collectors.gpus.state import GpuState
 from agent.collectors.gpus.supervisor import Supervisor
-from agent.collectors.gpus.view import VENDORS, GpuView, Mode
 from agent.collectors.interface import Collector, Context, Fields, NodeFacts
 from agent.config import Config
 from agent.errors import AgentError, SourceError
@@ -154,14 +154,14 @@ class GpuCollector(Collector):
         return problems if self.config.gpus.enabled else []
 
     def findings(self, node: NodeFacts, jobs: JobsSnapshot) -> Iterator[Finding]:
-        return examine_gpus(self.view(jobs), node, jobs, self._sources.failures)
+        return examine_gpus(self.snapshot(jobs), node, jobs, self._sources.failures)
 
     def close(self) -> None:
         self._watch = False
         self._supervisor.close()
         self._file.close()
 
-    def view(self, jobs: JobsSnapshot) -> GpuView:
+    def snapshot(self, jobs: JobsSnapshot) -> GpusSnapshot:
         inventory = self._state.inventory
         read = {gpu.address for gpu in inventory.devices}
         unread = [
@@ -169,7 +169,7 @@ class GpuCollector(Collector):
             for gpu in self._on_bus
             if gpu.address not in read
         ]
-        return GpuView(
+        return GpusSnapshot(
             mode=self._mode(),
             samples=tuple(self._state.samples(jobs.allocations, unread)),
             inventory=inventory,

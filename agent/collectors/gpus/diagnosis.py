@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator
 
-from agent.collectors.gpus.view import VENDORS, GpuView
+from agent.collectors.gpus.snapshot import VENDORS, GpusSnapshot
 from agent.collectors.interface import NodeFacts
 from agent.formats.words import counted
 from agent.jobs.snapshot import JobsSnapshot
@@ -16,11 +16,11 @@ _NOT_READ = {
 
 
 def examine_gpus(
-    view: GpuView, node: NodeFacts, jobs: JobsSnapshot, failures: Container[str]
+    gpus: GpusSnapshot, node: NodeFacts, jobs: JobsSnapshot, failures: Container[str]
 ) -> Iterator[Finding]:
     yield from _allocations(node, jobs)
-    yield from _reading(view, failures)
-    yield from _order(view, failures)
+    yield from _reading(gpus, failures)
+    yield from _order(gpus, failures)
 
 
 def _allocations(node: NodeFacts, jobs: JobsSnapshot) -> Iterator[Finding]:
@@ -37,33 +37,33 @@ def _allocations(node: NodeFacts, jobs: JobsSnapshot) -> Iterator[Finding]:
         )
 
 
-def _reading(view: GpuView, failures: Container[str]) -> Iterator[Finding]:
-    read = sum(gpu.instance is None and gpu.healthy is not None for gpu in view.samples)
-    if view.mode in _NOT_READ:
-        found, fix, setting = _NOT_READ[view.mode]
+def _reading(gpus: GpusSnapshot, failures: Container[str]) -> Iterator[Finding]:
+    read = sum(gpu.instance is None and gpu.healthy is not None for gpu in gpus.samples)
+    if gpus.mode in _NOT_READ:
+        found, fix, setting = _NOT_READ[gpus.mode]
         yield Finding("gpu_use", "note", found, _USE, fix, setting)
-    elif view.mode == "unsupported" and any(gpu.vendor in VENDORS for gpu in view.samples):
+    elif gpus.mode == "unsupported" and any(gpu.vendor in VENDORS for gpu in gpus.samples):
         fix = "set gpus.nvml_library to its path"
         yield Finding("gpu_use", "note", "NVML is not used under another root than /", _USE, fix)
-    elif view.mode == "unsupported":
+    elif gpus.mode == "unsupported":
         yield Finding("gpu_use", "note", "only NVIDIA's and AMD's GPUs can be read", _USE)
-    elif view.mode != "none" and "gpus" not in failures:
-        how = "replayed from the snapshot" if view.mode == "replayed" else "read"
-        physical = sum(gpu.instance is None for gpu in view.samples)
+    elif gpus.mode != "none" and "gpus" not in failures:
+        how = "replayed from the snapshot" if gpus.mode == "replayed" else "read"
+        physical = sum(gpu.instance is None for gpu in gpus.samples)
         found = f"{read} of {counted(physical, 'GPU')} {how}"
         if read < physical:
             found += "; the others have another driver, or are hidden by this shell's cgroup"
         yield Finding("gpu_use", "ok" if read == physical else "note", found)
-    for problem in view.problems:
+    for problem in gpus.problems:
         if problem.startswith("expected"):
             yield Finding("gpu_health", "gap", problem, "jobs on that GPU may fail")
-    for gpu in view.inventory.devices:
+    for gpu in gpus.inventory.devices:
         for note in gpu.condition.notes:
             yield Finding("gpu_health", "note", f"GPU {gpu.id} {note}")
 
 
-def _order(view: GpuView, failures: Container[str]) -> Iterator[Finding]:
-    inventory = view.inventory
+def _order(gpus: GpusSnapshot, failures: Container[str]) -> Iterator[Finding]:
+    inventory = gpus.inventory
     if inventory.devices and inventory.order is None and "gpu_order" not in failures:
         yield Finding(
             "gpu_order",

@@ -121,15 +121,15 @@ def _coverage(query: Query) -> Fields:
 
 def _gpus(query: Query) -> Fields:
     snapshot, viewer, _ = query
-    view = snapshot.gpus
+    gpus = snapshot.gpus
     return {
         "gpus": [
             {**msgspec.to_builtins(gpu), "jobs": [job.job for job in jobs]}
             for gpu, jobs in queries.jobs_on_gpus(snapshot, viewer)
         ],
-        "mode": view.mode,
-        "reader_pid": view.reader_pid,
-        "health_problems": view.problems,
+        "mode": gpus.mode,
+        "reader_pid": gpus.reader_pid,
+        "health_problems": gpus.problems,
         "problem": snapshot.failures.get("gpus"),
     }
 

@@ -8,7 +8,7 @@ from agent.jobs.identity import allocation
 from agent.jobs.identity.allocation import Allocation, AllocationSources
 from agent.jobs.job import Job, Step
 from agent.jobs.lifecycle.state import Line, Phase
-from agent.jobs.snapshot import JobView, LiveJob, LiveStep, StepView
+from agent.jobs.snapshot import LiveJob, LiveStep, SampledJob, SampledStep
 from agent.records import JobSample, StepSample
 
 Running = tuple[Job, list[Step]]
@@ -21,17 +21,17 @@ def in_order(running: Iterable[Running]) -> list[Running]:
     return [(job, sorted(steps, key=_rank)) for job, steps in jobs]
 
 
-def of_jobs(running: Iterable[Running], latest: Latest) -> tuple[JobView, ...]:
+def of_jobs(running: Iterable[Running], latest: Latest) -> tuple[SampledJob, ...]:
     return tuple(
-        JobView(sample, job.reported.limits.cpuset or None)
+        SampledJob(sample, job.reported.limits.cpuset or None)
         for job, _ in running
         if isinstance(sample := latest(job), JobSample)
     )
 
 
-def of_steps(running: Iterable[Running], latest: Latest) -> tuple[StepView, ...]:
+def of_steps(running: Iterable[Running], latest: Latest) -> tuple[SampledStep, ...]:
     return tuple(
-        StepView(
+        SampledStep(
             sample,
             step.kind,
             cpuset=job.reported.limits.cpuset or step.reported.limits.cpuset or None,

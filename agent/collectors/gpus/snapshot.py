@@ -12,7 +12,7 @@ VENDORS = ("nvidia", "amd")  # each has a module in driver/
 Mode = Literal["none", "disabled", "unsupported", "paused", "replayed", "idle", "reading"]
 
 
-class GpuView(Struct, frozen=True, kw_only=True):
+class GpusSnapshot(Struct, frozen=True, kw_only=True):
     mode: Mode = "none"
     samples: tuple[GpuSample, ...] = ()
     inventory: Inventory = Inventory()
