@@ -63,18 +63,18 @@ def _tell_agent(args: argparse.Namespace) -> int:
     import msgspec
 
     from agent.collectors.gpus.forget import new_forget
-    from agent.schedulers.declared import files
+    from agent.node import run_files
 
     if args.json:
         raise UsageError("--json cannot go with --pause, --resume or --forget")
     root = options.root_to_write(args)
     if args.forget:
-        files.write(root, paths.GPU_FORGET, msgspec.to_builtins(new_forget(root)))
+        run_files.write(root, paths.GPU_FORGET, msgspec.to_builtins(new_forget(root)))
         return 0
     if args.pause:
-        files.write(root, paths.GPU_PAUSE, {"time": int(time.time())})
+        run_files.write(root, paths.GPU_PAUSE, {"time": int(time.time())})
     elif os.path.lexists(root.full(paths.GPU_PAUSE)):
-        files.remove(root, paths.GPU_PAUSE)
+        run_files.remove(root, paths.GPU_PAUSE)
     else:
         complain("the reading was not paused")
     if root.is_real or args.socket or args.config:

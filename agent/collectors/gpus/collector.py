@@ -23,12 +23,12 @@ from agent.collectors.interface import Collector, Context, Fields, NodeFacts
 from agent.config import Config
 from agent.errors import AgentError, SourceError
 from agent.jobs.snapshot import JobsSnapshot, LiveJob
+from agent.node import run_files
 from agent.node.kernel import boot_id
 from agent.node.pci import in_pci_order
 from agent.node.root import Root
 from agent.records import Finding, Gpu, GpuSample, JobRecord, StepRecord, discard
 from agent.runtime.threads import ThreadPool
-from agent.schedulers.declared import files
 from agent.schedulers.registry import BUILT_IN
 
 
@@ -209,7 +209,7 @@ class GpuCollector(Collector):
         if xids and xids != kernel_log.saved_xids(self._root):
             found = kernel_log.SavedXids(boot_id=boot_id(self._root), xids=xids)
             with suppress(AgentError):  # a user may be allowed to read the log, but not to write
-                files.write(self._root, paths.GPU_XIDS, msgspec.to_builtins(found))
+                run_files.write(self._root, paths.GPU_XIDS, msgspec.to_builtins(found))
 
     def _check_afresh(self) -> None:
         self._supervisor.start_afresh()

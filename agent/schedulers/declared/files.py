@@ -17,12 +17,11 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from agent.cgroups.files import NO_LIMIT
-from agent.errors import AgentError, MissingError, SourceError, cause, quoted
-from agent.formats.json_text import json_line
+from agent.errors import MissingError, SourceError, quoted
 from agent.formats.slurm_syntax import parse_time
 from agent.formats.units import MIB, parse_duration
 from agent.node.root import Root
-from agent.runtime.files import write_atomically
+from agent.node.run_files import remove, write
 from agent.scaling import step_cpus
 from agent.schedulers.reported import MAX_LABEL, ReportedAllocation, label
 
@@ -194,22 +193,6 @@ def withdraw(root: Root, subject: Subject) -> None:
     remove(root, f"{DIRECTORY}/{subject.private_file}")
 
 
-def write(root: Root, path: str, fields: dict[str, object], mode: int = 0o644) -> None:
-    try:
-        _make_directory(root, os.path.dirname(path))
-        write_atomically(root.full(path), json_line(fields), mode)
-    except OSError as error:
-        raise AgentError(f"cannot write {root.full(path)}: {cause(error)}") from None
-
-
-def remove(root: Root, path: str) -> None:
-    try:
-        with suppress(FileNotFoundError):
-            os.unlink(root.full(path))
-    except OSError as error:
-        raise AgentError(f"cannot remove {root.full(path)}: {cause(error)}") from None
-
-
 def _remove_orphans(root: Root) -> None:
     """Removes private files whose declarations a launcher has deleted by itself."""
     names = set(root.names(DIRECTORY))
@@ -219,11 +202,3 @@ def _remove_orphans(root: Root) -> None:
             with suppress(SourceError):  # another prolog is doing the same
                 if time.time() - root.modified(f"{DIRECTORY}/{name}") > _MAX_WRITING_SECONDS:
                     remove(root, f"{DIRECTORY}/{name}")
-
-
-def _make_directory(root: Root, directory: str) -> None:
-    for path in (os.path.dirname(directory), directory):
-        if root.identity(path) is None:  # which also refuses a link that leads out of the root
-            with suppress(FileExistsError):
-                os.mkdir(root.full(path))
-                os.chmod(root.full(path), 0o755)  # whatever the umask, the agent must read it

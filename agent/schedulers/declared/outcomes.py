@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from agent.errors import MissingError, SourceError, quoted
+from agent.node import run_files
 from agent.node.root import Root
 from agent.schedulers.declared import files
 from agent.schedulers.reported import Outcome
@@ -41,14 +42,14 @@ def tell(root: Root, job: str, outcome: Outcome) -> None:
     with suppress(MissingError):
         declared_time = root.modified(f"{files.DIRECTORY}/{files.Subject(job, None).file}")
         content = _File(declared_time=declared_time, **msgspec.structs.asdict(outcome))
-        files.write(root, _path(job), msgspec.to_builtins(content), files.PRIVATE_MODE)
+        run_files.write(root, _path(job), msgspec.to_builtins(content), files.PRIVATE_MODE)
         _remove_oldest(root)
 
 
 def forget(root: Root, job: str) -> None:
     """Removes a job's outcome, for when the job is declared again."""
     if os.path.basename(_path(job)) in root.names(DIRECTORY):
-        files.remove(root, _path(job))
+        run_files.remove(root, _path(job))
 
 
 def read(root: Root, job: str, last_seen: float | None = None) -> Outcome | None:
@@ -70,4 +71,4 @@ def _remove_oldest(root: Root) -> None:
     if len(paths) > 2 * KEPT:
         with suppress(SourceError):  # another epilog is doing the same
             for path in sorted(paths, key=root.modified)[:-KEPT]:
-                files.remove(root, path)
+                run_files.remove(root, path)
