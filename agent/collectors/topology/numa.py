@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from agent.collectors.topology import nvidia
+from agent.node import nvidia
 from agent.node.cpus import parse_cpu_mask
 from agent.node.root import Root
 
@@ -37,7 +37,7 @@ def read_numa_nodes(root: Root) -> NumaNodes:
 
 def gpu_memory_nodes(root: Root, nodes: NumaNodes) -> set[int]:
     """Those that NVIDIA's driver names as a GPU's memory, as on POWER9 and Grace."""
-    named = {nvidia.field(root, gpu, "numa_status", "Node") for gpu in nvidia.gpus(root)}
+    named = {nvidia.fields(root, gpu, "numa_status").get("Node") for gpu in nvidia.gpus(root)}
     return {node for node in nodes.cpuless_kb if str(node) in named}
 
 

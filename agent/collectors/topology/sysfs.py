@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Iterable
 from typing import Literal
 
-from agent.collectors.topology import nvidia
 from agent.collectors.topology.hardware import NVIDIA, Cpu, Hardware, PciDevice, describe
 from agent.collectors.topology.numa import gpu_memory_nodes, read_numa_nodes
 from agent.config.settings import GpuSettings
 from agent.errors import SourceError, printable, quoted
+from agent.node import nvidia
 from agent.node.cpus import ONLINE, parse_cpu_list, parse_cpu_mask
 from agent.node.pci import PCI_DEVICES
 from agent.node.root import Root
@@ -129,7 +129,7 @@ def _pci_devices(root: Root, only_node: int | None) -> tuple[PciDevice, ...]:
         if not is_virtual_function(root, address):
             device = devices.get(address) or PciDevice(printable(address), "0302", NVIDIA, None)
             devices[address] = device._replace(
-                model=nvidia.field(root, name, "information", "Model")
+                model=nvidia.fields(root, name, "information").get("Model")
             )
     return tuple(devices.values())
 

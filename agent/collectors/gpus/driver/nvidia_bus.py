@@ -7,10 +7,8 @@ from contextlib import suppress
 
 from agent.collectors.gpus.messages import Condition, Device
 from agent.errors import SourceError
-from agent.node import pci
+from agent.node import nvidia, pci
 from agent.node.root import Root
-
-_GPUS = "proc/driver/nvidia/gpus"
 
 
 def expected_gpus(root: Root, on_bus: Iterable[str]) -> list[Device]:
@@ -20,16 +18,15 @@ def expected_gpus(root: Root, on_bus: Iterable[str]) -> list[Device]:
 
 
 def _unlisted(root: Root, address: str) -> Device | None:
-    information = ""
     with suppress(SourceError):
         # A container's /proc has only the container's GPUs.
-        if (shown := root.names(_GPUS)) and address not in shown:
+        if (shown := nvidia.gpus(root)) and address not in shown:
             return None
-        information = root.read(f"{_GPUS}/{address}/information", str, head=True)
-    if re.search(r"^GPU Excluded:\s*Yes", information, re.MULTILINE):
+    information = nvidia.fields(root, address, "information")
+    if information.get("GPU Excluded") == "Yes":
         return None
-    if minor := re.search(r"^Device Minor:\s*([0-9]{1,3})\b", information, re.MULTILINE):
-        file = root.full(f"dev/nvidia{minor[1]}")
+    if minor := re.fullmatch("[0-9]{1,3}", information.get("Device Minor", "")):
+        file = root.full(f"dev/nvidia{minor[0]}")
         if not os.path.exists(file):
             return Device(vendor="nvidia", address=address, error=f"{file} is missing")
         if not os.access(file, os.R_OK | os.W_OK):  # which asks the cgroup's device filter too

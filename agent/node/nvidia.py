@@ -6,6 +6,7 @@ from agent.errors import printable
 from agent.node.root import Root
 
 _GPUS = "proc/driver/nvidia/gpus"
+_FIELD = re.compile(r"^([^:\n]+):[ \t]*(\S.{0,200})", re.MULTILINE)
 
 
 def gpus(root: Root) -> list[str]:
@@ -13,8 +14,7 @@ def gpus(root: Root) -> list[str]:
     return root.names(_GPUS)
 
 
-def field(root: Root, gpu: str, file: str, label: str) -> str | None:
-    """The value of a `Label: value` line. A bad GPU can fail the read, or block it."""
+def fields(root: Root, gpu: str, file: str) -> dict[str, str]:
+    """The values of the `Label: value` lines. A bad GPU can fail the read, or block it."""
     text = root.if_readable(f"{_GPUS}/{gpu}/{file}", str, head=True) or ""
-    match = re.search(rf"^{label}:[ \t]*(\S.{{0,200}})", text, re.MULTILINE)
-    return printable(match[1].strip()) if match else None
+    return {label: printable(value.strip()) for label, value in _FIELD.findall(text)}
