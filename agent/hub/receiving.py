@@ -22,7 +22,7 @@ class Imported(NamedTuple):
     rejected: list[str]
 
 
-def receive(database: Database, batch: Batch, secret_digest: str = "") -> Receipt:
+def receive(database: Database, batch: Batch, secret_digest: str) -> Receipt:
     """Returns after the commit. A run that cannot be read becomes a gap, and blocks no other."""
     now, arrivals, rejected = time.time(), [], []
     for parcel in batch.parcels:

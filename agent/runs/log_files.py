@@ -8,7 +8,7 @@ from io import BytesIO
 from agent.errors import cause, message_of
 from agent.formats.units import MIB
 from agent.formats.words import counted
-from agent.runtime.files import unzipped
+from agent.runtime.files import input_name, unzipped
 
 MAX_LINE_BYTES = MIB
 BAD_LINES_NAMED = 5
@@ -75,10 +75,6 @@ class _Survey:
             yield f"line {self._binary_line}: it is not text; a part is compressed or damaged"
 
 
-def name_of(path: str) -> str:
-    return "standard input" if path == "-" else path
-
-
 def batches(
     path: str, tally: Tally, advance: Callable[[int], None] | None
 ) -> Iterator[list[bytes]]:
@@ -100,9 +96,9 @@ def batches(
         problems = list(survey.problems(is_pipe=is_pipe))
     except (OSError, ValueError) as error:
         problems = [cause(error) if isinstance(error, OSError) else str(error)]
-    tally.file_errors += (message_of(f"{name_of(path)}: {problem}") for problem in problems)
+    tally.file_errors += (message_of(f"{input_name(path)}: {problem}") for problem in problems)
     if not (problems or survey.has_jobs):
-        tally.files_without_jobs.append(name_of(path))
+        tally.files_without_jobs.append(input_name(path))
     yield [unfinished]
 
 

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from agent.formats.units import MIB
-from agent.runs.log_files import LINE_START, MAX_LINE_BYTES, Tally, batches, name_of
+from agent.runs.log_files import LINE_START, MAX_LINE_BYTES, Tally, batches
+from agent.runtime.files import input_name
 
 T = TypeVar("T")
 
@@ -49,7 +50,7 @@ def read_lines(
                     elif not event and text.startswith(LINE_START) and b"}" not in text:
                         raise ValueError("it is cut short")
                 except (ValueError, RecursionError) as error:
-                    tally.add_bad_line(name_of(path), number, _why_bad(text, error))
+                    tally.add_bad_line(input_name(path), number, _why_bad(text, error))
                     tally.has_bad_end |= event in (b"", b"job_ended")
 
 

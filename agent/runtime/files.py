@@ -27,6 +27,11 @@ class _Source(BufferedIOBase):
     read1 = read
 
 
+def input_name(path: str) -> str:
+    """What messages call a file that was given as an argument."""
+    return "standard input" if path == "-" else path
+
+
 def unzipped(raw: BufferedReader) -> Iterator[bytes]:
     """The bytes of a plain, gzip, xz, bzip2 or zstd stream, in chunks. Raises `ValueError`."""
     from xopen import xopen  # imported lazily, to keep it out of the daemon's memory

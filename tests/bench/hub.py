@@ -141,7 +141,7 @@ def ingest(kind, new_database, report):
             with plain.writing() as db:
                 upsert(db, runs, rows), upsert(db, documents, packed)
             between = time.perf_counter()
-            receive(hubs, msgspec.msgpack.decode(body, type=Batch))
+            receive(hubs, msgspec.msgpack.decode(body, type=Batch), secret_digest="")
             seconds["plain"] += between - began
             seconds["hub"] += time.perf_counter() - between
         began = time.perf_counter()

@@ -47,7 +47,11 @@ def add_wide_jobs(url, now):
             steps = step(0, job=str(WIDE), cpu_seconds=wide.job.cpu_seconds, **own)
             task = job(ARRAY + node, array_id=f"{ARRAY}_{node}", busy=busy[:40], **own)
             parcels = map(parcel_of, (replace(wide, steps=(steps,)), task))
-            receive(database, batch_of(own["host"], parcels, node={"interval_seconds": 86400}))
+            receive(
+                database,
+                batch_of(own["host"], parcels, node={"interval_seconds": 86400}),
+                secret_digest="",
+            )
         catch_up(database)
 
 

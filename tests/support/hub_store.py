@@ -26,11 +26,11 @@ class Store:
     def send(self, *runs, **fields):
         for host in dict.fromkeys(run.host for run in runs):
             own = [parcel_of(run) for run in runs if run.host == host]
-            receipt = receive(self.database, batch_of(host, own, **fields))
+            receipt = receive(self.database, batch_of(host, own, **fields), secret_digest="")
         return receipt
 
     def post(self, host, parcels=(), **fields):
-        return receive(self.database, batch_of(host, parcels, **fields))
+        return receive(self.database, batch_of(host, parcels, **fields), secret_digest="")
 
     def keep_up(self, ahead=0, *, closes_runs=False):
         keep_up(self.database, self.settings, time.time() + ahead, closes_runs=closes_runs)

@@ -22,7 +22,7 @@ from agent.lsf import apel
 from agent.lsf.framing import Framer, Piece
 from agent.lsf.jobs import Accounting, parse_job
 from agent.records import JobFinished
-from agent.runtime.files import unzipped
+from agent.runtime.files import input_name, unzipped
 
 EXAMPLE = "node-agent lsf parse lsb.acct --site S --format apel --service-level si2k=2500"
 
@@ -89,7 +89,7 @@ class _Reader:
     def batches(self, convert: Callable[[JobFinished], T]) -> Iterator[list[T]]:
         """What `convert` makes of each job. If it raises `ValueError`, the record is a bad one."""
         for file in self._files:
-            name = "standard input" if file == "-" else file
+            name = input_name(file)
             for pieces in self._pieces(file, name):
                 yield list(self._converted(pieces, name, convert))
 
