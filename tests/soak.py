@@ -42,9 +42,10 @@ class Log:
         self.joules = 0
         self._file = None
         self._seq = 0
+        self._has_ticked = False
 
     def follow(self, file):
-        self._file, self._seq = file, 0
+        self._file, self._seq, self._has_ticked = file, 0, False
 
     def await_count(self, event, count):
         until(lambda: self.read() or self.events[event] >= count, f"{count} of {event}")
@@ -60,6 +61,7 @@ class Log:
             self._seq += 1
             assert line["seq"] == self._seq, line
             assert line["event"] not in FAULTS, line
+            self._has_ticked |= line["event"] == "node_sample"
             self.events[line["event"]] += self._is_new(line)
 
     def _is_new(self, line):
@@ -71,7 +73,7 @@ class Log:
             return not line["already_running"]
         if key and event.endswith("_ended"):
             if key in self.ended:  # a run begins with the ends that the last may not have written
-                assert self._seq <= 2 * JOBS_AT_ONCE + 1, line
+                assert not self._has_ticked, line
                 return False
             self.running.remove(key)
             self.ended.add(key)
