@@ -15,7 +15,7 @@ from agent import __version__, paths
 from agent.config import Config, Origin
 from agent.config.fixed import keep_fixed_settings
 from agent.config.layers import Merged
-from agent.daemon import allocator, descriptors
+from agent.daemon import descriptors
 from agent.daemon.accounting import LsfFollower
 from agent.daemon.alerts import Alerts
 from agent.daemon.http.access import Access
@@ -43,6 +43,7 @@ from agent.records import (
     DaemonStatus,
     Record,
 )
+from agent.runtime.allocator import use_one_arena
 from agent.runtime.sources import Sources
 from agent.runtime.systemd import Systemd
 from agent.runtime.threads import ThreadPool
@@ -60,7 +61,7 @@ _FOLLOWERS_SECONDS = 0.5  # after the flush, for the followers to read the last 
 
 async def run(origin: Origin) -> None:
     """Run until SIGTERM or SIGINT. Raises `UsageError` if it cannot start."""
-    allocator.use_one_arena()
+    use_one_arena()
     signals = _Signals()
     merged = origin.merged()
     Root(merged.config.root).require_node()

@@ -24,6 +24,7 @@ from agent.hub.store.upkeep import keep_up
 from agent.hub.web.browsers import Browsers
 from agent.records import InternalError, Record, SourceFailed, SourceRecovered, Viewer
 from agent.runs.figures import MAX_SILENCE_SECONDS
+from agent.runtime.allocator import use_one_arena
 from agent.runtime.groups import group_id
 from agent.runtime.sources import Sources
 from agent.runtime.systemd import Systemd
@@ -39,6 +40,7 @@ Say = Callable[[str], None]
 
 async def run(state: State, settings: Settings, ask_accounting: Ask | None, say: Say) -> None:
     """Until SIGTERM or SIGINT. Nothing is left to save then: what it has confirmed is stored."""
+    use_one_arena()
     stop, systemd, sources = asyncio.Event(), Systemd(), Sources(partial(_log, say))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

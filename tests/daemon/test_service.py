@@ -4,12 +4,11 @@ import os
 import re
 import socket
 
-import psutil
 import pytest
 
-from tests.support.nodes import MIB
 from tests.support.running import (
     HOUR,
+    arenas_of,
     assert_none_missing,
     node_agent,
     parse_lines,
@@ -176,6 +175,4 @@ def test_once_opens_no_socket_and_prints_whatever_the_config_says_of_output(node
 def test_the_daemons_threads_share_one_heap(node, start):
     daemon = start(node)
     daemon.ticks()
-    regions = psutil.Process(daemon.process.pid).memory_maps(grouped=False)
-    # Each further arena of glibc's reserves 64 MiB of addresses.
-    assert not [region for region in regions if region.perms == "---p" and region.size > 32 * MIB]
+    assert arenas_of(daemon.process) == 1

@@ -10,6 +10,8 @@ import sys
 import time
 from contextlib import contextmanager, suppress
 
+import psutil
+
 from tests.support.shared import PROJECT
 
 COMMAND = [sys.executable, "-m", "agent"]
@@ -55,6 +57,12 @@ def run_once(root, **options):
 def limited_to(descriptors):
     """A wrapper for a command, which may then open only so many files."""
     return ["sh", "-c", f'ulimit -n {descriptors} && exec "$@"', "-"]
+
+
+def arenas_of(process):
+    """Each of glibc's arenas after the first reserves 64 MiB of addresses."""
+    regions = psutil.Process(process.pid).memory_maps(grouped=False)
+    return 1 + sum(region.perms == "---p" and region.size > 2**25 for region in regions)
 
 
 def parse_lines(text):

@@ -39,6 +39,8 @@ AnySelect = Select[Unpack[tuple[Any, ...]]]
 WAIT_SECONDS = 30  # for a lock, and for a hub that has stopped in the middle of a write
 
 _IN_LIST = 500
+# For each connection to SQLite. Every length of an IN list makes a new statement, of up to 130 KiB.
+_CACHED_STATEMENTS = 16
 _TAKE_TURN = store.update().values(writes=store.c.writes + 1)
 _MIGRATION_LOCK = int.from_bytes(b"NAGT", "big")
 
@@ -163,7 +165,11 @@ def _open_private(path: str) -> Any:
 def _sqlite(file: str, pragma: str, pool_size: int) -> Engine:
     engine = create_engine(
         make_url("sqlite://").set(database=file),
-        connect_args={"timeout": WAIT_SECONDS, "isolation_level": None},
+        connect_args={
+            "timeout": WAIT_SECONDS,
+            "isolation_level": None,
+            "cached_statements": _CACHED_STATEMENTS,
+        },
         pool_size=pool_size,
         max_overflow=0,
     )
