@@ -114,6 +114,11 @@ def test_a_real_jobs_processes_get_their_use_and_the_epilog_finds_the_gpus_close
     sh("node-agent gpus --resume")
     until(lambda: get("gpus")["gpus"][0]["busy_percent"] == 80.0, "the reading to go on")
 
+    def is_mostly_read():  # or else the pause leaves it unknown whether a GPU was ever opened
+        last = lines("job_sample", job=job)[-1]
+        return (last["gpu_seen_seconds"] or 0) > (last["read_time"] - last["start_time"]) * 2 / 3
+
+    until(is_mostly_read, "the readings to cover most of the job")
     sh("touch /tmp/gpu-done")
     (ended,) = until(lambda: lines("job_ended", job=job), "the job's end")
     assert sh("cat /run/epilog-waited; rm /run/epilog-waited /tmp/gpu-{pid,done}") == "0"
