@@ -42,10 +42,11 @@ class Log:
         self.joules = 0
         self._file = None
         self._seq = 0
-        self._has_ticked = False
+        self._repeats_left = 0
 
     def follow(self, file):
-        self._file, self._seq, self._has_ticked = file, 0, False
+        self._file, self._seq = file, 0
+        self._repeats_left = 2 * JOBS_AT_ONCE  # one round's ends, and none after the first tick
 
     def await_count(self, event, count):
         until(lambda: self.read() or self.events[event] >= count, f"{count} of {event}")
@@ -61,7 +62,8 @@ class Log:
             self._seq += 1
             assert line["seq"] == self._seq, line
             assert line["event"] not in FAULTS, line
-            self._has_ticked |= line["event"] == "node_sample"
+            if line["event"] == "node_sample":
+                self._repeats_left = 0
             self.events[line["event"]] += self._is_new(line)
 
     def _is_new(self, line):
@@ -73,7 +75,8 @@ class Log:
             return not line["already_running"]
         if key and event.endswith("_ended"):
             if key in self.ended:  # a run begins with the ends that the last may not have written
-                assert not self._has_ticked, line
+                assert self._repeats_left, line
+                self._repeats_left -= 1
                 return False
             self.running.remove(key)
             self.ended.add(key)
