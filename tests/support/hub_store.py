@@ -26,7 +26,7 @@ class Store:
     def send(self, *runs, **fields):
         for host in dict.fromkeys(run.host for run in runs):
             own = [parcel_of(run) for run in runs if run.host == host]
-            receipt = receive(self.database, batch_of(host, own, **fields), secret_digest="")
+            receipt = self.post(host, own, **fields)
         return receipt
 
     def post(self, host, parcels=(), **fields):
